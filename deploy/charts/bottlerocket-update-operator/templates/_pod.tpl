@@ -1,0 +1,76 @@
+{{/* What the pods have in common. Each helper takes (list $ component). */}}
+
+{{- define "brupop.podMetadata" -}}
+{{- $values := (first .).Values }}
+{{- $component := last . }}
+{{- $own := get $values $component -}}
+labels:
+  {{- include "brupop.labelsWith" (list $component $values.podLabels $own.podLabels) | nindent 2 }}
+{{- with $own.podAnnotations }}
+annotations:
+  {{- include "brupop.stringMap" (list .) | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- define "brupop.podSpec" -}}
+{{- $values := (first .).Values }}
+{{- $component := last . -}}
+serviceAccountName: {{ include "brupop.serviceAccountName" $component }}
+{{- with (get $values.placement $component).priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
+{{- with include "brupop.imagePullSecrets" $values.image_pull_secrets }}
+imagePullSecrets:
+  {{- . | nindent 2 }}
+{{- end }}
+{{- /* Otherwise Kubernetes adds variables for each Service, and one named `apiserver` would set APISERVER_SERVICE_PORT. */}}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+  {{- if eq $component "agent" }}
+  # The host's API socket belongs to its group `api`.
+  supplementalGroups: [274]
+  {{- end }}
+{{- end }}
+
+{{/* Where the replicas of a Deployment run. */}}
+{{- define "brupop.placement" -}}
+{{- $component := last . }}
+{{- $placement := get (first .).Values.placement $component -}}
+nodeSelector:
+  {{- include "brupop.stringMap" (list $placement.nodeSelector (dict "kubernetes.io/os" "linux")) | nindent 2 }}
+tolerations:
+  # With every node cordoned for an update, the operator must still be able to start and uncordon them.
+  - key: node.kubernetes.io/unschedulable
+    operator: Exists
+    effect: NoSchedule
+  {{- with $placement.tolerations }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+affinity:
+  {{- with $placement.podAffinity }}
+  podAffinity:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+  podAntiAffinity:
+    {{- with $placement.podAntiAffinity }}
+    {{- toYaml . | nindent 4 }}
+    {{- else }}
+    # Only a preference, so that a cluster of one node works.
+    preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        podAffinityTerm:
+          topologyKey: kubernetes.io/hostname
+          labelSelector:
+            matchLabels:
+              {{- include "brupop.selector" $component | nindent 14 }}
+    {{- end }}
+{{- with $placement.topologySpreadConstraints }}
+topologySpreadConstraints:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}

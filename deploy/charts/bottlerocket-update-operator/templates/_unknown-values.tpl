@@ -1,0 +1,43 @@
+{{/*
+Every value that the chart reads. A template can open neither values.yaml nor the schema, hence this list; a value that
+is missing from it shows in the notes of a default install. Whatever lies below a leaf is the user's own business.
+*/}}
+{{- define "brupop.knownValues" -}}
+global:
+namespace:
+createNamespace:
+image:
+image_pull_secrets:
+defaultPolicy: {enabled}
+max_concurrent_updates:
+scheduler_cron_expression:
+update_window_start:
+update_window_stop:
+exclude_from_lb_wait_time_in_sec:
+fleet: {maxUnavailable, paused, freezes}
+agent: {updateCheckInterval, rebootRetryInterval, seLinuxOptions, podAnnotations, podLabels, extraEnv}
+controller: {replicas, retryBackoff, leaseDuration, podAnnotations, podLabels, extraEnv, service: {annotations, labels}}
+apiserver: {replicas, hostNetwork, certificateLifetime, podAnnotations, podLabels, extraEnv, service: {annotations, labels}}
+apiserver_internal_port:
+apiserver_service_port:
+certManager: {enabled}
+prometheus: {controller: {serviceMonitor: {enabled}}}
+logging: {formatter, ansi_enabled, agent: {tracing_filter}, controller: {tracing_filter}, apiserver: {tracing_filter}}
+podLabels:
+placement:
+  agent: {tolerations, priorityClassName}
+  controller: {tolerations, priorityClassName, nodeSelector, podAffinity, podAntiAffinity}
+  apiserver: {tolerations, priorityClassName, nodeSelector, podAffinity, podAntiAffinity, topologySpreadConstraints}
+resources: {agent: {resources}, controller: {resources}, apiserver: {resources}}
+{{- end }}
+
+{{/* The path of each of .values that is not in .known, on a line of its own that begins with .prefix. */}}
+{{- define "brupop.unknownValues" -}}
+{{- range $key, $value := .values }}
+  {{- if not (hasKey $.known $key) }}
+    {{- print "\n" $.prefix $key }}
+  {{- else if and (get $.known $key) (kindIs "map" $value) }}
+    {{- include "brupop.unknownValues" (dict "values" $value "known" (get $.known $key) "prefix" (print $.prefix $key ".")) }}
+  {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,66 @@
+{{ include "brupop.serviceAccount" (list . "apiserver") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: brupop-apiserver
+  labels:
+    {{- include "brupop.labels" "apiserver" | nindent 4 }}
+rules:
+  # To tell which agent is calling.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  # To cordon and drain. Pods are evicted, never deleted.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get]
+  # To keep the conversion webhook's caBundle current.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [bottlerocketshadows.brupop.bottlerocket.aws]
+    verbs: [list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: brupop-apiserver
+  {{- include "brupop.metadata" (list . "apiserver") | nindent 2 }}
+rules:
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [bottlerocketshadows]
+    verbs: [get, create]
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [bottlerocketshadows/status]
+    verbs: [patch]
+  # Named objects are created by server-side apply, which lets `create` be limited by name too.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [brupop-trust]
+    verbs: [list, watch, create, patch]
+  {{- if include "brupop.isTrue" .Values.certManager.enabled }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [brupop-apiserver-certificate]
+    verbs: [list, watch]
+  {{- else }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [brupop-apiserver-authority]
+    verbs: [list, watch, create, patch]
+  {{- end }}

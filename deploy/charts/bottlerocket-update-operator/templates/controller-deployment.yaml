@@ -1,0 +1,38 @@
+{{- $controller := list . "controller" }}
+{{- $settings := dict
+  "DEFAULT_POLICY_ENABLED" .Values.defaultPolicy.enabled
+  "MAX_CONCURRENT_UPDATE" .Values.max_concurrent_updates
+  "SCHEDULER_CRON_EXPRESSION" .Values.scheduler_cron_expression
+  "UPDATE_WINDOW_START" .Values.update_window_start
+  "UPDATE_WINDOW_STOP" .Values.update_window_stop
+  "EXCLUDE_FROM_LB_WAIT_TIME_IN_SEC" .Values.exclude_from_lb_wait_time_in_sec
+  "FLEET_MAX_UNAVAILABLE" .Values.fleet.maxUnavailable
+  "FLEET_PAUSED" .Values.fleet.paused
+  "FLEET_FREEZES" .Values.fleet.freezes
+  "RETRY_BACKOFF" .Values.controller.retryBackoff
+  "LEASE_DURATION" .Values.controller.leaseDuration
+-}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: brupop-controller-deployment
+  {{- include "brupop.metadata" $controller | nindent 2 }}
+spec:
+  replicas: {{ int .Values.controller.replicas }}
+  # Brupop 1's controller takes no Lease, so it must be gone before this one starts.
+  strategy:
+    type: Recreate
+  selector:
+    matchLabels:
+      {{- include "brupop.selector" "controller" | nindent 6 }}
+  template:
+    metadata:
+      {{- include "brupop.podMetadata" $controller | nindent 6 }}
+    spec:
+      {{- include "brupop.podSpec" $controller | nindent 6 }}
+      {{- include "brupop.placement" $controller | nindent 6 }}
+      containers:
+        - {{ include "brupop.container" $controller | indent 10 | trim }}
+          {{- include "brupop.httpProbes" . | nindent 10 }}
+          env:
+            {{- include "brupop.env" (list . "controller" $settings (dict "POD_NAME" "metadata.name")) | nindent 12 }}

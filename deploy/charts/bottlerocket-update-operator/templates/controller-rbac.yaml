@@ -1,0 +1,51 @@
+{{ include "brupop.serviceAccount" (list . "controller") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: brupop-controller
+  labels:
+    {{- include "brupop.labels" "controller" | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [updatepolicies]
+    verbs: [list, watch, create]
+  # The other policies are the users' own.
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [updatepolicies]
+    resourceNames: [default]
+    verbs: [patch, delete]
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [updatepolicies/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: brupop-controller
+  {{- include "brupop.metadata" (list . "controller") | nindent 2 }}
+rules:
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [bottlerocketshadows]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [bottlerocketshadows/status]
+    verbs: [patch]
+  # Named objects are created by server-side apply, which lets `create` be limited by name too.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [brupop-ledger]
+    verbs: [list, watch, create, patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [brupop-controller]
+    verbs: [get, create, patch, update]

@@ -1,0 +1,138 @@
+# Every value of Brupop 1.4 keeps its name and meaning, which is why some are in snake case. Numbers and booleans work
+# with or without quotes.
+
+# Where everything goes, whatever Helm's --namespace says. Must equal the bottlerocket-shadow chart's value.
+namespace: brupop-bottlerocket-aws
+# Render the Namespace too, for `helm template | kubectl apply`.
+createNamespace: false
+
+image: bottlerocket-update-operator:2.0.0
+# A list such as [{name: my-registry}], or a string that holds one as YAML.
+image_pull_secrets: []
+
+# The controller keeps an UpdatePolicy named `default` in step with the next five values, for the nodes that no other
+# policy selects. Without it, those nodes are not updated.
+defaultPolicy:
+  enabled: true
+# A count, or `unlimited`. Zero starts nothing.
+max_concurrent_updates: 1
+# In UTC: second, minute, hour, day of month, month, weekday, year. With `*` for the seconds it is a window; otherwise
+# every waiting node is updated from that time on.
+scheduler_cron_expression: "* * * * * * *"
+# A daily window, as H:M:S in UTC. Both 0:0:0 means none; a cron other than the default wins.
+update_window_start: "0:0:0"
+update_window_stop: "0:0:0"
+# How long a node is out of load balancers before it is drained. Zero leaves it in.
+exclude_from_lb_wait_time_in_sec: 0
+
+# These hold across all policies.
+fleet:
+  # A count, a percentage or `unlimited`.
+  maxUnavailable: unlimited
+  paused: false
+  # For example [{from: "2026-12-20", until: "2027-01-04", reason: year end}].
+  freezes: []
+
+agent:
+  # How often the host looks for a new release.
+  updateCheckInterval: 2m
+  # How long after asking for a reboot the agent asks again.
+  rebootRetryInterval: 6m
+  # Bottlerocket refuses its API socket to the type that ordinary pods get.
+  seLinuxOptions:
+    user: system_u
+    role: system_r
+    type: super_t
+    level: s0
+  podAnnotations: {}
+  podLabels: {}
+  extraEnv: []
+
+controller:
+  # One leads; the others stand by.
+  replicas: 2
+  # A node that has failed n times waits 2^n times this, at most a day.
+  retryBackoff: 1m
+  # How long a standby waits for a leader that has gone silent.
+  leaseDuration: 15s
+  podAnnotations: {}
+  podLabels: {}
+  extraEnv: []
+  service:
+    annotations: {}
+    labels: {}
+
+apiserver:
+  replicas: 2
+  # For a control plane that cannot reach pod addresses. Each replica then takes apiserver_internal_port on its node.
+  hostNetwork: false
+  # Of the certificates that the apiserver issues for itself.
+  certificateLifetime: 365d
+  podAnnotations: {}
+  podLabels: {}
+  extraEnv: []
+  service:
+    annotations: {}
+    labels: {}
+
+apiserver_internal_port: 8443
+# Must equal the bottlerocket-shadow chart's value.
+apiserver_service_port: 443
+
+# Have cert-manager issue the apiserver's certificate. Otherwise the apiserver is its own authority.
+certManager:
+  enabled: false
+
+prometheus:
+  controller:
+    serviceMonitor:
+      enabled: false
+
+logging:
+  # full, compact, pretty or json.
+  formatter: pretty
+  ansi_enabled: true
+  agent:
+    tracing_filter: info
+  controller:
+    tracing_filter: info
+  apiserver:
+    tracing_filter: info
+
+# For the pods of all three components.
+podLabels: {}
+
+# The controller and the apiserver always run on Linux and tolerate a cordon. Unless they are given a podAntiAffinity,
+# their replicas prefer different nodes.
+placement:
+  agent:
+    tolerations: []
+    priorityClassName: ""
+  controller:
+    tolerations: []
+    priorityClassName: brupop-controller-high-priority
+    nodeSelector: {}
+    podAffinity: {}
+    podAntiAffinity: {}
+  apiserver:
+    tolerations: []
+    priorityClassName: ""
+    nodeSelector: {}
+    podAffinity: {}
+    podAntiAffinity: {}
+    topologySpreadConstraints: []
+
+# The requests suit a small cluster; the limits are meant to leave room for 5,000 nodes.
+resources:
+  agent:
+    resources:
+      requests: {cpu: 5m, memory: 16Mi}
+      limits: {memory: 64Mi}
+  controller:
+    resources:
+      requests: {cpu: 10m, memory: 64Mi}
+      limits: {memory: 512Mi}
+  apiserver:
+    resources:
+      requests: {cpu: 10m, memory: 32Mi}
+      limits: {memory: 512Mi}
