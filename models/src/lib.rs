@@ -1,0 +1,24 @@
+//! The types and rules that the programs of the Bottlerocket update operator share. Nothing here does I/O.
+
+pub mod drain;
+pub mod ledger;
+pub mod marks;
+pub mod names;
+pub mod policy;
+pub mod protocol;
+pub mod schedule;
+pub mod selector;
+pub mod shadow;
+pub mod text;
+pub mod time;
+pub mod version;
+
+/// Property tests are seeded, so that a failure is the same on every machine.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(2026),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}
