@@ -1,0 +1,360 @@
+//! One admitted node's way through the states, and back if it fails.
+
+mod checks;
+mod hooks;
+
+use models::{
+    ledger::Slot,
+    marks::{Mark, Marks},
+    shadow::{Admission, BottlerocketShadowSpec, Cause, Commit, Failure, Order, Progress, Reason, State, Step},
+    time::{self, Span, Time},
+};
+
+use self::hooks::Hooks;
+use crate::{
+    Write,
+    member::Member,
+    pass::{Pass, Verdict},
+    queue, slots, status,
+    target::{self, Urgency},
+    world::Shadow,
+};
+
+/// An agent that is alive says so within seconds of an order.
+const AGENT_PATIENCE: Span = Span::minutes(3);
+/// The agent gives a download up before this, with the host's own words. This is for an agent that died.
+const DOWNLOAD_BACKSTOP: Span = Span::minutes(30);
+/// Likewise the apiserver keeps the deadlines of a drain, and is given this much longer to say so.
+const DRAIN_BACKSTOP: Span = Span::seconds(30);
+
+struct Flight<'a, 'w> {
+    pass: &'a mut Pass<'w>,
+    member: &'a Member<'w>,
+    shadow: &'a Shadow,
+    marks: &'a Marks,
+    slot: &'a Slot,
+    admission: &'a Admission,
+}
+
+/// Takes an admission that has not ended one step further.
+pub(crate) fn advance<'w>(
+    pass: &mut Pass<'w>,
+    member: &Member<'w>,
+    shadow: &Shadow,
+    marks: &Marks,
+    slot: &Slot,
+    admission: &Admission,
+) -> Verdict {
+    let mut flight = Flight { pass, member, shadow, marks, slot, admission };
+    let step = match (&admission.failure, shadow.spec.state) {
+        (Some(failure), _) => Ok(flight.undo(failure)),
+        (None, State::StagedAndPerformedUpdate) => flight.stage(),
+        (None, State::RebootedIntoUpdate) => flight.reboot(),
+        (None, State::MonitoringUpdate) if flight.has_arrived() => flight.monitor(),
+        (None, _) => Err(Failure::new(Cause::HandedBack, "the shadow's state was set by somebody else")),
+    };
+    step.unwrap_or_else(|failure| flight.give_up(failure)).due(&admission.order.version)
+}
+
+/// The spec that asks for `state` under `admission`.
+pub(crate) fn spec(shadow: &Shadow, state: State, admission: Admission, now: Time) -> BottlerocketShadowSpec {
+    let since = shadow.spec.since().filter(|_| shadow.spec.state == state && shadow.spec.admission.is_some());
+    BottlerocketShadowSpec {
+        state,
+        version: Some(admission.order.version.to_string()),
+        state_transition_timestamp: Some(since.unwrap_or(now).to_rfc3339()),
+        admission: Some(admission.into()),
+        ..BottlerocketShadowSpec::default()
+    }
+}
+
+/// Why the agent has failed to download what `order` asks for, if it has.
+pub(crate) fn download_failure(pass: &mut Pass, member: &Member, order: &Order) -> Option<Failure> {
+    let patience = match member.status().and_then(|status| status.progress(&order.attempt)) {
+        Some(Progress { failure: Some(failure), .. }) => return Some(failure.clone()),
+        Some(Progress { step: Step::Downloading, .. }) => DOWNLOAD_BACKSTOP,
+        Some(_) => return None,
+        None => AGENT_PATIENCE,
+    };
+    let silent = pass.is_past(order.since + patience);
+    silent.then(|| Failure::new(Cause::AgentSilent, format!("the agent has not answered for {patience}")))
+}
+
+/// Keeps MachineHealthChecks off a slot's Machine, or lets them on again. Returns whether it is as wanted.
+pub(crate) fn mark_machine(pass: &mut Pass, slot: &Slot, wanted: bool) -> bool {
+    let machine = slot.machine.as_ref().and_then(|name| Some((name, pass.world.machines.as_ref()?.get(name)?)));
+    let Some((name, machine)) = machine else { return true };
+    let done = if wanted { machine.skips_remediation } else { !machine.marked };
+    if !done {
+        pass.write(Write::SkipRemediation(name.clone(), wanted));
+    }
+    done
+}
+
+impl<'a> Flight<'a, '_> {
+    fn stage(&mut self) -> Result<Verdict, Failure> {
+        let order = &self.admission.order;
+        download_failure(self.pass, self.member, order).map_or(Ok(()), Err)?;
+        let urgency = self.still_wanted()?;
+        let machine_is_marked = mark_machine(self.pass, self.slot, true);
+        if self.progress().is_none_or(|progress| progress.step != Step::Downloaded) {
+            return Ok(Verdict::updating(Step::Downloading, format!("making sure of the image of {}", order.version)));
+        }
+        if !machine_is_marked {
+            if self.pass.is_past(order.since + self.member.rules().health_timeout) {
+                return Err(Failure::new(Cause::HostFailed, "its Machine could not be protected from remediation"));
+            }
+            return Ok(Verdict::updating(Step::Downloaded, "protecting its Machine from remediation"));
+        }
+        if let Some(doubt) = self.pass.doubt(&order.version).filter(|_| urgency != Urgency::Rollback) {
+            return Ok(Verdict::updating(Step::Downloaded, format!("not cordoned while {doubt}")));
+        }
+        match self.run_hooks("before", &self.member.rules().before_drain) {
+            Hooks::Running(verdict) => return Ok(verdict),
+            Hooks::Failed(message) => return Err(Failure::new(Cause::HookFailed, message)),
+            Hooks::Done => {}
+        }
+        let (baseline, now) = (self.baseline(), self.pass.now);
+        self.go(State::RebootedIntoUpdate, |next| (next.baseline, next.draining_since) = (baseline, Some(now)));
+        Ok(Verdict::updating(Step::Draining, "draining"))
+    }
+
+    fn reboot(&mut self) -> Result<Verdict, Failure> {
+        let version = &self.admission.order.version;
+        if self.has_arrived() {
+            let now = self.pass.now;
+            self.go(State::MonitoringUpdate, |next| next.rebooted_at = Some(now));
+            return Ok(Verdict::updating(Step::Rebooted, format!("back on {version}")));
+        }
+        self.progress().and_then(|progress| progress.failure.clone()).map_or(Ok(()), Err)?;
+        let rules = self.member.rules();
+        if let Some(commit) = self.commit() {
+            let deadline = commit.at + rules.health_timeout;
+            return match self.pass.is_past(deadline) {
+                false => Ok(Verdict::updating(
+                    Step::Rebooting,
+                    format!("rebooting into {version}; due by {}", time::show(deadline)),
+                )),
+                true if self.never_went_down() => Err(Failure::new(Cause::HostFailed, "the host did not reboot")),
+                true => Err(self.not_back()),
+            };
+        }
+
+        self.still_wanted()?;
+        if self.pass.is_past(self.since() + self.longest_drain() + DRAIN_BACKSTOP) {
+            return Err(Failure::new(Cause::AgentSilent, "the agent stopped answering during the drain"));
+        }
+        self.go(State::RebootedIntoUpdate, |next| next.drain = rules.drain.clone());
+        Ok(match self.progress().and_then(|progress| Some((progress.step, progress.detail.as_ref()?))) {
+            Some((Step::Blocked, detail)) => {
+                Verdict { reason: Reason::Blocked, ..Verdict::updating(Step::Blocked, detail) }
+            }
+            Some((step, detail)) => Verdict::updating(step, detail),
+            None => Verdict::updating(Step::Draining, "draining"),
+        })
+    }
+
+    fn monitor(&mut self) -> Result<Verdict, Failure> {
+        let rules = self.member.rules();
+        let returned_at = self.marks.record.returned_at;
+        let healthy_since = match self.healthy_since() {
+            Ok(since) => since,
+            Err(trouble) => {
+                let since = returned_at.map(|at| at + rules.soak).or(self.commit().map(|commit| commit.at));
+                return match self.pass.is_past(since.unwrap_or(self.since()) + rules.health_timeout) {
+                    true => Err(Failure::new(Cause::Unhealthy, trouble)),
+                    false => Ok(Verdict::updating(Step::Rebooted, format!("waiting, as {trouble}"))),
+                };
+            }
+        };
+        let Some(returned_at) = returned_at else {
+            match self.run_hooks("after", &rules.after_reboot) {
+                Hooks::Running(verdict) => return Ok(verdict),
+                Hooks::Failed(message) => return Err(Failure::new(Cause::Unhealthy, message)),
+                Hooks::Done => self.return_to_service(),
+            }
+            return Ok(Verdict::updating(Step::Verifying, "returning to service"));
+        };
+
+        if let Some(wait) = self.awaited_workload(returned_at) {
+            return Ok(Verdict::updating(Step::Verifying, wait));
+        }
+        let soaked = healthy_since.max(returned_at) + rules.soak;
+        if rules.soak > Span::ZERO && !self.pass.is_past(soaked) {
+            return Ok(Verdict::updating(Step::Soaking, format!("healthy, and watched until {}", time::show(soaked))));
+        }
+        self.go(State::Idle, |next| next.ended = true);
+        Ok(Verdict::updating(Step::Verifying, "healthy"))
+    }
+
+    fn give_up(&mut self, failure: Failure) -> Verdict {
+        // With no commit nothing is activated, and this very write keeps one from being made.
+        let ended =
+            self.commit().is_none() && !self.admission.inherited && !self.admission.repair && !self.has_arrived();
+        let state = if ended && !failure.cause.is_setback() { State::Idle } else { State::ErrorReset };
+        let verdict = Verdict::updating(Step::Undone, &failure.message);
+        self.go(state, |next| (next.failure, next.ended) = (Some(failure), ended));
+        verdict
+    }
+
+    /// Keeps a failed node out of service for as long as it may yet reboot, or is not well.
+    fn undo(&mut self, failure: &Failure) -> Verdict {
+        let undone = self.progress().is_some_and(|progress| progress.step == Step::Undone);
+        let overdue = self.pass.is_past(self.since() + self.member.rules().health_timeout);
+        let may_reboot = match self.commit() {
+            Some(_) => !self.has_rebooted(),
+            None => self.admission.inherited && !overdue,
+        };
+        if may_reboot && !undone {
+            if failure.cause == Cause::HostFailed && self.commit().is_some() && !self.never_went_down() {
+                return self.give_up(self.not_back());
+            }
+            return self.keep_out(failure, "the agent has not confirmed that the host will stay up");
+        }
+
+        let touched = self.has_rebooted() || self.has_arrived() || self.admission.repair;
+        let hook = self.has_arrived().then(|| self.failed_hook("after", &self.member.rules().after_reboot)).flatten();
+        let trouble = self.healthy_since().err().or(hook).filter(|_| touched && self.member.node.managed);
+        if !status::is_recorded(self.member, &self.admission.order) {
+            return Verdict::updating(Step::Undone, &failure.message);
+        }
+        match trouble {
+            Some(trouble) if undone => self.repair().unwrap_or_else(|| self.keep_out(failure, &trouble)),
+            Some(trouble) => self.keep_out(failure, &trouble),
+            None if self.has_arrived() && self.member.node.managed => {
+                self.go(State::MonitoringUpdate, |next| next.failure = None);
+                Verdict::updating(Step::Rebooted, "recovered")
+            }
+            None => {
+                self.go(State::ErrorReset, |next| next.ended = true);
+                Verdict::updating(Step::Undone, &failure.message)
+            }
+        }
+    }
+
+    fn keep_out(&mut self, failure: &Failure, trouble: &str) -> Verdict {
+        let message = match failure.message == trouble {
+            true => format!("stays cordoned: {trouble}"),
+            false => format!("{}; stays cordoned: {trouble}", failure.message),
+        };
+        let overdue = self.pass.is_past(self.since() + self.member.rules().health_timeout);
+        if failure.cause != Cause::Unhealthy && !self.admission.repair && !overdue {
+            return Verdict::updating(Step::Undone, message);
+        }
+        // Autoscalers and health checks may replace it now. It is cordoned again only once, so a person who
+        // uncordons it is not fought.
+        mark_machine(self.pass, self.slot, false);
+        self.edit_own_marks(|marks| {
+            Mark::PROTECTION.into_iter().for_each(|mark| marks.remove(mark));
+            if marks.record.returned_at.take().is_some() {
+                marks.add(Mark::Cordon);
+            }
+        });
+        Verdict::new(Reason::Unhealthy, message)
+    }
+
+    /// Starts a rollback or a newer version in the slot that the node already holds.
+    fn repair(&mut self) -> Option<Verdict> {
+        let target = queue::wanted(self.pass, self.member).ok()?;
+        queue::opening(self.pass, self.member, &target).ok()?;
+        queue::backoff(self.pass, self.member, &target).ok()?;
+        if target.urgency != Urgency::Rollback {
+            slots::note_admission(self.pass, &self.slot.policy, &target.version);
+        }
+        let order = target::order(self.pass, self.member, self.shadow.next_attempt(), &target.version);
+        let from_version = self.member.running.clone();
+        self.go(State::StagedAndPerformedUpdate, |next| {
+            (next.order, next.from_version, next.failure) = (order, from_version, None);
+            (next.repair, next.try_blockers, next.inherited) = (true, true, false);
+            (next.draining_since, next.rebooted_at) = (None, None);
+        });
+        Some(Verdict::updating(Step::Downloading, format!("repairing with {}", target.version)))
+    }
+
+    /// Before the commit: the urgency of the update, or why it is called off.
+    fn still_wanted(&mut self) -> Result<Urgency, Failure> {
+        let called_off = |verdict: Verdict| Failure::new(Cause::HandedBack, verdict.message);
+        if self.admission.inherited {
+            // Its agent may not be ours yet, and its version was not chosen by a policy.
+            queue::permitted(self.pass, self.member).map_err(called_off)?;
+            let halt = self.pass.ledger.halt(&self.admission.order.version);
+            return halt.map_or(Ok(Urgency::Ordinary), |halt| Err(Failure::new(Cause::HandedBack, &halt.message)));
+        }
+        let target = queue::wanted(self.pass, self.member).map_err(called_off)?;
+        let cordoned = self.marks.record.drain.as_ref().is_some_and(|drain| drain.cordoned_at.is_some());
+        if target.version != self.admission.order.version {
+            return Err(Failure::new(Cause::Superseded, format!("it is to get {} instead", target.version)));
+        }
+        if !cordoned && !self.admission.repair {
+            queue::opening(self.pass, self.member, &target).map_err(called_off)?;
+            if self.member.is_cordoned_by_another() {
+                return Err(Failure::new(Cause::HandedBack, "somebody else has cordoned it"));
+            }
+        }
+        Ok(target.urgency)
+    }
+
+    fn return_to_service(&mut self) {
+        let now = self.pass.now;
+        self.edit_own_marks(|marks| {
+            Mark::OUT_OF_SERVICE.into_iter().chain([Mark::Steering]).for_each(|mark| marks.remove(mark));
+            marks.record.returned_at = Some(now);
+        });
+    }
+
+    /// Changes the marks, unless the Node shows that this view of the shadow is behind.
+    fn edit_own_marks(&mut self, edit: impl FnOnce(&mut Marks)) {
+        let record = &self.marks.record;
+        let later_attempt = record.drain.as_ref().is_some_and(|drain| {
+            drain.attempt != self.admission.order.attempt && self.commit().is_some() && !self.admission.inherited
+        });
+        if record.claim.as_ref().is_none_or(|claim| *claim == self.admission.id) && !later_attempt {
+            self.pass.edit_marks(self.member, edit);
+        }
+    }
+
+    fn go(&mut self, state: State, edit: impl FnOnce(&mut Admission)) {
+        let mut next = self.admission.clone();
+        edit(&mut next);
+        self.pass.set_spec(self.member, spec(self.shadow, state, next, self.pass.now));
+    }
+
+    fn since(&self) -> Time {
+        self.shadow.spec.since().unwrap_or(self.admission.order.since)
+    }
+
+    fn progress(&self) -> Option<&'a Progress> {
+        self.shadow.status.as_ref()?.progress(&self.admission.order.attempt)
+    }
+
+    fn commit(&self) -> Option<&'a Commit> {
+        self.shadow.status.as_ref()?.commit(&self.admission.order.attempt)
+    }
+
+    fn has_rebooted(&self) -> bool {
+        self.commit().is_some_and(|commit| commit.boot_id != self.member.node.boot_id)
+    }
+
+    /// The agent may be what the release broke, so the kubelet's word for the version is taken too.
+    fn has_arrived(&self) -> bool {
+        let version = &self.admission.order.version;
+        let seen = self.member.runs(version) || self.member.node.version.as_ref() == Some(version);
+        seen && (self.has_rebooted() || self.commit().is_none())
+    }
+
+    fn never_went_down(&self) -> bool {
+        !self.has_rebooted() && self.member.node.ready_since.is_some()
+    }
+
+    fn not_back(&self) -> Failure {
+        let timeout = self.member.rules().health_timeout;
+        Failure::new(Cause::Unhealthy, format!("the node was not back within {timeout} of its reboot"))
+    }
+
+    fn longest_drain(&self) -> Span {
+        let rules = &self.admission.drain;
+        let grace = self.pass.world.pods.on(self.member.name).iter().map(|pod| pod.template.grace).max();
+        let evictions = rules.timeout.max(rules.blocked_timeout) + grace.unwrap_or_default();
+        rules.load_balancer_wait + rules.wait_for_jobs + evictions + rules.volume_detach_timeout
+    }
+}

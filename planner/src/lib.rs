@@ -1,0 +1,49 @@
+//! Every decision of the controller, as one pure function: [`plan`] takes what is observed and the time, and returns
+//! the writes that are due. This crate is internal; its interface may change in any release.
+//!
+//! A plan never relies on one of its own writes having succeeded, and every write is conditional on the version of
+//! the object that it was made from. So any of them may be lost, and the caches may be stale in any mix.
+
+mod calendar;
+mod flight;
+mod health;
+mod member;
+mod offers;
+mod pass;
+mod plan;
+mod queue;
+mod releases;
+mod rest;
+mod slots;
+mod status;
+mod target;
+pub mod world;
+
+#[cfg(test)]
+mod tests;
+
+use models::time::Time;
+pub use plan::{Plan, Write};
+pub use world::World;
+
+/// Decides what to do now.
+pub fn plan(world: &World, now: Time) -> Plan {
+    let members = member::all(world);
+    let mut pass = pass::Pass::new(world, &members, now);
+
+    calendar::note_schedules(&mut pass);
+    releases::note_offers(&mut pass);
+    releases::retry(&mut pass);
+    slots::blame(&mut pass);
+    health::judge(&mut pass);
+    releases::halt_or_lift(&mut pass);
+
+    slots::advance(&mut pass);
+    slots::adopt(&mut pass);
+    releases::advance_rollouts(&mut pass);
+    queue::admit(&mut pass);
+    rest::tidy(&mut pass);
+
+    status::publish(&mut pass);
+    pass.finish()
+}

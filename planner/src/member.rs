@@ -1,0 +1,81 @@
+//! A Node together with its shadow and its policy.
+
+use std::sync::LazyLock;
+
+use models::{
+    marks::{Mark, Marks},
+    names,
+    policy::Rules,
+    shadow::{Admission, BottlerocketShadowStatus, Past, Report},
+    version::{self, Version},
+};
+
+use crate::{
+    World,
+    world::{Node, Policy, Shadow},
+};
+
+pub(crate) struct Member<'w> {
+    pub name: &'w str,
+    pub node: &'w Node,
+    /// Absent too while the shadow of that name is unreadable, or belongs to an earlier node.
+    pub shadow: Option<&'w Shadow>,
+    /// Absent for a node that is not managed.
+    pub policy: Option<&'w Policy>,
+    pub running: Option<Version>,
+}
+
+/// Every Node, in order of name.
+pub(crate) fn all(world: &World) -> Vec<Member<'_>> {
+    let mut policies: Vec<_> = world.policies.values().collect();
+    policies.sort_by_key(|policy| (policy.generated, std::cmp::Reverse(policy.priority)));
+
+    let members = world.nodes.iter().map(|(name, node)| {
+        let shadow = world.shadows.get(&names::shadow_name(name)).and_then(|shadow| shadow.as_ref().ok());
+        let shadow = shadow.filter(|shadow| shadow.node_uid.as_ref().is_none_or(|uid| *uid == node.uid));
+        let reported = shadow.and_then(|shadow| version::parse(&shadow.status.as_ref()?.current_version).ok());
+        let policy = policies.iter().find(|policy| node.managed && policy.selector.matches(&node.labels));
+        Member { name, node, shadow, policy: policy.copied(), running: reported.or_else(|| node.version.clone()) }
+    });
+    members.collect()
+}
+
+impl<'w> Member<'w> {
+    pub fn status(&self) -> Option<&'w BottlerocketShadowStatus> {
+        self.shadow?.status.as_ref()
+    }
+
+    pub fn report(&self) -> Option<&'w Report> {
+        self.status()?.agent.as_ref()
+    }
+
+    pub fn admission(&self) -> Option<&'w Admission> {
+        self.shadow?.spec.admission.as_deref()
+    }
+
+    pub fn last_attempt(&self) -> Option<&'w Past> {
+        self.status()?.history.last()
+    }
+
+    pub fn marks(&self) -> Option<&'w Marks> {
+        self.node.marks.as_ref().ok()
+    }
+
+    pub fn runs(&self, version: &Version) -> bool {
+        self.running.as_ref() == Some(version)
+    }
+
+    pub fn is_in(&self, policy: &str) -> bool {
+        self.policy.is_some_and(|own| own.name == policy)
+    }
+
+    pub fn is_cordoned_by_another(&self) -> bool {
+        self.marks().is_some_and(|marks| marks.has_foreign(Mark::Cordon))
+    }
+
+    /// The rules by which an update that is under way is judged, whatever has become of its policy.
+    pub fn rules(&self) -> &'w Rules {
+        static DEFAULT: LazyLock<Rules> = LazyLock::new(Rules::default);
+        self.policy.and_then(|policy| policy.rules.as_ref().ok()).unwrap_or(&DEFAULT)
+    }
+}

@@ -1,0 +1,72 @@
+//! What the planner returns.
+
+use models::{
+    ledger::Ledger,
+    marks::Marks,
+    policy::{PrometheusGate, UpdatePolicyStatus},
+    shadow::{BottlerocketShadowSpec, BottlerocketShadowStatus},
+    time::Time,
+};
+
+use crate::world::MachineName;
+
+/// What to do now.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// At most one for each object, the most pressing first. They do not depend on each other.
+    pub writes: Vec<Write>,
+    /// The gates that some node waits behind, and that must therefore be read.
+    pub gates: Vec<PrometheusGate>,
+    /// The next deadline. Plan again then, or as soon as anything changes.
+    pub wake_at: Option<Time>,
+}
+
+/// One request to make. Each is conditional on the version of its object in the [`World`](crate::World).
+#[derive(Clone, Debug, PartialEq)]
+pub enum Write {
+    /// Replace the ledger.
+    Ledger(Box<Ledger>),
+    /// Create the shadow of this node.
+    CreateShadow(String),
+    /// Delete the shadow of this node.
+    DeleteShadow(String),
+    /// Replace the spec of this node's shadow.
+    Spec(String, Box<BottlerocketShadowSpec>),
+    /// Replace the status of this node's shadow.
+    Status(String, Box<BottlerocketShadowStatus>),
+    /// Change the marks on this Node.
+    Marks(String, Box<Marks>),
+    /// Write the marks that a slot leaves behind, even if they are no change; then count the slot as settled. The
+    /// write proves that the Node was seen as it is, with no cordon that the cache had missed.
+    Settle {
+        /// The Node.
+        node: String,
+        /// Its marks.
+        marks: Box<Marks>,
+        /// The slot's ID.
+        slot: String,
+    },
+    /// Ask the API server whether a slot's Node is gone, and if so count the slot as settled. A cache that lacks a
+    /// Node may merely be behind.
+    ConfirmGone {
+        /// The Node's name.
+        node: String,
+        /// Its UID.
+        uid: String,
+        /// The slot's ID.
+        slot: String,
+    },
+    /// Replace the status of this policy.
+    PolicyStatus(String, Box<UpdatePolicyStatus>),
+    /// Create a hook's Job.
+    StartHook {
+        /// The Job's name.
+        job: String,
+        /// The CronJob to copy.
+        cron_job: String,
+        /// The node that it is for.
+        node: String,
+    },
+    /// Put our mark on this Machine, or take it off.
+    SkipRemediation(MachineName, bool),
+}

@@ -1,0 +1,149 @@
+//! What the planner knows of the cluster. Each type keeps only the fields that a decision needs.
+
+mod budget;
+mod node;
+mod pod;
+mod policy;
+mod shadow;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use budget::Budget;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
+use models::{
+    ledger::{self, BadLedger, Ledger},
+    names,
+    policy::{Limit, PrometheusGate},
+    schedule::Freeze,
+    text::one_line,
+    time::{Span, Time},
+};
+pub use node::Node;
+pub use pod::Pods;
+pub(crate) use pod::{Condition, Pod, Template};
+pub use policy::Policy;
+pub use shadow::Shadow;
+
+/// Everything that a plan is made from.
+#[derive(Clone, Debug, Default)]
+pub struct World {
+    /// The controller's settings.
+    pub fleet: Fleet,
+    /// The ledger.
+    pub ledger: StoredLedger,
+    /// The policies, by name.
+    pub policies: BTreeMap<String, Policy>,
+    /// All Nodes, managed or not, by name.
+    pub nodes: BTreeMap<String, Node>,
+    /// The shadows by their own names, or why one cannot be read.
+    pub shadows: BTreeMap<String, Result<Shadow, String>>,
+    /// The pods that have not finished.
+    pub pods: Pods,
+    /// The PodDisruptionBudgets, by namespace and name.
+    pub budgets: BTreeMap<(String, String), Budget>,
+    /// The suspended CronJobs that hooks may name.
+    pub hook_templates: BTreeSet<String>,
+    /// The hooks' Jobs, by name.
+    pub hooks: BTreeMap<String, HookRun>,
+    /// The last readings of Prometheus gates.
+    pub gates: BTreeMap<PrometheusGate, GateReading>,
+    /// The Cluster API Machines, if that integration is on.
+    pub machines: Option<BTreeMap<MachineName, Machine>>,
+    /// The IDs of the slots that this process has settled; see [`Write::Settle`](crate::Write::Settle).
+    pub settled: BTreeSet<String>,
+}
+
+/// What holds across all policies.
+#[derive(Clone, Debug)]
+pub struct Fleet {
+    /// How many nodes may be out of service.
+    pub max_unavailable: Limit,
+    /// Whether everything is paused.
+    pub paused: bool,
+    /// When nothing starts.
+    pub freezes: Vec<Freeze>,
+    /// A node that has failed n times waits 2^n times this.
+    pub retry_backoff: Span,
+    /// How long an emptied node stays protected from autoscalers after its update.
+    pub autoscaler_grace: Span,
+}
+
+impl Default for Fleet {
+    fn default() -> Self {
+        Self {
+            max_unavailable: Limit::Unlimited,
+            paused: false,
+            freezes: Vec::new(),
+            retry_backoff: Span::minutes(1),
+            autoscaler_grace: Span::minutes(2),
+        }
+    }
+}
+
+/// The ledger, with what people ask for through its annotations.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StoredLedger {
+    /// The content.
+    pub ledger: Ledger,
+    /// The version that was read.
+    pub resource_version: String,
+    /// The reason for a pause of the whole fleet.
+    pub paused: Option<String>,
+    /// The version whose halt is to be lifted.
+    pub retry: Option<String>,
+}
+
+impl TryFrom<&ConfigMap> for StoredLedger {
+    type Error = BadLedger;
+    fn try_from(stored: &ConfigMap) -> Result<Self, BadLedger> {
+        let text = stored.data.as_ref().and_then(|data| data.get(ledger::KEY));
+        Ok(Self {
+            ledger: text.map(|text| Ledger::parse(text)).transpose()?.unwrap_or_default(),
+            resource_version: stored.resource_version().unwrap_or_default(),
+            paused: stored.annotations().get(names::PAUSE_ANNOTATION).map(|reason| one_line(reason)),
+            retry: stored.annotations().get(names::RETRY_ANNOTATION).cloned(),
+        })
+    }
+}
+
+/// A hook's Job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HookRun {
+    /// Under way.
+    Running {
+        /// Since when.
+        since: Time,
+        /// Its `activeDeadlineSeconds`, or zero.
+        allowed: Span,
+    },
+    /// Complete.
+    Succeeded,
+    /// It failed, or could not be made.
+    Failed(String),
+}
+
+/// One reading of a Prometheus gate.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GateReading {
+    /// When it was taken.
+    pub at: Time,
+    /// Why the gate is closed, if it is.
+    pub closed: Option<String>,
+}
+
+/// The namespace and name of a Machine.
+pub type MachineName = (String, String);
+
+/// A Cluster API Machine.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Machine {
+    /// The version that was read.
+    pub resource_version: String,
+    /// Whether it is being deleted.
+    pub deleting: bool,
+    /// Whether it has the annotation `cluster.x-k8s.io/skip-remediation`.
+    pub skips_remediation: bool,
+    /// Whether we put it there.
+    pub marked: bool,
+}

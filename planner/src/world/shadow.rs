@@ -1,0 +1,44 @@
+//! A shadow.
+
+use models::shadow::{self, BottlerocketShadow, BottlerocketShadowSpec, BottlerocketShadowStatus, State};
+
+/// A shadow, without the metadata that no decision needs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shadow {
+    /// The version that was read.
+    pub resource_version: String,
+    /// Its UID.
+    pub uid: String,
+    /// The generation of its spec.
+    pub generation: i64,
+    /// The UID of the Node that owns it.
+    pub node_uid: Option<String>,
+    /// Its spec.
+    pub spec: BottlerocketShadowSpec,
+    /// Its status.
+    pub status: Option<BottlerocketShadowStatus>,
+}
+
+impl From<BottlerocketShadow> for Shadow {
+    fn from(shadow: BottlerocketShadow) -> Self {
+        Self {
+            node_uid: shadow::owner(&shadow.metadata).map(|owner| owner.uid.clone()),
+            resource_version: shadow.metadata.resource_version.unwrap_or_default(),
+            uid: shadow.metadata.uid.unwrap_or_default(),
+            generation: shadow.metadata.generation.unwrap_or_default(),
+            spec: shadow.spec,
+            status: shadow.status,
+        }
+    }
+}
+
+impl Shadow {
+    /// The ID for an attempt that replaces the present spec. Each spec is replaced once, so no two attempts share one.
+    pub(crate) fn next_attempt(&self) -> String {
+        format!("{:.8}-{}", self.uid, self.generation)
+    }
+
+    pub(crate) fn is_at_rest(&self) -> bool {
+        self.spec.state == State::Idle && self.spec.admission.is_none()
+    }
+}
