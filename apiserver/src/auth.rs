@@ -1,0 +1,95 @@
+//! Who is calling. An agent may act on the node that its pod runs on, and on no other.
+
+use actix_web::{FromRequest, HttpRequest, dev::Payload, web::Data};
+use futures::future::LocalBoxFuture;
+use k8s_openapi::api::{
+    authentication::v1::{TokenReview, TokenReviewSpec, TokenReviewStatus},
+    core::v1::Pod,
+};
+use kube::Api;
+use models::{names, protocol};
+use service::client::{post_params, timely};
+
+use crate::{cluster::Cluster, error::Error};
+
+/// An agent whose token has been checked.
+pub(crate) struct Caller {
+    pub node: String,
+    /// Where the token does not vouch for it, it is checked against the Node or shadow that the request touches.
+    pub node_uid: String,
+}
+
+/// What Kubernetes says of an agent's token.
+#[derive(Debug, PartialEq)]
+struct Identity {
+    pod: String,
+    pod_uid: String,
+    node: Option<String>,
+    node_uid: Option<String>,
+}
+
+impl FromRequest for Caller {
+    type Error = Error;
+    type Future = LocalBoxFuture<'static, Result<Self, Error>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        let request = request.clone();
+        Box::pin(async move {
+            let cluster = request.app_data::<Data<Cluster>>().ok_or(Error::NotFound("no such route"))?;
+            authenticate(cluster, &request).await
+        })
+    }
+}
+
+async fn authenticate(cluster: &Cluster, request: &HttpRequest) -> Result<Caller, Error> {
+    let header =
+        |name| request.headers().get(name).and_then(|value| value.to_str().ok()).filter(|text| !text.is_empty());
+    let token =
+        header(protocol::TOKEN_HEADER).ok_or(Error::Unauthenticated("the header BrupopK8sAuthToken is missing"))?;
+    let spec = TokenReviewSpec { token: token.to_owned().into(), audiences: Some(vec![names::APISERVER.into()]) };
+    let review = TokenReview { spec, ..TokenReview::default() };
+    let review = timely(Api::all(cluster.client.clone()).create(&post_params(), &review)).await?;
+    let identity = identify(review.status.unwrap_or_default(), &cluster.namespace)?;
+
+    let required =
+        |name| header(name).map(str::to_owned).ok_or_else(|| Error::Malformed(format!("the header {name} is missing")));
+    let caller = Caller { node: required(protocol::NODE_NAME_HEADER)?, node_uid: required(protocol::NODE_UID_HEADER)? };
+    let node = match identity.node {
+        Some(node) => Some(node),
+        // Before Kubernetes 1.30 a token does not name the node.
+        None => {
+            let pod = timely(Api::<Pod>::namespaced(cluster.client.clone(), &cluster.namespace).get_opt(&identity.pod))
+                .await?;
+            pod.filter(|pod| pod.metadata.uid.as_ref() == Some(&identity.pod_uid)).and_then(|pod| pod.spec?.node_name)
+        }
+    };
+    if node.as_ref() != Some(&caller.node) || identity.node_uid.is_some_and(|uid| uid != caller.node_uid) {
+        return Err(caller.not_its_node());
+    }
+    Ok(caller)
+}
+
+impl Caller {
+    pub fn not_its_node(&self) -> Error {
+        Error::Forbidden(format!("the token's pod does not run on node {:?} with UID {:?}", self.node, self.node_uid))
+    }
+}
+
+fn identify(review: TokenReviewStatus, namespace: &str) -> Result<Identity, Error> {
+    let for_us = review.audiences.iter().flatten().any(|audience| audience == names::APISERVER);
+    if review.authenticated != Some(true) || !for_us {
+        return Err(Error::Unauthenticated("the token is not valid for the audience brupop-apiserver"));
+    }
+    // Any pod can get a token for any audience, so it is the account that counts.
+    let user = review.user.unwrap_or_default();
+    if user.username != Some(format!("system:serviceaccount:{namespace}:{}", names::AGENT_ACCOUNT)) {
+        return Err(Error::Forbidden(format!(
+            "{:?} is not the agents' ServiceAccount",
+            user.username.unwrap_or_default()
+        )));
+    }
+    let extra = |key| user.extra.as_ref()?.get(&format!("authentication.kubernetes.io/{key}"))?.first().cloned();
+    let (pod, pod_uid) =
+        extra("pod-name").zip(extra("pod-uid")).ok_or(Error::Forbidden("the token is not bound to a pod".into()))?;
+    Ok(Identity { pod, pod_uid, node: extra("node-name"), node_uid: extra("node-uid") })
+}

@@ -1,0 +1,51 @@
+//! The apiserver: it authenticates agents, cordons and drains for them, and serves the webhooks. It keeps no state,
+//! so any replica can carry on what another began.
+//!
+//! This crate is internal; its Rust interface may change in any release.
+
+mod auth;
+mod cluster;
+pub mod drain;
+mod error;
+mod routes;
+mod settings;
+mod tls;
+
+use std::time::Duration;
+
+use actix_web::{App, HttpServer, web::Data};
+use anyhow::Context;
+pub use settings::Settings;
+
+/// A Service goes on sending connections for a moment after its pod is told to stop.
+const ENDPOINT_REMOVAL: Duration = Duration::from_secs(1);
+
+/// Runs the apiserver until it is asked to stop.
+pub async fn run(settings: Settings) -> anyhow::Result<()> {
+    tokio::select! {
+        failed = serve(settings) => failed,
+        // Every request is safe to repeat, so those still under way are left to the other replica.
+        stopped = async {
+            service::terminated().await?;
+            tokio::time::sleep(ENDPOINT_REMOVAL).await;
+            Ok(())
+        } => stopped,
+    }
+}
+
+async fn serve(settings: Settings) -> anyhow::Result<()> {
+    let client = service::client::connect(settings.common.kubeconfig.as_deref()).await?;
+    let tls = tls::start(&settings, client.clone()).await?;
+    let cluster = Data::new(cluster::Cluster::new(client, &settings.common.namespace));
+    let listener = service::http::listen(settings.common.bind_address, settings.port)?;
+    let server = HttpServer::new(move || App::new().app_data(cluster.clone()).configure(routes::configure))
+        // The work is all waiting. A worker for each core of a large node would only cost memory.
+        .workers(2)
+        .disable_signals()
+        // A drain that its agent has walked away from must stop evicting.
+        .h1_allow_half_closed(false)
+        .listen_rustls_0_23(listener, tls)
+        .context("cannot serve")?;
+    tracing::info!(port = settings.port, "started");
+    server.run().await.context("cannot serve")
+}

@@ -1,0 +1,64 @@
+//! An agent's own shadow.
+
+use actix_web::{
+    HttpRequest,
+    web::{Data, Json, Payload},
+};
+use models::{
+    shadow::{BottlerocketShadow, BottlerocketShadowStatus},
+    text::one_line,
+    version::Version,
+};
+use service::client::{has_code, post_params, timely};
+
+use super::{AGENT_BODY_LIMIT, json};
+use crate::{
+    auth::Caller,
+    cluster::{Cluster, until_won},
+    error::Error,
+};
+
+pub(super) async fn create(caller: Caller, cluster: Data<Cluster>) -> Result<Json<BottlerocketShadow>, Error> {
+    cluster.node(&caller).await?;
+    let shadow = BottlerocketShadow::for_node(&caller.node, &caller.node_uid);
+    match timely(cluster.shadows().create(&post_params(), &shadow)).await {
+        Err(error) if has_code(&error, 409) => cluster.shadow(&caller).await.map(Json),
+        created => Ok(Json(created?)),
+    }
+}
+
+pub(super) async fn report(
+    caller: Caller,
+    cluster: Data<Cluster>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Result<Json<BottlerocketShadowStatus>, Error> {
+    let reported = checked(json(&request, payload, AGENT_BODY_LIMIT).await?)?;
+    let sequence = |status: &BottlerocketShadowStatus| status.agent.as_ref().map(|report| report.sequence);
+    until_won(async || {
+        let shadow = cluster.shadow(&caller).await?;
+        let mut status = shadow.status.clone().unwrap_or_default();
+        if sequence(&reported).is_some_and(|new| sequence(&status).is_some_and(|stored| new <= stored)) {
+            return Err(Error::Refused("a later report has arrived already".into()));
+        }
+        status.take_report(reported.clone());
+        cluster.write_status(&shadow, &status).await
+    })
+    .await?;
+    Ok(Json(reported))
+}
+
+/// What a node says ends up in logs, terminals and notifications.
+fn checked(mut status: BottlerocketShadowStatus) -> Result<BottlerocketShadowStatus, Error> {
+    for (field, text) in [("current_version", &status.current_version), ("target_version", &status.target_version)] {
+        Version::parse(text).map_err(|error| Error::Malformed(format!("{field} is not a version: {error}")))?;
+    }
+    if let Some(report) = &mut status.agent {
+        let (detail, failure) =
+            report.progress.as_mut().map(|progress| (&mut progress.detail, &mut progress.failure)).unzip();
+        let message = failure.and_then(|failure| Some(&mut failure.as_mut()?.message));
+        let texts = [Some(&mut report.flavor), report.version_lock.as_mut(), report.check_error.as_mut(), message];
+        texts.into_iter().chain(detail.map(Option::as_mut)).flatten().for_each(|text| *text = one_line(text));
+    }
+    Ok(status)
+}

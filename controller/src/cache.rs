@@ -1,0 +1,319 @@
+//! The planner's [`World`], kept current by watches and by the answers to our own writes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Debug,
+};
+
+use futures::{
+    FutureExt, Stream, StreamExt,
+    stream::{LocalBoxStream, SelectAll},
+};
+use k8s_openapi::api::{core::v1 as core, policy::v1::PodDisruptionBudget};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    core::DeserializeGuard,
+    runtime::watcher::{Config, Event},
+};
+use models::{
+    names,
+    policy::{UpdatePolicy, UpdatePolicySpec},
+    shadow::BottlerocketShadow,
+};
+use planner::{
+    World,
+    world::{Node, Pods, Shadow, StoredLedger},
+};
+use serde::de::DeserializeOwned;
+
+/// Changes the cache, and returns whether that could change a plan.
+pub(crate) type Change = Box<dyn FnOnce(&mut Cache) -> bool>;
+
+pub(crate) struct Cache {
+    pub world: World,
+    /// Why there is no ledger to plan with.
+    pub ledger_fault: Option<LedgerFault>,
+    /// The policy `default` as it is stored, and as it should be.
+    pub default_policy: (Option<UpdatePolicy>, Option<UpdatePolicySpec>),
+    /// The watches that have not finished their first list.
+    unsynced: BTreeSet<&'static str>,
+}
+
+#[derive(PartialEq)]
+pub(crate) enum LedgerFault {
+    Missing,
+    Unreadable(String),
+}
+
+/// A kind of object that the world holds by name.
+pub(crate) trait Cached: Resource + Clone + DeserializeOwned + Debug + Send + 'static {
+    const WHAT: &'static str;
+    type Key: Ord + 'static;
+
+    fn key(&self) -> Self::Key;
+    /// Returns whether that could change a plan.
+    fn store(self, cache: &mut Cache) -> bool;
+    /// Drops the objects for which `keep` is false.
+    fn retain(cache: &mut Cache, keep: impl Fn(&Self::Key) -> bool);
+}
+
+#[derive(Default)]
+pub(crate) struct Watches(SelectAll<LocalBoxStream<'static, Change>>);
+
+impl Cache {
+    pub fn new(world: World, default_policy: Option<UpdatePolicySpec>) -> Self {
+        Self {
+            world,
+            ledger_fault: Some(LedgerFault::Missing),
+            default_policy: (None, default_policy),
+            unsynced: BTreeSet::new(),
+        }
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.unsynced.is_empty()
+    }
+}
+
+impl Watches {
+    pub fn start(cache: &mut Cache, client: &Client, namespace: &str) -> Self {
+        let mut watches = Self::default();
+        let ledger = Config::default().fields(&format!("metadata.name={}", names::LEDGER));
+        watches.add::<core::ConfigMap>(cache, Api::namespaced(client.clone(), namespace), ledger);
+        watches.add::<core::Node>(cache, Api::all(client.clone()), Config::default());
+        watches.add::<DeserializeGuard<BottlerocketShadow>>(
+            cache,
+            Api::namespaced(client.clone(), namespace),
+            Config::default(),
+        );
+        watches.add::<UpdatePolicy>(cache, Api::all(client.clone()), Config::default());
+        watches.add::<PodDisruptionBudget>(cache, Api::all(client.clone()), Config::default());
+        watches.add_pods(cache, client, namespace.to_owned());
+        watches
+    }
+
+    /// Adds a watch that nothing may be planned without.
+    pub fn add<K: Cached>(&mut self, cache: &mut Cache, api: Api<K>, config: Config) {
+        cache.unsynced.insert(K::WHAT);
+        self.push(changes(service::watch(api, config, K::WHAT)));
+    }
+
+    pub fn push(&mut self, changes: impl Stream<Item = Change> + 'static) {
+        self.0.push(changes.boxed_local());
+    }
+
+    /// Waits for a change that could change a plan.
+    pub async fn changed(&mut self, cache: &mut Cache) {
+        while let Some(change) = self.0.next().await {
+            if change(cache) {
+                return;
+            }
+        }
+        std::future::pending().await
+    }
+
+    /// Takes in whatever else has arrived.
+    pub fn catch_up(&mut self, cache: &mut Cache) {
+        while let Some(Some(change)) = self.0.next().now_or_never() {
+            change(cache);
+        }
+    }
+
+    fn add_pods(&mut self, cache: &mut Cache, client: &Client, namespace: String) {
+        cache.unsynced.insert("pods");
+        let unfinished = Config::default().fields("status.phase!=Succeeded,status.phase!=Failed");
+        let mut listed = Pods::default();
+        let events = service::watch(Api::<core::Pod>::all(client.clone()), unfinished, "pods");
+        self.push(events.map(move |event| -> Change {
+            match event {
+                Event::Init => listed = Pods::default(),
+                Event::InitApply(pod) => drop(listed.apply(&pod, &namespace)),
+                Event::InitDone => {
+                    let pods = std::mem::take(&mut listed);
+                    return Box::new(move |cache| {
+                        cache.world.pods = pods;
+                        cache.unsynced.remove("pods");
+                        true
+                    });
+                }
+                Event::Apply(pod) => {
+                    let namespace = namespace.clone();
+                    return Box::new(move |cache| cache.world.pods.apply(&pod, &namespace));
+                }
+                Event::Delete(pod) => return Box::new(move |cache| cache.world.pods.remove(&pod)),
+            }
+            Box::new(|_| false)
+        }));
+    }
+}
+
+pub(crate) fn changes<K: Cached>(events: impl Stream<Item = Event<K>>) -> impl Stream<Item = Change> {
+    let mut listed = BTreeSet::new();
+    events.map(move |event| -> Change {
+        match event {
+            Event::Init => {
+                listed.clear();
+                Box::new(|_| false)
+            }
+            Event::InitApply(object) => {
+                listed.insert(object.key());
+                Box::new(move |cache| object.store(cache) && cache.is_synced())
+            }
+            Event::InitDone => {
+                let listed = std::mem::take(&mut listed);
+                Box::new(move |cache| {
+                    K::retain(cache, |key| listed.contains(key));
+                    cache.unsynced.remove(K::WHAT);
+                    true
+                })
+            }
+            Event::Apply(object) => Box::new(move |cache| object.store(cache)),
+            Event::Delete(object) => {
+                let deleted = object.key();
+                Box::new(move |cache| {
+                    K::retain(cache, |key| *key != deleted);
+                    true
+                })
+            }
+        }
+    })
+}
+
+/// The answer to a write arrives before the watch events that led up to it, and must not be undone by them.
+pub(crate) fn is_behind(object: &impl Resource, known: Option<&String>) -> bool {
+    let number = |version: Option<&String>| version?.parse::<u64>().ok();
+    number(object.meta().resource_version.as_ref()).zip(number(known)).is_some_and(|(seen, known)| seen <= known)
+}
+
+pub(crate) fn put<K: Ord, V: PartialEq>(map: &mut BTreeMap<K, V>, key: K, value: V) -> bool {
+    let changed = map.get(&key) != Some(&value);
+    map.insert(key, value);
+    changed
+}
+
+impl Cached for core::Node {
+    const WHAT: &'static str = "Nodes";
+    type Key = String;
+
+    fn key(&self) -> String {
+        self.name_any()
+    }
+
+    fn store(self, cache: &mut Cache) -> bool {
+        let known = cache.world.nodes.get_mut(&self.key());
+        if is_behind(&self, known.as_ref().map(|node| &node.resource_version)) {
+            return false;
+        }
+        let node = Node::from(&self);
+        // Most changes to a Node are the kubelet's heartbeats.
+        known.into_iter().for_each(|known| known.resource_version = node.resource_version.clone());
+        put(&mut cache.world.nodes, self.key(), node)
+    }
+
+    fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
+        cache.world.nodes.retain(|name, _| keep(name));
+    }
+}
+
+impl Cached for DeserializeGuard<BottlerocketShadow> {
+    const WHAT: &'static str = "BottlerocketShadows";
+    type Key = String;
+
+    fn key(&self) -> String {
+        self.name_any()
+    }
+
+    fn store(self, cache: &mut Cache) -> bool {
+        let (name, shadows) = (self.key(), &mut cache.world.shadows);
+        if is_behind(&self, shadows.get(&name).and_then(|shadow| Some(&shadow.as_ref().ok()?.resource_version))) {
+            return false;
+        }
+        let shadow = self.0.map(Shadow::from).map_err(|invalid| models::text::one_line(&invalid.error));
+        if let Some(error) = shadow.as_ref().err().filter(|_| shadows.get(&name) != Some(&shadow)) {
+            tracing::warn!(
+                "the shadow {name} cannot be read, so its node is left as it is; repair or delete it: {error}"
+            );
+        }
+        put(shadows, name, shadow)
+    }
+
+    fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
+        cache.world.shadows.retain(|name, _| keep(name));
+    }
+}
+
+impl Cached for UpdatePolicy {
+    const WHAT: &'static str = "UpdatePolicies";
+    type Key = String;
+
+    fn key(&self) -> String {
+        self.name_any()
+    }
+
+    fn store(mut self, cache: &mut Cache) -> bool {
+        let name = self.key();
+        if is_behind(&self, cache.world.policies.get(&name).map(|policy| &policy.resource_version)) {
+            return false;
+        }
+        if name == names::DEFAULT_POLICY {
+            cache.default_policy.0 = Some(self.clone());
+        }
+        // The settings count from the start, not from when the stored copy has caught up with them.
+        match &cache.default_policy.1 {
+            _ if !self.is_generated() => {}
+            Some(wanted) => self.spec = wanted.clone(),
+            None => return cache.world.policies.remove(&name).is_some() || cache.is_synced(),
+        }
+        put(&mut cache.world.policies, name, self.into())
+    }
+
+    fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
+        cache.world.policies.retain(|name, _| keep(name));
+        cache.default_policy.0.take_if(|policy| !keep(&policy.name_any()));
+    }
+}
+
+impl Cached for PodDisruptionBudget {
+    const WHAT: &'static str = "PodDisruptionBudgets";
+    type Key = (String, String);
+
+    fn key(&self) -> Self::Key {
+        (self.namespace().unwrap_or_default(), self.name_any())
+    }
+
+    fn store(self, cache: &mut Cache) -> bool {
+        put(&mut cache.world.budgets, self.key(), (&self).into())
+    }
+
+    fn retain(cache: &mut Cache, keep: impl Fn(&Self::Key) -> bool) {
+        cache.world.budgets.retain(|name, _| keep(name));
+    }
+}
+
+impl Cached for core::ConfigMap {
+    const WHAT: &'static str = "the ledger";
+    type Key = ();
+
+    fn key(&self) {}
+
+    fn store(self, cache: &mut Cache) -> bool {
+        if is_behind(&self, Some(&cache.world.ledger.resource_version)) {
+            return false;
+        }
+        match StoredLedger::try_from(&self) {
+            Ok(stored) => {
+                let held = |id: &String| stored.ledger.slots.values().any(|slot| slot.id == *id);
+                cache.world.settled.retain(held);
+                (cache.world.ledger, cache.ledger_fault) = (stored, None);
+            }
+            Err(bad) => cache.ledger_fault = Some(LedgerFault::Unreadable(bad.to_string())),
+        }
+        true
+    }
+
+    fn retain(cache: &mut Cache, keep: impl Fn(&()) -> bool) {
+        if !keep(&()) {
+            cache.ledger_fault = Some(LedgerFault::Missing);
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Cluster API's Machines. A MachineHealthCheck would replace a node that is slow to reboot.
+
+use std::{cell::OnceCell, path::Path, rc::Rc};
+
+use anyhow::Context;
+use futures::{StreamExt, stream};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind},
+    runtime::watcher::Config,
+};
+use models::names;
+use planner::world::{Machine, MachineName};
+use serde_json::json;
+use service::{
+    Trouble,
+    client::{self, timely},
+    describe,
+};
+
+use crate::{
+    Settings,
+    cache::{self, Cache, Cached, Watches, is_behind, put},
+};
+
+const GROUP: &str = "cluster.x-k8s.io";
+const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
+
+/// The cluster that holds the Machines.
+#[derive(Clone)]
+pub(crate) struct Management {
+    client: Client,
+    /// The version that it serves, once that is known.
+    resource: Rc<OnceCell<ApiResource>>,
+}
+
+/// The kubeconfig of the management cluster, or none for the in-cluster configuration.
+fn kubeconfig(settings: &Settings) -> Option<&Path> {
+    let fallback = settings.common.kubeconfig.as_deref().filter(|_| !settings.clusterapi_cloud_config_authoritative);
+    settings.cloud_config.as_deref().or(fallback)
+}
+
+impl Management {
+    pub async fn start(settings: &Settings, watches: &mut Watches, cache: &mut Cache) -> anyhow::Result<Self> {
+        let client = client::connect(kubeconfig(settings)).await;
+        let client =
+            client.context("cannot reach Cluster API's management cluster; see --cloud-config (CLOUD_CONFIG)")?;
+        let management = Self { client, resource: Rc::default() };
+        // The plan does not wait for this watch: while it has nothing, only the nodes with a Machine wait, and say so.
+        cache.world.machines = Some(Default::default());
+        let events = stream::once(management.clone().discover())
+            .flat_map(|api| service::watch(api, Config::default(), "Machines"));
+        watches.push(cache::changes(events));
+        Ok(management)
+    }
+
+    async fn discover(self) -> Api<DynamicObject> {
+        let mut trouble = Trouble::new("find Cluster API's Machines");
+        loop {
+            let groups = timely(self.client.list_api_groups()).await.map_err(|error| describe(&error));
+            let served = groups.and_then(|list| {
+                let group = list.groups.into_iter().find(|group| group.name == GROUP);
+                group
+                    .and_then(|group| group.preferred_version)
+                    .ok_or(format!("the management cluster does not serve {GROUP}"))
+            });
+            match served {
+                Ok(served) => {
+                    trouble.over();
+                    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, &served.version, "Machine"));
+                    return Api::all_with(self.client.clone(), self.resource.get_or_init(|| resource));
+                }
+                Err(cause) => trouble.pause(&cause).await,
+            }
+        }
+    }
+
+    /// Sets or removes the mark.
+    pub async fn mark(
+        &self,
+        (namespace, name): &MachineName,
+        version: &str,
+        wanted: bool,
+    ) -> kube::Result<DynamicObject> {
+        let resource =
+            self.resource.get().ok_or_else(|| kube::Error::Service("Machines have not been found yet".into()))?;
+        let annotations = json!({SKIP_REMEDIATION: wanted.then_some(names::FIELD_MANAGER)});
+        let patch = json!({"metadata": {"resourceVersion": version, "annotations": annotations}});
+        client::merge(&Api::namespaced_with(self.client.clone(), namespace, resource), name, &patch).await
+    }
+}
+
+impl Cached for DynamicObject {
+    const WHAT: &'static str = "Machines";
+    type Key = MachineName;
+
+    fn key(&self) -> MachineName {
+        (self.namespace().unwrap_or_default(), self.name_any())
+    }
+
+    fn store(self, cache: &mut Cache) -> bool {
+        let machines = cache.world.machines.get_or_insert_default();
+        let skip = self.annotations().get(SKIP_REMEDIATION);
+        let machine = Machine {
+            resource_version: self.resource_version().unwrap_or_default(),
+            deleting: self.metadata.deletion_timestamp.is_some(),
+            skips_remediation: skip.is_some(),
+            // Cluster API ignores the value, so it can say whose the annotation is.
+            marked: skip.is_some_and(|value| value == names::FIELD_MANAGER),
+        };
+        !is_behind(&self, machines.get(&self.key()).map(|known| &known.resource_version))
+            && put(machines, self.key(), machine)
+    }
+
+    fn retain(cache: &mut Cache, keep: impl Fn(&MachineName) -> bool) {
+        cache.world.machines.get_or_insert_default().retain(|name, _| keep(name));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[test]
+    fn machines_are_looked_for_where_cluster_autoscaler_would() {
+        let (cloud, own, authoritative) =
+            ("--cloud-config=cloud", "--kubeconfig=own", "--clusterapi-cloud-config-authoritative");
+        let in_cluster = None;
+        for (flags, expected) in [
+            (vec![], in_cluster),
+            (vec![own], Some("own")),
+            (vec![cloud], Some("cloud")),
+            (vec![cloud, own], Some("cloud")),
+            (vec![authoritative], in_cluster),
+            (vec![authoritative, own], in_cluster),
+            (vec![authoritative, cloud], Some("cloud")),
+            (vec![authoritative, cloud, own], Some("cloud")),
+        ] {
+            let mut settings = Settings::parse_from(["brupop-controller"].iter().chain(&flags));
+            // The variable KUBECONFIG of whoever runs the tests is not part of the case.
+            settings.common.kubeconfig.take_if(|_| !flags.contains(&own));
+            assert_eq!(kubeconfig(&settings), expected.map(Path::new), "{flags:?}");
+        }
+    }
+}

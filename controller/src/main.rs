@@ -1,0 +1,5 @@
+//! `brupop-controller`.
+
+fn main() -> std::process::ExitCode {
+    service::main(brupop_controller::run)
+}

@@ -1,0 +1,154 @@
+//! The controller's loop: wait for a change or a deadline, plan, and write.
+
+use std::{cell::Cell, rc::Rc, time::Instant};
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Api, Client};
+use models::{
+    names,
+    policy::PrometheusGate,
+    time::{Span, Time},
+};
+use planner::World;
+use service::{
+    Trouble, client, describe,
+    http::{self, Page},
+    metrics::Metrics,
+    now,
+};
+use tokio::sync::watch;
+
+use crate::{
+    Settings,
+    cache::{Cache, LedgerFault, Watches},
+    default_policy, gates, hooks,
+    lease::Election,
+    machines::Management,
+    metrics::Gauges,
+    writer::Writer,
+};
+
+/// Runs the controller until it is asked to stop.
+pub async fn run(settings: Settings) -> anyhow::Result<()> {
+    let default_policy = default_policy::wanted(&settings)?;
+    let client = client::connect(settings.common.kubeconfig.as_deref()).await?;
+    let namespace = settings.common.namespace.clone();
+
+    let mut cache = Cache::new(World { fleet: settings.fleet(), ..World::default() }, default_policy);
+    let mut watches = Watches::start(&mut cache, &client, &namespace);
+    if settings.hooks_enabled {
+        hooks::watch(&mut watches, &mut cache, &client, &namespace);
+    }
+    let management = match settings.cluster_api {
+        true => Some(Management::start(&settings, &mut watches, &mut cache).await?),
+        false => None,
+    };
+    let (wanted_gates, gates) = watch::channel(Vec::new());
+    watches.push(gates::readings(Api::namespaced(client.clone(), &namespace), gates));
+
+    let election = Rc::new(Election::new(client.clone(), &settings));
+    let (metrics, synced) = (Metrics::new()?, Rc::new(Cell::new(false)));
+    let mut controller = Controller {
+        writer: Writer::new(client.clone(), &namespace, management),
+        gauges: Gauges::new(&metrics),
+        upkeep: Trouble::new("keep the ledger and the default policy"),
+        client,
+        namespace,
+        cache,
+        watches,
+        wanted_gates,
+    };
+    serve(&settings, metrics, election.clone(), synced.clone())?;
+    tracing::info!("started");
+
+    let stopped = tokio::select! {
+        () = controller.run(&election, &synced) => Ok(()),
+        () = election.campaign() => Ok(()),
+        stopped = service::terminated() => stopped,
+    };
+    election.resign().await;
+    stopped
+}
+
+struct Controller {
+    client: Client,
+    namespace: String,
+    cache: Cache,
+    watches: Watches,
+    writer: Writer,
+    gauges: Gauges,
+    wanted_gates: watch::Sender<Vec<PrometheusGate>>,
+    upkeep: Trouble,
+}
+
+impl Controller {
+    /// The standby keeps its cache too, so that its gauges are current and it can take over at once.
+    async fn run(&mut self, election: &Election, synced: &Cell<bool>) {
+        let mut wake_at = None;
+        loop {
+            tokio::select! {
+                () = self.watches.changed(&mut self.cache) => {}
+                () = election.won.notified() => {}
+                () = service::sleep_until(wake_at) => {}
+            }
+            self.watches.catch_up(&mut self.cache);
+            if !self.cache.is_synced() {
+                continue;
+            }
+            let started = Instant::now();
+            self.gauges.update(&self.cache.world);
+            synced.set(true);
+            let plan = (election.leads() && self.cache.ledger_fault.is_none())
+                .then(|| planner::plan(&self.cache.world, now()));
+            let thinking = started.elapsed();
+
+            let plan = plan.unwrap_or_default();
+            self.wanted_gates.send_if_modified(|wanted| std::mem::replace(wanted, plan.gates) != *wanted);
+            let upkeep = if election.leads() { self.keep_up().await } else { None };
+            let more = self.writer.write(&mut self.cache, plan.writes).await;
+            wake_at = [plan.wake_at, upkeep, more].into_iter().flatten().min();
+            // In a large, busy cluster something has always changed. Planning takes half of the time at most.
+            tokio::time::sleep_until((started + thinking * 2).into()).await;
+        }
+    }
+
+    /// Makes the objects that a plan needs, and returns when to try again if that failed.
+    async fn keep_up(&mut self) -> Option<Time> {
+        let (stored, wanted) = &self.cache.default_policy;
+        let written = match (&self.cache.ledger_fault, default_policy::upkeep(stored.as_ref(), wanted.as_ref())) {
+            (Some(LedgerFault::Unreadable(why)), _) => {
+                return Some(
+                    now()
+                        + self.upkeep.failed(&format!(
+                            "nothing is updated until the ConfigMap {} is repaired: {why}",
+                            names::LEDGER
+                        )),
+                );
+            }
+            (Some(LedgerFault::Missing), _) => {
+                client::ensure(&Api::<ConfigMap>::namespaced(self.client.clone(), &self.namespace), names::LEDGER)
+                    .await
+                    .map(drop)
+            }
+            (None, Some(upkeep)) => upkeep.write(&Api::all(self.client.clone())).await,
+            (None, None) => Ok(()),
+        };
+        match written {
+            Ok(()) => self.upkeep.over(),
+            Err(error) if client::has_code(&error, 409) => return Some(now() + Span::seconds(1)),
+            Err(error) => return Some(now() + self.upkeep.failed(&describe(&error))),
+        }
+        None
+    }
+}
+
+fn serve(settings: &Settings, metrics: Metrics, election: Rc<Election>, synced: Rc<Cell<bool>>) -> anyhow::Result<()> {
+    http::serve(http::listen(settings.common.bind_address, settings.metrics_port)?, move |path| match path {
+        "/healthz" => Page::Probe(true),
+        "/readyz" => Page::Probe(synced.get()),
+        // Whoever scrapes every pod would otherwise count each node twice.
+        "/metrics/leader" if !election.leads() => Page::Text(String::new()),
+        "/metrics" | "/metrics/leader" => Page::Text(metrics.render()),
+        _ => Page::Missing,
+    })
+}

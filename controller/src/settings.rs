@@ -1,0 +1,150 @@
+//! The controller's settings.
+
+use std::path::PathBuf;
+
+use chrono::NaiveTime;
+use clap::ArgAction::Set;
+use models::{
+    policy::{FreezeSpec, Limit},
+    schedule::{self, Cron, Freeze, Tz},
+    text::BadValue,
+    time::Span,
+};
+use planner::world::Fleet;
+use service::settings::{self, Common, boolean};
+
+/// Sequences the updates of a cluster's Bottlerocket nodes.
+#[derive(Clone, Debug, clap::Parser)]
+#[command(name = "brupop-controller", version)]
+pub struct Settings {
+    /// For the default policy: how many nodes may be out of service; a count, a percentage or unlimited
+    #[arg(long, env = "MAX_CONCURRENT_UPDATE", default_value = "1", allow_hyphen_values = true)]
+    pub(crate) max_concurrent_update: Limit,
+
+    /// For the default policy: when updates start, in UTC; a window if the seconds are *, and else a trigger
+    #[arg(long, env = "SCHEDULER_CRON_EXPRESSION", default_value = "* * * * * * *", value_parser = cron)]
+    pub(crate) scheduler_cron_expression: String,
+
+    /// For the default policy: when the daily window opens, as H:M:S in UTC
+    #[arg(long, env = "UPDATE_WINDOW_START", default_value = "0:0:0", value_parser = time_of_day)]
+    pub(crate) update_window_start: NaiveTime,
+
+    /// For the default policy: when the daily window closes. With both at 0:0:0 there is no such window
+    #[arg(long, env = "UPDATE_WINDOW_STOP", default_value = "0:0:0", value_parser = time_of_day)]
+    pub(crate) update_window_stop: NaiveTime,
+
+    /// For the default policy: seconds between leaving load balancers and the drain; 0 is off
+    #[arg(long, env = "EXCLUDE_FROM_LB_WAIT_TIME_IN_SEC", default_value = "0", value_parser = seconds, allow_hyphen_values = true)]
+    pub(crate) exclude_from_lb_wait_time_in_sec: Span,
+
+    /// Whether nodes that no policy selects are updated, under a policy named default
+    #[arg(long, env = "DEFAULT_POLICY_ENABLED", default_value = "true", value_parser = boolean, action = Set)]
+    pub(crate) default_policy_enabled: bool,
+
+    /// How many nodes may be out of service across all policies
+    #[arg(long, env = "FLEET_MAX_UNAVAILABLE", default_value = "unlimited", allow_hyphen_values = true)]
+    fleet_max_unavailable: Limit,
+
+    /// Whether every policy is paused
+    #[arg(long, env = "FLEET_PAUSED", default_value = "false", value_parser = boolean, action = Set)]
+    fleet_paused: bool,
+
+    /// Freezes for every policy, in UTC, as a JSON list of {from, until, reason}
+    #[arg(long, env = "FLEET_FREEZES", default_value = "[]", value_parser = freezes)]
+    fleet_freezes: Freezes,
+
+    /// A node that has failed n times waits 2^n times this, and at most a day
+    #[arg(long, env = "RETRY_BACKOFF", default_value = "1m", value_parser = settings::interval)]
+    retry_backoff: Span,
+
+    /// How long an emptied node stays protected from autoscalers after its update
+    #[arg(long, env = "AUTOSCALER_GRACE", default_value = "2m")]
+    autoscaler_grace: Span,
+
+    /// Whether policies may run hooks
+    #[arg(long, env = "HOOKS_ENABLED", default_value = "true", value_parser = boolean, action = Set)]
+    pub(crate) hooks_enabled: bool,
+
+    /// Whether to keep Cluster API's health checks off the Machines that are being updated
+    #[arg(long, env = "CLUSTER_API_ENABLED", default_value = "false", value_parser = boolean, action = Set)]
+    pub(crate) cluster_api: bool,
+
+    /// A kubeconfig for the cluster that holds the Machines. Without it: --kubeconfig, and then this cluster
+    #[arg(long, env = "CLOUD_CONFIG")]
+    pub(crate) cloud_config: Option<PathBuf>,
+
+    /// Never look for Machines through --kubeconfig
+    #[arg(
+        long, env = "CLUSTERAPI_CLOUD_CONFIG_AUTHORITATIVE", default_value = "false", value_parser = boolean,
+        action = Set, num_args = 0..=1, default_missing_value = "true"
+    )]
+    pub(crate) clusterapi_cloud_config_authoritative: bool,
+
+    /// This replica's name in the Lease. Without it: a name made from the process ID
+    #[arg(long, env = "POD_NAME", value_parser = settings::name)]
+    pub(crate) pod_name: Option<String>,
+
+    /// How long a leader that has gone silent keeps the Lease
+    #[arg(long, env = "LEASE_DURATION", default_value = "15s", value_parser = lease_duration)]
+    pub(crate) lease_duration: Span,
+
+    /// The port of /metrics, /healthz and /readyz
+    #[arg(long, env = "METRICS_PORT", default_value = "8080", value_parser = settings::port)]
+    pub(crate) metrics_port: u16,
+
+    #[command(flatten)]
+    pub(crate) common: Common,
+}
+
+#[derive(Clone, Debug)]
+struct Freezes(Vec<Freeze>);
+
+impl AsRef<Common> for Settings {
+    fn as_ref(&self) -> &Common {
+        &self.common
+    }
+}
+
+impl Settings {
+    pub(crate) fn fleet(&self) -> Fleet {
+        Fleet {
+            max_unavailable: self.fleet_max_unavailable,
+            paused: self.fleet_paused,
+            freezes: self.fleet_freezes.0.clone(),
+            retry_backoff: self.retry_backoff,
+            autoscaler_grace: self.autoscaler_grace,
+        }
+    }
+}
+
+// Charts turn a value that is not set into an empty variable, which means the default here.
+
+fn cron(text: &str) -> Result<String, BadValue> {
+    let text = if text.trim().is_empty() { "* * * * * * *" } else { text.trim() };
+    text.parse::<Cron>().map(|_| text.to_owned())
+}
+
+fn time_of_day(text: &str) -> Result<NaiveTime, BadValue> {
+    if text.trim().is_empty() { Ok(NaiveTime::MIN) } else { schedule::time_of_day(text) }
+}
+
+fn seconds(text: &str) -> Result<Span, BadValue> {
+    let seconds = text.trim().parse::<u32>().map_err(|_| BadValue::new(text, "is not a number of seconds", "30"))?;
+    format!("{seconds}s").parse()
+}
+
+fn lease_duration(text: &str) -> Result<Span, BadValue> {
+    let duration = Some(text.parse()?).filter(|span| (Span::seconds(1)..=Span::minutes(60)).contains(span));
+    duration.ok_or_else(|| BadValue::new(text, "is not between 1s and 1h", "15s"))
+}
+
+fn freezes(text: &str) -> Result<Freezes, BadValue> {
+    let specs: Option<Vec<FreezeSpec>> = serde_json::from_str(text).map_err(|error| {
+        BadValue::new(
+            text,
+            format!("is not a list of freezes ({error})"),
+            r#"[{"from": "2026-12-20", "until": "2027-01-04"}]"#,
+        )
+    })?;
+    specs.iter().flatten().map(|spec| spec.check(Tz::UTC)).collect::<Result<_, _>>().map(Freezes)
+}

@@ -1,0 +1,220 @@
+//! Makes a plan's writes. Each is conditional on the version that the plan was made from.
+
+use std::collections::HashMap;
+
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::{ConfigMap, Node};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, Preconditions},
+    core::DeserializeGuard,
+};
+use models::{
+    ledger,
+    marks::Marks,
+    names,
+    policy::UpdatePolicy,
+    shadow::BottlerocketShadow,
+    time::{Span, Time},
+};
+use planner::{World, Write};
+use serde_json::json;
+use service::{
+    Trouble,
+    client::{self, timely},
+    describe, now,
+};
+
+use crate::{
+    cache::{Cache, Cached, Change},
+    hooks,
+    machines::Management,
+};
+
+/// So many writes go out together before the world is looked at again, so that thousands of statuses never stand
+/// between a node and its next step.
+const BATCH: usize = 32;
+/// After a lost race, the watch normally brings the winner's version long before this.
+const AFTER_LOST_RACE: Span = Span::seconds(1);
+
+pub(crate) struct Writer {
+    client: Client,
+    namespace: String,
+    management: Option<Management>,
+    /// The objects that are not to be written to for now, so that one which cannot be holds up no other.
+    resting: HashMap<Object, Rest>,
+    troubles: HashMap<&'static str, Trouble>,
+}
+
+/// A kind, a name, and the version that a write is conditional on.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Object(&'static str, String, String);
+
+struct Rest {
+    until: Time,
+    failures: u32,
+}
+
+impl Writer {
+    pub fn new(client: Client, namespace: &str, management: Option<Management>) -> Self {
+        Self { client, namespace: namespace.into(), management, resting: HashMap::new(), troubles: HashMap::new() }
+    }
+
+    /// Makes the most pressing writes, and returns when more are due.
+    pub async fn write(&mut self, cache: &mut Cache, writes: Vec<Write>) -> Option<Time> {
+        let mut resting = std::mem::take(&mut self.resting);
+        let mut batch = Vec::new();
+        for write in writes {
+            let object = object(&cache.world, &write);
+            let rest = resting.remove(&object);
+            if batch.len() < BATCH && rest.as_ref().is_none_or(|rest| rest.until <= now()) {
+                batch.push((write, object, rest.map_or(0, |rest| rest.failures)));
+            } else {
+                self.resting.extend(rest.map(|rest| (object, rest)));
+            }
+        }
+        let results = join_all(batch.iter().map(|(write, object, _)| self.send(&cache.world, write, object))).await;
+
+        let mut next = (!batch.is_empty()).then(now);
+        for ((write, object, failures), result) in batch.into_iter().zip(results) {
+            let trouble =
+                self.troubles.entry(object.0).or_insert_with(|| Trouble::new(format!("write to a {}", object.0)));
+            let pause = match result {
+                Ok(change) => {
+                    if self.resting.keys().all(|other| other.0 != object.0) {
+                        trouble.over();
+                    }
+                    log(&cache.world, &write);
+                    // A write that changed nothing would otherwise be planned again at once, for ever.
+                    if change(cache) { continue } else { AFTER_LOST_RACE }
+                }
+                Err(error) if client::has_code(&error, 409) || client::has_code(&error, 404) => AFTER_LOST_RACE,
+                Err(error) => {
+                    trouble.failed(&format!("{}: {}", object.1, describe(&error)));
+                    service::jittered(Span::millis(200).times(1 << failures.min(8)))
+                }
+            };
+            self.resting.insert(object, Rest { until: now() + pause, failures: failures + 1 });
+        }
+        next = next.or_else(|| self.resting.values().map(|rest| rest.until).min());
+        next
+    }
+
+    async fn send(&self, world: &World, write: &Write, Object(_, name, version): &Object) -> kube::Result<Change> {
+        let shadows = Api::<BottlerocketShadow>::namespaced(self.client.clone(), &self.namespace);
+        let shadow = |shadow| stored(DeserializeGuard(Ok(shadow)));
+        Ok(match write {
+            Write::Ledger(content) => {
+                let metadata = json!({"resourceVersion": version, "annotations": {names::RETRY_ANNOTATION: null}});
+                let patch = json!({"metadata": metadata, "data": {ledger::KEY: content.to_json()}});
+                stored(
+                    client::merge(&Api::<ConfigMap>::namespaced(self.client.clone(), &self.namespace), name, &patch)
+                        .await?,
+                )
+            }
+            Write::CreateShadow(node) => {
+                let new = BottlerocketShadow::for_node(node, &world.nodes[node].uid);
+                shadow(timely(shadows.create(&client::post_params(), &new)).await?)
+            }
+            Write::DeleteShadow(_) => {
+                let unchanged = Preconditions { resource_version: Some(version.clone()), uid: None };
+                timely(shadows.delete(name, &DeleteParams::default().preconditions(unchanged))).await?;
+                Box::new(|_| false)
+            }
+            Write::Spec(_, spec) => shadow(client::replace(&shadows, name, version, "/spec", spec).await?),
+            Write::Status(_, status) => shadow(client::replace(&shadows, name, version, "/status", status).await?),
+            Write::Marks(node, marks) => stored(self.mark(world, node, marks).await?),
+            Write::Settle { node, marks, slot } => {
+                let (node, slot) = (self.mark(world, node, marks).await?, slot.clone());
+                Box::new(move |cache| node.store(cache) | cache.world.settled.insert(slot))
+            }
+            Write::ConfirmGone { node, uid, slot } => {
+                let found = timely(Api::<Node>::all(self.client.clone()).get_opt(node)).await?;
+                let (gone, slot) = (found.is_none_or(|node| node.uid().as_ref() != Some(uid)), slot.clone());
+                Box::new(move |cache| gone && cache.world.settled.insert(slot))
+            }
+            Write::PolicyStatus(_, status) => stored(
+                client::replace(&Api::<UpdatePolicy>::all(self.client.clone()), name, version, "/status", status)
+                    .await?,
+            ),
+            Write::StartHook { job, cron_job, node } => {
+                let (run, job) = (hooks::start(&self.client, &self.namespace, job, cron_job, node).await?, job.clone());
+                Box::new(move |cache| cache.world.hooks.insert(job, run).is_none())
+            }
+            Write::SkipRemediation(machine, wanted) => match &self.management {
+                Some(management) => stored(management.mark(machine, version, *wanted).await?),
+                None => Box::new(|_| false),
+            },
+        })
+    }
+
+    async fn mark(&self, world: &World, name: &str, marks: &Marks) -> kube::Result<Node> {
+        let node = &world.nodes[name];
+        let patch = node.marks.clone().unwrap_or_default().patch(marks, &node.resource_version);
+        client::merge(&Api::all(self.client.clone()), name, &patch).await
+    }
+}
+
+fn stored(object: impl Cached) -> Change {
+    Box::new(move |cache| object.store(cache))
+}
+
+fn object(world: &World, write: &Write) -> Object {
+    let of =
+        |kind, name: &str, version: Option<&String>| Object(kind, name.into(), version.cloned().unwrap_or_default());
+    match write {
+        Write::Ledger(_) => of("ConfigMap", names::LEDGER, Some(&world.ledger.resource_version)),
+        Write::CreateShadow(node) | Write::DeleteShadow(node) | Write::Spec(node, _) | Write::Status(node, _) => {
+            let name = names::shadow_name(node);
+            of(
+                "BottlerocketShadow",
+                &name,
+                world.shadows.get(&name).and_then(|shadow| Some(&shadow.as_ref().ok()?.resource_version)),
+            )
+        }
+        Write::Marks(node, _) | Write::Settle { node, .. } | Write::ConfirmGone { node, .. } => {
+            of("Node", node, world.nodes.get(node).map(|node| &node.resource_version))
+        }
+        Write::PolicyStatus(name, _) => {
+            of("UpdatePolicy", name, world.policies.get(name).map(|policy| &policy.resource_version))
+        }
+        Write::StartHook { job, .. } => of("Job", job, None),
+        Write::SkipRemediation(machine, _) => {
+            of("Machine", &machine.1, world.machines.as_ref().and_then(|all| Some(&all.get(machine)?.resource_version)))
+        }
+    }
+}
+
+/// Tells of a write that has been made, while `world` is still as it was before.
+fn log(world: &World, write: &Write) {
+    match write {
+        Write::Ledger(new) => {
+            let old = &world.ledger.ledger;
+            for (node, slot) in new.slots.iter().filter(|(node, _)| !old.slots.contains_key(*node)) {
+                tracing::info!(node, version = %slot.version, policy = slot.policy, "admitted");
+            }
+            for node in old.slots.keys().filter(|node| !new.slots.contains_key(*node)) {
+                tracing::info!(node, "released");
+            }
+            for (version, release) in &new.releases {
+                match (old.halt(version), &release.halt) {
+                    (None, Some(halt)) => tracing::warn!(%version, "halted after a failure on {}", halt.message),
+                    (Some(_), None) => tracing::info!(%version, "the halt is lifted"),
+                    _ => {}
+                }
+            }
+        }
+        Write::Status(node, status) => {
+            let known = world
+                .shadows
+                .get(&names::shadow_name(node))
+                .and_then(|s| s.as_ref().ok()?.status.as_ref()?.history.last());
+            if let Some(failure) =
+                status.history.last().filter(|past| known != Some(past)).and_then(|past| past.failure.as_ref())
+            {
+                tracing::warn!(node, cause = ?failure.cause, "not updated: {}", failure.message);
+            }
+        }
+        _ => tracing::debug!(?write),
+    }
+}

@@ -1,0 +1,91 @@
+//! The Kubernetes client, and the conditional writes that all programs make with it.
+
+use std::{fmt::Debug, path::Path, time::Duration};
+
+use anyhow::Context;
+use kube::{
+    Api, Client, Config, Resource,
+    api::{Patch, PatchParams, PostParams},
+    config::{KubeConfigOptions, Kubeconfig},
+    core::Status,
+};
+use models::names::FIELD_MANAGER;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+/// An eviction can take ten seconds inside the API server; nothing that we ask takes longer.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Connects as `kubeconfig` says, or without one as a pod does.
+pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
+    let mut config = match kubeconfig {
+        Some(path) => {
+            let context = || format!("cannot use the kubeconfig {}", path.display());
+            let mut files = std::env::split_paths(path).map(Kubeconfig::read_from);
+            let merged =
+                files.try_fold(Kubeconfig::default(), |merged, file| merged.merge(file?)).with_context(context)?;
+            Config::from_custom_kubeconfig(merged, &KubeConfigOptions::default()).await.with_context(context)?
+        }
+        None => Config::incluster().context("not in a cluster, so --kubeconfig (KUBECONFIG) is needed")?,
+    };
+    // A refused eviction is a 429, which the client would retry for minutes, out of sight of every deadline.
+    config.default_retry = false;
+    Client::try_from(config).context("cannot set up the Kubernetes client")
+}
+
+/// Gives a request a deadline. The client has none of its own, since it serves watches too.
+pub async fn timely<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+    let answer = tokio::time::timeout(REQUEST_TIMEOUT, request).await;
+    answer.unwrap_or_else(|_| Err(kube::Error::Service("the API server did not answer in time".into())))
+}
+
+/// The API server's answer, if the error is one.
+pub fn status(error: &kube::Error) -> Option<&Status> {
+    if let kube::Error::Api(status) = error { Some(status) } else { None }
+}
+
+/// Whether the API server answered with this HTTP code.
+pub fn has_code(error: &kube::Error, code: u16) -> bool {
+    status(error).is_some_and(|status| status.code == code)
+}
+
+/// The parameters of a `POST` or `PUT` of ours.
+pub fn post_params() -> PostParams {
+    PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() }
+}
+
+fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
+}
+
+/// Applies a JSON merge patch. It is conditional if it names a `resourceVersion`.
+pub async fn merge<K: Clone + DeserializeOwned + Debug>(api: &Api<K>, name: &str, patch: &Value) -> kube::Result<K> {
+    timely(api.patch(name, &patch_params(), &Patch::Merge(patch))).await
+}
+
+/// Replaces one part of an object, given as a JSON pointer, if the object is still at `version`.
+pub async fn replace<K>(api: &Api<K>, name: &str, version: &str, part: &str, value: &impl Serialize) -> kube::Result<K>
+where
+    K: Clone + DeserializeOwned + Debug,
+{
+    let operations = json!([
+        {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
+        {"op": "add", "path": part, "value": value},
+    ]);
+    let patch = Patch::<()>::Json(serde_json::from_value(operations).map_err(kube::Error::SerdeError)?);
+    match part {
+        "/status" => timely(api.patch_status(name, &patch_params(), &patch)).await,
+        _ => timely(api.patch(name, &patch_params(), &patch)).await,
+    }
+}
+
+/// Makes an empty object of this name unless there is one, and returns what is there.
+///
+/// RBAC cannot limit a `POST` to one name, but it can a server-side apply. So this needs no right to create others.
+pub async fn ensure<K>(api: &Api<K>, name: &str) -> kube::Result<K>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
+{
+    let empty = json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "metadata": {"name": name}});
+    timely(api.patch(name, &patch_params(), &Patch::Apply(empty))).await
+}

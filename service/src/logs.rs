@@ -1,0 +1,20 @@
+//! Log lines.
+
+use tracing_subscriber::{EnvFilter, Layer, fmt, layer::SubscriberExt, util::SubscriberInitExt};
+
+use crate::settings::{Common, Format};
+
+/// These log each failed request. We retry, and log a run of failures once.
+const QUIETENED: &str = "kube_client=off,kube_runtime=error,actix_server=warn";
+
+pub(crate) fn start(settings: &Common) {
+    let lines = fmt::layer().with_ansi(settings.log_ansi);
+    let lines = match settings.log_format {
+        Format::Full => lines.boxed(),
+        Format::Compact => lines.compact().boxed(),
+        Format::Pretty => lines.pretty().boxed(),
+        Format::Json => lines.json().boxed(),
+    };
+    let filter = EnvFilter::new(format!("{QUIETENED},{}", settings.log_filter));
+    tracing_subscriber::registry().with(lines.with_filter(filter)).init();
+}

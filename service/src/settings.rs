@@ -1,0 +1,94 @@
+//! The settings of every program, and parsers whose errors give the value and an example.
+
+use std::{net::IpAddr, path::PathBuf};
+
+use models::{text::BadValue, time::Span};
+use tracing_subscriber::EnvFilter;
+
+/// Where Kubernetes looks for the reason why a container ended.
+pub(crate) const TERMINATION_LOG: &str = "/dev/termination-log";
+
+/// The settings that all three programs have.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Common {
+    /// A kubeconfig file, to run outside a cluster. Without it: the in-cluster configuration
+    #[arg(long, env = "KUBECONFIG")]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// The operator's namespace
+    #[arg(long, env = "POD_NAMESPACE", default_value = "brupop-bottlerocket-aws", value_parser = name)]
+    pub namespace: String,
+
+    /// The address to listen on. Without it: every address, of IPv4 and IPv6
+    #[arg(long, env = "BIND_ADDRESS", value_parser = address)]
+    pub bind_address: Option<IpAddr>,
+
+    /// The form of log lines: full, compact, pretty or json
+    #[arg(long, env = "LOGGING_FORMATTER", default_value = "full", value_parser = format)]
+    pub log_format: Format,
+
+    /// Whether log lines have colours
+    #[arg(long, env = "LOGGING_ANSI_ENABLED", default_value = "false", value_parser = boolean, action = clap::ArgAction::Set)]
+    pub log_ansi: bool,
+
+    /// Which log lines to write, as a tracing EnvFilter
+    #[arg(long, env = "TRACING_FILTER_DIRECTIVE", default_value = "info", value_parser = filter)]
+    pub log_filter: String,
+
+    /// Where to write a fatal error as well
+    #[arg(long, env = "TERMINATION_LOG", default_value = TERMINATION_LOG)]
+    pub termination_log: PathBuf,
+}
+
+/// The form of log lines.
+#[derive(Clone, Copy, Debug)]
+#[expect(missing_docs, reason = "these are the formats of tracing-subscriber")]
+pub enum Format {
+    Full,
+    Compact,
+    Pretty,
+    Json,
+}
+
+fn format(text: &str) -> Result<Format, BadValue> {
+    match text.trim().to_lowercase().as_str() {
+        "full" => Ok(Format::Full),
+        "compact" => Ok(Format::Compact),
+        "pretty" => Ok(Format::Pretty),
+        "json" => Ok(Format::Json),
+        _ => Err(BadValue::new(text, "is not full, compact, pretty or json", "json")),
+    }
+}
+
+fn filter(text: &str) -> Result<String, BadValue> {
+    let filter = if text.trim().is_empty() { "info" } else { text };
+    let bad = |error| BadValue::new(text, format!("is not a log filter ({error})"), "info,brupop_agent=debug");
+    EnvFilter::try_new(filter).map(|_| filter.to_owned()).map_err(bad)
+}
+
+/// Reads `true` or `false`.
+pub fn boolean(text: &str) -> Result<bool, BadValue> {
+    text.trim().to_lowercase().parse().map_err(|_| BadValue::new(text, "is not true or false", "true"))
+}
+
+/// Reads a port number.
+pub fn port(text: &str) -> Result<u16, BadValue> {
+    text.trim().parse().ok().filter(|port| *port > 0).ok_or_else(|| BadValue::new(text, "is not a port number", "8443"))
+}
+
+/// Reads an IP address.
+pub fn address(text: &str) -> Result<IpAddr, BadValue> {
+    text.trim().parse().map_err(|_| BadValue::new(text, "is not an IP address", "10.0.0.1 or fd00::1"))
+}
+
+/// Reads a duration that is longer than zero.
+pub fn interval(text: &str) -> Result<Span, BadValue> {
+    Some(text.parse()?)
+        .filter(|span| *span > Span::ZERO)
+        .ok_or_else(|| BadValue::new(text, "must be longer than zero", "2m"))
+}
+
+/// Reads the name of a Kubernetes object.
+pub fn name(text: &str) -> Result<String, BadValue> {
+    models::names::check(text)
+}
