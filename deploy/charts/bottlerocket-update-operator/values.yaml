@@ -33,6 +33,20 @@ fleet:
   # For example [{from: "2026-12-20", until: "2027-01-04", reason: year end}].
   freezes: []
 
+# Policies may run hooks. This lets the controller create Jobs in its namespace, which is a lot to grant in kube-system.
+hooks:
+  enabled: true
+
+gates:
+  # The Secrets that Prometheus gates may name. Whoever can write a policy can have them sent to any URL.
+  secrets: []
+
+# Keep MachineHealthChecks off the Machines of nodes that are being updated.
+clusterApi:
+  enabled: false
+  # If the Machines are in another cluster: a Secret with its kubeconfig under the key `value`.
+  kubeconfigSecret: ""
+
 agent:
   # How often the host looks for a new release.
   updateCheckInterval: 2m
@@ -55,6 +69,8 @@ controller:
   retryBackoff: 1m
   # How long a standby waits for a leader that has gone silent.
   leaseDuration: 15s
+  # How long an emptied node stays protected from autoscalers after its update.
+  autoscalerGrace: 2m
   podAnnotations: {}
   podLabels: {}
   extraEnv: []

@@ -15,8 +15,11 @@ update_window_start:
 update_window_stop:
 exclude_from_lb_wait_time_in_sec:
 fleet: {maxUnavailable, paused, freezes}
+hooks: {enabled}
+gates: {secrets}
+clusterApi: {enabled, kubeconfigSecret}
 agent: {updateCheckInterval, rebootRetryInterval, seLinuxOptions, podAnnotations, podLabels, extraEnv}
-controller: {replicas, retryBackoff, leaseDuration, podAnnotations, podLabels, extraEnv, service: {annotations, labels}}
+controller: {replicas, retryBackoff, leaseDuration, autoscalerGrace, podAnnotations, podLabels, extraEnv, service: {annotations, labels}}
 apiserver: {replicas, hostNetwork, certificateLifetime, podAnnotations, podLabels, extraEnv, service: {annotations, labels}}
 apiserver_internal_port:
 apiserver_service_port:

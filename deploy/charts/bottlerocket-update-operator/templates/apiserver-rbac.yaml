@@ -14,7 +14,7 @@ rules:
   # To cordon and drain. Pods are evicted, never deleted.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, patch]
+    verbs: [get, list, patch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
@@ -30,7 +30,15 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get]
-  # To keep the conversion webhook's caBundle current.
+  # To warn of a policy that selects no node, or those of another.
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [updatepolicies]
+    verbs: [list]
+  # To keep the webhooks' caBundles current.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [brupop-update-policies]
+    verbs: [list, watch, patch]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [bottlerocketshadows.brupop.bottlerocket.aws]

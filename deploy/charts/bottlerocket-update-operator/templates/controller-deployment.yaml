@@ -11,7 +11,13 @@
   "FLEET_FREEZES" .Values.fleet.freezes
   "RETRY_BACKOFF" .Values.controller.retryBackoff
   "LEASE_DURATION" .Values.controller.leaseDuration
--}}
+  "AUTOSCALER_GRACE" .Values.controller.autoscalerGrace
+  "HOOKS_ENABLED" .Values.hooks.enabled
+  "CLUSTER_API_ENABLED" .Values.clusterApi.enabled
+}}
+{{- if .Values.clusterApi.kubeconfigSecret }}
+  {{- $_ := set $settings "CLOUD_CONFIG" "/etc/cluster-api/value" }}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -36,3 +42,11 @@ spec:
           {{- include "brupop.httpProbes" . | nindent 10 }}
           env:
             {{- include "brupop.env" (list . "controller" $settings (dict "POD_NAME" "metadata.name")) | nindent 12 }}
+      {{- with .Values.clusterApi.kubeconfigSecret }}
+          volumeMounts:
+            - {name: cluster-api, mountPath: /etc/cluster-api, readOnly: true}
+      volumes:
+        - name: cluster-api
+          secret:
+            secretName: {{ quote . }}
+      {{- end }}

@@ -9,7 +9,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, watch, patch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
@@ -27,6 +27,11 @@ rules:
   - apiGroups: [brupop.bottlerocket.aws]
     resources: [updatepolicies/status]
     verbs: [patch]
+  {{- if and (include "brupop.isTrue" .Values.clusterApi.enabled) (not .Values.clusterApi.kubeconfigSecret) }}
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machines]
+    verbs: [list, watch, patch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -48,4 +53,18 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [brupop-controller]
-    verbs: [get, create, patch, update]
+    verbs: [get, list, watch, create, patch]
+  {{- if include "brupop.isTrue" .Values.hooks.enabled }}
+  - apiGroups: [batch]
+    resources: [cronjobs]
+    verbs: [get, list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch, create]
+  {{- end }}
+  {{- with .Values.gates.secrets }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: {{ toJson . }}
+    verbs: [get]
+  {{- end }}

@@ -1,0 +1,89 @@
+//! `make demo` and `make sandbox`.
+
+use std::{
+    cell::RefCell,
+    io::{IsTerminal, Write},
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use brupop_integ::{NEW, OLD, Pace, Sandbox, Workload, scenario, tool};
+use clap::Parser;
+
+const NODES: usize = 6;
+
+/// A real Kubernetes control plane with the operator installed, and six simulated Bottlerocket nodes.
+#[derive(Clone, Copy, PartialEq, Parser)]
+enum Mode {
+    /// Show one rollout, and clean up
+    Demo,
+    /// Keep running until Ctrl-C
+    Up,
+}
+
+fn main() -> Result<()> {
+    let mode = Mode::parse();
+    println!("Starting etcd, Kubernetes and the operator, with {NODES} simulated nodes on Bottlerocket {OLD} ...");
+    let interrupted = async { drop(service::terminated().await) };
+    let sandbox = scenario(NODES).limit(2).pace(Pace::WATCHABLE);
+    let finished = sandbox.run_until(interrupted, async |sandbox| {
+        sandbox.deploy(Workload::deployment("web", 2 * NODES).budget("50%")).await?;
+        sandbox.deploy(Workload::daemon_set("logs")).await?;
+        if mode == Mode::Demo { demo(sandbox).await } else { keep_running(sandbox).await }
+    })?;
+    println!("{}", if finished { "Every promise held. Cleaned up." } else { "\nInterrupted. Cleaned up." });
+    Ok(())
+}
+
+async fn demo(sandbox: &Sandbox) -> Result<()> {
+    println!("Publishing {NEW}. A canary goes first, and then two nodes at a time.\n");
+    sandbox.publish(NEW)?;
+    sandbox.patience.set(Duration::from_secs(600));
+    let (started, shown, fewest) = (Instant::now(), RefCell::new(String::new()), RefCell::new(usize::MAX));
+    let showing = sandbox.until("the end", |view| {
+        fewest.replace_with(|fewest| view.ready("web").min(*fewest));
+        show(&shown.replace(view.table()), &shown.borrow(), started);
+        false
+    });
+    tokio::select! {
+        biased;
+        failed = showing => failed?,
+        done = sandbox.all_run(NEW) => done?,
+    }
+    println!("\n{NODES} nodes went from {OLD} to {NEW} in {:.0} s.", started.elapsed().as_secs_f64());
+    println!("  reboots for each node:       {:?}", sandbox.reboots());
+    println!("  most nodes out of service:   {} (limit 2)", sandbox.observer().most_out);
+    println!("  fewest web pods Ready:       {} of {} (budget 50%)", fewest.borrow(), 2 * NODES);
+    println!(
+        "  DaemonSet pods evicted:      {}",
+        sandbox.evictions()?.iter().filter(|pod| pod.starts_with("logs-")).count()
+    );
+    Ok(())
+}
+
+/// Redraws the table in a terminal, and in a pipe prints the lines that have changed.
+fn show(before: &str, now: &str, started: Instant) {
+    let mut out = std::io::stdout().lock();
+    if before != now && out.is_terminal() {
+        let up = "\x1b[A".repeat(before.lines().count());
+        // Wrapping is off while it draws, so that each node takes one line.
+        let _ = write!(out, "{up}\x1b[J\x1b[?7l{now}\x1b[?7h");
+    } else {
+        for line in now.lines().filter(|line| !before.lines().any(|old| old == *line)) {
+            let _ = writeln!(out, "{:5.1}s {line}", started.elapsed().as_secs_f64());
+        }
+    }
+    let _ = out.flush();
+}
+
+async fn keep_running(sandbox: &Sandbox) -> Result<()> {
+    sandbox.observer().limit = usize::MAX;
+    sandbox.publish(NEW)?;
+    println!("{NEW} is published, and the rollout begins. In another terminal:\n");
+    println!("  export KUBECONFIG={}", sandbox.path("kubeconfig").display());
+    println!("  export PATH={}:$PATH", tool("")?.canonicalize()?.display());
+    println!("  kubectl get brs --watch");
+    println!("  kubectl get bottlerocketshadows.v1.brupop.bottlerocket.aws\n");
+    println!("The logs are in {}. Ctrl-C stops everything and cleans up.", sandbox.path("logs").display());
+    std::future::pending().await
+}

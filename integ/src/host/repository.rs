@@ -1,0 +1,65 @@
+//! The update repository, and how a host chooses from it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use semver::Version;
+
+use super::Settings;
+
+/// The update repository.
+#[derive(Clone, Debug, Default)]
+pub struct Repository {
+    /// What is published.
+    pub releases: BTreeMap<Version, Release>,
+    /// While this is set, it cannot be reached.
+    pub error: Option<String>,
+}
+
+/// A release.
+#[derive(Clone, Debug, Default)]
+pub struct Release {
+    /// What is wrong with it.
+    pub defect: Option<Defect>,
+    /// The hosts that its wave has not reached.
+    pub held_from: BTreeSet<String>,
+    /// It is no longer offered, and hosts that run it choose a downgrade.
+    pub recalled: bool,
+}
+
+/// What can be wrong with a release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Defect {
+    /// It does not boot, and the host goes back to the old image.
+    FallsBack,
+    /// It boots, but the kubelet never starts.
+    NoKubelet,
+    /// The kubelet runs, but the Node is not Ready.
+    NodeNotReady,
+    /// The pods of DaemonSets crash, but for the agent's.
+    DaemonsCrash,
+    /// All other pods crash, but for the operator's.
+    AppsCrash,
+    /// Those pods run, but never become Ready.
+    AppsHang,
+}
+
+impl Repository {
+    /// What is wrong with a version.
+    pub fn defect(&self, version: &Version) -> Option<Defect> {
+        self.releases.get(version)?.defect
+    }
+
+    /// The versions that a host could install, newest first, and the one that it would.
+    pub(super) fn offer(&self, host: &str, running: &Version, settings: &Settings) -> (Vec<Version>, Option<Version>) {
+        let reached =
+            |release: &Release| !release.recalled && (settings.ignore_waves || !release.held_from.contains(host));
+        let available: Vec<_> =
+            self.releases.iter().rev().filter(|(_, release)| reached(release)).map(|(v, _)| v.clone()).collect();
+        let recalled = self.releases.get(running).is_some_and(|release| release.recalled);
+        let chosen = available.iter().find(|version| match settings.version_lock.as_str() {
+            "latest" => *version > running || recalled,
+            lock => version.to_string() == lock.trim_start_matches('v') && *version != running,
+        });
+        (available.clone(), chosen.cloned())
+    }
+}

@@ -1,0 +1,34 @@
+//! The sandbox: a real Kubernetes control plane on loopback, the real programs as the charts describe them, and
+//! simulated kubelets and Bottlerocket hosts. An observer checks the promises from outside.
+//!
+//! This crate is internal, and nothing of it ships. It knows the operator only by its JSON.
+
+mod cluster;
+mod control_plane;
+pub mod host;
+mod kubelet;
+mod observer;
+mod process;
+mod sandbox;
+mod scenario;
+mod tools;
+mod view;
+mod workload;
+
+pub use control_plane::ControlPlane;
+pub use kubelet::Pace;
+pub use observer::Observer;
+pub use sandbox::{Process, Sandbox};
+pub use scenario::{Scenario, scenario};
+pub use tools::{program, repository, tool};
+pub use view::View;
+pub use workload::Workload;
+
+/// The version that hosts start with.
+pub const OLD: &str = "1.20.0";
+/// The version that most scenarios publish.
+pub const NEW: &str = "1.21.0";
+/// The operator's namespace.
+pub const NAMESPACE: &str = "brupop-bottlerocket-aws";
+/// The label that makes a node managed.
+pub const LABEL: &str = "bottlerocket.aws/updater-interface-version";

@@ -1,0 +1,59 @@
+//! Settings are checked at start.
+
+use std::process::Command;
+
+use crate::prelude::{Result, has};
+
+fn fails(program: &str, variable: &str, value: &str) -> Result<String> {
+    let log = tempfile::NamedTempFile::new()?;
+    let mut command = Command::new(brupop_integ::program(&format!("brupop-{program}"))?);
+    let output = command
+        .env_clear()
+        .env("MY_NODE_NAME", "a")
+        .env("TERMINATION_LOG", log.path())
+        .env(variable, value)
+        .output()?;
+    assert!(!output.status.success(), "{variable}={value}");
+    let message = std::fs::read_to_string(log.path())?;
+    has(
+        String::from_utf8([output.stdout, output.stderr].concat())?,
+        message.lines().next().unwrap_or("an empty termination log"),
+    );
+    Ok(message)
+}
+
+#[test]
+fn a_bad_setting_ends_the_program_naming_the_setting_the_value_and_an_example() -> Result<()> {
+    for (program, variable, value) in [
+        ("controller", "MAX_CONCURRENT_UPDATE", "-1"),
+        ("controller", "SCHEDULER_CRON_EXPRESSION", "* * 25 * * * *"),
+        ("controller", "UPDATE_WINDOW_START", "9 o'clock"),
+        ("controller", "UPDATE_WINDOW_STOP", "24:00:00"),
+        ("controller", "EXCLUDE_FROM_LB_WAIT_TIME_IN_SEC", "1.5"),
+        ("controller", "FLEET_FREEZES", "christmas"),
+        ("controller", "FLEET_PAUSED", "perhaps"),
+        ("controller", "LEASE_DURATION", "10ms"),
+        ("agent", "MY_NODE_NAME", "Not/A/Name"),
+        ("agent", "UPDATE_CHECK_INTERVAL", "0s"),
+        ("agent", "APISERVER_SERVICE_PORT", "70000"),
+        ("agent", "LOGGING_FORMATTER", "fancy"),
+        ("apiserver", "APISERVER_INTERNAL_PORT", "https"),
+        ("apiserver", "CERTIFICATE_LIFETIME", "1s"),
+        ("apiserver", "LOGGING_ANSI_ENABLED", "yes please"),
+        ("apiserver", "TRACING_FILTER_DIRECTIVE", "a=b=c"),
+        ("apiserver", "BIND_ADDRESS", "localhost"),
+    ] {
+        let message = fails(program, variable, value)?;
+        [variable, value, "for example"].iter().for_each(|part| has(&message, part));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_missing_kubeconfig_is_named() -> Result<()> {
+    for program in ["agent", "controller", "apiserver"] {
+        has(fails(program, "KUBECONFIG", "/no/such/file")?, "cannot use the kubeconfig /no/such/file");
+        has(fails(program, "UNRELATED", "")?, "--kubeconfig (KUBECONFIG) is needed");
+    }
+    Ok(())
+}
