@@ -1,0 +1,34 @@
+# Staging takes each release first. Production follows once staging has finished with it, and it is three days old.
+# Both pools must be in the same cluster, and staging must have nodes, or production waits for ever.
+apiVersion: brupop.bottlerocket.aws/v1
+kind: UpdatePolicy
+metadata:
+  name: staging
+spec:
+  nodeSelector:
+    matchLabels: {environment: staging}
+  version:
+    # Do not wait for Bottlerocket's own release waves.
+    ignoreWaves: true
+  rollout:
+    maxUnavailable: 25%
+---
+apiVersion: brupop.bottlerocket.aws/v1
+kind: UpdatePolicy
+metadata:
+  name: production
+spec:
+  nodeSelector:
+    matchLabels: {environment: production}
+  version:
+    after: [staging]
+    # Counted from when this cluster was first offered the version, not from the end of staging.
+    minAge: 3d
+  rollout:
+    maxUnavailable: 10%
+    # One zone at a time.
+    topologyKey: topology.kubernetes.io/zone
+    canary: {nodes: 1, soak: 30m}
+  failure:
+    # Besides halting a bad release, return the nodes that it failed on to their old version.
+    action: Rollback
