@@ -95,11 +95,19 @@ spec:
                               maximum: 4294967295
                               minimum: 0
                               type: integer
+                            workload:
+                              description: The DaemonSet, as `namespace/Kind/name`.
+                              type: string
                           required:
                           - containers
                           - revision
+                          - workload
                           type: object
                         type: array
+                      longest_grace:
+                        default: 0s
+                        description: The longest grace period among the pods.
+                        type: string
                       workloads:
                         additionalProperties:
                           format: int64
@@ -1194,7 +1202,7 @@ spec:
                 type: boolean
               priority:
                 description: "Where policies overlap the highest priority wins, and then the first by name. The generated policy `default` gets only the nodes that no other selects. Default: 0."
-                format: int32
+                format: int64
                 nullable: true
                 type: integer
               rollout:
@@ -1306,7 +1314,7 @@ spec:
                     nullable: true
                     type: array
                   allow:
-                    description: "A range such as `~1.21` or `1.20.x`: the newest version within it, never an older one than runs. A bare version such as `1.21.0`: exactly that one, older or newer. Default: the host's choice."
+                    description: "A range such as `~1.21` or `1.20.x`: the newest version within it, and an older one only if the running one is recalled. A bare version such as `1.21.0`: exactly that one, older or newer. Default: the host's choice."
                     nullable: true
                     type: string
                   ignoreWaves:
@@ -1699,6 +1707,11 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [brupop-trust]
+    verbs: [get]
+  # For its address. Cluster DNS may be down, waiting for this very node.
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [brupop-apiserver]
     verbs: [get]
 
 ---

@@ -1,9 +1,12 @@
 //! The agent's only way to change anything in the cluster.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 use anyhow::{Context, bail};
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use kube::Api;
 use models::{names, protocol};
 use reqwest::{Certificate, Method, Response, header::HeaderValue};
@@ -19,14 +22,16 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 pub(crate) struct Apiserver {
     settings: Settings,
     config_maps: Api<ConfigMap>,
-    /// With the authorities that it trusts.
-    http: Option<(reqwest::Client, String)>,
+    services: Api<Service>,
+    /// With the authorities that it trusts, and the address that it connects to.
+    http: Option<(reqwest::Client, (String, IpAddr))>,
 }
 
 impl Apiserver {
     pub fn new(settings: &Settings, client: kube::Client) -> Self {
         Self {
-            config_maps: Api::namespaced(client, &settings.common.namespace),
+            config_maps: Api::namespaced(client.clone(), &settings.common.namespace),
+            services: Api::namespaced(client, &settings.common.namespace),
             settings: settings.clone(),
             http: None,
         }
@@ -41,12 +46,12 @@ impl Apiserver {
         body: &impl Serialize,
     ) -> anyhow::Result<T> {
         if self.http.is_none() {
-            self.renew_trust().await?;
+            self.look_up().await?;
         }
         let mut answer = self.send(node_uid, method.clone(), route, body).await;
         // A new authority is published long before it signs, so one that we do not know is there to be read.
         let unconnected = |error: &anyhow::Error| error.downcast_ref().is_some_and(reqwest::Error::is_connect);
-        if answer.as_ref().is_err_and(unconnected) && self.renew_trust().await? {
+        if answer.as_ref().is_err_and(unconnected) && self.look_up().await? {
             answer = self.send(node_uid, method, route, body).await;
         }
         let answer = answer?;
@@ -79,29 +84,35 @@ impl Apiserver {
         Ok(request.json(body).send().await?)
     }
 
-    /// Reads the authorities, and returns whether they have changed.
-    async fn renew_trust(&mut self) -> anyhow::Result<bool> {
+    /// Reads where the apiserver is and whom to trust, and returns whether that has changed.
+    async fn look_up(&mut self) -> anyhow::Result<bool> {
         let missing = || format!("the ConfigMap {}, which the apiserver writes, has no authority", names::TRUST);
         let config_map = timely(self.config_maps.get(names::TRUST)).await.with_context(missing)?;
         let bundle = config_map.data.and_then(|mut data| data.remove(names::TRUST_KEY)).with_context(missing)?;
-        if self.http.as_ref().is_some_and(|(_, trusted)| *trusted == bundle) {
+        // Not through DNS: its pods may be among those that wait for this very node to come back.
+        let address = match self.settings.apiserver_address {
+            Some(address) => address,
+            None => {
+                let service = timely(self.services.get(names::APISERVER)).await?;
+                service.spec.and_then(|spec| spec.cluster_ip?.parse().ok()).context("its Service has no cluster IP")?
+            }
+        };
+        if self.http.as_ref().is_some_and(|(_, known)| (&known.0, known.1) == (&bundle, address)) {
             return Ok(false);
         }
-        let mut builder = reqwest::Client::builder()
+        let builder = reqwest::Client::builder()
             .tls_certs_only(Certificate::from_pem_bundle(bundle.as_bytes()).with_context(missing)?)
             .no_proxy()
             .timeout(TIMEOUT)
             .connect_timeout(CONNECT_TIMEOUT)
             // The apiserver closes an idle connection after five seconds.
-            .pool_idle_timeout(Duration::from_secs(3));
-        if let Some(address) = self.settings.apiserver_address {
-            builder = builder.resolve(&self.host(), SocketAddr::new(address, 0));
-        }
-        self.http = Some((builder.build()?, bundle));
+            .pool_idle_timeout(Duration::from_secs(3))
+            .resolve(&self.host(), SocketAddr::new(address, 0));
+        self.http = Some((builder.build()?, (bundle, address)));
         Ok(true)
     }
 
-    /// The resolver's search path adds the cluster's domain, whatever that is.
+    /// The name in its certificate.
     fn host(&self) -> String {
         format!("{}.{}.svc", names::APISERVER, self.settings.common.namespace)
     }

@@ -100,8 +100,8 @@ pub(crate) async fn run(settings: Settings) -> anyhow::Result<()> {
             Action::Save(saved) => {
                 apiserver.call(uid, Method::PUT, protocol::HOST_SETTINGS, &saved).await.map(Outcome::Saved).map(Some)
             }
-            Action::Forget => {
-                apiserver.call(uid, Method::DELETE, protocol::HOST_SETTINGS, &()).await.map(Outcome::Saved).map(Some)
+            Action::Forget(saved) => {
+                apiserver.call(uid, Method::DELETE, protocol::HOST_SETTINGS, &saved).await.map(Outcome::Saved).map(Some)
             }
             Action::Drain(attempt) => {
                 let request = DrainRequest { attempt };
@@ -152,7 +152,9 @@ async fn new_spec(watches: &mut Watches) {
 fn log(action: &Action) {
     match action {
         Action::Wait(_) => {}
-        Action::Run(Command::Refresh) | Action::Drain(_) | Action::Save(_) | Action::Forget => tracing::debug!(?action),
+        Action::Run(Command::Refresh) | Action::Drain(_) | Action::Save(_) | Action::Forget(_) => {
+            tracing::debug!(?action)
+        }
         Action::Run(command) => tracing::info!("asking the host to {}", command.name()),
         Action::Set(settings) => {
             tracing::info!(settings.version_lock, settings.ignore_waves, "changing the host's settings")

@@ -33,7 +33,7 @@ pub struct Settings {
     #[arg(long, env = "APISERVER_SERVICE_PORT", default_value = "443", value_parser = settings::port)]
     pub(crate) apiserver_service_port: u16,
 
-    /// The address of the apiserver's Service, where cluster DNS is out of reach
+    /// Where to reach the apiserver from outside the cluster. Without it: the cluster IP of its Service
     #[arg(long, env = "APISERVER_ADDRESS", value_parser = settings::address)]
     pub(crate) apiserver_address: Option<IpAddr>,
 

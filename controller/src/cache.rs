@@ -261,7 +261,7 @@ impl Cached for UpdatePolicy {
         // The settings count from the start, not from when the stored copy has caught up with them.
         match &cache.default_policy.1 {
             _ if !self.is_generated() => {}
-            Some(wanted) => self.spec = wanted.clone(),
+            Some(wanted) => self.spec = self.regenerated(wanted),
             None => return cache.world.policies.remove(&name).is_some() || cache.is_synced(),
         }
         put(&mut cache.world.policies, name, self.into())

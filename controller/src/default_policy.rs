@@ -2,14 +2,13 @@
 
 use anyhow::bail;
 use chrono::{NaiveTime, Timelike};
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, Preconditions},
 };
 use models::{
     names,
-    policy::{DrainSpec, RolloutSpec, ScheduleSpec, UpdatePolicy, UpdatePolicySpec, WindowSpec},
+    policy::{DrainSpec, IntOrString, RolloutSpec, ScheduleSpec, UpdatePolicy, UpdatePolicySpec, WindowSpec},
     schedule::Cron,
     time::Span,
 };
@@ -72,8 +71,8 @@ pub(crate) enum Upkeep {
 pub(crate) fn upkeep(stored: Option<&UpdatePolicy>, wanted: Option<&UpdatePolicySpec>) -> Option<Upkeep> {
     let Some(stored) = stored else { return wanted.cloned().map(Upkeep::Create) };
     let version = stored.resource_version().filter(|_| stored.is_generated())?;
-    match wanted {
-        Some(wanted) => (*wanted != stored.spec).then(|| Upkeep::Replace(version, wanted.clone())),
+    match wanted.map(|wanted| stored.regenerated(wanted)) {
+        Some(wanted) => (wanted != stored.spec).then_some(Upkeep::Replace(version, wanted)),
         None => Some(Upkeep::Delete(version)),
     }
 }

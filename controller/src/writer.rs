@@ -196,6 +196,11 @@ fn log(world: &World, write: &Write) {
             for node in old.slots.keys().filter(|node| !new.slots.contains_key(*node)) {
                 tracing::info!(node, "released");
             }
+            let is_halted =
+                |text: &&String| models::version::parse(text).is_ok_and(|version| old.halt(&version).is_some());
+            if let Some(asked) = world.ledger.retry.as_ref().filter(|asked| !is_halted(asked)) {
+                tracing::warn!("a retry was asked for {asked:?}, which is not a halted version");
+            }
             for (version, release) in &new.releases {
                 match (old.halt(version), &release.halt) {
                     (None, Some(halt)) => tracing::warn!(%version, "halted after a failure on {}", halt.message),

@@ -90,6 +90,8 @@ pub struct Rollout {
 pub struct Blame {
     /// What went wrong.
     pub failure: Failure,
+    /// The policy that says how many such failures are tolerated.
+    pub policy: String,
     /// If pods failed: the fingerprint of their revision, whose recovery withdraws the failure.
     pub revision: Option<u32>,
 }
@@ -113,6 +115,8 @@ pub struct Watch {
     pub well: BTreeSet<u32>,
     /// Fingerprints of the revisions and the single pods that were broken without the release.
     pub excused: BTreeSet<u32>,
+    /// Fingerprints of the revisions whose failure a person has overruled, by asking for a retry.
+    pub overruled: BTreeSet<u32>,
 }
 
 /// A policy's schedule, and since when it has had it.

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::shadow::{Commit, Failure, Step};
+use crate::{
+    shadow::{Commit, Failure, Step},
+    time::Time,
+};
 
 /// The header with the name of the caller's node.
 pub const NODE_NAME_HEADER: &str = "BrupopNodeName";
@@ -23,7 +26,8 @@ pub const EXCLUDE_FROM_LB: &str = "/bottlerocket-node-resource/exclude-from-lb";
 pub const REMOVE_EXCLUSION_FROM_LB: &str = "/bottlerocket-node-resource/remove-exclusion-from-lb";
 /// `POST` a [`DrainRequest`] carries a drain forward for a while, and returns a [`DrainProgress`].
 pub const ADVANCE_DRAIN: &str = "/bottlerocket-node-resource/advance-drain";
-/// `PUT` saves [`SavedSettings`] unless some are saved already, and returns what is saved; `DELETE` forgets them.
+/// `PUT` saves [`SavedSettings`] unless some are saved already, and `DELETE` forgets those that it is given. Both
+/// return what is saved then.
 pub const HOST_SETTINGS: &str = "/bottlerocket-node-resource/host-settings";
 /// The conversion webhook.
 pub const CONVERT: &str = "/crdconvert";
@@ -31,6 +35,9 @@ pub const CONVERT: &str = "/crdconvert";
 pub const VALIDATE_POLICY: &str = "/validate-policy";
 /// The probe.
 pub const PING: &str = "/ping";
+
+/// A report lists the newest so many versions. A variant gets about fifty in its life.
+pub const MOST_VERSIONS: usize = 200;
 
 /// Asks to carry on with the drain of an attempt.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,4 +81,6 @@ pub struct SavedSettings {
     pub theirs: HostSettings,
     /// What we set in its place.
     pub ours: HostSettings,
+    /// When. It tells one saving from the next, so that a `DELETE` which was delayed cannot forget a later one.
+    pub at: Time,
 }

@@ -23,7 +23,7 @@ pub fn one_line(text: &str) -> String {
     }
     // Tools begin with what they tried and end with why it failed, so the middle goes.
     let (head, tail) = (line.floor_char_boundary(LIMIT / 3), line.ceil_char_boundary(line.len() - LIMIT / 2));
-    format!("{} ... {}", &line[..head], &line[tail..])
+    format!("{} ... {}", line[..head].trim_end(), line[tail..].trim_start())
 }
 
 fn is_direction_override(c: char) -> bool {

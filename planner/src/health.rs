@@ -1,9 +1,9 @@
 //! Whose fault is it that a pod is not Ready?
 //!
-//! A revision is held against a release when its pods are or were well on old nodes, none is broken there, and on
+//! A revision is held against a release when its pods are or were well on old nodes, few are broken there, and on
 //! updated nodes at least half are unwell. That opens a doubt, which stops admissions. If it lasts, it is a failure.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use models::{
     drain::Role,
@@ -55,7 +55,9 @@ pub(crate) fn judge(pass: &mut Pass) {
             if tally.broken_on_old > tally.well_on_old {
                 health.broken_everywhere.push(revision);
             }
-            let excused = tally.broken_on_old > 0 || watch.excused.contains(&revision);
+            let excused = is_widespread(tally.broken_on_old, tally.well_on_old)
+                || watch.excused.contains(&revision)
+                || watch.overruled.contains(&revision);
             let witnessed = tally.well_on_old > 0 || watch.well.contains(&revision);
             if excused || tally.well_on_new > tally.unwell_on_new.len() {
                 withdraw(pass, &version, revision);
@@ -72,26 +74,46 @@ pub(crate) fn judge(pass: &mut Pass) {
 /// Notes how workloads fare on old nodes, before an admission moves any of their pods.
 pub(crate) fn take_notes(pass: &mut Pass, version: &Version) {
     let stored = pass.ledger.releases.get_mut(version).and_then(|release| release.watch.take()).unwrap_or_default();
-    let mut watch = Watch { last_activity: pass.now, ..Watch::default() };
+    let mut watch = Watch { last_activity: pass.now, overruled: stored.overruled, ..Watch::default() };
     // Only what still has a pod is carried over, so the notes cannot outgrow the cluster.
     for pod in pass.world.pods.all() {
         let keys = [pod.template.revision, pod.identity()];
         watch.well.extend(keys.iter().filter(|key| stored.well.contains(key)));
         watch.excused.extend(keys.iter().filter(|key| stored.excused.contains(key)));
     }
+    let mut counts = HashMap::<u32, (usize, usize)>::new();
     for member in pass.members.iter().filter(|member| !member.runs(version) && is_witness(member)) {
         for pod in judged_pods(pass, member) {
-            if is_broken(pod, member, pass.now) {
-                watch.excused.insert(pod.template.revision);
-            } else if pod.condition == Condition::Ready {
-                watch.well.insert(pod.template.revision);
+            let (broken, well) = counts.entry(pod.template.revision).or_default();
+            *broken += usize::from(is_broken(pod, member, pass.now));
+            if is_well(pod, pass.now) {
+                *well += 1;
                 watch.excused.remove(&pod.identity());
             } else {
                 watch.excused.insert(pod.identity());
             }
         }
     }
+    let unready =
+        pass.world.pods.all().filter(|pod| pod.condition != Condition::Terminating && !is_well(pod, pass.now));
+    let unready: HashSet<_> = unready.map(|pod| pod.template.revision).collect();
+    for (revision, (broken, well)) in counts {
+        if is_widespread(broken, well) {
+            watch.excused.insert(revision);
+        } else if well > 0 {
+            watch.well.insert(revision);
+            // An excuse follows the broken pods to wherever they have moved, and lapses when there are none.
+            if !unready.contains(&revision) {
+                watch.excused.remove(&revision);
+            }
+        }
+    }
     pass.ledger.releases.entry(version.clone()).or_default().watch = Some(watch);
+}
+
+/// A quarter. One restart among hundreds of replicas must not excuse them all.
+fn is_widespread(broken: usize, well: usize) -> bool {
+    broken > 0 && broken * 3 >= well
 }
 
 /// Whether a pod is Ready, and has not crashed lately.
@@ -167,14 +189,15 @@ fn accuse(pass: &mut Pass, version: &Version, member: &Member, pod: &Pod) -> Opt
     let failures = &mut pass.ledger.releases.get_mut(version)?.failures;
     if convicted {
         let failure = Failure::new(Cause::WorkloadsFailed, &message);
-        failures.entry(member.name.into()).or_insert(Blame { failure, revision: Some(pod.template.revision) });
+        let policy = member.policy.map(|policy| policy.name.clone()).unwrap_or_default();
+        failures.entry(member.name.into()).or_insert(Blame { failure, policy, revision: Some(pod.template.revision) });
     }
     (!failures.contains_key(member.name)).then(|| (member.name.into(), message))
 }
 
 fn withdraw(pass: &mut Pass, version: &Version, revision: u32) {
     // Once a node has been rolled back its failure stands: it never recovered on the version.
-    let on_version = |pass: &Pass, node: &str| pass.member(node).is_some_and(|member| member.runs(version));
+    let on_version = |pass: &Pass, node: &str| pass.member(node).is_none_or(|member| member.runs(version));
     let failures = pass.ledger.releases.get(version).into_iter().flat_map(|release| &release.failures);
     let recovered = failures.filter(|(node, blame)| blame.revision == Some(revision) && on_version(pass, node));
     let recovered: Vec<_> = recovered.map(|(node, _)| node.clone()).collect();

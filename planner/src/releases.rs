@@ -33,7 +33,7 @@ pub(crate) fn retry(pass: &mut Pass) {
     let failures = std::mem::take(&mut release.failures);
     // Whoever asks has seen these workloads fail. Holding them against the release would halt it again at once.
     if let Some(watch) = &mut release.watch {
-        watch.excused.extend(failures.values().filter_map(|blame| blame.revision));
+        watch.overruled.extend(failures.values().filter_map(|blame| blame.revision));
     }
     release.vanished = 0;
     if release.halt.take().is_some() {
@@ -58,13 +58,11 @@ pub(crate) fn halt_or_lift(pass: &mut Pass) {
 
 fn cause_to_halt(pass: &Pass, release: &Release) -> Option<String> {
     release.failures.iter().find_map(|(node, blame)| {
-        // A node that is gone, or has left its policy, has nobody to grant it a tolerance.
-        let member = pass.member(node).filter(|_| blame.failure.cause != Cause::Vanished);
-        let tolerated = member.and_then(|member| Some((member, member.policy?))).is_some_and(|(member, policy)| {
-            let rollout = release.rollouts.get(&policy.name);
-            let canary = rollout.is_some_and(|rollout| !rollout.canary_passed || rollout.canaries.contains_key(node));
-            !canary && release.failures.len() < member.rules().max_failed_nodes.of(pass.nodes_in(&policy.name).count())
-        });
+        let rules = pass.world.policies.get(&blame.policy).and_then(|policy| policy.rules.as_ref().ok());
+        let tolerance = rules.map_or(0, |rules| rules.max_failed_nodes.of(pass.nodes_in(&blame.policy).count()));
+        let rollout = release.rollouts.get(&blame.policy);
+        let canary = rollout.is_some_and(|rollout| !rollout.canary_passed || rollout.canaries.contains_key(node));
+        let tolerated = !canary && blame.failure.cause != Cause::Vanished && release.failures.len() < tolerance;
         (!tolerated).then(|| format!("{node}: {}", blame.failure.message))
     })
 }
@@ -86,10 +84,19 @@ pub(crate) fn advance_rollouts(pass: &mut Pass) {
     let watched: Vec<_> =
         watched.filter_map(|(v, release)| Some((v.clone(), release.watch.as_ref()?.last_activity))).collect();
     for (version, last_activity) in watched {
-        // Between two windows the watch ends too. Trouble that begins days later is not the release's.
+        // The last nodes get their workloads only after their own update, so the watch outlasts the rollout.
         let rules = pass.world.policies.values().filter_map(|policy| policy.rules.as_ref().ok());
         let linger = rules.map(|rules| rules.health_timeout + rules.canary_soak).max().unwrap_or_default();
-        let busy = pass.doubt(&version).is_some() || pass.ledger.slots.values().any(|slot| slot.version == version);
+        let is_due = |member: &Member| {
+            member.status().and_then(|status| status.due.as_ref()).is_some_and(|due| due.version == version)
+        };
+        let rollouts = pass.ledger.releases.get(&version).into_iter().flat_map(|release| &release.rollouts);
+        let unfinished = rollouts
+            .filter(|(_, rollout)| rollout.finished.is_none())
+            .any(|(policy, _)| pass.nodes_in(policy).any(is_due));
+        let busy = unfinished
+            || pass.doubt(&version).is_some()
+            || pass.ledger.slots.values().any(|slot| slot.version == version);
         if !busy && pass.is_past(last_activity + linger) {
             pass.ledger.releases.entry(version).or_default().watch = None;
         }

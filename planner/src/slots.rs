@@ -34,7 +34,7 @@ pub(crate) fn blame(pass: &mut Pass) {
         // A node that was broken already proves nothing about the version that was to repair it.
         if let Some(failure) = failure.filter(|_| blamed != slot.blamed && !admission.repair) {
             let release = pass.ledger.releases.entry(order.version.clone()).or_default();
-            release.failures.insert(name.clone(), Blame { failure, revision: None });
+            release.failures.insert(name.clone(), Blame { failure, policy: slot.policy.clone(), revision: None });
         }
     }
 }
@@ -127,7 +127,11 @@ fn start<'w>(pass: &mut Pass<'w>, member: &Member<'w>, shadow: &Shadow, marks: &
         marks.record.protected_until = None;
         Mark::PROTECTION.into_iter().for_each(|mark| marks.add(mark));
         if matches!(state, State::RebootedIntoUpdate | State::MonitoringUpdate) {
-            Mark::OUT_OF_SERVICE.into_iter().for_each(|mark| marks.inherit(mark));
+            marks.inherit(Mark::Cordon);
+            // Brupop sets the label only when it is told to wait. Otherwise the label is the user's.
+            if member.rules().drain.load_balancer_wait > Span::ZERO {
+                marks.inherit(Mark::LoadBalancerExclusion);
+            }
         }
     });
     if !claimed {
@@ -233,6 +237,6 @@ fn vanished(pass: &mut Pass, name: &str, slot: &Slot) {
     if release.vanished >= VANISHED_IN_A_ROW {
         let message = format!("{VANISHED_IN_A_ROW} nodes in a row were deleted during their update");
         let failure = Failure::new(Cause::Vanished, message);
-        release.failures.insert(name.into(), Blame { failure, revision: None });
+        release.failures.insert(name.into(), Blame { failure, policy: slot.policy.clone(), revision: None });
     }
 }

@@ -40,8 +40,11 @@ pub(crate) fn of(pass: &mut Pass, member: &Member) -> Result<Target, Verdict> {
     if let Some(version) = rollback(pass, member).filter(|_| report.version_lock.is_none()) {
         return Ok(Target { version, urgency: Urgency::Rollback });
     }
-    if let Some(error) = &report.check_error {
-        return Err(Verdict::new(Reason::CheckFailed, error));
+    // An update that is under way outlasts a hiccup of the host; the agent says so if it does not.
+    if let Some(error) = report.check_error.as_ref().filter(|_| member.admission().is_none()) {
+        // The node keeps its place in the queue, and with it a trigger that has fired.
+        let due = member.status().and_then(|status| Some(status.due.as_ref()?.version.clone()));
+        return Err(Verdict { due, ..Verdict::new(Reason::CheckFailed, error) });
     }
     if report.checked_at.is_none() {
         return Err(Verdict::new(Reason::Queued, "the host has not checked for updates yet"));
@@ -111,10 +114,16 @@ fn candidates(pass: &Pass, report: &Report, running: &Version, allow: &Allow, pa
 
 /// Why it is too early for `version`, if it is.
 fn ripeness(pass: &mut Pass, rules: &Rules, version: &Version) -> Option<Verdict> {
-    let first_seen = pass.ledger.releases.get(version).map_or(pass.now, |release| release.first_seen);
-    let ripe = first_seen + rules.min_age;
-    if rules.min_age > time::Span::ZERO && !pass.is_past(ripe) {
-        return Some(Verdict::new(Reason::TooNew, format!("{version} is too new until {}", time::show(ripe))));
+    if rules.min_age > time::Span::ZERO {
+        let Some(ripe) = pass.ledger.releases.get(version).map(|release| release.first_seen + rules.min_age) else {
+            return Some(Verdict::new(
+                Reason::NotOffered,
+                format!("no host has been offered {version}, so it has no age yet"),
+            ));
+        };
+        if !pass.is_past(ripe) {
+            return Some(Verdict::new(Reason::TooNew, format!("{version} is too new until {}", time::show(ripe))));
+        }
     }
     let before = rules.after.iter().find(|policy| !pass.has_finished(policy, version))?;
     let message = match pass.world.policies.contains_key(before) {

@@ -11,6 +11,7 @@ use crate::host::{Command, Host, HostError, Status};
 
 /// How long an attempt may take to get its image, waits for the host's lock included.
 const DOWNLOAD_DEADLINE: Span = Span::minutes(25);
+const FRESH_INTENT: Span = Span::seconds(10);
 /// Enough to outlast the delay with which the host applies a pin.
 const REFRESH_TRIES: u8 = 5;
 const PREPARE_TRIES: u8 = 2;
@@ -81,7 +82,7 @@ impl Agent {
             }
             return Ok(Some(action));
         }
-        if let Some(action) = self.pin.towards(&host.settings, None) {
+        if let Some(action) = self.pin.towards(&host.settings, None, now) {
             return Ok(Some(action));
         }
         if self.step().is_none_or(|step| step == Step::Downloading) {
@@ -110,7 +111,7 @@ impl Agent {
         }
         let ignore_waves = order.ignore_waves || self.pin.owners(&host.settings).ignore_waves;
         let pinned = order.pin.then(|| HostSettings { version_lock: format!("v{version}"), ignore_waves });
-        if let Some(action) = self.pin.towards(&host.settings, pinned) {
+        if let Some(action) = self.pin.towards(&host.settings, pinned, now) {
             return Ok(Some(action));
         }
 
@@ -165,11 +166,12 @@ impl Agent {
                 )),
             };
         }
-        // The report goes out before the request, so a restarted agent knows that the host may be going down.
-        if self.attempt.as_mut().is_some_and(|attempt| !std::mem::replace(&mut attempt.about_to_reboot, true))
-            && let Some(progress) = self.set_step(Step::Rebooting)
-        {
-            progress.reboot_asked_at = Some(now);
+        // The report goes out before the request, so a restarted agent knows that the host may be going down. If it
+        // was long on its way it is renewed, since the wait for the shutdown is reckoned from the time in it.
+        let noted = self.attempt.as_mut().is_some_and(|attempt| std::mem::replace(&mut attempt.about_to_reboot, true));
+        if let Some(progress) = self.set_step(Step::Rebooting) {
+            progress.reboot_asked_at =
+                progress.reboot_asked_at.filter(|at| noted && now < *at + FRESH_INTENT).or(Some(now));
         }
         Ok(self.commands.paced(Action::Reboot, now))
     }
@@ -228,9 +230,10 @@ impl Agent {
             .filter(|_| self.attempt.as_ref().is_some_and(|attempt| !attempt.about_to_reboot))
     }
 
-    /// A boot wipes the host's update status, which guards against a Node that is seen out of date.
+    /// A boot wipes the host's update status, which guards against a Node that is seen out of date, and is all there is
+    /// to go by if the commit was deleted with its shadow.
     fn has_rebooted(&self, orders: &Orders, status: &Status) -> bool {
-        self.commit().is_some_and(|commit| commit.boot_id != orders.boot_id) && status.activated().is_none()
+        self.commit().is_none_or(|commit| commit.boot_id != orders.boot_id) && status.activated().is_none()
     }
 
     fn is_overdue(&self, now: Time) -> bool {

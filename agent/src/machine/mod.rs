@@ -54,7 +54,7 @@ pub enum Action {
     /// Have the apiserver save the owner's settings.
     Save(SavedSettings),
     /// Have it forget them.
-    Forget,
+    Forget(SavedSettings),
     /// Have it carry on with the drain of this attempt.
     Drain(String),
     /// Start a command on the host.
@@ -168,6 +168,7 @@ impl Agent {
             self.set_step(Step::Downloading);
         }
         self.summarize(spec, order);
+        self.pin.about_to(&action);
 
         // What only concerns the host goes ahead even while the apiserver is out of reach.
         let can_wait = matches!(action, Action::Wait(_) | Action::Drain(_) | Action::Reboot);

@@ -1,7 +1,7 @@
 //! Checking what the host is offered.
 
 use models::{
-    protocol::HostSettings,
+    protocol::{HostSettings, MOST_VERSIONS},
     shadow::{Cause, Failure, Order},
     text::one_line,
     time::{Span, Time},
@@ -14,8 +14,6 @@ use crate::host::{Command, Host, Status};
 const FRESHNESS: Span = Span::minutes(60);
 /// Looking past the waves costs two writes, so it is done at every tenth check.
 const CHECKS_FOR_EACH_LOOK: u64 = 10;
-/// The newest so many versions are reported. A variant gets about fifty in its life.
-const MOST_VERSIONS: usize = 200;
 
 impl Agent {
     /// With nothing to install: gives back the settings, and checks when a check is due.
@@ -26,14 +24,16 @@ impl Agent {
             self.next_look_past_waves = Time::default();
         }
         let owners = self.pin.owners(&host.settings);
-        let look = scouting && !owners.ignore_waves && self.next_look_past_waves <= now && now < self.next_check;
+        let admitted = orders.spec.as_ref().is_some_and(|spec| spec.admission.is_some());
+        let look =
+            scouting && !admitted && !owners.ignore_waves && self.next_look_past_waves <= now && now < self.next_check;
         let wanted = look.then_some(HostSettings { ignore_waves: true, ..owners });
         if self.commands.failures() > 0
             && let Some(error) = self.commands.last_error()
         {
             self.facts.report.check_error = Some(error.into());
         }
-        match self.pin.towards(&host.settings, wanted) {
+        match self.pin.towards(&host.settings, wanted, now) {
             Some(action) => self.paced(action, now),
             None if look || self.next_check <= now => self.paced(Action::Run(Command::Refresh), now),
             None => Action::Wait(self.next_check),

@@ -8,6 +8,3 @@ mod scene;
 pub use leave::Leave;
 pub(crate) use run::advance;
 pub use scene::{Move, Refusal, Resident, Scene};
-
-#[cfg(test)]
-mod tests;

@@ -25,8 +25,8 @@ use crate::cluster::Cluster;
 /// The pods of one node.
 pub(super) struct Census {
     pub leaving: Vec<Resident>,
-    /// The claims of the pods that stay, as namespace and name. Their volumes will not detach.
-    pub staying_claims: Vec<(String, String)>,
+    /// The claims of all its pods, as namespace and name. Once only those that stay are left, these will not detach.
+    pub claims_in_use: Vec<(String, String)>,
     /// Where a watch of these pods can begin.
     pub resource_version: String,
 }
@@ -34,14 +34,13 @@ pub(super) struct Census {
 pub(super) async fn pods(cluster: &Cluster, node: &str, rules: &DrainRules) -> kube::Result<Census> {
     let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
     let list = timely(Api::<Pod>::all(cluster.client.clone()).list(&on_node)).await?;
-    let (mut leaving, mut staying_claims) = (Vec::new(), Vec::new());
+    let (mut leaving, mut claims_in_use) = (Vec::new(), Vec::new());
     for pod in list.items.into_iter().filter(|pod| !drain::is_finished(pod)) {
         let role = Role::of(&pod, &cluster.namespace);
         let running = pod.metadata.deletion_timestamp.is_none();
         let needed = role == Role::Operator && running && !has_stand_in(cluster, &pod, node).await?;
-        if role.stays() || needed || rules.skips(&pod.labels().into()) {
-            staying_claims.extend(claims(&pod));
-        } else {
+        claims_in_use.extend(claims(&pod));
+        if !(role.stays() || needed || rules.skips(&pod.labels().into())) {
             leaving.push((pod, role));
         }
     }
@@ -54,7 +53,7 @@ pub(super) async fn pods(cluster: &Cluster, node: &str, rules: &DrainRules) -> k
     }));
     let budgets: Vec<_> = budgets.await?.into_iter().flatten().collect();
     let leaving = leaving.iter().map(|(pod, role)| resident(pod, *role, &budgets, rules)).collect();
-    Ok(Census { leaving, staying_claims, resource_version: list.metadata.resource_version.unwrap_or_default() })
+    Ok(Census { leaving, claims_in_use, resource_version: list.metadata.resource_version.unwrap_or_default() })
 }
 
 fn resident(pod: &Pod, role: Role, budgets: &[PodDisruptionBudget], rules: &DrainRules) -> Resident {
@@ -112,7 +111,7 @@ fn claims(pod: &Pod) -> impl Iterator<Item = (String, String)> {
 pub(super) async fn volumes(
     cluster: &Cluster,
     node: &str,
-    staying_claims: &[(String, String)],
+    claims_in_use: &[(String, String)],
 ) -> kube::Result<Vec<String>> {
     // They cannot be selected by node, so all are read, a page at a time.
     let (attachments, mut page) =
@@ -127,7 +126,7 @@ pub(super) async fn volumes(
             break;
         }
     }
-    for (namespace, name) in staying_claims {
+    for (namespace, name) in claims_in_use {
         if !volumes.is_empty() {
             let claim =
                 timely(Api::<PersistentVolumeClaim>::namespaced(cluster.client.clone(), namespace).get_opt(name))

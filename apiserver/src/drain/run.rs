@@ -79,7 +79,7 @@ async fn look(cluster: &Cluster, caller: &Caller, attempt: Option<&str>, started
                 scene.refused.extend(refused);
             }
             Move::ListVolumes => {
-                scene.volumes = Some(observe::volumes(cluster, &caller.node, &census.staying_claims).await?)
+                scene.volumes = Some(observe::volumes(cluster, &caller.node, &census.claims_in_use).await?)
             }
             Move::Wait { step, detail, until, awaited } => {
                 let news = is_news(&shadow, step, &detail);

@@ -17,6 +17,8 @@ use crate::error::Error;
 
 /// A status with two hundred versions on offer is under 10 KiB.
 const AGENT_BODY_LIMIT: usize = 64 << 10;
+/// Kubernetes gives a conversion thirty seconds in all.
+const BODY_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(20);
 
 pub(crate) fn configure(routes: &mut ServiceConfig) {
     routes
@@ -37,7 +39,10 @@ async fn body(request: &HttpRequest, payload: Payload, limit: usize) -> Result<B
     if declared_length(request).is_some_and(|length| length > limit) {
         return Err(Error::TooLarge(limit));
     }
-    let bytes = payload.to_bytes_limited(limit).await.map_err(|_| Error::TooLarge(limit))?;
+    let bytes = tokio::time::timeout(BODY_TIMEOUT, payload.to_bytes_limited(limit)).await;
+    let bytes = bytes
+        .map_err(|_| Error::Malformed("the body did not arrive in time".into()))?
+        .map_err(|_| Error::TooLarge(limit))?;
     bytes.map_err(|error| Error::Malformed(format!("the body cannot be read: {error}")))
 }
 

@@ -119,9 +119,12 @@ pub(super) async fn save_settings(
 pub(super) async fn forget_settings(
     caller: Caller,
     cluster: Data<Cluster>,
+    request: HttpRequest,
+    payload: Payload,
 ) -> Result<Json<Option<SavedSettings>>, Error> {
+    let done_with: SavedSettings = json(&request, payload, AGENT_BODY_LIMIT).await?;
     let marks = edit_marks(&cluster, &caller, async |_, marks| {
-        marks.record.host_settings = None;
+        marks.record.host_settings.take_if(|saved| *saved == done_with);
         Ok(())
     });
     Ok(Json(marks.await?.record.host_settings))

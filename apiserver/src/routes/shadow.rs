@@ -5,6 +5,7 @@ use actix_web::{
     web::{Data, Json, Payload},
 };
 use models::{
+    protocol::MOST_VERSIONS,
     shadow::{BottlerocketShadow, BottlerocketShadowStatus},
     text::one_line,
     version::Version,
@@ -34,14 +35,12 @@ pub(super) async fn report(
     payload: Payload,
 ) -> Result<Json<BottlerocketShadowStatus>, Error> {
     let reported = checked(json(&request, payload, AGENT_BODY_LIMIT).await?)?;
-    let sequence = |status: &BottlerocketShadowStatus| status.agent.as_ref().map(|report| report.sequence);
     until_won(async || {
         let shadow = cluster.shadow(&caller).await?;
         let mut status = shadow.status.clone().unwrap_or_default();
-        if sequence(&reported).is_some_and(|new| sequence(&status).is_some_and(|stored| new <= stored)) {
+        if !status.take_report(reported.clone()) {
             return Err(Error::Refused("a later report has arrived already".into()));
         }
-        status.take_report(reported.clone());
         cluster.write_status(&shadow, &status).await
     })
     .await?;
@@ -54,6 +53,10 @@ fn checked(mut status: BottlerocketShadowStatus) -> Result<BottlerocketShadowSta
         Version::parse(text).map_err(|error| Error::Malformed(format!("{field} is not a version: {error}")))?;
     }
     if let Some(report) = &mut status.agent {
+        // Each of them gets an entry in the ledger.
+        if report.available.len().max(report.held_by_waves.len()) > MOST_VERSIONS {
+            return Err(Error::Malformed(format!("a report may list {MOST_VERSIONS} versions at most")));
+        }
         let (detail, failure) =
             report.progress.as_mut().map(|progress| (&mut progress.detail, &mut progress.failure)).unzip();
         let message = failure.and_then(|failure| Some(&mut failure.as_mut()?.message));

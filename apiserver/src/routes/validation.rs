@@ -1,6 +1,6 @@
 //! The admission webhook for policies. It is a courtesy, not a guard: the controller checks every policy again.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use actix_web::{
     HttpRequest,
@@ -85,7 +85,7 @@ fn doubts(rules: &Rules, now: Time) -> Vec<String> {
 async fn among_others(cluster: &Cluster, policy: &UpdatePolicy) -> kube::Result<Vec<String>> {
     let selector = |policy: &UpdatePolicy| policy.spec.node_selector.as_ref().map(Selector::widest).unwrap_or_default();
     if policy.is_generated() {
-        return Ok(Vec::new());
+        return Ok(vec!["this policy follows the chart's values, and any edit but a pause is undone".into()]);
     }
     let managed = ListParams::default().labels(&format!("{}={}", names::INTERFACE_LABEL, names::INTERFACE_VERSION));
     let nodes = Api::<PartialObjectMeta<Node>>::all(cluster.client.clone()).list(&managed.match_any()).await?;
@@ -96,6 +96,9 @@ async fn among_others(cluster: &Cluster, policy: &UpdatePolicy) -> kube::Result<
         nodes.is_empty().then(|| "spec.nodeSelector matches no node that is labelled for updates".to_owned()),
     );
     let others = Api::<UpdatePolicy>::all(cluster.client.clone()).list(&ListParams::default()).await?;
+    if waits_for_itself(policy, &others.items) {
+        warnings.push("spec.version.after leads back to this policy, so it will wait for ever".into());
+    }
     for other in others.iter().filter(|other| other.name_any() != policy.name_any() && !other.is_generated()) {
         let theirs = selector(other);
         let shared = nodes.iter().filter(|labels| theirs.matches(labels)).count();
@@ -107,6 +110,19 @@ async fn among_others(cluster: &Cluster, policy: &UpdatePolicy) -> kube::Result<
         }
     }
     Ok(warnings)
+}
+
+fn waits_for_itself(policy: &UpdatePolicy, others: &[UpdatePolicy]) -> bool {
+    let after =
+        |policy: &UpdatePolicy| policy.spec.version.clone().and_then(|version| version.after).unwrap_or_default();
+    let (mut open, mut seen) = (after(policy), BTreeSet::new());
+    while let Some(name) = open.pop() {
+        if name != policy.name_any() && !seen.contains(&name) {
+            open.extend(others.iter().filter(|other| other.name_any() == name).flat_map(after));
+        }
+        seen.insert(name);
+    }
+    seen.contains(&policy.name_any())
 }
 
 /// What the cluster's audit log is to say beside the name of whoever made the change.

@@ -2,9 +2,31 @@
 
 use std::{fmt, str::FromStr};
 
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
 
 use crate::text::BadValue;
+
+/// A [`Limit`] as it is written. Unlike Kubernetes' own type it holds every number that the schema lets through: a
+/// policy that could not be read at all would stop the watch of all the others.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum IntOrString {
+    /// A number.
+    Int(serde_json::Number),
+    /// Text.
+    String(String),
+}
+
+impl JsonSchema for IntOrString {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "IntOrString".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"x-kubernetes-int-or-string": true})
+    }
+}
 
 /// A number of nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

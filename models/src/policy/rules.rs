@@ -2,10 +2,8 @@
 
 use std::str::FromStr;
 
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-
 use super::{
-    DoNotDisrupt, DrainSpec, ExpediteSpec, FailureAction, FreezeSpec, Limit, PrometheusGate, ScheduleSpec,
+    DoNotDisrupt, DrainSpec, ExpediteSpec, FailureAction, FreezeSpec, IntOrString, Limit, PrometheusGate, ScheduleSpec,
     UnmanagedPods, UpdatePolicySpec, WindowSpec,
 };
 use crate::{
@@ -294,6 +292,7 @@ mod tests {
             (json!({"version": {"skip": ["1.2.3", "1.2"]}}), "version.skip[1]"),
             (json!({"expedite": {"version": "1.2.3", "until": "soon"}}), "expedite.until"),
             (json!({"rollout": {"maxUnavailable": -1}}), "rollout.maxUnavailable"),
+            (json!({"failure": {"maxFailedNodes": 9_999_999_999_u64}}), "failure.maxFailedNodes"),
             (json!({"schedule": {"timeZone": "Paris"}}), "schedule.timeZone"),
             (window(json!({"start": "2:00"})), "schedule.windows[0]"),
             (window(json!({"cron": "0 2 * *"})), "schedule.windows[0].cron"),

@@ -1,12 +1,12 @@
 //! A policy as people write it. These comments are what `kubectl explain` and the field reference show.
 
-use k8s_openapi::apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::UpdatePolicyStatus;
+use super::{IntOrString, UpdatePolicyStatus};
 
 /// Which Bottlerocket version a set of nodes gets, when, and in what order. Every field is optional.
 #[skip_serializing_none]
@@ -32,7 +32,7 @@ pub struct UpdatePolicySpec {
     pub node_selector: Option<LabelSelector>,
     /// Where policies overlap the highest priority wins, and then the first by name. The generated policy `default`
     /// gets only the nodes that no other selects. Default: 0.
-    pub priority: Option<i32>,
+    pub priority: Option<i64>,
     /// Start nothing, and hand back the nodes that have not committed to a reboot. Default: false.
     pub paused: Option<bool>,
     /// Which version to install. Default: the one that each host chooses.
@@ -59,7 +59,7 @@ pub struct UpdatePolicySpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct VersionSpec {
-    /// A range such as `~1.21` or `1.20.x`: the newest version within it, never an older one than runs. A bare version
+    /// A range such as `~1.21` or `1.20.x`: the newest version within it, and an older one only if the running one is recalled. A bare version
     /// such as `1.21.0`: exactly that one, older or newer. Default: the host's choice.
     pub allow: Option<String>,
     /// Versions never to install.

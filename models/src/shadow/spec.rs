@@ -8,7 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{BottlerocketShadowStatus, Failure, SEMVER, is_default};
-use crate::{drain::DrainRules, time::Time, version::Version};
+use crate::{
+    drain::DrainRules,
+    time::{Span, Time},
+    version::Version,
+};
 
 /// The states of one node's update.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -151,11 +155,16 @@ pub struct Baseline {
     /// For each workload with a pod to evict, how many of its pods were Ready in the whole cluster.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub workloads: BTreeMap<String, u32>,
+    /// The longest grace period among the pods.
+    #[serde(default)]
+    pub longest_grace: Span,
 }
 
 /// A DaemonSet's pod before the reboot.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Daemon {
+    /// The DaemonSet, as `namespace/Kind/name`.
+    pub workload: String,
     /// A fingerprint of the DaemonSet and its revision.
     pub revision: u32,
     /// A fingerprint of the containers. After a quick reboot a pod's status is stale until this changes.

@@ -62,7 +62,11 @@ impl BottlerocketShadowStatus {
     }
 
     /// Takes over the fields that the agent writes, and leaves the controller's as they are.
-    pub fn take_report(&mut self, from: Self) {
+    /// Returns false, and changes nothing, if a later report has arrived already.
+    pub fn take_report(&mut self, from: Self) -> bool {
+        if self.agent.as_ref().zip(from.agent.as_ref()).is_some_and(|(own, new)| new.sequence <= own.sequence) {
+            return false;
+        }
         // Brupop 1.4's agent keeps the failure record itself.
         if from.agent.is_none() {
             self.crash_count = from.crash_count;
@@ -70,6 +74,7 @@ impl BottlerocketShadowStatus {
         }
         (self.current_version, self.target_version) = (from.current_version, from.target_version);
         (self.current_state, self.agent) = (from.current_state, from.agent);
+        true
     }
 
     /// The agent's progress with `attempt`.

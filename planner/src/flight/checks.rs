@@ -17,15 +17,19 @@ const SCHEDULER_PATIENCE: Span = Span::seconds(15);
 impl Flight<'_, '_> {
     pub(super) fn baseline(&self) -> Baseline {
         let world = self.pass.world;
-        let before = &self.admission.baseline.daemons;
-        let mut baseline = Baseline::default();
+        // A repair must bring back what the bad release broke.
+        let owed = &self.admission.baseline.daemons;
+        let mut baseline = Baseline { daemons: owed.clone(), ..Baseline::default() };
         for pod in world.pods.on(self.member.name) {
             let template = &pod.template;
-            // A repair must bring back what the bad release broke.
-            let owed = before.iter().any(|daemon| daemon.revision == template.revision);
+            baseline.longest_grace = baseline.longest_grace.max(template.grace);
             match template.role {
-                Role::Daemon if owed || health::is_well(pod, self.pass.now) => {
-                    baseline.daemons.push(Daemon { revision: template.revision, containers: pod.containers });
+                Role::Daemon
+                    if owed.iter().any(|d| d.revision == template.revision) || health::is_well(pod, self.pass.now) =>
+                {
+                    baseline.daemons.retain(|daemon| daemon.workload != template.workload);
+                    let (workload, revision) = (template.workload.clone(), template.revision);
+                    baseline.daemons.push(Daemon { workload, revision, containers: pod.containers });
                 }
                 Role::Replica | Role::Operator if pod.condition == Condition::Ready => {
                     baseline.workloads.insert(template.workload.clone(), 0);
@@ -44,22 +48,29 @@ impl Flight<'_, '_> {
     /// Since when the Node and the DaemonSet pods of its baseline have been well, or what is not.
     pub(super) fn healthy_since(&mut self) -> Result<Time, String> {
         let mut since = self.member.node.ready_since.ok_or("the Node is not Ready")?;
-        let rebooted = self.has_rebooted();
-        for pod in
-            self.pass.world.pods.on(self.member.name).iter().filter(|pod| pod.condition != Condition::Terminating)
-        {
-            let revision = pod.template.revision;
-            let Some(before) = self.admission.baseline.daemons.iter().find(|daemon| daemon.revision == revision) else {
-                continue;
-            };
+        let (pods, rebooted) = (&self.pass.world.pods, self.has_rebooted());
+        for before in &self.admission.baseline.daemons {
             let health = self.pass.health.get(&self.admission.order.version);
-            if health.is_some_and(|health| health.broken_everywhere.contains(&revision)) {
+            if health.is_some_and(|health| health.broken_everywhere.contains(&before.revision)) {
                 continue;
             }
-            if !health::is_up(self.pass, pod) || (rebooted && pod.containers == before.containers) {
-                return Err(format!("DaemonSet pod {} is not Ready", pod.path()));
+            let mut own = pods.on(self.member.name).iter().filter(|pod| pod.template.workload == before.workload);
+            match own.find(|pod| pod.condition != Condition::Terminating) {
+                // A new revision is somebody's deployment, and is judged with those on other nodes.
+                Some(pod) if pod.template.revision != before.revision => {}
+                Some(pod) if health::is_up(self.pass, pod) && !(rebooted && pod.containers == before.containers) => {
+                    since = since.max(pod.since);
+                }
+                Some(pod) => return Err(format!("DaemonSet pod {} is not Ready", pod.path())),
+                // A pod that the kubelet rejects has finished, and so is not seen.
+                None if pods
+                    .all()
+                    .any(|pod| pod.template.revision == before.revision && pod.condition == Condition::Ready) =>
+                {
+                    return Err(format!("{} has no pod on the node", before.workload));
+                }
+                None => {}
             }
-            since = since.max(pod.since);
         }
         // Until its shadow shows the new version, the node would look as if it still needed it.
         let version = &self.admission.order.version;

@@ -51,6 +51,9 @@ pub(crate) fn advance<'w>(
         (None, State::StagedAndPerformedUpdate) => flight.stage(),
         (None, State::RebootedIntoUpdate) => flight.reboot(),
         (None, State::MonitoringUpdate) if flight.has_arrived() => flight.monitor(),
+        (None, State::MonitoringUpdate) if flight.has_rebooted() => {
+            Err(Failure::new(Cause::FellBack, format!("the host did not stay on {}", admission.order.version)))
+        }
         (None, _) => Err(Failure::new(Cause::HandedBack, "the shadow's state was set by somebody else")),
     };
     step.unwrap_or_else(|failure| flight.give_up(failure)).due(&admission.order.version)
@@ -64,7 +67,9 @@ pub(crate) fn spec(shadow: &Shadow, state: State, admission: Admission, now: Tim
         version: Some(admission.order.version.to_string()),
         state_transition_timestamp: Some(since.unwrap_or(now).to_rfc3339()),
         admission: Some(admission.into()),
-        ..BottlerocketShadowSpec::default()
+        download: None,
+        // What it has seen behind the waves may be the very reason for this update.
+        look_past_waves: shadow.spec.look_past_waves,
     }
 }
 
@@ -156,7 +161,8 @@ impl<'a> Flight<'a, '_> {
 
     fn monitor(&mut self) -> Result<Verdict, Failure> {
         let rules = self.member.rules();
-        let returned_at = self.marks.record.returned_at;
+        // If somebody has removed the record, there is nothing of ours to take off.
+        let returned_at = self.marks.record.returned_at.or((!self.has_record()).then(|| self.since()));
         let healthy_since = match self.healthy_since() {
             Ok(since) => since,
             Err(trouble) => {
@@ -308,9 +314,15 @@ impl<'a> Flight<'a, '_> {
         let later_attempt = record.drain.as_ref().is_some_and(|drain| {
             drain.attempt != self.admission.order.attempt && self.commit().is_some() && !self.admission.inherited
         });
-        if record.claim.as_ref().is_none_or(|claim| *claim == self.admission.id) && !later_attempt {
+        if self.has_record() && !later_attempt {
             self.pass.edit_marks(self.member, edit);
         }
+    }
+
+    /// Whether the Node's record is of this admission. Brupop's agent drains with no claim.
+    fn has_record(&self) -> bool {
+        let record = &self.marks.record;
+        record.claim.as_ref().map_or(record.drain.is_some(), |claim| *claim == self.admission.id)
     }
 
     fn go(&mut self, state: State, edit: impl FnOnce(&mut Admission)) {
@@ -353,8 +365,7 @@ impl<'a> Flight<'a, '_> {
 
     fn longest_drain(&self) -> Span {
         let rules = &self.admission.drain;
-        let grace = self.pass.world.pods.on(self.member.name).iter().map(|pod| pod.template.grace).max();
-        let evictions = rules.timeout.max(rules.blocked_timeout) + grace.unwrap_or_default();
+        let evictions = rules.timeout.max(rules.blocked_timeout) + self.admission.baseline.longest_grace;
         rules.load_balancer_wait + rules.wait_for_jobs + evictions + rules.volume_detach_timeout
     }
 }

@@ -1,1 +1,191 @@
+//! The rules that need no cluster. [`Cluster`] applies every write at once, and has agents that never fail.
 
+mod health;
+mod queue;
+mod stored;
+mod versions;
+
+use k8s_openapi::api::core::v1 as core;
+use models::{
+    names,
+    policy::UpdatePolicy,
+    shadow::{BottlerocketShadow, BottlerocketShadowStatus, Commit, Progress, Reason, Report, State, Step},
+    time::{Span, Time},
+    version::Version,
+};
+use serde_json::{Value, json};
+
+use crate::{World, Write, plan, world::Shadow};
+
+const DAY: Span = Span::minutes(24 * 60);
+
+fn v(text: &str) -> Version {
+    text.parse().unwrap()
+}
+
+struct Cluster {
+    world: World,
+    now: Time,
+}
+
+impl Cluster {
+    /// Nodes `a`, `b` and so on, on 1.20.0 and offered 1.21.0, under one policy.
+    fn new(nodes: usize, policy: Value) -> Self {
+        let mut cluster = Self { world: World::default(), now: "2026-06-01T12:00:00Z".parse().unwrap() };
+        ('a'..='z').take(nodes).for_each(|name| cluster.join(&name.to_string(), json!({})));
+        cluster.policy("all", policy);
+        cluster
+    }
+
+    fn policy(&mut self, name: &str, spec: Value) {
+        let policy = UpdatePolicy::new(name, serde_json::from_value(spec).unwrap());
+        self.world.policies.insert(name.into(), policy.into());
+    }
+
+    /// Adds a node, or replaces one.
+    fn join(&mut self, name: &str, mut labels: Value) {
+        labels[names::INTERFACE_LABEL] = json!("2.0.0");
+        let metadata = json!({"uid": name, "labels": labels, "creationTimestamp": models::time::show(self.now)});
+        let status = json!({"conditions": [{"type": "Ready", "status": "True"}], "nodeInfo": {"bootID": "0"}});
+        let node: core::Node = serde_json::from_value(json!({"metadata": metadata, "status": status})).unwrap();
+        self.world.nodes.insert(name.into(), (&node).into());
+        let report = Report { checked_at: Some(self.now), ..Report::default() };
+        let status =
+            BottlerocketShadowStatus { agent: Some(report), ..BottlerocketShadowStatus::running(&v("1.20.0")) };
+        let shadow =
+            Shadow { uid: name.into(), status: Some(status), ..BottlerocketShadow::for_node(name, name).into() };
+        self.world.shadows.insert(names::shadow_name(name), Ok(shadow));
+        self.offer_to(name, &["1.21.0", "1.20.0"]);
+    }
+
+    fn offer(&mut self, versions: &[&str]) {
+        self.world.nodes.clone().keys().for_each(|node| self.offer_to(node, versions));
+    }
+
+    fn offer_to(&mut self, node: &str, versions: &[&str]) {
+        let running = v(&self.status(node).current_version);
+        let report = self.report(node);
+        report.available = versions.iter().map(|version| v(version)).collect();
+        report.chosen = report.available.first().filter(|newest| **newest > running).cloned();
+    }
+
+    fn shadow(&mut self, node: &str) -> &mut Shadow {
+        self.world.shadows.get_mut(&names::shadow_name(node)).unwrap().as_mut().unwrap()
+    }
+
+    fn status(&mut self, node: &str) -> &mut BottlerocketShadowStatus {
+        self.shadow(node).status.as_mut().unwrap()
+    }
+
+    fn report(&mut self, node: &str) -> &mut Report {
+        self.status(node).agent.as_mut().unwrap()
+    }
+
+    /// Plans until nothing is left to write, with downloads that take no time. Returns the nodes that hold a slot.
+    fn settle(&mut self) -> String {
+        for _ in 0..50 {
+            let writes = plan(&self.world, self.now).writes;
+            if writes.is_empty() {
+                return self.world.ledger.ledger.slots.keys().map(String::as_str).collect();
+            }
+            writes.into_iter().for_each(|write| self.apply(write));
+        }
+        panic!("the plan never settles: {:?}", plan(&self.world, self.now).writes);
+    }
+
+    fn apply(&mut self, write: Write) {
+        match write {
+            Write::Ledger(ledger) => (self.world.ledger.ledger, self.world.ledger.retry) = (*ledger, None),
+            Write::Spec(node, spec) => {
+                if let Some(order) = spec.order().filter(|order| self.status(&node).progress(&order.attempt).is_none())
+                {
+                    let (attempt, step) = (order.attempt.clone(), Step::Downloaded);
+                    self.report(&node).progress =
+                        Some(Progress { attempt, step, detail: None, reboot_asked_at: None, failure: None });
+                    self.report(&node).downloaded = Some(order.version.clone());
+                }
+                self.shadow(&node).spec = *spec;
+                self.shadow(&node).generation += 1;
+            }
+            Write::Status(node, status) => self.shadow(&node).status = Some(*status),
+            Write::Marks(node, marks) => self.world.nodes.get_mut(&node).unwrap().marks = Ok(*marks),
+            Write::Settle { node, marks, slot } => {
+                self.apply(Write::Marks(node, marks));
+                self.world.settled.insert(slot);
+            }
+            Write::ConfirmGone { slot, .. } => _ = self.world.settled.insert(slot),
+            Write::PolicyStatus(name, status) => self.world.policies.get_mut(&name).unwrap().status = Some(*status),
+            other => panic!("unexpected {other:?}"),
+        }
+    }
+
+    /// Reboots these nodes into what they were admitted for, and settles.
+    fn reboot(&mut self, nodes: &str) -> String {
+        for node in nodes.chars().map(String::from) {
+            assert_eq!(self.shadow(&node).spec.state, State::RebootedIntoUpdate, "{node}");
+            let (order, at) = (self.shadow(&node).spec.order().unwrap().clone(), self.now);
+            let boot_id =
+                std::mem::replace(&mut self.world.nodes.get_mut(&node).unwrap().boot_id, order.attempt.clone());
+            self.status(&node).commit = Some(Commit { attempt: order.attempt, boot_id, at });
+            self.status(&node).current_version = order.version.to_string();
+            self.report(&node).chosen.take_if(|chosen| *chosen == order.version);
+        }
+        self.settle()
+    }
+
+    fn wait(&mut self, span: Span) -> String {
+        self.now = self.now + span;
+        self.settle()
+    }
+
+    fn wakes_in(&self) -> Option<Span> {
+        plan(&self.world, self.now).wake_at.map(|time| Span::between(self.now, time))
+    }
+
+    #[track_caller]
+    fn says(&mut self, node: &str, reason: Reason, text: &str) {
+        self.settle();
+        let status = self.status(node);
+        assert!(
+            status.reason == Some(reason) && status.message.as_ref().unwrap().contains(text),
+            "{:?}: {:?}",
+            status.reason,
+            status.message
+        );
+    }
+
+    fn target(&mut self, node: &str) -> Option<String> {
+        self.settle();
+        self.shadow(node).spec.order().map(|order| order.version.to_string())
+    }
+
+    /// Puts a pod on a node. Its name is its workload's with a number; `state` is `ready`, `starting`, `crashing`,
+    /// `restarted`, `unschedulable` or `gone`.
+    fn pod(&mut self, name: &str, node: &str, state: &str) {
+        let (workload, now) = (name.trim_end_matches(char::is_numeric), models::time::show(self.now));
+        let kind = if workload == "daemon" { "DaemonSet" } else { "ReplicaSet" };
+        let owner =
+            json!({"apiVersion": "apps/v1", "kind": kind, "name": workload, "uid": workload, "controller": true});
+        let boot = self.world.nodes.get(node).map(|node| &node.boot_id);
+        let mut container = json!({"name": "main", "containerID": boot});
+        if state == "crashing" {
+            container["state"] = json!({"waiting": {"reason": "CrashLoopBackOff"}});
+        }
+        if ["crashing", "restarted"].contains(&state) {
+            container["lastState"] = json!({"terminated": {"exitCode": 1, "finishedAt": now}});
+        }
+        let ready = json!({"type": "Ready", "status": if ["ready", "restarted"].contains(&state) { "True" } else { "False" }, "lastTransitionTime": now});
+        let scheduled = json!({"type": "PodScheduled", "status": if node.is_empty() { "False" } else { "True" }});
+        let pod = json!({
+            "metadata": {"name": name, "namespace": "shop", "uid": format!("{name}-{node}"), "labels": {"app": workload}, "ownerReferences": [owner]},
+            "spec": {"nodeName": node, "terminationGracePeriodSeconds": if workload == "patient" { 3600 } else { 30 }},
+            "status": {"phase": if state == "gone" { "Failed" } else { "Running" }, "conditions": [ready, scheduled], "containerStatuses": [container]},
+        });
+        self.world.pods.apply(&serde_json::from_value(pod).unwrap(), "brupop");
+    }
+
+    fn is_halted(&mut self) -> bool {
+        self.settle();
+        self.world.ledger.ledger.halt(&v("1.21.0")).is_some()
+    }
+}

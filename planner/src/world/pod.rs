@@ -174,7 +174,7 @@ impl Pod {
             condition,
             since,
             crashed_at,
-            looping_since: (condition == Condition::CrashLooping).then_some(since),
+            looping_since: (condition == Condition::CrashLooping).then_some(crashed_at.unwrap_or(since).max(since)),
             containers: fingerprint(&ids) as u32,
             protected_until: drain::protected_until(pod),
         }

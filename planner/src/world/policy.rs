@@ -20,7 +20,7 @@ pub struct Policy {
     /// Whether it is the controller's own `default`.
     pub generated: bool,
     /// Its priority.
-    pub priority: i32,
+    pub priority: i64,
     /// Its nodes. An invalid policy keeps them, so that they do not fall to a laxer one.
     pub selector: Selector,
     /// The reason for its pause.

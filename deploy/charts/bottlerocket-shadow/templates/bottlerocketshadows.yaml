@@ -93,11 +93,19 @@ spec:
                               maximum: 4294967295
                               minimum: 0
                               type: integer
+                            workload:
+                              description: The DaemonSet, as `namespace/Kind/name`.
+                              type: string
                           required:
                           - containers
                           - revision
+                          - workload
                           type: object
                         type: array
+                      longest_grace:
+                        default: 0s
+                        description: The longest grace period among the pods.
+                        type: string
                       workloads:
                         additionalProperties:
                           format: int64

@@ -319,7 +319,7 @@ spec:
                 type: boolean
               priority:
                 description: "Where policies overlap the highest priority wins, and then the first by name. The generated policy `default` gets only the nodes that no other selects. Default: 0."
-                format: int32
+                format: int64
                 nullable: true
                 type: integer
               rollout:
@@ -431,7 +431,7 @@ spec:
                     nullable: true
                     type: array
                   allow:
-                    description: "A range such as `~1.21` or `1.20.x`: the newest version within it, never an older one than runs. A bare version such as `1.21.0`: exactly that one, older or newer. Default: the host's choice."
+                    description: "A range such as `~1.21` or `1.20.x`: the newest version within it, and an older one only if the running one is recalled. A bare version such as `1.21.0`: exactly that one, older or newer. Default: the host's choice."
                     nullable: true
                     type: string
                   ignoreWaves:

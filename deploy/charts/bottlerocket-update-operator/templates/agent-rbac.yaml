@@ -25,3 +25,8 @@ rules:
     resources: [configmaps]
     resourceNames: [brupop-trust]
     verbs: [get]
+  # For its address. Cluster DNS may be down, waiting for this very node.
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [brupop-apiserver]
+    verbs: [get]
