@@ -4,7 +4,7 @@ BIN := $(or $(CARGO_TARGET_DIR),target)/debug
 # Each scenario has a control plane of its own, and mostly waits.
 JOBS ?= $(shell echo $$(( $$(nproc) * 2 > 8 ? 8 : $$(nproc) * 2 )))
 
-.PHONY: demo sandbox test lint generate build tools
+.PHONY: demo sandbox test chaos lint generate build tools
 
 demo: build ## Show a rollout on six simulated nodes
 	@$(BIN)/brupop-sandbox demo
@@ -14,6 +14,10 @@ sandbox: build ## The same cluster, left running
 
 test: build ## Unit tests and sandbox scenarios; ONLY=name picks some
 	cargo test --locked --workspace --all-targets --no-fail-fast -- --test-threads=$(JOBS) $(ONLY)
+
+chaos: build ## Seeded rollouts among crashes, and on 100 nodes among the mess of an ordinary day
+	$(BIN)/brupop-sandbox chaos $(or $(SEEDS),20)
+	$(BIN)/brupop-sandbox ordinary-day $(or $(DAYS),10)
 
 lint: tools ## Formatting, clippy, the charts and the scripts
 	cargo fmt --all --check

@@ -11,6 +11,7 @@ mod observer;
 mod process;
 mod sandbox;
 mod scenario;
+pub mod stories;
 mod tools;
 mod view;
 mod workload;

@@ -129,6 +129,14 @@ pub(crate) fn watch(cluster: &Rc<Cluster>) {
     }
 }
 
+/// The bare name, in the two namespaces that scenarios mostly use.
+fn key(object: &DynamicObject) -> String {
+    match object.namespace().filter(|namespace| !["default", NAMESPACE].contains(&namespace.as_str())) {
+        Some(namespace) => format!("{namespace}/{}", object.name_any()),
+        None => object.name_any(),
+    }
+}
+
 async fn follow(cluster: Rc<Cluster>, api: Api<DynamicObject>, part: Part, react: Reaction) -> Result<()> {
     let set = |name: String, new: Option<Value>| {
         let old = match new.clone() {
@@ -142,7 +150,7 @@ async fn follow(cluster: Rc<Cluster>, api: Api<DynamicObject>, part: Part, react
     while let Some(event) = events.next().await {
         match event {
             Ok(Event::Init) => listed.clear(),
-            Ok(Event::InitApply(object)) => drop(listed.insert(object.name_any(), json!(object))),
+            Ok(Event::InitApply(object)) => drop(listed.insert(key(&object), json!(object))),
             Ok(Event::InitDone) => {
                 // All at once, so that the observer never judges a mix of two moments.
                 let old = std::mem::replace(part(&mut cluster.view.borrow_mut()), listed.clone());
@@ -151,8 +159,8 @@ async fn follow(cluster: Rc<Cluster>, api: Api<DynamicObject>, part: Part, react
                     .for_each(|(_, old)| react(&cluster, Some(old), None));
                 listed.iter().for_each(|(name, new)| react(&cluster, old.get(name), Some(new)));
             }
-            Ok(Event::Apply(object)) => set(object.name_any(), Some(json!(object))),
-            Ok(Event::Delete(object)) => set(object.name_any(), None),
+            Ok(Event::Apply(object)) => set(key(&object), Some(json!(object))),
+            Ok(Event::Delete(object)) => set(key(&object), None),
             Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
         }
         cluster.changed();

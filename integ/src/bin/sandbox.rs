@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
-use brupop_integ::{NEW, OLD, Pace, Sandbox, Workload, scenario, tool};
+use brupop_integ::{NEW, OLD, Pace, Sandbox, Workload, scenario, stories, tool};
 use clap::Parser;
 
 const NODES: usize = 6;
@@ -19,10 +19,27 @@ enum Mode {
     Demo,
     /// Keep running until Ctrl-C
     Up,
+    /// Roll out while processes are killed and frozen, and kube-apiserver restarts
+    Chaos {
+        /// How many seeds, counting from 1
+        seeds: u64,
+    },
+    /// Roll a good release out on 100 nodes in the middle of an ordinary day's mess
+    OrdinaryDay {
+        /// How many seeds, counting from 1
+        seeds: u64,
+    },
 }
 
 fn main() -> Result<()> {
-    let mode = Mode::parse();
+    match Mode::parse() {
+        Mode::Chaos { seeds } => (1..=seeds).try_for_each(|seed| stories::chaos(seed, 5)),
+        Mode::OrdinaryDay { seeds } => (1..=seeds).try_for_each(|seed| stories::ordinary_day(seed, 100)),
+        mode => show_cluster(mode),
+    }
+}
+
+fn show_cluster(mode: Mode) -> Result<()> {
     println!("Starting etcd, Kubernetes and the operator, with {NODES} simulated nodes on Bottlerocket {OLD} ...");
     let interrupted = async { drop(service::terminated().await) };
     let sandbox = scenario(NODES).limit(2).pace(Pace::WATCHABLE);

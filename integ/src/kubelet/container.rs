@@ -1,7 +1,7 @@
 //! One of the operator's programs, run as its pod describes it: same command, variables, account and token.
 //!
-//! There is no container around it. So paths below a mount are rewritten, and three variables stand in for the pod's
-//! own network, its in-cluster credentials and cluster DNS.
+//! There is no container around it. So paths below a mount are rewritten, and variables stand in for the pod's
+//! own network, its in-cluster credentials and its termination log.
 
 use std::{
     cell::{Cell, RefCell},
@@ -20,7 +20,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::{process::Child, time::sleep};
 
-use super::{Machine, services};
+use super::Machine;
 use crate::{cluster::Cluster, process, program};
 
 pub(crate) struct Container {
@@ -67,7 +67,6 @@ impl Container {
             .args(words)
             .envs(container.env.iter().flatten().map(|variable| (&variable.name, self.value(variable, &mounts))));
         command.env("BIND_ADDRESS", self.address.to_string()).env("KUBECONFIG", folder.join("kubeconfig"));
-        command.env("APISERVER_ADDRESS", services::apiserver_address(cluster).await?.to_string());
         self.child.replace(Some(command.env("TERMINATION_LOG", folder.join("termination-log")).spawn()?));
         Ok(())
     }

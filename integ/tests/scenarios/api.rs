@@ -50,14 +50,14 @@ pub fn old_status(state: &str, running: &str) -> Value {
 /// A token of a pod that has an agent's name and account, but in another namespace.
 async fn impostor(s: &Sandbox) -> Result<String> {
     let name = s.agent("node-1")?.pod();
-    s.kubectl("create serviceaccount -n default brupop-agent-service-account").await?;
+    s.kubectl("create namespace other").await?;
+    s.kubectl("create serviceaccount -n other brupop-agent-service-account").await?;
     let pod = Workload::pod(&name)
         .with("nodeName", json!("node-1"))
         .with("serviceAccountName", json!("brupop-agent-service-account"));
-    let pod = serde_json::from_str::<Value>(&pod.manifest())?["items"][0].take();
-    s.request("POST", "/api/v1/namespaces/default/pods", Some(pod)).await?;
+    s.apply(&pod.manifest().replace("default", "other")).await?;
     let bound = format!("--bound-object-kind=Pod --bound-object-name={name}");
-    Ok(s.kubectl(&format!("create token -n default brupop-agent-service-account --audience=brupop-apiserver {bound}"))
+    Ok(s.kubectl(&format!("create token -n other brupop-agent-service-account --audience=brupop-apiserver {bound}"))
         .await?
         .trim()
         .into())
@@ -115,7 +115,7 @@ fn only_a_nodes_own_agent_gets_through_and_a_refusal_changes_nothing() -> Result
             assert_eq!(own.post(s, route).await?, 403, "{route} without an admission");
         }
         assert_eq!(versions().await?, before);
-        s.kubectl("delete pods -n default --all --force").await.map(drop)
+        Ok(())
     })
 }
 

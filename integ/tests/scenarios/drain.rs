@@ -24,7 +24,7 @@ fn daemon_mirror_and_finished_pods_stay_and_critical_ones_go_last() -> Result<()
         s.apply(&Workload::job("report", 0).on("node-1").manifest()).await?;
         s.until("the Job is over", |view| view.pods_of("report").any(|pod| pod["status"]["phase"] == "Succeeded"))
             .await?;
-        s.kubectl("annotate node node-2 brupop.bottlerocket.aws/hold=").await?;
+        hold(s, "node-2").await?;
         s.publish(NEW)?;
 
         drain_is_held(s).await?;
@@ -67,7 +67,7 @@ fn a_stateful_pod_that_returns_elsewhere_under_its_name_is_not_evicted_again() -
     scenario(2).run(async |s| {
         s.deploy(Workload::stateful_set("db", 1).on("node-1")).await?;
         s.deploy(anchor("node-1")).await?;
-        s.kubectl("annotate node node-2 brupop.bottlerocket.aws/hold=").await?;
+        hold(s, "node-2").await?;
         s.publish(NEW)?;
         s.until("it has moved", |view| view.pods_of("db").any(|pod| pod["spec"]["nodeName"] == "node-2")).await?;
         let_go(s).await?;

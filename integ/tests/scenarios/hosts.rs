@@ -86,7 +86,7 @@ fn an_agent_checks_at_start_and_watches_only_its_own_node_and_shadow() -> Result
                 event["user"]["extra"]["authentication.kubernetes.io/node-name"][0].as_str().context("no node")?;
             let name = &event["objectRef"]["name"];
             assert!(
-                *name == node || *name == format!("brs-{node}") || name == "brupop-trust",
+                *name == node || *name == format!("brs-{node}") || name == "brupop-trust" || name == "brupop-apiserver",
                 "{}",
                 event["requestURI"]
             );

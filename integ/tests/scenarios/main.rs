@@ -1,12 +1,23 @@
 //! Scenarios: the real programs on a real control plane. In each, the observer also checks the seven promises.
 
 mod api;
+mod chaos;
+mod containment;
 mod drain;
+mod gates;
 mod hosts;
 mod install;
+mod neighbours;
+mod policies;
 mod rollout;
 mod settings;
+mod simulation;
+mod stuck;
+mod surroundings;
 mod tls;
+mod traces;
+mod versions;
+mod webhook;
 
 /// What every scenario needs.
 mod prelude {
@@ -34,6 +45,15 @@ mod prelude {
     /// A pod that stops only when [`let_go`] says so, which holds its node in the middle of the drain.
     pub fn anchor(node: &str) -> Workload {
         Workload::pod("anchor").on(node).that("never-stops")
+    }
+
+    /// Keeps nodes out of the rollout, so that a scenario knows which goes first.
+    pub async fn hold(s: &Sandbox, nodes: &str) -> Result<()> {
+        s.kubectl(&format!("annotate node {nodes} brupop.bottlerocket.aws/hold=")).await.map(drop)
+    }
+
+    pub async fn unhold(s: &Sandbox) -> Result<()> {
+        s.kubectl("annotate nodes --all brupop.bottlerocket.aws/hold-").await.map(drop)
     }
 
     pub async fn drain_is_held(s: &Sandbox) -> Result<()> {

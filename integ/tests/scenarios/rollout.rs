@@ -150,11 +150,10 @@ fn a_default_policy_that_a_user_made_is_never_written_to() -> Result<()> {
         s.kubectl("patch updatepolicy default --type=merge -p {\"spec\":{\"priority\":5}}").await?;
         s.until("the generated one is put right", |view| view.policies["default"]["metadata"]["generation"] == 3)
             .await?;
-        s.kubectl("label updatepolicy default brupop.bottlerocket.aws/generated-").await?;
-        s.policy("default", "{paused: true}").await?;
+        s.policy("default", "{paused: true, priority: 7}").await?;
         s.publish(NEW)?;
         s.says("node-1", "Paused", "policy default").await?;
-        assert_eq!(s.view().policies["default"]["spec"]["paused"], true);
+        assert_eq!(s.view().policies["default"]["spec"]["priority"], 7);
         Ok(())
     })
 }

@@ -1,0 +1,233 @@
+//! Every wait has a deadline and a reason, and a node that cannot go holds up no other.
+
+use crate::{drain::refuse_evictions, prelude::*};
+
+const BRIEF: &str = "{drain: {blockedTimeout: 2s, timeout: 2s, volumeDetachTimeout: 2s}}";
+
+/// Waits until node-1 has been tried and handed back, and node-2 is done.
+async fn handed_back(s: &Sandbox, reason: &str, text: &str) -> Result<()> {
+    s.until(&format!("node-1 is handed back with {text}"), |view| {
+        view.says("node-1", reason, text) && view.says("node-1", reason, "next try") && !view.is_cordoned("node-1")
+    })
+    .await?;
+    s.run(&["node-2"], NEW).await?;
+    assert!(
+        s.host("node-1", |host| host.reboots.is_empty() && !host.commands.contains(&Command::Activate))?,
+        "its boot partition is unchanged"
+    );
+    Ok(())
+}
+
+/// A pod that can only ever run on node-1.
+fn database(replicas: usize) -> Workload {
+    Workload::stateful_set("db", replicas).with("nodeSelector", json!({"kubernetes.io/hostname": "node-1"}))
+}
+
+#[test]
+fn never_stuck_a_blocked_node_goes_last_briefly_and_moves_nothing_and_follows_once_the_budget_is_gone() -> Result<()> {
+    scenario(3).run(async |s| {
+        s.deploy(database(1).budget(0)).await?;
+        s.deploy(Workload::pod("bystander").on("node-1")).await?;
+        s.policy("all", BRIEF).await?;
+        s.publish(NEW)?;
+        handed_back(s, "Blocked", "budget db allows no eviction of pod default/db-0").await?;
+        assert_eq!(s.observer().cordons[2..], ["node-1"]);
+        assert_eq!((s.view().ready("bystander"), &s.view().status("node-1")["crash_count"]), (1, &json!(1)));
+
+        s.kubectl("delete pdb -n default db").await?;
+        s.patience.set(std::time::Duration::from_secs(60));
+        s.all_run(NEW).await
+    })
+}
+
+#[test]
+fn a_database_that_gives_way_only_when_it_sees_the_cordon_is_updated() -> Result<()> {
+    scenario(2).run(async |s| {
+        s.deploy(Workload::stateful_set("db", 1).on("node-1").budget(0)).await?;
+        s.publish(NEW)?;
+        s.until("it is cordoned and refused", |view| {
+            view.is_cordoned("node-1") && view.says("node-1", "Blocked", "budget db")
+        })
+        .await?;
+        s.kubectl("delete pod -n default db-0").await?;
+        s.all_run(NEW).await?;
+        assert_eq!(s.view().status("node-1")["history"].as_array().map(Vec::len), Some(1));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_drain_that_blocks_later_ends_at_its_deadline_and_is_tried_again() -> Result<()> {
+    scenario(2).run(async |s| {
+        // The first pod's replacement has nowhere to go, so the budget never lets the second one leave.
+        s.deploy(database(2).budget(1)).await?;
+        s.policy("all", BRIEF).await?;
+        s.publish(NEW)?;
+        handed_back(s, "BackingOff", "budget db allows no eviction").await?;
+        s.apply(&database(2).budget(2).manifest()).await?;
+        s.patience.set(std::time::Duration::from_secs(60));
+        s.all_run(NEW).await
+    })
+}
+
+#[test]
+fn overlapping_budgets_are_named_and_waited_out() -> Result<()> {
+    scenario(2).set("controller.retryBackoff", "2s").run(async |s| {
+        s.deploy(database(1).budget(1)).await?;
+        s.kubectl("create pdb twin -n default --selector=app=db --max-unavailable=1").await?;
+        s.policy("all", BRIEF).await?;
+        s.publish(NEW)?;
+        handed_back(s, "Blocked", "more than one PodDisruptionBudget").await?;
+        s.kubectl("delete pdb -n default twin").await?;
+        s.all_run(NEW).await
+    })
+}
+
+#[test]
+fn an_eviction_that_admission_refuses_is_found_before_any_cordon() -> Result<()> {
+    scenario(3).set("controller.retryBackoff", "2s").run(async |s| {
+        s.deploy(database(1)).await?;
+        refuse_evictions(s, "object.metadata.name != 'db-0'").await?;
+        s.policy("all", BRIEF).await?;
+        s.publish(NEW)?;
+        handed_back(s, "Blocked", "the database says no").await?;
+        assert_eq!(s.observer().cordons.iter().position(|node| node == "node-1"), Some(2));
+        s.kubectl("delete validatingadmissionpolicybinding no").await?;
+        s.all_run(NEW).await
+    })
+}
+
+#[test]
+fn without_the_right_to_evict_nothing_reboots_and_the_reason_is_shown() -> Result<()> {
+    scenario(1).run(async |s| {
+        s.deploy(database(1)).await?;
+        let path = "/apis/rbac.authorization.k8s.io/v1/clusterroles/brupop-apiserver";
+        let mut role = s.request("GET", path, None).await?;
+        role["rules"].as_array_mut().context("no rules")?.retain(|rule| rule["resources"][0] != "pods/eviction");
+        s.request("PUT", path, Some(role)).await?;
+        s.policy("all", BRIEF).await?;
+        s.publish(NEW)?;
+        s.until("it says why", |view| {
+            view.says("node-1", "Blocked", "cannot create resource \"pods/eviction\"")
+                && view.status("node-1")["crash_count"] == 1
+        })
+        .await?;
+        assert_eq!(s.reboots(), [0]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_pod_that_never_stops_ends_the_drain_at_its_deadline() -> Result<()> {
+    scenario(2).set("controller.retryBackoff", "2s").run(async |s| {
+        s.deploy(anchor("node-1").with("terminationGracePeriodSeconds", json!(1))).await?;
+        s.policy("all", BRIEF).await?;
+        s.publish(NEW)?;
+        handed_back(s, "BackingOff", "pod default/anchor was evicted, but has not stopped").await?;
+        let_go(s).await?;
+        s.all_run(NEW).await
+    })
+}
+
+#[test]
+fn a_pod_gets_a_grace_period_that_is_longer_than_the_drain_timeout() -> Result<()> {
+    scenario(1).run(async |s| {
+        s.deploy(Workload::pod("slow").annotated("sandbox/stop-ms", "9000")).await?;
+        s.policy("all", BRIEF).await?;
+        s.publish(NEW)?;
+        s.all_run(NEW).await?;
+        assert_eq!(s.observer().cordons.len(), 1);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_volume_that_never_detaches_ends_the_drain_at_its_deadline() -> Result<()> {
+    scenario(2).set("controller.retryBackoff", "2s").run(async |s| {
+        let spec = json!({"attacher": "ebs", "nodeName": "node-1", "source": {"persistentVolumeName": "pv-7"}});
+        s.request(
+            "POST",
+            "/apis/storage.k8s.io/v1/volumeattachments",
+            Some(json!({"metadata": {"name": "a"}, "spec": spec})),
+        )
+        .await?;
+        s.policy("all", BRIEF).await?;
+        s.publish(NEW)?;
+        handed_back(s, "BackingOff", "volume pv-7 did not detach within 2s").await?;
+        s.kubectl("delete volumeattachment a").await?;
+        s.all_run(NEW).await
+    })
+}
+
+#[test]
+fn never_stuck_a_download_that_fails_or_stalls_holds_up_nobody_and_shows_the_hosts_words() -> Result<()> {
+    scenario(3).set("controller.retryBackoff", "2s").run(async |s| {
+        s.change_host("node-1", |host| {
+            host.faults.download_error = Some("Failed to write:\n\x1b[31mNo space left on device".into())
+        })?;
+        s.change_host("node-3", |host| host.faults.download_stalls = true)?;
+        s.publish(NEW)?;
+        handed_back(s, "BackingOff", "the host's prepare failed: Failed to write: [31mNo space left on device").await?;
+        s.says("node-3", "Downloading", NEW).await?;
+        assert_eq!(s.observer().cordons, ["node-2"]);
+
+        ["node-1", "node-3"]
+            .iter()
+            .try_for_each(|node| s.change_host(node, |host| host.faults = Default::default()))?;
+        s.all_run(NEW).await
+    })
+}
+
+#[test]
+fn a_host_that_will_not_activate_or_reboot_is_handed_back_with_nothing_activated() -> Result<()> {
+    scenario(3).run(async |s| {
+        s.change_host("node-1", |host| host.faults.refuses_reboot = true)?;
+        s.change_host("node-2", |host| host.faults.activation_fails = true)?;
+        s.publish(NEW)?;
+        s.says("node-1", "BackingOff", "Operation inhibited").await?;
+        s.says("node-2", "BackingOff", "Inactive partition not available").await?;
+        s.run(&["node-3"], NEW).await
+    })
+}
+
+#[test]
+fn a_node_that_is_deleted_or_replaced_frees_its_slot_at_once() -> Result<()> {
+    scenario(3).set("controller.leaseDuration", "2s").run(async |s| {
+        s.deploy(anchor("node-1")).await?;
+        s.change_host("node-2", |host| host.faults.boot_stalls = true)?;
+        hold(s, "node-2 node-3").await?;
+        s.publish(NEW)?;
+        drain_is_held(s).await?;
+        s.kubectl("annotate node node-2 brupop.bottlerocket.aws/hold-").await?;
+        s.remove_node("node-1").await?;
+
+        s.until("node-2 goes down", |_| s.reboots() == [1, 0]).await?;
+        s.remove_node("node-2").await?;
+        s.add_node("node-2").await?;
+        s.run(&["node-2"], NEW).await
+    })
+}
+
+#[test]
+fn nodes_that_are_cordoned_or_not_ready_are_passed_over_and_the_last_one_working_is_spared() -> Result<()> {
+    scenario(3).run(async |s| {
+        let set_ready = async |node: &str, status: &str| {
+            let patch = json!({"status": {"conditions": [{"type": "Ready", "status": status}]}});
+            s.request("PATCH", &format!("/api/v1/nodes/{node}/status"), Some(patch)).await
+        };
+        s.observer().marked_by_others.insert("node-1".into());
+        s.kubectl("cordon node-1").await?;
+        set_ready("node-1", "False").await?;
+        set_ready("node-2", "False").await?;
+        s.publish(NEW)?;
+        s.says("node-2", "Unavailable", "the Node is not Ready").await?;
+        s.says("node-3", "Unavailable", "the last one working").await?;
+
+        set_ready("node-1", "True").await?;
+        s.agent("node-1")?.kill();
+        s.run(&["node-3"], NEW).await?;
+        s.says("node-1", "Unavailable", "somebody else has cordoned it").await?;
+        assert_eq!((s.reboots(), s.view().is_cordoned("node-1")), (vec![0, 0, 1], true));
+        Ok(())
+    })
+}

@@ -1,0 +1,133 @@
+//! When something around the operator is broken: one clear message, few requests, and the other nodes carry on.
+
+use std::time::Instant;
+
+use crate::prelude::*;
+
+fn warnings(s: &Sandbox, pod: &str, text: &str) -> Result<usize> {
+    Ok(s.logs(pod)?.lines().filter(|line| line.contains("WARN") && line.contains(text)).count())
+}
+
+#[test]
+fn a_missing_crd_costs_one_message_and_ever_fewer_requests() -> Result<()> {
+    scenario(1).uninstalled().run(async |s| {
+        s.install("bottlerocket-update-operator").await?;
+        let lists = || -> Result<usize> {
+            let by_agent =
+                |event: &&Value| event["user"]["username"].as_str().is_some_and(|user| user.contains("agent"));
+            Ok(s.audit()?
+                .iter()
+                .filter(by_agent)
+                .filter(|event| event["objectRef"]["resource"] == "bottlerocketshadows")
+                .count())
+        };
+        s.poll("the agent has tried", async || Ok(lists()? >= 1)).await?;
+        let first = Instant::now();
+        s.poll("it has tried eight times", async || Ok(lists()? >= 8)).await?;
+        assert!(first.elapsed().as_secs() >= 5, "eight tries within {:?}", first.elapsed());
+        assert_eq!(
+            warnings(s, "brupop-agent", "its CRD is missing (ours come with the chart bottlerocket-shadow)")?,
+            1
+        );
+        assert_eq!(s.logs("brupop-agent")?.lines().count(), 1);
+        assert!(s.logs("brupop-controller")?.lines().count() <= 8, "{}", s.logs("brupop-controller")?);
+
+        s.install("bottlerocket-shadow").await?;
+        s.publish(NEW)?;
+        s.all_run(NEW).await
+    })
+}
+
+#[test]
+fn an_outage_of_the_api_server_is_logged_once_and_outlived() -> Result<()> {
+    scenario(2).run(async |s| {
+        let agent = s.agent("node-1")?.pod();
+        s.stop_apiserver().await?;
+        s.publish(NEW)?;
+        s.poll("the agent has noticed", async || Ok(warnings(s, &agent, "cannot watch this agent's Node")? > 0))
+            .await?;
+        s.start_apiserver().await?;
+        s.all_run(NEW).await?;
+        assert_eq!(warnings(s, &agent, "cannot watch this agent's Node")?, 1);
+        assert!(s.logs(&agent)?.lines().count() < 20, "{}", s.logs(&agent)?);
+        Ok(())
+    })
+}
+
+#[test]
+fn an_outage_of_our_apiserver_is_logged_once_and_outlived() -> Result<()> {
+    scenario(1).run(async |s| {
+        s.scale("brupop-apiserver", 0).await?;
+        s.publish(NEW)?;
+        s.poll("the agent has noticed", async || Ok(warnings(s, "brupop-agent", "cannot reach the apiserver")? > 0))
+            .await?;
+        s.scale("brupop-apiserver", 2).await?;
+        s.all_run(NEW).await
+    })
+}
+
+#[test]
+fn a_dead_socket_junk_and_an_unreachable_repository_are_told_in_the_status() -> Result<()> {
+    scenario(3).run(async |s| {
+        s.change_host("node-1", |host| host.faults.socket_dead = true)?;
+        s.change_host("node-2", |host| host.faults.junk = true)?;
+        s.says("node-1", "CheckFailed", "cannot connect to the host's socket").await?;
+        s.says("node-2", "CheckFailed", "with something unreadable").await?;
+        s.publish(NEW)?;
+        s.run(&["node-3"], NEW).await?;
+        assert!(warnings(s, "brupop-agent", "cannot use the host's API")? <= 2);
+
+        s.repository(|repository| repository.error = Some("Failed to fetch timestamp.json: dns error".into()));
+        s.says("node-3", "CheckFailed", "timestamp.json: dns error").await?;
+        s.repository(|repository| repository.error = None);
+        ["node-1", "node-2"]
+            .iter()
+            .try_for_each(|node| s.change_host(node, |host| host.faults = Default::default()))?;
+        s.all_run(NEW).await
+    })
+}
+
+#[test]
+fn shadows_with_no_status_a_bad_timestamp_or_a_huge_version_are_mended() -> Result<()> {
+    scenario(4).run(async |s| {
+        const HUGE: &str = "99999999999999999999999.0.0";
+        let patch = async |node, part: &str, patch| s.request("PATCH", &format!("{}{part}", shadow_path("v2", node)), Some(patch)).await;
+        patch("node-1", "/status", json!({"status": null})).await?;
+        patch("node-2", "/status", json!({"status": {"current_version": HUGE, "state_transition_failure_timestamp": "soon"}})).await?;
+        patch("node-3", "", json!({"spec": {"state": "StagedAndPerformedUpdate", "version": HUGE, "state_transition_timestamp": "\u{0}é"}})).await?;
+        patch("node-4", "/status", json!({"status": {"due": {"version": HUGE, "since": "2026-01-01T00:00:00Z"}}})).await?;
+        s.publish(NEW)?;
+        s.run(&["node-1", "node-2", "node-3"], NEW).await?;
+
+        let leader = s.leader().await?.pod();
+        assert_eq!(warnings(s, &leader, "the shadow brs-node-4 cannot be read")?, 1);
+        s.kubectl("delete brs brs-node-4 --wait=false").await?;
+        s.all_run(NEW).await
+    })
+}
+
+#[test]
+fn a_ledger_that_cannot_be_read_stops_everything_and_is_not_overwritten() -> Result<()> {
+    scenario(1).run(async |s| {
+        let path = format!("/api/v1/namespaces/{NAMESPACE}/configmaps/brupop-ledger");
+        s.request("PATCH", &path, Some(json!({"data": {"ledger.json": "{\"format\": 99}"}}))).await?;
+        s.publish(NEW)?;
+        s.poll("it says so", async || Ok(warnings(s, "brupop-controller", "the ledger has format 99")? == 1)).await?;
+        assert_eq!((&s.view().ledger()["format"], s.reboots()), (&json!(99), vec![0]));
+        s.request("DELETE", &path, None).await?;
+        s.all_run(NEW).await
+    })
+}
+
+#[test]
+fn a_node_whose_agent_cannot_be_scheduled_says_so() -> Result<()> {
+    scenario(1).run(async |s| {
+        let status = json!({"nodeInfo": {"osImage": "Bottlerocket OS 1.19.2 (aws-k8s-1.34)"}});
+        let spec = json!({"taints": [{"key": "gpu", "effect": "NoSchedule"}]});
+        let node = json!({"metadata": {"name": "gpu", "labels": {LABEL: "2.0.0"}}, "spec": spec, "status": status});
+        s.request("POST", "/api/v1/nodes", Some(node)).await?;
+        s.says("gpu", "NoAgent", "tolerates the node's taints").await?;
+        assert_eq!(s.view().status("gpu")["current_version"], "1.19.2");
+        Ok(())
+    })
+}
