@@ -5,10 +5,7 @@ use std::{
     fmt::Debug,
 };
 
-use futures::{
-    FutureExt, Stream, StreamExt,
-    stream::{LocalBoxStream, SelectAll},
-};
+use futures::{Stream, StreamExt};
 use k8s_openapi::api::{core::v1 as core, policy::v1::PodDisruptionBudget};
 use kube::{
     Api, Client, Resource, ResourceExt,
@@ -25,6 +22,10 @@ use planner::{
     world::{Node, Pods, Shadow, StoredLedger},
 };
 use serde::de::DeserializeOwned;
+use tokio::sync::mpsc;
+
+/// Each holds a whole object until it is taken in.
+const WAITING_CHANGES: usize = 512;
 
 /// Changes the cache, and returns whether that could change a plan.
 pub(crate) type Change = Box<dyn FnOnce(&mut Cache) -> bool>;
@@ -57,8 +58,12 @@ pub(crate) trait Cached: Resource + Clone + DeserializeOwned + Debug + Send + 's
     fn retain(cache: &mut Cache, keep: impl Fn(&Self::Key) -> bool);
 }
 
-#[derive(Default)]
-pub(crate) struct Watches(SelectAll<LocalBoxStream<'static, Change>>);
+/// Each watch is read by a task of its own. Read only between two plans, it would yield one chunk of its connection
+/// for each plan, and in a busy cluster fall ever further behind.
+pub(crate) struct Watches {
+    sender: mpsc::Sender<Change>,
+    changes: mpsc::Receiver<Change>,
+}
 
 impl Cache {
     pub fn new(world: World, default_policy: Option<UpdatePolicySpec>) -> Self {
@@ -77,7 +82,8 @@ impl Cache {
 
 impl Watches {
     pub fn start(cache: &mut Cache, client: &Client, namespace: &str) -> Self {
-        let mut watches = Self::default();
+        let (sender, changes) = mpsc::channel(WAITING_CHANGES);
+        let mut watches = Self { sender, changes };
         let ledger = Config::default().fields(&format!("metadata.name={}", names::LEDGER));
         watches.add::<core::ConfigMap>(cache, Api::namespaced(client.clone(), namespace), ledger);
         watches.add::<core::Node>(cache, Api::all(client.clone()), Config::default());
@@ -99,12 +105,18 @@ impl Watches {
     }
 
     pub fn push(&mut self, changes: impl Stream<Item = Change> + 'static) {
-        self.0.push(changes.boxed_local());
+        let sender = self.sender.clone();
+        tokio::task::spawn_local(async move {
+            let mut changes = std::pin::pin!(changes);
+            while let Some(change) = changes.next().await
+                && sender.send(change).await.is_ok()
+            {}
+        });
     }
 
     /// Waits for a change that could change a plan.
     pub async fn changed(&mut self, cache: &mut Cache) {
-        while let Some(change) = self.0.next().await {
+        while let Some(change) = self.changes.recv().await {
             if change(cache) {
                 return;
             }
@@ -114,7 +126,7 @@ impl Watches {
 
     /// Takes in whatever else has arrived.
     pub fn catch_up(&mut self, cache: &mut Cache) {
-        while let Some(Some(change)) = self.0.next().now_or_never() {
+        while let Ok(change) = self.changes.try_recv() {
             change(cache);
         }
     }
