@@ -103,6 +103,27 @@ prometheus:
   controller:
     serviceMonitor:
       enabled: false
+  apiserver:
+    serviceMonitor:
+      enabled: false
+  # A PrometheusRule with the alerts of files/alerts.yaml. They need both the controller and the apiserver scraped.
+  rules:
+    enabled: false
+    # For the ruleSelector of your Prometheus.
+    labels: {}
+
+# A ConfigMap with files/dashboard.json, for Grafana's sidecar to load.
+grafana:
+  dashboard:
+    enabled: false
+
+notifications:
+  # A Secret with a webhook's URL under the key `url`.
+  secretName: ""
+
+tracing:
+  # The base URL of a receiver of OTLP over HTTP, such as http://collector.monitoring:4318.
+  endpoint: ""
 
 logging:
   # full, compact, pretty or json.

@@ -56,13 +56,16 @@ fields of the pod. A null setting is left to the program's default, and extraEnv
 {{- define "brupop.env" -}}
 {{- $values := (first .).Values }}
 {{- $component := index . 1 }}
-{{- $logging := dict
+{{- $common := dict
   "LOGGING_FORMATTER" $values.logging.formatter
   "LOGGING_ANSI_ENABLED" $values.logging.ansi_enabled
   "TRACING_FILTER_DIRECTIVE" (get $values.logging $component).tracing_filter
 }}
+{{- with $values.tracing.endpoint }}
+  {{- $_ := set $common "OTEL_EXPORTER_OTLP_ENDPOINT" . }}
+{{- end }}
 {{- $env := dict }}
-{{- range $name, $value := include "brupop.stringMap" (list $logging (index . 2)) | fromYaml }}
+{{- range $name, $value := include "brupop.stringMap" (list $common (index . 2)) | fromYaml }}
   {{- $_ := set $env $name (dict "name" $name "value" $value) }}
 {{- end }}
 {{- range $name, $path := merge (dict "POD_NAMESPACE" "metadata.namespace") (index . 3) }}

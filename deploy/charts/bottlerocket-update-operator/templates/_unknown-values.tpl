@@ -24,7 +24,10 @@ apiserver: {replicas, hostNetwork, certificateLifetime, podAnnotations, podLabel
 apiserver_internal_port:
 apiserver_service_port:
 certManager: {enabled}
-prometheus: {controller: {serviceMonitor: {enabled}}}
+prometheus: {controller: {serviceMonitor: {enabled}}, apiserver: {serviceMonitor: {enabled}}, rules: {enabled, labels}}
+grafana: {dashboard: {enabled}}
+notifications: {secretName}
+tracing: {endpoint}
 logging: {formatter, ansi_enabled, agent: {tracing_filter}, controller: {tracing_filter}, apiserver: {tracing_filter}}
 podLabels:
 placement:

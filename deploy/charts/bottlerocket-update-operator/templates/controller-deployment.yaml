@@ -15,8 +15,15 @@
   "HOOKS_ENABLED" .Values.hooks.enabled
   "CLUSTER_API_ENABLED" .Values.clusterApi.enabled
 }}
-{{- if .Values.clusterApi.kubeconfigSecret }}
+{{- /* The Secrets to mount, by their folder in /etc. */}}
+{{- $secrets := dict }}
+{{- with .Values.clusterApi.kubeconfigSecret }}
+  {{- $_ := set $secrets "cluster-api" . }}
   {{- $_ := set $settings "CLOUD_CONFIG" "/etc/cluster-api/value" }}
+{{- end }}
+{{- with .Values.notifications.secretName }}
+  {{- $_ := set $secrets "notifications" . }}
+  {{- $_ := set $settings "NOTIFICATION_URL_FILE" "/etc/notifications/url" }}
 {{- end -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -42,11 +49,15 @@ spec:
           {{- include "brupop.httpProbes" . | nindent 10 }}
           env:
             {{- include "brupop.env" (list . "controller" $settings (dict "POD_NAME" "metadata.name")) | nindent 12 }}
-      {{- with .Values.clusterApi.kubeconfigSecret }}
+      {{- if $secrets }}
           volumeMounts:
-            - {name: cluster-api, mountPath: /etc/cluster-api, readOnly: true}
+            {{- range $folder, $_ := $secrets }}
+            - {name: {{ $folder }}, mountPath: /etc/{{ $folder }}, readOnly: true}
+            {{- end }}
       volumes:
-        - name: cluster-api
+        {{- range $folder, $secret := $secrets }}
+        - name: {{ $folder }}
           secret:
-            secretName: {{ quote . }}
+            secretName: {{ quote $secret }}
+        {{- end }}
       {{- end }}

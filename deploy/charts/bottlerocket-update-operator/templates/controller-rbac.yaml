@@ -68,3 +68,32 @@ rules:
     resourceNames: {{ toJson . }}
     verbs: [get]
   {{- end }}
+---
+# Nodes have no namespace, so their Events live in `default`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: brupop-controller-events
+  namespace: default
+  labels:
+    {{- include "brupop.labels" "controller" | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: brupop-controller-events
+  namespace: default
+  labels:
+    {{- include "brupop.labels" "controller" | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: brupop-controller-events
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "brupop.serviceAccountName" "controller" }}
+    namespace: {{ quote .Values.namespace }}
