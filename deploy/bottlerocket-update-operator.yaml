@@ -1777,7 +1777,23 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch, create]
-
+---
+# Source: bottlerocket-update-operator/templates/controller-rbac.yaml
+# Nodes have no namespace, so their Events live in `default`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: brupop-controller-events
+  namespace: default
+  labels:
+    app.kubernetes.io/name: bottlerocket-update-operator
+    app.kubernetes.io/part-of: brupop
+    app.kubernetes.io/component: controller
+    brupop.bottlerocket.aws/component: brupop-controller
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
 ---
 # Source: bottlerocket-update-operator/templates/agent-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1838,6 +1854,27 @@ subjects:
   - kind: ServiceAccount
     name: brupop-controller-service-account
     namespace: "brupop-bottlerocket-aws"
+---
+# Source: bottlerocket-update-operator/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: brupop-controller-events
+  namespace: default
+  labels:
+    app.kubernetes.io/name: bottlerocket-update-operator
+    app.kubernetes.io/part-of: brupop
+    app.kubernetes.io/component: controller
+    brupop.bottlerocket.aws/component: brupop-controller
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: brupop-controller-events
+subjects:
+  - kind: ServiceAccount
+    name: brupop-controller-service-account
+    namespace: "brupop-bottlerocket-aws"
+
 ---
 # Source: bottlerocket-update-operator/templates/apiserver-service.yaml
 apiVersion: v1

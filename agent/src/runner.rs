@@ -14,6 +14,7 @@ use service::{
     Trouble, describe,
     http::{self, Page},
     now,
+    traces::Trace,
 };
 
 use crate::{
@@ -46,7 +47,7 @@ pub(crate) async fn run(settings: Settings) -> anyhow::Result<()> {
         watches.changed().await;
     }
     let mut agent = resume(&watches.view);
-    let mut seen = View::default();
+    let (mut seen, mut running) = (View::default(), None);
     tracing::info!(node = settings.node_name, "started");
 
     loop {
@@ -79,6 +80,23 @@ pub(crate) async fn run(settings: Settings) -> anyhow::Result<()> {
         let action = agent.next(&view.own_orders(), observed.as_ref(), timing, now());
         probes.ready.set(probes.ready.get() || agent.has_reported());
         log(&action);
+        let trace = view
+            .orders
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.order())
+            .map(|order| Trace::of(&settings.node_name, &node.uid, &order.version));
+        if !observed.as_ref().is_ok_and(|host| host.status.is_none())
+            && let Some((trace, command, since)) = running.take()
+        {
+            Trace::span(&trace, &format!("host {command}"), since, now(), None);
+        }
+        match (trace, &action) {
+            (Some(trace), Action::Run(command)) => running = Some((trace, command.name(), now())),
+            // The reboot ends this process with no warning.
+            (Some(_), Action::Reboot) => service::traces::flush().await,
+            _ => {}
+        }
 
         let uid = &node.uid;
         let outcome = match action {

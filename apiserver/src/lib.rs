@@ -13,8 +13,11 @@ mod tls;
 
 use std::time::Duration;
 
-use actix_web::{App, HttpServer, web::Data};
+use actix_web::{App, HttpServer, dev::Service, web::Data};
 use anyhow::Context;
+use futures::TryFutureExt;
+use opentelemetry::KeyValue;
+use service::metrics::Metrics;
 pub use settings::Settings;
 
 /// A Service goes on sending connections for a moment after its pod is told to stop.
@@ -35,10 +38,28 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
 
 async fn serve(settings: Settings) -> anyhow::Result<()> {
     let client = service::client::connect(settings.common.kubeconfig.as_deref()).await?;
-    let tls = tls::start(&settings, client.clone()).await?;
+    let metrics = Metrics::new()?;
+    let tls = tls::start(&settings, client.clone(), &metrics).await?;
     let cluster = Data::new(cluster::Cluster::new(client, &settings.common.namespace));
     let listener = service::http::listen(settings.common.bind_address, settings.port)?;
-    let server = HttpServer::new(move || App::new().app_data(cluster.clone()).configure(routes::configure))
+    let requests =
+        metrics.meter().u64_counter("brupop_apiserver_requests_total").with_description("Requests answered").build();
+    let app = move || {
+        let requests = requests.clone();
+        let app =
+            App::new().app_data(cluster.clone()).app_data(Data::new(metrics.clone())).configure(routes::configure);
+        app.wrap_fn(move |request, next| {
+            // By pattern, since callers could make up paths without end.
+            let (route, requests) = (request.match_pattern().unwrap_or_else(|| "other".into()), requests.clone());
+            next.call(request).inspect_ok(move |response| {
+                requests.add(
+                    1,
+                    &[KeyValue::new("route", route), KeyValue::new("code", response.status().as_str().to_owned())],
+                );
+            })
+        })
+    };
+    let server = HttpServer::new(app)
         // The work is all waiting. A worker for each core of a large node would only cost memory.
         .workers(2)
         .disable_signals()

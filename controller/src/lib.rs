@@ -9,6 +9,7 @@ mod hooks;
 mod lease;
 mod machines;
 mod metrics;
+mod news;
 mod runner;
 mod settings;
 mod writer;

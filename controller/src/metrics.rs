@@ -1,8 +1,17 @@
 //! The controller's metrics.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering::Relaxed},
+    },
+};
 
-use models::{names, shadow::State};
+use models::{
+    names,
+    shadow::{Reason, State},
+};
 use opentelemetry::{KeyValue, metrics::Gauge};
 use planner::World;
 use service::metrics::Metrics;
@@ -17,6 +26,11 @@ struct Census {
 pub(crate) struct Gauges {
     versions: Census,
     states: Census,
+    nodes: Census,
+    halts: Census,
+    blocked: Census,
+    /// Since when the update that has waited longest has, as a Unix time, or zero.
+    oldest_due: Arc<AtomicI64>,
 }
 
 impl Gauges {
@@ -28,17 +42,39 @@ impl Gauges {
         };
         let mut states = census("brupop_hosts_state", "Nodes by the state of their update", &["state"]);
         states.counts.extend(State::ALL.map(|state| (vec![format!("{state:?}")], 0)));
+        let oldest_due = Arc::new(AtomicI64::new(0));
+        let since = oldest_due.clone();
+        // It grows while nothing changes, so it is worked out at each scrape.
+        let meter = metrics.meter();
+        let wait = meter.i64_observable_gauge("brupop_oldest_update_wait_seconds");
+        wait.with_description("How long the update that is most overdue has waited")
+            .with_callback(move |gauge| {
+                let since = since.load(Relaxed);
+                gauge.observe(if since == 0 { 0 } else { (service::now().timestamp() - since).max(0) }, &[]);
+            })
+            .build();
         Self {
             versions: census("brupop_hosts_version", "Nodes by the version that they run", &["bottlerocket_version"]),
+            nodes: census("brupop_nodes", "Nodes by policy, version and reason", &["policy", "version", "reason"]),
+            halts: census("brupop_halted", "Whether a release is halted", &["version"]),
+            blocked: census("brupop_blocked_drains", "Nodes with a pod that cannot be evicted", &[]),
             states,
+            oldest_due,
         }
     }
 
     pub fn update(&mut self, world: &World) {
         let (mut versions, mut states) = (BTreeMap::<String, u64>::new(), BTreeMap::<State, u64>::new());
+        let (mut nodes, mut oldest_due) = (BTreeMap::<(&str, &str, Reason), u64>::new(), None);
         for (name, node) in &world.nodes {
             let status =
                 world.shadows.get(&names::shadow_name(name)).and_then(|shadow| shadow.as_ref().ok()?.status.as_ref());
+            if let Some((status, reason)) = status.and_then(|status| Some((status, status.reason?))) {
+                *nodes
+                    .entry((status.policy.as_deref().unwrap_or_default(), &status.current_version, reason))
+                    .or_default() += 1;
+                oldest_due = status.due.iter().map(|due| due.since.timestamp()).chain(oldest_due).min();
+            }
             if node.managed || status.is_some() {
                 let version = status
                     .map(|status| status.current_version.clone())
@@ -47,6 +83,19 @@ impl Gauges {
                 *states.entry(status.map(|status| status.current_state).unwrap_or_default()).or_default() += 1;
             }
         }
+        self.oldest_due.store(oldest_due.unwrap_or(0), Relaxed);
+        let blocked = nodes.iter().filter(|((.., reason), _)| *reason == Reason::Blocked).map(|(_, count)| count).sum();
+        self.blocked.set([(Vec::new(), blocked)].into_iter());
+        let releases = world
+            .ledger
+            .ledger
+            .releases
+            .iter()
+            .filter(|(_, release)| !release.rollouts.is_empty() || release.halt.is_some());
+        self.halts.set(releases.map(|(version, release)| (vec![version.to_string()], release.halt.is_some().into())));
+        self.nodes.set(nodes.into_iter().map(|((policy, version, reason), count)| {
+            (vec![policy.into(), version.into(), format!("{reason:?}")], count)
+        }));
         self.versions.set(versions.into_iter().map(|(version, count)| (vec![version], count)));
         self.states.set(states.into_iter().map(|(state, count)| (vec![format!("{state:?}")], count)));
     }

@@ -25,6 +25,7 @@ use crate::{
     lease::Election,
     machines::Management,
     metrics::Gauges,
+    news::Herald,
     writer::Writer,
 };
 
@@ -49,7 +50,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let election = Rc::new(Election::new(client.clone(), &settings));
     let (metrics, synced) = (Metrics::new()?, Rc::new(Cell::new(false)));
     let mut controller = Controller {
-        writer: Writer::new(client.clone(), &namespace, management),
+        writer: Writer::new(client.clone(), &namespace, management, Herald::start(&settings, client.clone(), &metrics)),
         gauges: Gauges::new(&metrics),
         upkeep: Trouble::new("keep the ledger and the default policy"),
         client,

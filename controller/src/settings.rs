@@ -80,6 +80,10 @@ pub struct Settings {
     )]
     pub(crate) clusterapi_cloud_config_authoritative: bool,
 
+    /// A file that holds the URL of a webhook for notifications. It is read for each one
+    #[arg(long, env = "NOTIFICATION_URL_FILE")]
+    pub(crate) notification_url_file: Option<PathBuf>,
+
     /// This replica's name in the Lease. Without it: a name made from the process ID
     #[arg(long, env = "POD_NAME", value_parser = settings::name)]
     pub(crate) pod_name: Option<String>,

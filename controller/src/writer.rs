@@ -29,6 +29,7 @@ use crate::{
     cache::{Cache, Cached, Change},
     hooks,
     machines::Management,
+    news::Herald,
 };
 
 /// So many writes go out together before the world is looked at again, so that thousands of statuses never stand
@@ -41,6 +42,7 @@ pub(crate) struct Writer {
     client: Client,
     namespace: String,
     management: Option<Management>,
+    herald: Herald,
     /// The objects that are not to be written to for now, so that one which cannot be holds up no other.
     resting: HashMap<Object, Rest>,
     troubles: HashMap<&'static str, Trouble>,
@@ -56,8 +58,15 @@ struct Rest {
 }
 
 impl Writer {
-    pub fn new(client: Client, namespace: &str, management: Option<Management>) -> Self {
-        Self { client, namespace: namespace.into(), management, resting: HashMap::new(), troubles: HashMap::new() }
+    pub fn new(client: Client, namespace: &str, management: Option<Management>, herald: Herald) -> Self {
+        Self {
+            client,
+            namespace: namespace.into(),
+            management,
+            herald,
+            resting: HashMap::new(),
+            troubles: HashMap::new(),
+        }
     }
 
     /// Makes the most pressing writes, and returns when more are due.
@@ -84,7 +93,7 @@ impl Writer {
                     if self.resting.keys().all(|other| other.0 != object.0) {
                         trouble.over();
                     }
-                    log(&cache.world, &write);
+                    self.herald.tell(&cache.world, &write);
                     // A write that changed nothing would otherwise be planned again at once, for ever.
                     if change(cache) { continue } else { AFTER_LOST_RACE }
                 }
@@ -182,44 +191,5 @@ fn object(world: &World, write: &Write) -> Object {
         Write::SkipRemediation(machine, _) => {
             of("Machine", &machine.1, world.machines.as_ref().and_then(|all| Some(&all.get(machine)?.resource_version)))
         }
-    }
-}
-
-/// Tells of a write that has been made, while `world` is still as it was before.
-fn log(world: &World, write: &Write) {
-    match write {
-        Write::Ledger(new) => {
-            let old = &world.ledger.ledger;
-            for (node, slot) in new.slots.iter().filter(|(node, _)| !old.slots.contains_key(*node)) {
-                tracing::info!(node, version = %slot.version, policy = slot.policy, "admitted");
-            }
-            for node in old.slots.keys().filter(|node| !new.slots.contains_key(*node)) {
-                tracing::info!(node, "released");
-            }
-            let is_halted =
-                |text: &&String| models::version::parse(text).is_ok_and(|version| old.halt(&version).is_some());
-            if let Some(asked) = world.ledger.retry.as_ref().filter(|asked| !is_halted(asked)) {
-                tracing::warn!("a retry was asked for {asked:?}, which is not a halted version");
-            }
-            for (version, release) in &new.releases {
-                match (old.halt(version), &release.halt) {
-                    (None, Some(halt)) => tracing::warn!(%version, "halted after a failure on {}", halt.message),
-                    (Some(_), None) => tracing::info!(%version, "the halt is lifted"),
-                    _ => {}
-                }
-            }
-        }
-        Write::Status(node, status) => {
-            let known = world
-                .shadows
-                .get(&names::shadow_name(node))
-                .and_then(|s| s.as_ref().ok()?.status.as_ref()?.history.last());
-            if let Some(failure) =
-                status.history.last().filter(|past| known != Some(past)).and_then(|past| past.failure.as_ref())
-            {
-                tracing::warn!(node, cause = ?failure.cause, "not updated: {}", failure.message);
-            }
-        }
-        _ => tracing::debug!(?write),
     }
 }

@@ -26,6 +26,8 @@ pub const MARKS_ANNOTATION: &str = "brupop.bottlerocket.aws/marks";
 pub const HOLD_ANNOTATION: &str = "brupop.bottlerocket.aws/hold";
 /// On a policy, or on the ledger for all policies: pause. The value is the reason, and may be empty.
 pub const PAUSE_ANNOTATION: &str = "brupop.bottlerocket.aws/paused";
+/// On a policy: an `expedite` section as JSON, which takes the place of the one in the spec.
+pub const EXPEDITE_ANNOTATION: &str = "brupop.bottlerocket.aws/expedite";
 /// On the ledger: lift the halt of the version that is the value. The controller removes it when done.
 pub const RETRY_ANNOTATION: &str = "brupop.bottlerocket.aws/retry";
 

@@ -18,7 +18,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Connects as `kubeconfig` says, or without one as a pod does.
 pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
-    let mut config = match kubeconfig {
+    let config = match kubeconfig {
         Some(path) => {
             let context = || format!("cannot use the kubeconfig {}", path.display());
             let mut files = std::env::split_paths(path).map(Kubeconfig::read_from);
@@ -28,6 +28,11 @@ pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
         }
         None => Config::incluster().context("not in a cluster, so --kubeconfig (KUBECONFIG) is needed")?,
     };
+    with_config(config)
+}
+
+/// Connects with a configuration from elsewhere.
+pub fn with_config(mut config: Config) -> anyhow::Result<Client> {
     // A refused eviction is a 429, which the client would retry for minutes, out of sight of every deadline.
     config.default_retry = false;
     Client::try_from(config).context("cannot set up the Kubernetes client")

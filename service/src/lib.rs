@@ -7,6 +7,7 @@ mod logs;
 pub mod metrics;
 mod program;
 pub mod settings;
+pub mod traces;
 mod trouble;
 mod watch;
 
@@ -24,6 +25,14 @@ pub fn crypto() -> Arc<CryptoProvider> {
     let _ = rustls::crypto::ring::default_provider().install_default();
     #[expect(clippy::expect_used, reason = "either that line installed one, or one was there")]
     CryptoProvider::get_default().expect("a provider is installed").clone()
+}
+
+/// When the certificates in a PEM text expire, in their order.
+pub fn expiries(pem: &[u8]) -> Vec<Time> {
+    let blocks = x509_parser::pem::Pem::iter_from_buffer(pem).map_while(Result::ok);
+    blocks
+        .filter_map(|block| Time::from_timestamp(block.parse_x509().ok()?.validity().not_after.timestamp(), 0))
+        .collect()
 }
 
 /// The time.

@@ -9,6 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::{
     describe, logs,
     settings::{Common, TERMINATION_LOG},
+    traces,
 };
 
 /// Reads the settings, sets up logs, and runs the program. A fatal error goes to the termination log as well.
@@ -36,8 +37,10 @@ where
     logs::start(&common);
     crate::crypto();
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start");
+    let runtime = traces::start(S::command().get_name())
+        .and_then(|()| tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start"));
     let result = runtime.and_then(|runtime| tokio::task::LocalSet::new().block_on(&runtime, run(settings)));
+    traces::stop();
     let Err(error) = result else { return ExitCode::SUCCESS };
     let message = describe(error.as_ref());
     tracing::error!("{message}");

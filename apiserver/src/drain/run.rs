@@ -16,6 +16,7 @@ use models::{
 use service::{
     client::{self, timely},
     now,
+    traces::Trace,
 };
 
 use super::{Leave, Move, Refusal, Resident, Scene, observe};
@@ -91,7 +92,10 @@ async fn look(cluster: &Cluster, caller: &Caller, attempt: Option<&str>, started
                 wait(cluster, &caller.node, &census.resource_version, awaited, until).await;
                 return Ok(Look::Again);
             }
-            Move::Fail(failure) => return Ok(Look::Answer(DrainProgress::Failed(failure))),
+            Move::Fail(failure) => {
+                trace_drain(caller, &shadow, Some(&failure.message));
+                return Ok(Look::Answer(DrainProgress::Failed(failure)));
+            }
             Move::Commit => {
                 let commit = Commit { attempt: scene.leave.attempt, boot_id: node.boot_id, at: now() };
                 // Under Brupop's controller there is no hand-back to race with.
@@ -100,9 +104,22 @@ async fn look(cluster: &Cluster, caller: &Caller, attempt: Option<&str>, started
                     cluster.write_status(&shadow, &status).await?;
                 }
                 tracing::info!(node = caller.node, "drained");
+                trace_drain(caller, &shadow, None);
                 return Ok(Look::Answer(DrainProgress::Committed(commit)));
             }
         }
+    }
+}
+
+/// One span for the whole drain, however many requests and replicas it took.
+fn trace_drain(caller: &Caller, shadow: &BottlerocketShadow, error: Option<&str>) {
+    if let Some((admission, since)) = shadow.spec.admission.as_ref().and_then(|own| Some((own, own.draining_since?))) {
+        Trace::of(&caller.node, &caller.node_uid, &admission.order.version).span(
+            "cordon and evict",
+            since,
+            now(),
+            error,
+        );
     }
 }
 

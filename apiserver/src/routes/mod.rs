@@ -31,6 +31,7 @@ pub(crate) fn configure(routes: &mut ServiceConfig) {
         .service(web::resource(protocol::HOST_SETTINGS).put(node::save_settings).delete(node::forget_settings))
         .service(web::resource(protocol::CONVERT).post(conversion::convert))
         .service(web::resource(protocol::VALIDATE_POLICY).post(validation::validate))
+        .service(web::resource("/metrics").get(async |metrics: web::Data<service::metrics::Metrics>| metrics.render()))
         .service(web::resource(protocol::PING).get(async || "pong"));
 }
 

@@ -44,9 +44,9 @@ pub(super) async fn validate(
     let mut response = AdmissionResponse::from(&request);
 
     // An edit that leaves the rest of the spec alone is never refused, so that an invalid policy can still be paused.
-    let unpaused = |policy: &UpdatePolicy| models::policy::UpdatePolicySpec { paused: None, ..policy.spec.clone() };
+    let unpaused = |policy: &UpdatePolicy| models::policy::UpdatePolicySpec { paused: None, ..policy.effective_spec() };
     if let Some(policy) = new.filter(|new| old.is_none_or(|old| unpaused(old) != unpaused(new))) {
-        match policy.spec.rules() {
+        match policy.effective_spec().rules() {
             Err(invalid) => response = response.deny(invalid),
             Ok(rules) => {
                 let mut warnings = doubts(&rules, service::now());
@@ -142,7 +142,7 @@ fn changes(old: Option<&UpdatePolicy>, new: Option<&UpdatePolicy>) -> HashMap<St
     }
 
     let mut annotations = HashMap::new();
-    let (before, after) = (json!(old.map(|policy| &policy.spec)), json!(new.map(|policy| &policy.spec)));
+    let (before, after) = (json!(old.map(UpdatePolicy::effective_spec)), json!(new.map(UpdatePolicy::effective_spec)));
     for (name, pointer) in [
         ("version", "/version"),
         ("limit", "/rollout/maxUnavailable"),

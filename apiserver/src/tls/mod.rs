@@ -20,7 +20,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 use serde_json::json;
-use service::{Trouble, client, describe, now};
+use service::{Trouble, client, describe, metrics::Metrics, now};
 use tokio::sync::watch;
 
 use self::authority::Authorities;
@@ -41,7 +41,7 @@ impl ResolvesServerCert for Resolver {
 }
 
 /// Starts the upkeep in the background, and returns once there is a certificate to serve.
-pub(crate) async fn start(settings: &Settings, client: Client) -> anyhow::Result<ServerConfig> {
+pub(crate) async fn start(settings: &Settings, client: Client, metrics: &Metrics) -> anyhow::Result<ServerConfig> {
     let (serving, mut served) = watch::channel(None);
     let (trusted, bundle) = watch::channel(Vec::new());
     trust::publish(&client, &settings.common.namespace, &bundle);
@@ -53,6 +53,11 @@ pub(crate) async fn start(settings: &Settings, client: Client) -> anyhow::Result
         trusted,
         authorities: Authorities::default(),
         source: String::new(),
+        expiry: metrics
+            .meter()
+            .i64_gauge("brupop_certificate_expiry_timestamp_seconds")
+            .with_description("When the serving certificate expires")
+            .build(),
     };
     tokio::task::spawn_local(keeper.run());
     let _ = served.wait_for(Option::is_some).await;
@@ -70,6 +75,7 @@ struct Keeper {
     authorities: Authorities,
     /// What the served certificate was made from.
     source: String,
+    expiry: opentelemetry::metrics::Gauge<i64>,
 }
 
 impl Keeper {
@@ -145,6 +151,7 @@ impl Keeper {
         let certified = CertifiedKey::from_der(chain, key, &service::crypto())?;
         self.serving.send_replace(Some(Arc::new(certified)));
         self.source = source.to_owned();
+        service::expiries(certificate.as_bytes()).first().inspect(|expiry| self.expiry.record(expiry.timestamp(), &[]));
         tracing::info!("serving a new certificate");
         Ok(())
     }

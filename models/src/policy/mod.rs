@@ -15,6 +15,15 @@ pub use status::UpdatePolicyStatus;
 use crate::names;
 
 impl UpdatePolicy {
+    /// The spec, with what [`names::EXPEDITE_ANNOTATION`] says in place of its `expedite`.
+    pub fn effective_spec(&self) -> UpdatePolicySpec {
+        let annotated = self.metadata.annotations.as_ref().and_then(|all| all.get(names::EXPEDITE_ANNOTATION));
+        // Text that is no such section is kept as the version, where checking the spec will name it.
+        let unreadable = |text: &String| ExpediteSpec { version: text.clone(), ..ExpediteSpec::default() };
+        let expedite = annotated.map(|text| serde_json::from_str(text).unwrap_or_else(|_| unreadable(text)));
+        UpdatePolicySpec { expedite: expedite.or_else(|| self.spec.expedite.clone()), ..self.spec.clone() }
+    }
+
     /// The spec that the generated policy is to have. A pause that somebody has put in it stays.
     pub fn regenerated(&self, wanted: &UpdatePolicySpec) -> UpdatePolicySpec {
         UpdatePolicySpec { paused: self.spec.paused, ..wanted.clone() }

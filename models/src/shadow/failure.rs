@@ -70,6 +70,24 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// Every cause.
+    pub const ALL: &[Self] = &[
+        Self::HandedBack,
+        Self::Superseded,
+        Self::Deferred,
+        Self::DownloadFailed,
+        Self::HostFailed,
+        Self::AgentSilent,
+        Self::HookFailed,
+        Self::Blocked,
+        Self::DrainTimedOut,
+        Self::Interrupted,
+        Self::FellBack,
+        Self::Unhealthy,
+        Self::WorkloadsFailed,
+        Self::Vanished,
+    ];
+
     /// Whether it counts in `crash_count`, and delays the node's next attempt.
     pub fn is_setback(self) -> bool {
         !matches!(self, Self::HandedBack | Self::Superseded | Self::Deferred)

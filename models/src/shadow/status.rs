@@ -219,3 +219,12 @@ pub struct Durations {
     /// Until it had proved healthy.
     pub health: Option<Span>,
 }
+
+impl Durations {
+    /// The steps that were reached, in order, by name.
+    pub fn steps(&self) -> impl Iterator<Item = (&'static str, Span)> + use<> {
+        let steps =
+            [("prepare", self.prepare), ("drain", self.drain), ("reboot", self.reboot), ("health", self.health)];
+        steps.into_iter().filter_map(|(name, took)| Some((name, took?)))
+    }
+}

@@ -1,0 +1,184 @@
+//! What a write means to people, told through logs, Events, metrics, traces and notifications.
+//!
+//! It is told after the write, by the leader that made it, so it is told once; a crash in between loses it.
+
+mod events;
+mod notifications;
+
+use kube::Client;
+use models::{
+    ledger::Ledger,
+    names,
+    shadow::{BottlerocketShadowStatus, Cause, Past},
+    version::Version,
+};
+use opentelemetry::{
+    KeyValue,
+    metrics::{Counter, Histogram},
+};
+use planner::{World, Write};
+use service::{metrics::Metrics, traces::Trace};
+
+use self::{events::Events, notifications::Notifier};
+use crate::Settings;
+
+const DURATION_BUCKETS: [f64; 12] = [1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1200.0, 3600.0, 86400.0];
+/// Events and notifications that wait to be sent. Beyond this they are dropped, never waited for.
+const BACKLOG: usize = 1000;
+
+pub(crate) struct Herald {
+    events: Events,
+    notifier: Notifier,
+    outcomes: Counter<u64>,
+    durations: Histogram<f64>,
+}
+
+impl Herald {
+    pub fn start(settings: &Settings, client: Client, metrics: &Metrics) -> Self {
+        let meter = metrics.meter();
+        let outcomes = meter.u64_counter("brupop_updates_total").with_description("Attempts that have ended").build();
+        // A series that first appears at 1 shows no increase.
+        Cause::ALL.iter().copied().map(Some).chain([None]).for_each(|cause| outcomes.add(0, &outcome(cause)));
+        let durations = meter
+            .f64_histogram("brupop_step_duration_seconds")
+            .with_description("How long the steps of good updates took");
+        Self {
+            events: Events::start(client),
+            notifier: Notifier::start(settings.notification_url_file.clone()),
+            durations: durations.with_boundaries(DURATION_BUCKETS.into()).build(),
+            outcomes,
+        }
+    }
+
+    /// Tells of a write that has been made, while `world` is still as it was before.
+    pub fn tell(&self, world: &World, write: &Write) {
+        match write {
+            Write::Ledger(new) => self.ledger(world, new),
+            Write::Status(node, status) => self.status(world, node, status),
+            _ => tracing::debug!(?write),
+        }
+    }
+
+    fn ledger(&self, world: &World, new: &Ledger) {
+        let old = &world.ledger.ledger;
+        for (node, slot) in new.slots.iter().filter(|(node, _)| !old.slots.contains_key(*node)) {
+            tracing::info!(node, version = %slot.version, policy = slot.policy, "admitted");
+            self.events.post(
+                node,
+                &slot.node_uid,
+                "Normal",
+                "UpdateAdmitted",
+                &format!("admitted for {} by policy {}", slot.version, slot.policy),
+            );
+        }
+        let is_halted = |text: &&String| models::version::parse(text).is_ok_and(|version| old.halt(&version).is_some());
+        if let Some(asked) = world.ledger.retry.as_ref().filter(|asked| !is_halted(asked)) {
+            tracing::warn!("a retry was asked for {asked:?}, which is not a halted version");
+        }
+        for (version, release) in &new.releases {
+            match (old.halt(version), &release.halt) {
+                (None, Some(halt)) => {
+                    tracing::warn!(%version, "halted after a failure on {}", halt.message);
+                    self.notifier.send(
+                        "RolloutHalted",
+                        version,
+                        None,
+                        None,
+                        &format!("is halted after a failure on {}", halt.message),
+                    );
+                }
+                (Some(_), None) => tracing::info!(%version, "the halt is lifted"),
+                _ => {}
+            }
+            for (policy, rollout) in &release.rollouts {
+                let (event, verb) = match (old.rollout(version, policy), rollout.finished) {
+                    (None, _) => ("RolloutStarted", "started"),
+                    (Some(before), Some(_)) if before.finished.is_none() => ("RolloutFinished", "finished"),
+                    _ => continue,
+                };
+                tracing::info!(%version, policy, "the rollout has {verb}");
+                self.notifier.send(
+                    event,
+                    version,
+                    Some(policy),
+                    None,
+                    &format!("has {verb} rolling out under policy {policy}"),
+                );
+            }
+            // These have no attempt to end: their nodes were back in service when their pods failed.
+            let was_known = |node| old.releases.get(version).is_some_and(|before| before.failures.contains_key(node));
+            for (node, blame) in
+                release.failures.iter().filter(|(node, blame)| blame.revision.is_some() && !was_known(*node))
+            {
+                self.failed(world, node, Some(&blame.policy), version, blame.failure.cause, &blame.failure.message);
+            }
+        }
+    }
+
+    fn status(&self, world: &World, node: &str, new: &BottlerocketShadowStatus) {
+        let old = world.shadows.get(&names::shadow_name(node)).and_then(|shadow| shadow.as_ref().ok()?.status.as_ref());
+        let uid = world.nodes.get(node).map_or("", |node| &node.uid);
+        if let Some(step) = new.step.filter(|step| old.and_then(|old| old.step) != Some(*step)) {
+            self.events.post(
+                node,
+                uid,
+                "Normal",
+                &format!("Update{step:?}"),
+                new.message.as_deref().unwrap_or_default(),
+            );
+        }
+        let Some(past) = new.history.last().filter(|past| old.and_then(|old| old.history.last()) != Some(past)) else {
+            return;
+        };
+        let trace = Trace::of(node, uid, &past.to);
+        self.time_steps(&trace, past);
+        match &past.failure {
+            Some(failure) => self.failed(world, node, new.policy.as_deref(), &past.to, failure.cause, &failure.message),
+            None => {
+                tracing::info!(node, version = %past.to, "updated");
+                self.outcomes.add(1, &outcome(None));
+                self.events.post(node, uid, "Normal", "Updated", &format!("runs {}", past.to));
+                trace.finish(new.due.as_ref().map_or(past.started, |due| due.since.min(past.started)), past.ended);
+            }
+        }
+    }
+
+    fn time_steps(&self, trace: &Trace, past: &Past) {
+        let mut start = past.started;
+        let mut steps = past.durations.steps().peekable();
+        while let Some((step, took)) = steps.next() {
+            let error =
+                past.failure.as_ref().filter(|_| steps.peek().is_none()).map(|failure| failure.message.as_str());
+            trace.span(step, start, start + took, error);
+            start = start + took;
+            if past.failure.is_none() {
+                self.durations.record(took.duration().as_secs_f64(), &[KeyValue::new("step", step)]);
+            }
+        }
+    }
+
+    fn failed(&self, world: &World, node: &str, policy: Option<&str>, version: &Version, cause: Cause, message: &str) {
+        let uid = world.nodes.get(node).map_or("", |node| &node.uid);
+        self.outcomes.add(1, &outcome(Some(cause)));
+        self.events.post(
+            node,
+            uid,
+            if cause.is_setback() { "Warning" } else { "Normal" },
+            &format!("Update{cause:?}"),
+            message,
+        );
+        if !cause.is_setback() {
+            return tracing::info!(node, ?cause, "handed back: {message}");
+        }
+        tracing::warn!(node, ?cause, "not updated: {message}");
+        let (event, verb) = match cause {
+            Cause::Blocked | Cause::DrainTimedOut => ("NodeBlocked", "is blocked"),
+            _ => ("NodeFailed", "has failed"),
+        };
+        self.notifier.send(event, version, policy, Some(node), &format!("{verb} on {node}: {message}"));
+    }
+}
+
+fn outcome(failure: Option<Cause>) -> [KeyValue; 1] {
+    [KeyValue::new("outcome", failure.map_or("Succeeded".into(), |cause| format!("{cause:?}")))]
+}

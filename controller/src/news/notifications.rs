@@ -1,0 +1,60 @@
+//! Notifications to a webhook. They are sent from a task of their own, so a dead receiver delays nothing.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::Context;
+use models::version::Version;
+use serde_json::{Value, json};
+use service::{Trouble, describe};
+use tokio::sync::mpsc;
+
+const TRIES: usize = 5;
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) struct Notifier(Option<mpsc::Sender<Value>>);
+
+impl Notifier {
+    pub fn start(url_file: Option<PathBuf>) -> Self {
+        let Some(url_file) = url_file else { return Self(None) };
+        let (sender, mut receiver) = mpsc::channel(super::BACKLOG);
+        tokio::task::spawn_local(async move {
+            let mut trouble = Trouble::new("send notifications");
+            while let Some(body) = receiver.recv().await {
+                for _ in 0..TRIES {
+                    match post(&url_file, &body).await {
+                        Ok(()) => {
+                            trouble.over();
+                            break;
+                        }
+                        Err(error) => trouble.pause(&describe(error.as_ref())).await,
+                    }
+                }
+            }
+        });
+        Self(Some(sender))
+    }
+
+    /// `what` follows "Bottlerocket 1.2.3".
+    pub fn send(&self, event: &str, version: &Version, policy: Option<&str>, node: Option<&str>, what: &str) {
+        let message = format!("Bottlerocket {version} {what}");
+        // Slack shows `text`, and would take a host's "<!channel>" in it as a call to everybody.
+        let text = message.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        let body = json!({"text": text, "message": message, "event": event, "version": version, "policy": policy, "node": node});
+        self.0.as_ref().map(|sender| sender.try_send(body));
+    }
+}
+
+async fn post(url_file: &Path, body: &Value) -> anyhow::Result<()> {
+    let url = std::fs::read_to_string(url_file).with_context(|| format!("cannot read {}", url_file.display()))?;
+    let mut http = reqwest::Client::builder().timeout(TIMEOUT);
+    if url.trim().starts_with("http:") {
+        http = http.tls_certs_only([]);
+    }
+    // The URL is the secret.
+    let response = http.build()?.post(url.trim()).json(body).send().await;
+    response.and_then(reqwest::Response::error_for_status).map_err(reqwest::Error::without_url)?;
+    Ok(())
+}
