@@ -14,6 +14,7 @@ sandbox: build ## The same cluster, left running
 
 test: build ## Unit tests and sandbox scenarios; ONLY=name picks some
 	cargo test --locked --workspace --all-targets --no-fail-fast -- --test-threads=$(JOBS) $(ONLY)
+	scripts/test-alerts
 
 chaos: build ## Seeded rollouts among crashes, and on 100 nodes among the mess of an ordinary day
 	$(BIN)/brupop-sandbox chaos $(or $(SEEDS),20)

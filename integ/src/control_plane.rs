@@ -162,6 +162,18 @@ impl ControlPlane {
         self.kubectl_with("apply --validate=false -f -", manifest).await
     }
 
+    /// The command that runs the kubectl plugin as the administrator.
+    pub fn plugin(&self) -> Result<Command> {
+        let mut plugin = Command::new(crate::program("kubectl-brs")?);
+        plugin.env("KUBECONFIG", self.path("kubeconfig")).kill_on_drop(true);
+        Ok(plugin)
+    }
+
+    /// Runs the plugin with arguments that hold no spaces, and returns all that it printed.
+    pub async fn brs(&self, arguments: &str) -> Result<String> {
+        tools::output(self.plugin()?.args(arguments.split_whitespace()), "").await
+    }
+
     async fn kubectl_with(&self, arguments: &str, input: &str) -> Result<String> {
         let mut kubectl = Command::new(tool("kubectl")?);
         kubectl.env_clear().env("KUBECONFIG", self.path("kubeconfig")).env("HOME", self.folder.path());

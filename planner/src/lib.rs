@@ -6,6 +6,7 @@
 
 mod calendar;
 mod flight;
+pub mod forecast;
 mod health;
 mod member;
 mod offers;

@@ -2,12 +2,11 @@
 
 use std::{
     cell::RefCell,
-    io::{IsTerminal, Write},
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
-use brupop_integ::{NEW, OLD, Pace, Sandbox, Workload, scenario, stories, tool};
+use brupop_integ::{NEW, OLD, Pace, Sandbox, Workload, program, scenario, stories, tool};
 use clap::Parser;
 
 const NODES: usize = 6;
@@ -56,10 +55,11 @@ async fn demo(sandbox: &Sandbox) -> Result<()> {
     println!("Publishing {NEW}. A canary goes first, and then two nodes at a time.\n");
     sandbox.publish(NEW)?;
     sandbox.patience.set(Duration::from_secs(600));
-    let (started, shown, fewest) = (Instant::now(), RefCell::new(String::new()), RefCell::new(usize::MAX));
+    let mut status = sandbox.plugin()?;
+    let mut status = status.args(["status", "--watch"]).spawn()?;
+    let (started, fewest) = (Instant::now(), RefCell::new(usize::MAX));
     let showing = sandbox.until("the end", |view| {
         fewest.replace_with(|fewest| view.ready("web").min(*fewest));
-        show(&shown.replace(view.table()), &shown.borrow(), started);
         false
     });
     tokio::select! {
@@ -67,6 +67,11 @@ async fn demo(sandbox: &Sandbox) -> Result<()> {
         failed = showing => failed?,
         done = sandbox.all_run(NEW) => done?,
     }
+    sandbox.until("the status says so", |view| view.policy("default")["reason"] == "UpToDate").await?;
+    sandbox.brs(&format!("wait --version {NEW}")).await?;
+    // The view draws what it has gathered within a tenth of a second, and its last picture is to stay.
+    tokio::time::sleep(Duration::from_millis(300)).await;
+    status.kill().await?;
     println!("\n{NODES} nodes went from {OLD} to {NEW} in {:.0} s.", started.elapsed().as_secs_f64());
     println!("  reboots for each node:       {:?}", sandbox.reboots());
     println!("  most nodes out of service:   {} (limit 2)", sandbox.observer().most_out);
@@ -78,27 +83,17 @@ async fn demo(sandbox: &Sandbox) -> Result<()> {
     Ok(())
 }
 
-/// Redraws the table in a terminal, and in a pipe prints the lines that have changed.
-fn show(before: &str, now: &str, started: Instant) {
-    let mut out = std::io::stdout().lock();
-    if before != now && out.is_terminal() {
-        let up = "\x1b[A".repeat(before.lines().count());
-        // Wrapping is off while it draws, so that each node takes one line.
-        let _ = write!(out, "{up}\x1b[J\x1b[?7l{now}\x1b[?7h");
-    } else {
-        for line in now.lines().filter(|line| !before.lines().any(|old| old == *line)) {
-            let _ = writeln!(out, "{:5.1}s {line}", started.elapsed().as_secs_f64());
-        }
-    }
-    let _ = out.flush();
-}
-
 async fn keep_running(sandbox: &Sandbox) -> Result<()> {
     sandbox.observer().limit = usize::MAX;
     sandbox.publish(NEW)?;
     println!("{NEW} is published, and the rollout begins. In another terminal:\n");
     println!("  export KUBECONFIG={}", sandbox.path("kubeconfig").display());
-    println!("  export PATH={}:$PATH", tool("")?.canonicalize()?.display());
+    println!(
+        "  export PATH={}:{}:$PATH",
+        tool("")?.canonicalize()?.display(),
+        program("kubectl-brs")?.with_file_name("").display()
+    );
+    println!("  kubectl brs status --watch");
     println!("  kubectl get brs --watch");
     println!("  kubectl get bottlerocketshadows.v1.brupop.bottlerocket.aws\n");
     println!("The logs are in {}. Ctrl-C stops everything and cleans up.", sandbox.path("logs").display());

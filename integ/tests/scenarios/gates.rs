@@ -10,8 +10,8 @@ use tokio::{
 
 use crate::prelude::*;
 
-/// Starts a Prometheus with no targets. With `tls`, the Secret `prometheus` holds its authority.
-async fn prometheus(s: &Sandbox, tls: bool) -> Result<(Child, SocketAddr)> {
+/// Starts a Prometheus. With `tls`, the Secret `prometheus` holds its authority.
+pub async fn prometheus(s: &Sandbox, tls: bool, config: Value) -> Result<(Child, SocketAddr)> {
     let address = SocketAddr::from((s.address(2), 9090));
     let mut web = json!({});
     if tls {
@@ -25,7 +25,7 @@ async fn prometheus(s: &Sandbox, tls: bool) -> Result<(Child, SocketAddr)> {
         ))
         .await?;
     }
-    std::fs::write(s.path("prometheus.yml"), "{}")?;
+    std::fs::write(s.path("prometheus.yml"), config.to_string())?;
     std::fs::write(s.path("web.yml"), web.to_string())?;
     let mut command = tokio::process::Command::new(brupop_integ::tool("prometheus")?);
     command.args([
@@ -47,7 +47,7 @@ fn a_prometheus_gate_holds_while_it_cannot_be_read_or_returns_a_series() -> Resu
         s.policy("all", &gate(&url, "vector(1)", "")).await?;
         s.publish(NEW)?;
         s.says("node-1", "GateClosed", "gate no-pages is closed: it cannot be read").await?;
-        let _running = prometheus(s, false).await?;
+        let _running = prometheus(s, false, json!({})).await?;
         s.says("node-1", "GateClosed", "the query returns").await?;
         s.policy("all", &gate(&url, "ALERTS{", "")).await?;
         s.says("node-1", "GateClosed", "parse error").await?;
@@ -61,7 +61,7 @@ fn a_prometheus_gate_holds_while_it_cannot_be_read_or_returns_a_series() -> Resu
 #[test]
 fn a_gate_takes_its_authority_from_a_secret() -> Result<()> {
     scenario(1).set("gates.secrets", json!(["prometheus"])).run(async |s| {
-        let (_running, address) = prometheus(s, true).await?;
+        let (_running, address) = prometheus(s, true, json!({})).await?;
         s.policy("all", &gate(&format!("https://{address}"), "ALERTS", "secretName: another")).await?;
         s.publish(NEW)?;
         s.says("node-1", "GateClosed", "gates.secrets").await?;
@@ -91,7 +91,7 @@ async fn demand_token(listener: TcpListener, upstream: SocketAddr) -> Result<()>
 fn a_gate_takes_its_bearer_token_from_a_secret() -> Result<()> {
     scenario(1).set("gates.secrets", json!(["token"])).run(async |s| {
         let ((_running, upstream), proxy) =
-            (prometheus(s, false).await?, TcpListener::bind((s.address(2), 9091)).await?);
+            (prometheus(s, false, json!({})).await?, TcpListener::bind((s.address(2), 9091)).await?);
         let url = format!("http://{}", proxy.local_addr()?);
         tokio::task::spawn_local(demand_token(proxy, upstream));
         s.policy("all", &gate(&url, "ALERTS", "")).await?;

@@ -13,7 +13,7 @@ use crate::{
 
 type Name = (String, String);
 
-pub(super) struct Budgets<'w> {
+pub(crate) struct Budgets<'w> {
     world: &'w World,
     /// Replicas share a template, so each is matched against the selectors once.
     covering: HashMap<*const Template, Vec<(&'w Name, &'w Budget)>>,

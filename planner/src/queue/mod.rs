@@ -13,7 +13,7 @@ use models::{
 };
 pub(crate) use standing::{backoff, opening, permitted, wanted};
 
-use self::budgets::Budgets;
+pub(crate) use self::budgets::Budgets;
 use crate::{
     flight,
     member::Member,

@@ -9,13 +9,13 @@ use k8s_openapi::api::core::v1 as core;
 use models::{
     names,
     policy::UpdatePolicy,
-    shadow::{BottlerocketShadow, BottlerocketShadowStatus, Commit, Progress, Reason, Report, State, Step},
+    shadow::{BottlerocketShadow, BottlerocketShadowStatus, Reason, Report, State},
     time::{Span, Time},
     version::Version,
 };
 use serde_json::{Value, json};
 
-use crate::{World, Write, plan, world::Shadow};
+use crate::{World, forecast, plan, world::Shadow};
 
 const DAY: Span = Span::minutes(24 * 60);
 
@@ -88,47 +88,16 @@ impl Cluster {
             if writes.is_empty() {
                 return self.world.ledger.ledger.slots.keys().map(String::as_str).collect();
             }
-            writes.into_iter().for_each(|write| self.apply(write));
+            writes.into_iter().for_each(|write| forecast::apply(&mut self.world, write));
         }
         panic!("the plan never settles: {:?}", plan(&self.world, self.now).writes);
-    }
-
-    fn apply(&mut self, write: Write) {
-        match write {
-            Write::Ledger(ledger) => (self.world.ledger.ledger, self.world.ledger.retry) = (*ledger, None),
-            Write::Spec(node, spec) => {
-                if let Some(order) = spec.order().filter(|order| self.status(&node).progress(&order.attempt).is_none())
-                {
-                    let (attempt, step) = (order.attempt.clone(), Step::Downloaded);
-                    self.report(&node).progress =
-                        Some(Progress { attempt, step, detail: None, reboot_asked_at: None, failure: None });
-                    self.report(&node).downloaded = Some(order.version.clone());
-                }
-                self.shadow(&node).spec = *spec;
-                self.shadow(&node).generation += 1;
-            }
-            Write::Status(node, status) => self.shadow(&node).status = Some(*status),
-            Write::Marks(node, marks) => self.world.nodes.get_mut(&node).unwrap().marks = Ok(*marks),
-            Write::Settle { node, marks, slot } => {
-                self.apply(Write::Marks(node, marks));
-                self.world.settled.insert(slot);
-            }
-            Write::ConfirmGone { slot, .. } => _ = self.world.settled.insert(slot),
-            Write::PolicyStatus(name, status) => self.world.policies.get_mut(&name).unwrap().status = Some(*status),
-            other => panic!("unexpected {other:?}"),
-        }
     }
 
     /// Reboots these nodes into what they were admitted for, and settles.
     fn reboot(&mut self, nodes: &str) -> String {
         for node in nodes.chars().map(String::from) {
             assert_eq!(self.shadow(&node).spec.state, State::RebootedIntoUpdate, "{node}");
-            let (order, at) = (self.shadow(&node).spec.order().unwrap().clone(), self.now);
-            let boot_id =
-                std::mem::replace(&mut self.world.nodes.get_mut(&node).unwrap().boot_id, order.attempt.clone());
-            self.status(&node).commit = Some(Commit { attempt: order.attempt, boot_id, at });
-            self.status(&node).current_version = order.version.to_string();
-            self.report(&node).chosen.take_if(|chosen| *chosen == order.version);
+            forecast::arrive(&mut self.world, &node, self.now);
         }
         self.settle()
     }

@@ -101,6 +101,10 @@ impl Pods {
         self.remove_from(node_of(pod), id_of(pod)) | self.remove_from("", id_of(pod))
     }
 
+    pub(crate) fn empty(&mut self, node: &str) {
+        self.by_node.remove(node);
+    }
+
     pub(crate) fn on(&self, node: &str) -> &[Pod] {
         self.by_node.get(node).map_or(&[], Vec::as_slice)
     }

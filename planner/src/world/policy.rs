@@ -35,7 +35,7 @@ pub struct Policy {
 
 impl From<UpdatePolicy> for Policy {
     fn from(policy: UpdatePolicy) -> Self {
-        let spec = &policy.spec;
+        let spec = &policy.effective_spec();
         let annotated = policy.annotations().get(names::PAUSE_ANNOTATION).map(|reason| one_line(reason));
         let schedule = spec.schedule.clone().unwrap_or_default();
         let windows = schedule.windows.iter().flatten().flat_map(|window| [&window.cron, &window.duration]);

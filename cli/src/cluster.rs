@@ -1,0 +1,194 @@
+//! Finding the operator, and reading what it has written.
+
+use std::{collections::BTreeMap, fmt::Debug, path::Path};
+
+use anyhow::{Context, Result, bail};
+use futures::{StreamExt, stream};
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{apps::v1::Deployment, core::v1::ConfigMap},
+};
+use kube::{
+    Api, Client, Config, Resource, ResourceExt,
+    api::ListParams,
+    config::{KubeConfigOptions, Kubeconfig},
+    core::DeserializeGuard,
+    runtime::watcher::{self, Event},
+};
+use models::{
+    names,
+    policy::UpdatePolicy,
+    shadow::{self, BottlerocketShadow, BottlerocketShadowStatus},
+    time::Span,
+};
+use planner::world::StoredLedger;
+use serde::de::DeserializeOwned;
+use service::client::{self, timely};
+
+pub(crate) struct Cluster {
+    pub client: Client,
+    pub namespace: String,
+}
+
+/// What the operator says of the cluster.
+#[derive(Default)]
+pub(crate) struct Fleet {
+    pub policies: BTreeMap<String, UpdatePolicy>,
+    /// By their own names.
+    pub shadows: BTreeMap<String, DeserializeGuard<BottlerocketShadow>>,
+    pub ledgers: BTreeMap<String, ConfigMap>,
+}
+
+impl Cluster {
+    pub async fn find(kubeconfig: Option<&Path>, context: Option<String>, namespace: Option<String>) -> Result<Self> {
+        let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+        let config = match kubeconfig {
+            Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            None if options.context.is_some() => Config::from_kubeconfig(&options).await?,
+            None => Config::infer().await?,
+        };
+        let client = client::with_config(config)?;
+        if let Some(namespace) = namespace {
+            return Ok(Self { client, namespace });
+        }
+        let controllers = list(Api::<Deployment>::all(client.clone()), controller_selector()).await;
+        match &controllers.context("cannot look for the operator; name its namespace with -n")?[..] {
+            [only] => Ok(Self { client, namespace: only.namespace().unwrap_or_default() }),
+            [] => {
+                bail!("the operator is not installed in this cluster; if it runs elsewhere, name its namespace with -n")
+            }
+            many => bail!(
+                "the operator is in several namespaces; choose with -n: {:?}",
+                Vec::from_iter(many.iter().filter_map(|d| d.namespace()))
+            ),
+        }
+    }
+
+    pub fn all<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
+        Api::all(self.client.clone())
+    }
+
+    pub fn own<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<K> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+
+    pub async fn fleet(&self) -> Result<Fleet> {
+        fn by_name<K: Resource>(objects: Vec<K>) -> BTreeMap<String, K> {
+            objects.into_iter().map(|object| (object.name_any(), object)).collect()
+        }
+        let any = ListParams::default;
+        let read = tokio::try_join!(
+            list(self.all(), any()),
+            list(self.own(), any()),
+            list(self.own(), any().fields(&ledger_selector()))
+        );
+        let (policies, shadows, ledgers) =
+            read.context("cannot read the operator's objects; `kubectl brs doctor` may say why")?;
+        Ok(Fleet { policies: by_name(policies), shadows: by_name(shadows), ledgers: by_name(ledgers) })
+    }
+
+    /// Calls `look` now and after each change, until it has an answer.
+    pub async fn follow<T>(&self, mut look: impl FnMut(&Fleet) -> Result<Option<T>>) -> Result<T> {
+        // A plain read first, so that a lack of rights is an error and not a silent wait.
+        let mut fleet = self.fleet().await?;
+        let any = watcher::Config::default;
+        let mut changes = stream::select_all([
+            changes(self.all(), any(), |fleet| &mut fleet.policies),
+            changes(self.own(), any(), |fleet| &mut fleet.shadows),
+            changes(self.own(), any().fields(&ledger_selector()), |fleet| &mut fleet.ledgers),
+        ]);
+        loop {
+            if let Some(answer) = look(&fleet)? {
+                return Ok(answer);
+            }
+            // The ages on the screen move on by themselves.
+            if let Ok(Some(change)) = tokio::time::timeout(Span::seconds(1).duration(), changes.next()).await {
+                change(&mut fleet);
+            }
+            // Changes come in bursts, and one look does for all of them.
+            let settled = tokio::time::Instant::now() + Span::millis(100).duration();
+            while let Ok(Some(change)) = tokio::time::timeout_at(settled, changes.next()).await {
+                change(&mut fleet);
+            }
+        }
+    }
+}
+
+type Change = Box<dyn FnOnce(&mut Fleet)>;
+
+fn changes<K>(
+    api: Api<K>,
+    config: watcher::Config,
+    part: fn(&mut Fleet) -> &mut BTreeMap<String, K>,
+) -> stream::LocalBoxStream<'static, Change>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let mut listed = BTreeMap::new();
+    let changes = service::watch(api, config, "the operator's objects").filter_map(move |event| {
+        std::future::ready(match event {
+            Event::Init => {
+                listed.clear();
+                None
+            }
+            Event::InitApply(object) => listed.insert(object.name_any(), object).and(None),
+            Event::InitDone => {
+                let listed = std::mem::take(&mut listed);
+                Some(Box::new(move |fleet: &mut Fleet| *part(fleet) = listed) as Change)
+            }
+            Event::Apply(object) => {
+                Some(Box::new(move |fleet: &mut Fleet| drop(part(fleet).insert(object.name_any(), object))) as Change)
+            }
+            Event::Delete(object) => {
+                Some(Box::new(move |fleet: &mut Fleet| drop(part(fleet).remove(&object.name_any()))) as Change)
+            }
+        })
+    });
+    changes.boxed_local()
+}
+
+impl Fleet {
+    /// Each node's name and status.
+    pub fn nodes(&self) -> impl Iterator<Item = (&str, &BottlerocketShadowStatus)> {
+        self.shadows.values().filter_map(|shadow| shadow.0.as_ref().ok()).filter_map(|shadow| {
+            let by_name = || shadow.metadata.name.as_deref()?.strip_prefix("brs-");
+            Some((
+                shadow::owner(&shadow.metadata).map(|owner| owner.name.as_str()).or_else(by_name)?,
+                shadow.status.as_ref()?,
+            ))
+        })
+    }
+
+    pub fn ledger(&self) -> Result<StoredLedger> {
+        Ok(self.ledgers.get(names::LEDGER).map(StoredLedger::try_from).transpose()?.unwrap_or_default())
+    }
+
+    /// The median time of the good updates that the shadows remember.
+    pub fn typical_update(&self) -> Option<Span> {
+        let good = self.nodes().flat_map(|(_, status)| &status.history).filter(|past| past.failure.is_none());
+        let mut spans: Vec<_> = good.map(|past| Span::between(past.started, past.ended)).collect();
+        spans.sort_unstable();
+        spans.get(spans.len() / 2).copied()
+    }
+}
+
+/// Lists a page at a time.
+pub(crate) async fn list<K: Clone + DeserializeOwned + Debug>(api: Api<K>, params: ListParams) -> kube::Result<Vec<K>> {
+    let (mut objects, mut page) = (Vec::new(), params.limit(500));
+    loop {
+        let list = timely(api.list(&page)).await?;
+        objects.extend(list.items);
+        page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
+        if page.continue_token.is_none() {
+            return Ok(objects);
+        }
+    }
+}
+
+pub(crate) fn controller_selector() -> ListParams {
+    ListParams::default().labels(&format!("{}=brupop-controller", names::COMPONENT_LABEL))
+}
+
+fn ledger_selector() -> String {
+    format!("metadata.name={}", names::LEDGER)
+}

@@ -1,0 +1,128 @@
+//! `kubectl brs`: see and steer Bottlerocket updates. Its commands, their JSON and its exit codes are stable; this
+//! crate's Rust interface is internal.
+
+mod cluster;
+mod doctor;
+mod history;
+mod manifest;
+mod output;
+mod plan;
+mod status;
+mod steer;
+mod wait;
+mod why;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{CommandFactory, Parser};
+use models::{
+    time::Span,
+    version::{self, Version},
+};
+use service::settings::name;
+
+use self::{cluster::Cluster, output::Format};
+
+/// See and steer the updates of Bottlerocket nodes.
+#[derive(Parser)]
+#[command(name = "kubectl-brs", bin_name = "kubectl brs", version)]
+struct Arguments {
+    /// The kubeconfig file to use
+    #[arg(long, global = true)]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use
+    #[arg(long, global = true)]
+    context: Option<String>,
+    /// The operator's namespace. Without it, the operator is looked for
+    #[arg(short, long, global = true, value_parser = name)]
+    namespace: Option<String>,
+    /// The output format
+    #[arg(short, long, global = true)]
+    output: Option<Format>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Progress, nodes in flight and what is blocked, for each policy
+    Status {
+        /// Keep showing it
+        #[arg(short, long)]
+        watch: bool,
+    },
+    /// Why a node is updating or not, and what would change that
+    Why { node: String },
+    /// The waves, the blockers and the expected finish. Writes nothing
+    Plan {
+        /// Policies to try out, as if they were applied; - is standard input
+        #[arg(short, long)]
+        filename: Option<PathBuf>,
+    },
+    /// The last updates, with the time that each step took
+    History { node: Option<String> },
+    #[command(flatten)]
+    Steer(steer::Command),
+    /// Wait until the nodes run a version. Exits with 3 on a timeout, and with 4 if the version is halted
+    Wait {
+        /// The version
+        #[arg(long, value_parser = version::parse)]
+        version: Version,
+        /// Only the nodes of this policy
+        #[arg(long)]
+        policy: Option<String>,
+        /// How long to wait
+        #[arg(long, default_value = "30m")]
+        timeout: Span,
+    },
+    /// Check the installation and the cluster. Exits with 1 if anything is found
+    Doctor,
+    /// Check policy files, with no cluster. Exits with 1 if one has a mistake
+    Validate {
+        /// A file of YAML or JSON; - is standard input
+        #[arg(short, long, required = true)]
+        filename: Vec<PathBuf>,
+    },
+    /// Print the completion script of kubectl-brs for a shell
+    Completion { shell: clap_complete::Shell },
+}
+
+/// Runs the command on the command line.
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    service::crypto();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(arguments))).unwrap_or_else(|error| {
+        eprintln!("error: {}", service::describe(error.as_ref()));
+        ExitCode::FAILURE
+    })
+}
+
+async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let Arguments { kubeconfig, context, namespace, output: format, command } = arguments;
+    let connect = async || Cluster::find(kubeconfig.as_deref(), context.clone(), namespace.clone()).await;
+    let page = match command {
+        Command::Status { watch: true } => return status::watch(&connect().await?, format).await,
+        Command::Status { watch: false } => status::page(&connect().await?.fleet().await?, format, service::now()),
+        Command::Why { node } => why::page(&connect().await?, &node).await?,
+        Command::Plan { filename } => {
+            let proposed = filename.as_deref().map(manifest::valid_policies).transpose()?;
+            plan::page(&connect().await?, proposed.unwrap_or_default(), format).await?
+        }
+        Command::History { node } => history::page(&connect().await?.fleet().await?, node.as_deref(), format)?,
+        Command::Steer(command) => steer::run(&connect().await?, command).await?,
+        Command::Wait { version, policy, timeout } => {
+            wait::run(&connect().await?, &version, policy.as_deref(), timeout).await?
+        }
+        Command::Doctor => doctor::page(&connect().await?).await?,
+        Command::Validate { filename } => manifest::page(&filename)?,
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "kubectl-brs", &mut script);
+            output::print(&String::from_utf8_lossy(&script));
+            return Ok(ExitCode::SUCCESS);
+        }
+    };
+    output::print(&page.render(format)?);
+    Ok(page.code.into())
+}

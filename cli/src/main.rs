@@ -1,0 +1,5 @@
+//! `kubectl brs`.
+
+fn main() -> std::process::ExitCode {
+    kubectl_brs::main()
+}
