@@ -17,11 +17,12 @@ use kube::{
 };
 use models::{
     names,
-    policy::UpdatePolicy,
+    policy::{FreezeSpec, UpdatePolicy},
+    schedule::Tz,
     shadow::{self, BottlerocketShadow, BottlerocketShadowStatus},
     time::Span,
 };
-use planner::world::StoredLedger;
+use planner::world::{self, StoredLedger};
 use serde::de::DeserializeOwned;
 use service::client::{self, timely};
 
@@ -37,6 +38,7 @@ pub(crate) struct Fleet {
     /// By their own names.
     pub shadows: BTreeMap<String, DeserializeGuard<BottlerocketShadow>>,
     pub ledgers: BTreeMap<String, ConfigMap>,
+    pub settings: world::Fleet,
 }
 
 impl Cluster {
@@ -84,7 +86,9 @@ impl Cluster {
         );
         let (policies, shadows, ledgers) =
             read.context("cannot read the operator's objects; `kubectl brs doctor` may say why")?;
-        Ok(Fleet { policies: by_name(policies), shadows: by_name(shadows), ledgers: by_name(ledgers) })
+        // Whoever may not read the Deployment still gets the rest.
+        let settings = fleet_settings(self).await.unwrap_or_default();
+        Ok(Fleet { settings, policies: by_name(policies), shadows: by_name(shadows), ledgers: by_name(ledgers) })
     }
 
     /// Calls `look` now and after each change, until it has an answer.
@@ -185,10 +189,32 @@ pub(crate) async fn list<K: Clone + DeserializeOwned + Debug>(api: Api<K>, param
     }
 }
 
-pub(crate) fn controller_selector() -> ListParams {
+fn controller_selector() -> ListParams {
     ListParams::default().labels(&format!("{}=brupop-controller", names::COMPONENT_LABEL))
 }
 
 fn ledger_selector() -> String {
     format!("metadata.name={}", names::LEDGER)
+}
+
+/// The settings that hold across policies, as the chart has given them to the controller.
+async fn fleet_settings(cluster: &Cluster) -> Result<world::Fleet> {
+    let controllers = list(cluster.own::<Deployment>(), controller_selector()).await?;
+    let containers =
+        controllers.into_iter().filter_map(|deployment| deployment.spec?.template.spec).flat_map(|pod| pod.containers);
+    let mut fleet = world::Fleet::default();
+    for variable in containers.flat_map(|container| container.env.unwrap_or_default()) {
+        match (variable.name.as_str(), variable.value.as_deref()) {
+            ("FLEET_MAX_UNAVAILABLE", Some(text)) => fleet.max_unavailable = text.parse()?,
+            ("FLEET_PAUSED", Some(text)) => fleet.paused = service::settings::boolean(text)?,
+            ("RETRY_BACKOFF", Some(text)) => fleet.retry_backoff = text.parse()?,
+            ("FLEET_FREEZES", Some(text)) => {
+                let freezes: Option<Vec<FreezeSpec>> = serde_json::from_str(text)?;
+                fleet.freezes =
+                    freezes.iter().flatten().map(|freeze| freeze.check(Tz::UTC)).collect::<Result<_, _>>()?;
+            }
+            _ => {}
+        }
+    }
+    Ok(fleet)
 }

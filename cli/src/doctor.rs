@@ -174,7 +174,7 @@ async fn nodes(cluster: &Cluster) -> Result<Vec<Finding>> {
             unlabelled.extend(running.and(Some(name)));
             continue;
         }
-        if status.is_none_or(|status| status.reason == Some(Reason::NoAgent)) {
+        if status.is_some_and(|status| status.reason == Some(Reason::NoAgent)) {
             agentless.push(name.clone());
         }
         let created = node.metadata.creation_timestamp.as_ref().map(time::from_kubernetes).unwrap_or_default();

@@ -89,7 +89,12 @@ enum Command {
 
 /// Runs the command on the command line.
 pub fn main() -> ExitCode {
+    let mut words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
+    if words.next().is_some_and(|program| program.ends_with("kubectl_complete-brs")) {
+        return output::print(&complete(&words.collect::<Vec<_>>())).map_or(ExitCode::FAILURE, |_| ExitCode::SUCCESS);
+    }
     let arguments = Arguments::parse();
+    service::warn_on_stderr();
     service::crypto();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(arguments))).unwrap_or_else(|error| {
@@ -98,18 +103,36 @@ pub fn main() -> ExitCode {
     })
 }
 
+/// What kubectl offers for the last of the words after `kubectl brs`. The `:4` tells it not to offer file names.
+fn complete(words: &[String]) -> String {
+    let mut root = Arguments::command();
+    root.build();
+    let (typed, before) = words.split_last().map_or(("", words), |(last, before)| (last.as_str(), before));
+    let command = before.iter().find_map(|word| root.find_subcommand(word)).unwrap_or(&root);
+    let flags = command
+        .get_arguments()
+        .filter_map(|argument| Some(format!("--{}", argument.get_long()?)))
+        .filter(|_| typed.starts_with('-'));
+    let offers = command.get_subcommands().map(|command| command.get_name().to_owned()).chain(flags);
+    let wants_file = before.last().is_some_and(|flag| ["-f", "--filename", "--kubeconfig"].contains(&flag.as_str()));
+    offers.filter(|offer| offer.starts_with(typed)).map(|offer| offer + "\n").collect::<String>()
+        + if wants_file { ":0\n" } else { ":4\n" }
+}
+
 async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let Arguments { kubeconfig, context, namespace, output: format, command } = arguments;
     let connect = async || Cluster::find(kubeconfig.as_deref(), context.clone(), namespace.clone()).await;
+    // Whoever pipes a list wants all of it.
+    let rows = format.or(output::screen().is_none().then_some(Format::Wide));
     let page = match command {
         Command::Status { watch: true } => return status::watch(&connect().await?, format).await,
         Command::Status { watch: false } => status::page(&connect().await?.fleet().await?, format, service::now()),
         Command::Why { node } => why::page(&connect().await?, &node).await?,
         Command::Plan { filename } => {
             let proposed = filename.as_deref().map(manifest::valid_policies).transpose()?;
-            plan::page(&connect().await?, proposed.unwrap_or_default(), format).await?
+            plan::page(&connect().await?, proposed.unwrap_or_default(), rows).await?
         }
-        Command::History { node } => history::page(&connect().await?.fleet().await?, node.as_deref(), format)?,
+        Command::History { node } => history::page(&connect().await?.fleet().await?, node.as_deref(), rows)?,
         Command::Steer(command) => steer::run(&connect().await?, command).await?,
         Command::Wait { version, policy, timeout } => {
             wait::run(&connect().await?, &version, policy.as_deref(), timeout).await?
@@ -119,10 +142,10 @@ async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         Command::Completion { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "kubectl-brs", &mut script);
-            output::print(&String::from_utf8_lossy(&script));
+            output::print(&String::from_utf8_lossy(&script))?;
             return Ok(ExitCode::SUCCESS);
         }
     };
-    output::print(&page.render(format)?);
+    output::print(&page.render(format)?)?;
     Ok(page.code.into())
 }

@@ -62,7 +62,7 @@ impl Page {
 
     pub fn render(&self, format: Option<Format>) -> Result<String> {
         Ok(match format {
-            Some(Format::Json) => format!("{:#}\n", self.facts),
+            Some(Format::Json) => in_ascii(&format!("{:#}\n", self.facts)),
             Some(Format::Yaml) => serde_saphyr::to_string(&self.facts)?,
             Some(Format::Wide) => self.text(None, colours()),
             None => self.text(screen().map(|(columns, _)| columns), colours()),
@@ -113,12 +113,24 @@ fn colours() -> bool {
     std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
-pub(crate) fn print(text: &str) {
-    // `| head` closes the pipe, which is no error.
+/// Prints, and returns whether anybody still reads. `| head` closes the pipe, which is no error.
+pub(crate) fn print(text: &str) -> Result<bool> {
     let mut out = std::io::stdout().lock();
-    if out.write_all(text.as_bytes()).and_then(|()| out.flush()).is_err() {
-        std::process::exit(0);
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
+        written => Ok(written.map(|()| true)?),
     }
+}
+
+/// JSON leaves some characters raw that a terminal obeys. In ASCII it means the same, and none is left.
+fn in_ascii(json: &str) -> String {
+    let unit = |unit: u16| {
+        u8::try_from(unit)
+            .ok()
+            .filter(|byte| *byte < 0x7f)
+            .map_or_else(|| format!("\\u{unit:04x}"), |byte| char::from(byte).into())
+    };
+    json.encode_utf16().map(unit).collect()
 }
 
 /// A reference to an object. The kind comes from the type, since the items of a list do not say it.
@@ -133,4 +145,13 @@ pub(crate) fn roughly(span: Span) -> String {
         seconds => Span::minutes(seconds / 60),
     }
     .to_string()
+}
+
+#[test]
+fn json_holds_any_text_and_no_control_character() -> Result<()> {
+    let facts = json!({"message": "\u{9b}2J \u{7f} \u{1b} \u{202e} \"é\" 🚀"});
+    let printed = Page::new(facts.clone()).render(Some(Format::Json))?;
+    assert!(printed.chars().all(|c| c == '\n' || (' '..='~').contains(&c)), "{printed}");
+    assert_eq!(serde_json::from_str::<Value>(&printed)?, facts);
+    Ok(())
 }

@@ -4,22 +4,20 @@ use std::time::Duration;
 
 use anyhow::Result;
 use k8s_openapi::api::{
-    apps::v1::Deployment,
     batch::v1::CronJob,
     core::v1::{Node, Pod},
     policy::v1::PodDisruptionBudget,
 };
 use kube::{ResourceExt, api::ListParams};
 use models::{
-    policy::{FreezeSpec, UpdatePolicy},
-    schedule::Tz,
+    policy::UpdatePolicy,
     time::{self, Span},
 };
-use planner::{World, forecast::forecast, world};
+use planner::{World, forecast::forecast};
 use serde_json::json;
 
 use crate::{
-    cluster::{Cluster, Fleet, controller_selector, list},
+    cluster::{Cluster, Fleet, list},
     output::{Format, Page, Tone, reference, roughly},
 };
 
@@ -95,7 +93,7 @@ pub(crate) async fn page(cluster: &Cluster, proposed: Vec<UpdatePolicy>, format:
 
 async fn world(cluster: &Cluster, fleet: Fleet) -> Result<World> {
     let any = ListParams::default;
-    let mut world = World { ledger: fleet.ledger()?, fleet: fleet_settings(cluster).await?, ..World::default() };
+    let mut world = World { ledger: fleet.ledger()?, fleet: fleet.settings, ..World::default() };
     world.policies = fleet.policies.into_iter().map(|(name, policy)| (name, policy.into())).collect();
     world.shadows = fleet
         .shadows
@@ -115,26 +113,4 @@ async fn world(cluster: &Cluster, fleet: Fleet) -> Result<World> {
         .map(|job| job.name_any())
         .collect();
     Ok(world)
-}
-
-/// The settings that hold across policies, as the chart has given them to the controller.
-async fn fleet_settings(cluster: &Cluster) -> Result<world::Fleet> {
-    let controllers = list(cluster.own::<Deployment>(), controller_selector()).await?;
-    let containers =
-        controllers.into_iter().filter_map(|deployment| deployment.spec?.template.spec).flat_map(|pod| pod.containers);
-    let mut fleet = world::Fleet::default();
-    for variable in containers.flat_map(|container| container.env.unwrap_or_default()) {
-        match (variable.name.as_str(), variable.value.as_deref()) {
-            ("FLEET_MAX_UNAVAILABLE", Some(text)) => fleet.max_unavailable = text.parse()?,
-            ("FLEET_PAUSED", Some(text)) => fleet.paused = service::settings::boolean(text)?,
-            ("RETRY_BACKOFF", Some(text)) => fleet.retry_backoff = text.parse()?,
-            ("FLEET_FREEZES", Some(text)) => {
-                let freezes: Option<Vec<FreezeSpec>> = serde_json::from_str(text)?;
-                fleet.freezes =
-                    freezes.iter().flatten().map(|freeze| freeze.check(Tz::UTC)).collect::<Result<_, _>>()?;
-            }
-            _ => {}
-        }
-    }
-    Ok(fleet)
 }

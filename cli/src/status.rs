@@ -6,6 +6,7 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use models::{
+    ledger::Ledger,
     policy::UpdatePolicy,
     shadow::{BottlerocketShadowStatus, Reason},
     time::{self, Span, Time},
@@ -39,7 +40,8 @@ pub(crate) fn page(fleet: &Fleet, format: Option<Format>, now: Time) -> Page {
             format!("{version} is halted since {}, after a failure on {}", time::show(halt.since), halt.message),
         );
     }
-    if let Some(reason) = &ledger.paused {
+    let paused = ledger.paused.clone().or(fleet.settings.paused.then(|| "fleet.paused is set".into()));
+    if let Some(reason) = &paused {
         page.line(Tone::Heading, format!("The whole fleet is paused. {reason}"));
     }
 
@@ -51,7 +53,8 @@ pub(crate) fn page(fleet: &Fleet, format: Option<Format>, now: Time) -> Page {
         if !policies.is_empty() {
             page.line(Tone::Plain, "");
         }
-        policies.push(show_policy(&mut page, policy, &nodes, typical, format, now));
+        let left = typical.and_then(|each| Some((time_left(fleet, &ledger.ledger, policy, &nodes, each, now)?, each)));
+        policies.push(show_policy(&mut page, policy, &nodes, left, format, now));
     }
     let ungoverned: Nodes = by_policy.into_values().flatten().collect();
     if !ungoverned.is_empty() || policies.is_empty() {
@@ -61,8 +64,7 @@ pub(crate) fn page(fleet: &Fleet, format: Option<Format>, now: Time) -> Page {
         .iter()
         .map(|(version, halt)| json!({"version": version, "since": halt.since, "message": halt.message}))
         .collect();
-    page.facts =
-        json!({"paused": ledger.paused, "halts": halts, "policies": policies, "withoutPolicy": facts(&ungoverned)});
+    page.facts = json!({"error": fleet.ledger().err().map(|bad| bad.to_string()), "paused": paused, "halts": halts, "policies": policies, "withoutPolicy": facts(&ungoverned)});
     page
 }
 
@@ -70,7 +72,7 @@ fn show_policy(
     page: &mut Page,
     policy: &UpdatePolicy,
     nodes: &Nodes,
-    typical: Option<Span>,
+    left: Option<(Span, Span)>,
     format: Option<Format>,
     now: Time,
 ) -> Value {
@@ -101,11 +103,6 @@ fn show_policy(
     if !versions.is_empty() {
         page.line(Tone::Plain, format!("  {}{target}", versions.join(", ")));
     }
-    let to_go = with(&[Reason::Updating, Reason::Downloading, Reason::Queued]).len();
-    let limit = policy.spec.rules().map_or(1, |rules| rules.max_unavailable.of(nodes.len())).max(1);
-    let left = typical
-        .filter(|_| to_go > 0 && !moving.is_empty())
-        .map(|each| (each.times(to_go.div_ceil(limit) as u64), each));
     if let Some((left, each)) = left {
         page.line(Tone::Plain, format!("  about {} left, at {} a node", roughly(left), roughly(each)));
     }
@@ -156,6 +153,35 @@ fn show_policy(
     })
 }
 
+/// For the nodes that are moving or queued, if the window stays open.
+fn time_left(
+    fleet: &Fleet,
+    ledger: &Ledger,
+    policy: &UpdatePolicy,
+    nodes: &Nodes,
+    each: Span,
+    now: Time,
+) -> Option<Span> {
+    let (rules, version) = (policy.spec.rules().ok()?, policy.status.as_ref()?.target_version.as_ref()?);
+    let to_go = nodes
+        .iter()
+        .filter(|(_, node)| matches!(node.reason, Some(Reason::Updating | Reason::Downloading | Reason::Queued)))
+        .count();
+    let limit =
+        rules.max_unavailable.of(nodes.len()).min(fleet.settings.max_unavailable.of(fleet.shadows.len())).max(1);
+    let rollout = ledger.rollout(version, &policy.name_any()).cloned().unwrap_or_default();
+    let canaries = if rollout.canary_passed {
+        0
+    } else {
+        rules.canary_nodes.of(nodes.len()).saturating_sub(rollout.canaries.len()).min(to_go)
+    };
+    let soak = match rollout.canaries.values().max() {
+        _ if canaries > 0 => rules.canary_soak,
+        last => last.map_or(Span::ZERO, |last| Span::between(now, *last + rules.canary_soak)),
+    };
+    (to_go > 0).then(|| each.times((canaries.div_ceil(limit) + (to_go - canaries).div_ceil(limit)) as u64) + soak)
+}
+
 fn facts(nodes: &Nodes) -> Vec<Value> {
     let fact = |(name, node): &(&str, &BottlerocketShadowStatus)| json!({"node": reference::<Node>(name), "version": node.current_version, "reason": node.reason, "step": node.step, "message": node.message});
     nodes.iter().map(fact).collect()
@@ -168,21 +194,17 @@ pub(crate) async fn watch(cluster: &Cluster, format: Option<Format>) -> Result<E
         .follow(|fleet| {
             let page = page(fleet, format, service::now());
             let text = page.render(format)?;
-            match output::screen().filter(|_| format.is_none()) {
+            let update = match output::screen().filter(|_| format.is_none()) {
                 Some((_, rows)) => {
                     let text: String = text.split_inclusive('\n').take(rows.saturating_sub(1)).collect();
-                    if text != shown {
-                        output::print(&format!("{}\x1b[J{text}", "\x1b[A".repeat(shown.lines().count())));
-                        shown = text;
-                    }
+                    let before = std::mem::replace(&mut shown, text);
+                    (before != shown).then(|| format!("{}\x1b[J{shown}", "\x1b[A".repeat(before.lines().count())))
                 }
-                None if page.facts != facts => {
-                    output::print(&(text + if format == Some(Format::Yaml) { "---\n" } else { "\n" }))
-                }
-                None => {}
-            }
+                None => (page.facts != facts).then(|| text + if format == Some(Format::Yaml) { "---\n" } else { "\n" }),
+            };
             facts = page.facts;
-            Ok(None)
+            let is_read = update.map_or(Ok(true), |update| output::print(&update))?;
+            Ok((!is_read).then_some(ExitCode::SUCCESS))
         })
         .await
 }

@@ -10,9 +10,11 @@ use models::{
 };
 
 use crate::{
-    World, Write, member, plan,
-    queue::Budgets,
-    world::{GateReading, HookRun, Shadow},
+    World, Write, member,
+    pass::Pass,
+    plan,
+    queue::{self, Budgets},
+    world::{HookRun, Shadow},
 };
 
 /// Enough for a node's whole update, with every hook.
@@ -43,7 +45,12 @@ pub struct Wave {
 /// Plays the rollout forward, with `each` for one node's update. Gates that are not closed now are taken to stay open.
 pub fn forecast(mut world: World, mut now: Time, each: Span, thinking: Duration) -> Forecast {
     let (mut forecast, started, mut idle) = (Forecast::default(), Instant::now(), 0);
-    set_blocked_aside(&mut world, &mut forecast);
+    set_blocked_aside(&mut world, now, &mut forecast);
+    world
+        .policies
+        .values_mut()
+        .filter_map(|policy| policy.rules.as_mut().ok())
+        .for_each(|rules| rules.prometheus.clear());
     world.shadows.values_mut().flatten().for_each(download);
     // Nodes that are proving their health will succeed.
     let admissions = world.shadows.values_mut().flatten().filter_map(|shadow| shadow.spec.admission.as_mut());
@@ -93,14 +100,17 @@ pub fn forecast(mut world: World, mut now: Time, each: Span, thinking: Duration)
 /// The reason of the hold that keeps such nodes out of the forecast. No annotation can have it.
 const ASIDE: &str = "\0";
 
-fn set_blocked_aside(world: &mut World, forecast: &mut Forecast) {
-    let mut budgets = Budgets::new(world);
-    // While others drain a spent budget is usual, and the controller's own word counts.
-    let quiet = world.ledger.ledger.slots.is_empty();
-    for member in member::all(world).iter().filter(|member| member.admission().is_none()) {
+fn set_blocked_aside(world: &mut World, now: Time, forecast: &mut Forecast) {
+    let (members, mut budgets) = (member::all(world), Budgets::new(world));
+    let mut pass = Pass::new(world, &members, now);
+    for member in
+        members.iter().filter(|member| member.admission().is_none() && queue::wanted(&mut pass, member).is_ok())
+    {
         let said = member.status().and_then(|status| status.reason);
-        let behind = member.report().is_some_and(|report| report.chosen.is_some()) || said == Some(Reason::Blocked);
-        let blocker = (behind && (quiet || said == Some(Reason::Blocked))).then(|| budgets.blocker(member)).flatten();
+        // A budget is often spent while others drain, and a node that failed before is tried again.
+        let plain =
+            world.ledger.ledger.slots.is_empty() && member.last_attempt().is_none_or(|past| past.failure.is_none());
+        let blocker = (plain || said == Some(Reason::Blocked)).then(|| budgets.blocker(member)).flatten();
         let gate =
             member.status().filter(|_| said == Some(Reason::GateClosed)).and_then(|status| status.message.clone());
         let gate = gate.filter(|message| message.starts_with("gate ") && !member.rules().prometheus.is_empty());
@@ -115,10 +125,7 @@ fn set_blocked_aside(world: &mut World, forecast: &mut Forecast) {
 fn settle(world: &mut World, now: Time) -> Option<Time> {
     for _ in 0..PASSES {
         let plan = plan(world, now);
-        let unread = plan.gates.into_iter().filter(|gate| {
-            world.gates.insert(gate.clone(), GateReading { at: now, closed: None }).is_none_or(|old| old.at != now)
-        });
-        if unread.count() == 0 && plan.writes.is_empty() {
+        if plan.writes.is_empty() {
             return plan.wake_at;
         }
         plan.writes.into_iter().for_each(|write| apply(world, write));

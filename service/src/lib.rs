@@ -13,6 +13,7 @@ mod watch;
 
 use std::sync::Arc;
 
+pub use logs::warn_on_stderr;
 use models::time::{Span, Time};
 pub use program::{main, terminated};
 use rustls::crypto::CryptoProvider;

@@ -18,3 +18,9 @@ pub(crate) fn start(settings: &Common) {
     let filter = EnvFilter::new(format!("{QUIETENED},{}", settings.log_filter));
     tracing_subscriber::registry().with(lines.with_filter(filter)).init();
 }
+
+/// For a command in a terminal: only what has been failing for a while, such as a watch.
+pub fn warn_on_stderr() {
+    let lines = fmt::layer().with_ansi(false).without_time().with_target(false).with_writer(std::io::stderr);
+    tracing_subscriber::registry().with(lines.with_filter(EnvFilter::new(format!("{QUIETENED},warn")))).init();
+}

@@ -92,6 +92,10 @@ fn check_document(document: &Tree, checked: &mut Checked) {
     if let Some((_, Tree::List(items))) = document.child("items").filter(|_| kind.ends_with("List")) {
         return items.iter().for_each(|item| check_document(&item.value, checked));
     }
+    if kind.is_empty() && !object.is_null() {
+        let first = object.as_object().and_then(|fields| fields.keys().filter_map(|key| document.line(key)).min());
+        return checked.mistakes.push((first.unwrap_or(1), "this document has no kind".into()));
+    }
     // A file may hold other objects too. One that is nearly ours is a mistake, not something else.
     let nearly = kind.eq_ignore_ascii_case("UpdatePolicy")
         || (api_version.starts_with(names::GROUP) && kind != "BottlerocketShadow");
@@ -110,10 +114,26 @@ fn check_document(document: &Tree, checked: &mut Checked) {
             .map(|bad| ("metadata.name".into(), bad.to_string())),
     );
     let mut schema = json!(UpdatePolicy::crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
-    ["apiVersion", "kind", "metadata", "status"]
-        .iter()
-        .for_each(|unchecked| schema["properties"][unchecked] = json!({}));
+    ["apiVersion", "kind", "status"].iter().for_each(|unchecked| schema["properties"][unchecked] = json!({}));
+    let known = [
+        "name",
+        "namespace",
+        "labels",
+        "annotations",
+        "finalizers",
+        "ownerReferences",
+        "uid",
+        "resourceVersion",
+        "generation",
+        "creationTimestamp",
+        "managedFields",
+    ];
+    schema["properties"]["metadata"] =
+        json!({"type": "object", "properties": Value::from_iter(known.map(|field| (field, json!({}))))});
     check_shape(&object, &schema, "", &mut mistakes);
+    if checked.policies.iter().any(|earlier| object["metadata"]["name"] == earlier.name_any()) {
+        mistakes.push(("metadata.name".into(), "an earlier policy has this name, and would be replaced".into()));
+    }
 
     if mistakes.is_empty() {
         let policy = json!({"metadata": {"name": object["metadata"]["name"], "annotations": object["metadata"]["annotations"]}, "spec": object["spec"]});
@@ -187,9 +207,11 @@ mod tests {
 
     #[test]
     fn files_are_read_as_people_save_them() {
-        let yaml = format!("\u{feff}---\n{HEAD}spec: {{}}\n---\n---\nkind: ConfigMap\n---\n{HEAD}spec:\n  schedule:\n    windows: [{{start: 22:00, duration: 6h}}]\n").replace('\n', "\r\n");
+        let yaml = format!("\u{feff}---\n{HEAD}spec: {{}}\n---\n---\nkind: ConfigMap\n---\n{HEAD}spec:\n  schedule:\n    windows: [{{start: 22:00, duration: 6h}}]\n").replacen("name: a", "name: b", 1).replace('\n', "\r\n");
         let policy = json!({"apiVersion": "brupop.bottlerocket.aws/v1", "kind": "UpdatePolicy", "metadata": {"name": "a"}, "spec": {}});
-        let list = format!("{:#}", json!({"kind": "List", "items": [policy, policy]})).replace("  ", "\t");
+        let list = format!("{:#}", json!({"kind": "List", "items": [policy, policy]}))
+            .replace("  ", "\t")
+            .replacen("\"a\"", "\"b\"", 1);
         for bytes in [yaml.encode_utf16().flat_map(u16::to_le_bytes).collect(), yaml.into_bytes(), list.into_bytes()] {
             let checked = check(&decode(&bytes).unwrap());
             assert_eq!((checked.policies.len(), checked.mistakes), (2, vec![]));
@@ -212,6 +234,7 @@ mod tests {
                 10,
                 "windows[1].start: \"noon\"",
             ),
+            ("  paused: true\n---\nKind: UpdatePolicy", 8, "has no kind"),
             ("  paused: true\n  paused: false", 7, "duplicate"),
         ] {
             let mistakes = check(&format!("{HEAD}spec:\n{spec}\n")).mistakes;

@@ -5,11 +5,13 @@
 mod events;
 mod notifications;
 
+use std::{cell::RefCell, collections::HashMap};
+
 use kube::Client;
 use models::{
     ledger::Ledger,
     names,
-    shadow::{BottlerocketShadowStatus, Cause, Past},
+    shadow::{BottlerocketShadowStatus, Cause, Due, Past, Reason},
     version::Version,
 };
 use opentelemetry::{
@@ -29,6 +31,8 @@ const BACKLOG: usize = 1000;
 pub(crate) struct Herald {
     events: Events,
     notifier: Notifier,
+    /// For each node, the version that it was last said to be blocked on before any try.
+    blocked: RefCell<HashMap<String, Version>>,
     outcomes: Counter<u64>,
     durations: Histogram<f64>,
 }
@@ -46,6 +50,7 @@ impl Herald {
             events: Events::start(client),
             notifier: Notifier::start(settings.notification_url_file.clone()),
             durations: durations.with_boundaries(DURATION_BUCKETS.into()).build(),
+            blocked: RefCell::default(),
             outcomes,
         }
     }
@@ -125,6 +130,23 @@ impl Herald {
                 "Normal",
                 &format!("Update{step:?}"),
                 new.message.as_deref().unwrap_or_default(),
+            );
+        }
+        // A node whose policy forbids an eviction is never tried, so no failure would tell of it.
+        let untried = |due: &&Due| new.history.last().is_none_or(|past| past.to != due.version);
+        if let Some(due) =
+            new.due.as_ref().filter(untried).filter(|_| new.reason == Some(Reason::Blocked) && new.step.is_none())
+            && self.blocked.borrow_mut().insert(node.into(), due.version.clone()).as_ref() != Some(&due.version)
+        {
+            let message = new.message.as_deref().unwrap_or_default();
+            self.blocked.borrow_mut().retain(|node, _| world.nodes.contains_key(node));
+            self.events.post(node, uid, "Warning", "UpdateBlocked", message);
+            self.notifier.send(
+                "NodeBlocked",
+                &due.version,
+                new.policy.as_deref(),
+                Some(node),
+                &format!("is blocked on {node}: {message}"),
             );
         }
         let Some(past) = new.history.last().filter(|past| old.and_then(|old| old.history.last()) != Some(past)) else {

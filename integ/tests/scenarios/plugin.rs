@@ -34,9 +34,10 @@ fn a_rollout_is_planned_steered_waited_for_and_looked_back_on() -> Result<()> {
         s.brs("resume --all").await?;
         s.says("node-1", "OutsideWindow", "2099").await?;
         let plan = facts(s, "plan").await?;
+        let canary = node(plan["waves"][0]["nodes"][0]["node"]["name"].as_str().context("no canary")?);
         assert_eq!(
             plan["waves"][0],
-            json!({"starts": "2099-01-01T00:00:00Z", "nodes": [{"node": node("node-1"), "version": NEW}]})
+            json!({"starts": "2099-01-01T00:00:00Z", "nodes": [{"node": canary, "version": NEW}]})
         );
         assert_eq!(
             (plan["waves"][1]["nodes"].as_array().map(Vec::len), &plan["finish"]),
@@ -57,6 +58,8 @@ fn a_rollout_is_planned_steered_waited_for_and_looked_back_on() -> Result<()> {
         assert_eq!(exit_code(s, &format!("expedite {NEW}")).await?, Some(1), "there are two policies");
         s.brs(&format!("expedite {NEW} --policy all")).await?;
         s.run(&["node-1", "node-2", "node-3"], NEW).await?;
+        assert_eq!(canary["name"], s.observer().cordons[0], "the plan named another canary");
+        s.until("the policy has counted them", |view| view.policy("all")["upToDate"] == 3).await?;
         let status = s.brs("status").await?;
         ["3/4", "1 on 1.20.0, 3 on 1.21.0", "Held: node-4: the node is held: primary"]
             .iter()
@@ -170,5 +173,16 @@ fn validation_and_completion_need_no_cluster() -> Result<()> {
         assert!(output.status.success(), "{output:?}");
     }
     has(String::from_utf8(plugin()?.env_clear().args(["completion", "bash"]).output()?.stdout)?, "unhold");
+    let folder = tempfile::tempdir()?;
+    std::os::unix::fs::symlink(brupop_integ::program("kubectl-brs")?, folder.path().join("kubectl_complete-brs"))?;
+    let complete =
+        |words: &[&str]| std::process::Command::new(folder.path().join("kubectl_complete-brs")).args(words).output();
+    assert_eq!(
+        (complete(&["re"])?.stdout, complete(&["wait", "--ti"])?.stdout),
+        (b"resume\nretry\n:4\n".into(), b"--timeout\n:4\n".into())
+    );
+
+    let full = std::fs::File::create("/dev/full")?;
+    assert!(!plugin()?.args(["validate", "-f", "/dev/null"]).stdout(full).output()?.status.success());
     Ok(())
 }

@@ -100,9 +100,11 @@ fn steps_and_failures_are_events_and_what_matters_is_notified() -> Result<()> {
             .await
         };
         s.deploy(Workload::pod("db").budget(0)).await?;
-        s.policy("all", "{drain: {blockedTimeout: 1s}}").await?;
+        s.policy("all", "{drain: {unmanagedPods: Block}}").await?;
         s.change_host("node-1", |host| host.faults.download_error = Some("\"<!channel>\"\n".into()))?;
         s.publish(NEW)?;
+        notified("NodeBlocked", "has no controller").await?;
+        s.policy("all", "{drain: {blockedTimeout: 1s}}").await?;
         notified("NodeFailed", "has failed on node-1: the host's prepare failed: \"&lt;!channel&gt;\"").await?;
         s.change_host("node-1", |host| host.faults.download_error = None)?;
         notified("RolloutStarted", "Bottlerocket 1.21.0 has started").await?;

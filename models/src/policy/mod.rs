@@ -12,7 +12,11 @@ pub use rules::{Expedite, Invalid, Rules};
 pub use spec::*;
 pub use status::UpdatePolicyStatus;
 
-use crate::names;
+use crate::{
+    names,
+    schedule::{Freeze, Tz},
+    time::Time,
+};
 
 impl UpdatePolicy {
     /// The spec, with what [`names::EXPEDITE_ANNOTATION`] says in place of its `expedite`.
@@ -21,7 +25,12 @@ impl UpdatePolicy {
         // Text that is no such section is kept as the version, where checking the spec will name it.
         let unreadable = |text: &String| ExpediteSpec { version: text.clone(), ..ExpediteSpec::default() };
         let expedite = annotated.map(|text| serde_json::from_str(text).unwrap_or_else(|_| unreadable(text)));
-        UpdatePolicySpec { expedite: expedite.or_else(|| self.spec.expedite.clone()), ..self.spec.clone() }
+        // Of the two the one that ends later counts, so that one which has lapsed hides nothing.
+        let ends = |expedite: &ExpediteSpec| Freeze::parse_end(&expedite.until, Tz::UTC).unwrap_or(Time::MAX_UTC);
+        UpdatePolicySpec {
+            expedite: self.spec.expedite.clone().into_iter().chain(expedite).max_by_key(ends),
+            ..self.spec.clone()
+        }
     }
 
     /// The spec that the generated policy is to have. A pause that somebody has put in it stays.

@@ -203,3 +203,12 @@ fn an_update_that_brupop_began_is_finished_and_counted() {
         "with no wait set, that label is the user's"
     );
 }
+
+#[test]
+fn a_forecast_plays_the_canary_its_soak_and_the_waves_past_an_open_gate() {
+    let gates = json!({"prometheus": [{"name": "quiet", "url": "http://prometheus", "query": "ALERTS"}]});
+    let cluster = Cluster::new(4, json!({"rollout": {"maxUnavailable": 2, "canary": {"soak": "1h"}}, "gates": gates}));
+    let forecast = forecast::forecast(cluster.world, cluster.now, Span::minutes(5), std::time::Duration::MAX);
+    let waves = forecast.waves.iter().map(|wave| ((wave.starts - cluster.now).num_minutes(), wave.nodes.len()));
+    assert_eq!((waves.collect(), forecast.left), (vec![(0, 1), (65, 2), (70, 1)], vec![]));
+}
