@@ -68,6 +68,21 @@ fn a_command_that_leaves_no_result_is_not_taken_for_the_one_before_it() {
 }
 
 #[test]
+fn a_host_that_is_locked_for_two_minutes_is_asked_ever_less_often_and_then_used() {
+    let (mut agent, mut now, mut looks) = (Agent::default(), Time::default(), 0);
+    let free = host(json!({"update_state": "Idle"}));
+    while now < Time::default() + Span::minutes(2) {
+        match agent.next(&told_to_download(), Ok(&Host { status: None, ..free.clone() }), TIMING, now) {
+            Action::Wait(until) => (now, looks) = (until, looks + 1),
+            _ => agent.learn(Outcome::Reported, now),
+        }
+    }
+    assert!(looks < 200, "{looks}");
+    assert_eq!((&agent.progress().unwrap().failure, &agent.facts.report.check_error), (&None, &None));
+    assert_eq!(agent.next(&told_to_download(), Ok(&free), TIMING, now), Action::Run(Command::Refresh));
+}
+
+#[test]
 fn a_check_that_finds_nothing_new_is_reported_hourly() {
     let (mut agent, orders) = (Agent::default(), Orders { spec: Some(Default::default()), ..Orders::default() });
     let (mut reports, mut checks, mut now) = (0, 0, Time::default());
