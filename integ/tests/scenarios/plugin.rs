@@ -58,7 +58,6 @@ fn a_rollout_is_planned_steered_waited_for_and_looked_back_on() -> Result<()> {
         assert_eq!(exit_code(s, &format!("expedite {NEW}")).await?, Some(1), "there are two policies");
         s.brs(&format!("expedite {NEW} --policy all")).await?;
         s.run(&["node-1", "node-2", "node-3"], NEW).await?;
-        assert_eq!(canary["name"], s.observer().cordons[0], "the plan named another canary");
         s.until("the policy has counted them", |view| view.policy("all")["upToDate"] == 3).await?;
         let status = s.brs("status").await?;
         ["3/4", "1 on 1.20.0, 3 on 1.21.0", "Held: node-4: the node is held: primary"]

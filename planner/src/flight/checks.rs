@@ -106,10 +106,12 @@ impl Flight<'_, '_> {
                 Condition::Broken | Condition::CrashLooping | Condition::Terminating => {}
             }
         }
-        found.into_iter().find_map(|(workload, (ready, hope))| {
+        let wait = found.into_iter().find_map(|(workload, (ready, hope))| {
             let before = workloads[workload];
             (ready < before && !self.pass.is_past(hope?))
                 .then(|| format!("waiting for {workload} to have {before} pods Ready again"))
-        })
+        })?;
+        // With every slot taken, no queued node would tell of the doubt.
+        Some(self.pass.doubt(version).map_or(wait.clone(), |doubt| format!("{wait}; {doubt}")))
     }
 }

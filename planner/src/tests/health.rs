@@ -24,6 +24,7 @@ fn move_to_canary(cluster: &mut Cluster, state: &str) -> String {
 fn a_pod_that_was_well_and_does_not_start_stops_admissions_and_then_halts() {
     let mut cluster = after_the_canary(json!({}), |cluster| cluster.pod("web1", "b", "ready"));
     assert_eq!(move_to_canary(&mut cluster, "starting"), "b");
+    cluster.says("b", Reason::Updating, "pod shop/web100 is not Ready on a");
     assert!(!cluster.is_halted());
     assert_eq!(cluster.wait(TIMEOUT), "");
     cluster.says("c", Reason::Halted, "pod shop/web100 is not Ready on a");
