@@ -3,8 +3,10 @@ TOOLS := $(or $(BRUPOP_TOOLS),.tools)/bin
 BIN := $(or $(CARGO_TARGET_DIR),target)/debug
 # Each scenario has a control plane of its own, and mostly waits.
 JOBS ?= $(shell echo $$(( $$(nproc) * 2 > 8 ? 8 : $$(nproc) * 2 )))
+PROGRAMS := brupop-agent brupop-controller brupop-apiserver
+IMAGE ?= bottlerocket-update-operator:$(shell scripts/version)
 
-.PHONY: demo sandbox test chaos lint generate build tools
+.PHONY: demo sandbox test chaos integ bench lint generate image test-image dist image-programs build tools
 
 demo: build ## Show a rollout on six simulated nodes
 	@$(BIN)/brupop-sandbox demo
@@ -20,14 +22,38 @@ chaos: build ## Seeded rollouts among crashes, and on 100 nodes among the mess o
 	$(BIN)/brupop-sandbox chaos $(or $(SEEDS),20)
 	$(BIN)/brupop-sandbox ordinary-day $(or $(DAYS),10)
 
-lint: tools ## Formatting, clippy, the charts and the scripts
+integ: build image test-image ## The image and the charts in a kind cluster; ONLY=name picks some
+	$(BIN)/brupop-sandbox kind --image $(IMAGE) $(ONLY)
+
+bench: tools ## Measure the programs as they ship; ONLY=name picks some
+	folder=$$(scripts/build-static $(PROGRAMS) kubectl-brs brupop-sandbox) && "$$folder/brupop-sandbox" bench $(ONLY)
+
+lint: tools ## Formatting, clippy, the charts, the scripts and the workflows
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	$(TOOLS)/helm lint --strict deploy/charts/*
 	$(TOOLS)/shellcheck .ci/run scripts/*
+	$(TOOLS)/actionlint -shellcheck $(TOOLS)/shellcheck .github/workflows/*
+	scripts/version
 
 generate: build ## The CRDs, the plain manifest and the policy reference
 	$(BIN)/brupop-deploy
+
+image: ## The operator's image; IMAGE=name tags it, TARGET=triple picks the architecture
+	scripts/build-image deploy/Dockerfile $(IMAGE) $(PROGRAMS)
+
+test-image: ## The simulator's image, for make integ
+	scripts/build-image integ/Dockerfile brupop-simulator:dev brupop-simulator
+
+dist: ## The charts, the plain manifest and the plugin, with checksums, in dist/
+	scripts/build-dist
+
+# When both images are wanted, one call of cargo links their programs in parallel.
+ifneq ($(filter integ,$(MAKECMDGOALS))$(word 2,$(sort $(filter image test-image,$(MAKECMDGOALS)))),)
+image test-image: image-programs
+endif
+image-programs:
+	scripts/build-static $(PROGRAMS) brupop-simulator
 
 # Always the same selection of packages, or cargo would build the dependencies once for each set of features.
 build: tools
