@@ -10,6 +10,12 @@ image: bottlerocket-update-operator:2.0.0
 # A list such as [{name: my-registry}], or a string that holds one as YAML.
 image_pull_secrets: []
 
+# Admit nothing, let rebooting nodes finish, and undo every mark. Each UpdatePolicy then gets the condition
+# Decommissioned.
+decommission: false
+# Have `helm uninstall` do that first, in a pre-delete hook, and wait for it.
+cleanupOnUninstall: true
+
 # The controller keeps an UpdatePolicy named `default` in step with the next five values, for the nodes that no other
 # policy selects. Without it, those nodes are not updated.
 defaultPolicy:
@@ -58,6 +64,9 @@ agent:
     role: system_r
     type: super_t
     level: s0
+  # Of the DaemonSet itself; for the other two components, of the Deployment.
+  annotations: {}
+  labels: {}
   podAnnotations: {}
   podLabels: {}
   extraEnv: []
@@ -71,6 +80,8 @@ controller:
   leaseDuration: 15s
   # How long an emptied node stays protected from autoscalers after its update.
   autoscalerGrace: 2m
+  annotations: {}
+  labels: {}
   podAnnotations: {}
   podLabels: {}
   extraEnv: []
@@ -84,6 +95,12 @@ apiserver:
   hostNetwork: false
   # Of the certificates that the apiserver issues for itself.
   certificateLifetime: 365d
+  # The operator's own drains never wait for it. Turn it off if you have a budget of your own for these pods: Kubernetes
+  # refuses to evict a pod that is under two.
+  podDisruptionBudget:
+    enabled: true
+  annotations: {}
+  labels: {}
   podAnnotations: {}
   podLabels: {}
   extraEnv: []
@@ -94,6 +111,14 @@ apiserver:
 apiserver_internal_port: 8443
 # Must equal the bottlerocket-shadow chart's value.
 apiserver_service_port: 443
+
+# Ingress NetworkPolicies. Agents accept nothing, the controller only its metrics port, and the apiserver only its HTTPS
+# port, from anywhere, because the control plane's address is unknown. Egress stays open: the chart knows neither that
+# address nor those of gates, notifications and traces.
+networkPolicy:
+  enabled: false
+  # The NetworkPolicyPeers that may scrape the controller. If empty, anybody may.
+  metricsFrom: []
 
 # Have cert-manager issue the apiserver's certificate. Otherwise the apiserver is its own authority.
 certManager:
@@ -151,6 +176,7 @@ placement:
     nodeSelector: {}
     podAffinity: {}
     podAntiAffinity: {}
+    topologySpreadConstraints: []
   apiserver:
     tolerations: []
     priorityClassName: ""

@@ -14,7 +14,7 @@ securityContext:
   readOnlyRootFilesystem: true
   capabilities:
     drop: [ALL]
-  {{- with (get $values $component).seLinuxOptions }}
+  {{- with and (eq $component "agent") $values.agent.seLinuxOptions }}
   seLinuxOptions:
     {{- toYaml . | nindent 4 }}
   {{- end }}

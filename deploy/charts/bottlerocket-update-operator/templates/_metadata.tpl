@@ -32,3 +32,15 @@ namespace: {{ (first .).Values.namespace | quote }}
 labels:
   {{- include "brupop.labels" (last .) | nindent 2 }}
 {{- end }}
+
+{{/* The same for a component's DaemonSet or Deployment, with the user's labels and annotations. */}}
+{{- define "brupop.workloadMetadata" -}}
+{{- $own := get (first .).Values (last .) -}}
+namespace: {{ (first .).Values.namespace | quote }}
+labels:
+  {{- include "brupop.labelsWith" (list (last .) $own.labels) | nindent 2 }}
+{{- with $own.annotations }}
+annotations:
+  {{- include "brupop.stringMap" (list .) | nindent 2 }}
+{{- end }}
+{{- end }}

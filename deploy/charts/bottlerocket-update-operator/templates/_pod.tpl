@@ -37,10 +37,9 @@ securityContext:
   {{- end }}
 {{- end }}
 
-{{/* Where the replicas of a Deployment run. */}}
-{{- define "brupop.placement" -}}
-{{- $component := last . }}
-{{- $placement := get (first .).Values.placement $component -}}
+{{/* The nodes on which a pod of the controller or the apiserver may run. */}}
+{{- define "brupop.eligibleNodes" -}}
+{{- $placement := get (first .).Values.placement (last .) -}}
 nodeSelector:
   {{- include "brupop.stringMap" (list $placement.nodeSelector (dict "kubernetes.io/os" "linux")) | nindent 2 }}
 tolerations:
@@ -51,6 +50,13 @@ tolerations:
   {{- with $placement.tolerations }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
+{{- end }}
+
+{{/* Where the replicas of a Deployment run. */}}
+{{- define "brupop.placement" -}}
+{{- $component := last . }}
+{{- $placement := get (first .).Values.placement $component -}}
+{{ include "brupop.eligibleNodes" . }}
 affinity:
   {{- with $placement.podAffinity }}
   podAffinity:

@@ -8,6 +8,8 @@ namespace:
 createNamespace:
 image:
 image_pull_secrets:
+decommission:
+cleanupOnUninstall:
 defaultPolicy: {enabled}
 max_concurrent_updates:
 scheduler_cron_expression:
@@ -18,11 +20,12 @@ fleet: {maxUnavailable, paused, freezes}
 hooks: {enabled}
 gates: {secrets}
 clusterApi: {enabled, kubeconfigSecret}
-agent: {updateCheckInterval, rebootRetryInterval, seLinuxOptions, podAnnotations, podLabels, extraEnv}
-controller: {replicas, retryBackoff, leaseDuration, autoscalerGrace, podAnnotations, podLabels, extraEnv, service: {annotations, labels}}
-apiserver: {replicas, hostNetwork, certificateLifetime, podAnnotations, podLabels, extraEnv, service: {annotations, labels}}
+agent: {updateCheckInterval, rebootRetryInterval, seLinuxOptions, annotations, labels, podAnnotations, podLabels, extraEnv}
+controller: {replicas, retryBackoff, leaseDuration, autoscalerGrace, annotations, labels, podAnnotations, podLabels, extraEnv, service: {annotations, labels}}
+apiserver: {replicas, hostNetwork, certificateLifetime, podDisruptionBudget: {enabled}, annotations, labels, podAnnotations, podLabels, extraEnv, service: {annotations, labels}}
 apiserver_internal_port:
 apiserver_service_port:
+networkPolicy: {enabled, metricsFrom}
 certManager: {enabled}
 prometheus: {controller: {serviceMonitor: {enabled}}, apiserver: {serviceMonitor: {enabled}}, rules: {enabled, labels}}
 grafana: {dashboard: {enabled}}
@@ -32,7 +35,7 @@ logging: {formatter, ansi_enabled, agent: {tracing_filter}, controller: {tracing
 podLabels:
 placement:
   agent: {tolerations, priorityClassName}
-  controller: {tolerations, priorityClassName, nodeSelector, podAffinity, podAntiAffinity}
+  controller: {tolerations, priorityClassName, nodeSelector, podAffinity, podAntiAffinity, topologySpreadConstraints}
   apiserver: {tolerations, priorityClassName, nodeSelector, podAffinity, podAntiAffinity, topologySpreadConstraints}
 resources: {agent: {resources}, controller: {resources}, apiserver: {resources}}
 {{- end }}
@@ -44,6 +47,18 @@ resources: {agent: {resources}, controller: {resources}, apiserver: {resources}}
     {{- print "\n" $.prefix $key }}
   {{- else if and (get $.known $key) (kindIs "map" $value) }}
     {{- include "brupop.unknownValues" (dict "values" $value "known" (get $.known $key) "prefix" (print $.prefix $key ".")) }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Fails if .values lacks a section of .known. To Helm, a key with nothing under it deletes the defaults there. */}}
+{{- define "brupop.requireSections" -}}
+{{- range $key, $known := .known }}
+  {{- if $known }}
+    {{- if not (kindIs "map" (get $.values $key)) }}
+      {{- fail (printf "The value %s%s is null, which removes its defaults. Leave the key out instead." $.prefix $key) }}
+    {{- end }}
+    {{- include "brupop.requireSections" (dict "values" (get $.values $key) "known" $known "prefix" (print $.prefix $key ".")) }}
   {{- end }}
 {{- end }}
 {{- end }}

@@ -11,7 +11,7 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: brupop-agent
-  {{- include "brupop.metadata" $agent | nindent 2 }}
+  {{- include "brupop.workloadMetadata" $agent | nindent 2 }}
 spec:
   # Agents are safe to restart at any point, and replacing one at a time would take hours on a large fleet.
   updateStrategy:

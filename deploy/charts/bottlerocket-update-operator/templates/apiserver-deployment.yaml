@@ -11,9 +11,9 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: brupop-apiserver
-  {{- include "brupop.metadata" $apiserver | nindent 2 }}
+  {{- include "brupop.workloadMetadata" $apiserver | nindent 2 }}
 spec:
-  replicas: {{ int .Values.apiserver.replicas }}
+  replicas: {{ toString .Values.apiserver.replicas | atoi }}
   # An old pod may have to make room first: it holds its node's port with hostNetwork, or repels by anti-affinity.
   strategy:
     type: RollingUpdate

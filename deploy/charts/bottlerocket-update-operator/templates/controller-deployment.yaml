@@ -1,5 +1,6 @@
 {{- $controller := list . "controller" }}
 {{- $settings := dict
+  "DECOMMISSION" .Values.decommission
   "DEFAULT_POLICY_ENABLED" .Values.defaultPolicy.enabled
   "MAX_CONCURRENT_UPDATE" .Values.max_concurrent_updates
   "SCHEDULER_CRON_EXPRESSION" .Values.scheduler_cron_expression
@@ -29,9 +30,9 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: brupop-controller-deployment
-  {{- include "brupop.metadata" $controller | nindent 2 }}
+  {{- include "brupop.workloadMetadata" $controller | nindent 2 }}
 spec:
-  replicas: {{ int .Values.controller.replicas }}
+  replicas: {{ toString .Values.controller.replicas | atoi }}
   # Brupop 1's controller takes no Lease, so it must be gone before this one starts.
   strategy:
     type: Recreate

@@ -54,6 +54,17 @@ rules:
     resources: [leases]
     resourceNames: [brupop-controller]
     verbs: [get, list, watch, create, patch]
+  # A request to decommission names this account's UID, so that the request lapses with the installation.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [{{ include "brupop.serviceAccountName" "controller" }}]
+    verbs: [get]
+  {{- if include "brupop.isTrue" .Values.cleanupOnUninstall }}
+  # The cleanup Job reads itself, to tell whether Helm created it.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
+  {{- end }}
   {{- if include "brupop.isTrue" .Values.hooks.enabled }}
   - apiGroups: [batch]
     resources: [cronjobs]
