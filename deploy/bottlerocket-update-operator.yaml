@@ -1338,7 +1338,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: "`Ready` is false while the policy is invalid, a release is halted or a node is left unhealthy. `UpToDate` is true while no update is due."
+                description: "`Ready` is false while the policy is invalid, a release is halted or a node is left unhealthy. `UpToDate` is true while no update is due. `Decommissioned` is there while the operator stands down, and true once it has."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1498,6 +1498,26 @@ metadata:
   annotations:
     # Deleting a namespace deletes all that is in it, ours or not.
     helm.sh/resource-policy: keep
+
+---
+# Source: bottlerocket-update-operator/templates/apiserver-budget.yaml
+# For the drains of others. The operator's own never wait for it: they leave the pod to restart with its host.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: brupop-apiserver
+  namespace: "brupop-bottlerocket-aws"
+  labels:
+    app.kubernetes.io/name: bottlerocket-update-operator
+    app.kubernetes.io/part-of: brupop
+    app.kubernetes.io/component: apiserver
+    brupop.bottlerocket.aws/component: apiserver
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      brupop.bottlerocket.aws/component: apiserver
 
 ---
 # Source: bottlerocket-update-operator/templates/agent-rbac.yaml
@@ -1771,6 +1791,15 @@ rules:
     resources: [leases]
     resourceNames: [brupop-controller]
     verbs: [get, list, watch, create, patch]
+  # A request to decommission names this account's UID, so that the request lapses with the installation.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [brupop-controller-service-account]
+    verbs: [get]
+  # The cleanup Job reads itself, to tell whether Helm created it.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
   - apiGroups: [batch]
     resources: [cronjobs]
     verbs: [get, list, watch]
@@ -1927,10 +1956,10 @@ metadata:
   name: brupop-agent
   namespace: "brupop-bottlerocket-aws"
   labels:
-    app.kubernetes.io/name: bottlerocket-update-operator
-    app.kubernetes.io/part-of: brupop
-    app.kubernetes.io/component: agent
-    brupop.bottlerocket.aws/component: agent
+    app.kubernetes.io/component: "agent"
+    app.kubernetes.io/name: "bottlerocket-update-operator"
+    app.kubernetes.io/part-of: "brupop"
+    brupop.bottlerocket.aws/component: "agent"
 spec:
   # Agents are safe to restart at any point, and replacing one at a time would take hours on a large fleet.
   updateStrategy:
@@ -2051,10 +2080,10 @@ metadata:
   name: brupop-apiserver
   namespace: "brupop-bottlerocket-aws"
   labels:
-    app.kubernetes.io/name: bottlerocket-update-operator
-    app.kubernetes.io/part-of: brupop
-    app.kubernetes.io/component: apiserver
-    brupop.bottlerocket.aws/component: apiserver
+    app.kubernetes.io/component: "apiserver"
+    app.kubernetes.io/name: "bottlerocket-update-operator"
+    app.kubernetes.io/part-of: "brupop"
+    brupop.bottlerocket.aws/component: "apiserver"
 spec:
   replicas: 2
   # An old pod may have to make room first: it holds its node's port with hostNetwork, or repels by anti-affinity.
@@ -2152,10 +2181,10 @@ metadata:
   name: brupop-controller-deployment
   namespace: "brupop-bottlerocket-aws"
   labels:
-    app.kubernetes.io/name: bottlerocket-update-operator
-    app.kubernetes.io/part-of: brupop
-    app.kubernetes.io/component: controller
-    brupop.bottlerocket.aws/component: brupop-controller
+    app.kubernetes.io/component: "controller"
+    app.kubernetes.io/name: "bottlerocket-update-operator"
+    app.kubernetes.io/part-of: "brupop"
+    brupop.bottlerocket.aws/component: "brupop-controller"
 spec:
   replicas: 2
   # Brupop 1's controller takes no Lease, so it must be gone before this one starts.
@@ -2226,6 +2255,8 @@ spec:
             - name: AUTOSCALER_GRACE
               value: 2m
             - name: CLUSTER_API_ENABLED
+              value: "false"
+            - name: DECOMMISSION
               value: "false"
             - name: DEFAULT_POLICY_ENABLED
               value: "true"

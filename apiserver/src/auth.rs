@@ -1,5 +1,11 @@
 //! Who is calling. An agent may act on the node that its pod runs on, and on no other.
 
+use std::{
+    collections::HashMap,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
 use actix_web::{FromRequest, HttpRequest, dev::Payload, web::Data};
 use futures::future::LocalBoxFuture;
 use k8s_openapi::api::{
@@ -19,8 +25,15 @@ pub(crate) struct Caller {
     pub node_uid: String,
 }
 
+/// How long a good review is believed. It is how long the token of a pod that is gone can still act on its node.
+const REVIEW_LIFETIME: Duration = Duration::from_secs(30);
+
+/// The agents' tokens that were reviewed lately. An update is a burst of requests, and one review does for them all.
+#[derive(Default)]
+pub(crate) struct Reviews(Mutex<HashMap<String, (Instant, Identity)>>);
+
 /// What Kubernetes says of an agent's token.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 struct Identity {
     pod: String,
     pod_uid: String,
@@ -46,10 +59,10 @@ async fn authenticate(cluster: &Cluster, request: &HttpRequest) -> Result<Caller
         |name| request.headers().get(name).and_then(|value| value.to_str().ok()).filter(|text| !text.is_empty());
     let token =
         header(protocol::TOKEN_HEADER).ok_or(Error::Unauthenticated("the header BrupopK8sAuthToken is missing"))?;
-    let spec = TokenReviewSpec { token: token.to_owned().into(), audiences: Some(vec![names::APISERVER.into()]) };
-    let review = TokenReview { spec, ..TokenReview::default() };
-    let review = timely(Api::all(cluster.client.clone()).create(&post_params(), &review)).await?;
-    let identity = identify(review.status.unwrap_or_default(), &cluster.namespace)?;
+    let identity = match cluster.reviews.recall(token, Instant::now()) {
+        Some(identity) => identity,
+        None => review(cluster, token).await?,
+    };
 
     let required =
         |name| header(name).map(str::to_owned).ok_or_else(|| Error::Malformed(format!("the header {name} is missing")));
@@ -67,6 +80,29 @@ async fn authenticate(cluster: &Cluster, request: &HttpRequest) -> Result<Caller
         return Err(caller.not_its_node());
     }
     Ok(caller)
+}
+
+async fn review(cluster: &Cluster, token: &str) -> Result<Identity, Error> {
+    let spec = TokenReviewSpec { token: token.to_owned().into(), audiences: Some(vec![names::APISERVER.into()]) };
+    let (review, asked) = (TokenReview { spec, ..TokenReview::default() }, Instant::now());
+    let review = timely(Api::all(cluster.client.clone()).create(&post_params(), &review)).await?;
+    let identity = identify(review.status.unwrap_or_default(), &cluster.namespace)?;
+    cluster.reviews.remember(token, identity.clone(), asked);
+    Ok(identity)
+}
+
+impl Reviews {
+    fn recall(&self, token: &str, now: Instant) -> Option<Identity> {
+        let reviews = self.0.lock().ok()?;
+        reviews.get(token).filter(|(at, _)| now < *at + REVIEW_LIFETIME).map(|(_, identity)| identity.clone())
+    }
+
+    fn remember(&self, token: &str, identity: Identity, now: Instant) {
+        if let Ok(mut reviews) = self.0.lock() {
+            reviews.retain(|_, (at, _)| now < *at + REVIEW_LIFETIME);
+            reviews.insert(token.into(), (now, identity));
+        }
+    }
 }
 
 impl Caller {
@@ -92,4 +128,22 @@ fn identify(review: TokenReviewStatus, namespace: &str) -> Result<Identity, Erro
     let (pod, pod_uid) =
         extra("pod-name").zip(extra("pod-uid")).ok_or(Error::Forbidden("the token is not bound to a pod".into()))?;
     Ok(Identity { pod, pod_uid, node: extra("node-name"), node_uid: extra("node-uid") })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_review_holds_for_its_own_token_and_for_half_a_minute() {
+        let identity = Identity { pod: "agent".into(), pod_uid: "1".into(), node: None, node_uid: None };
+        let (reviews, start) = (Reviews::default(), Instant::now());
+        let after = |seconds| start + Duration::from_secs(seconds);
+        reviews.remember("token", identity.clone(), start);
+        assert_eq!(reviews.recall("token", after(29)), Some(identity.clone()));
+        assert_eq!(reviews.recall("token2", start), None);
+        assert_eq!(reviews.recall("token", after(30)), None);
+        reviews.remember("token2", identity, after(30));
+        assert_eq!(reviews.0.lock().unwrap().len(), 1);
+    }
 }

@@ -9,7 +9,10 @@ use models::{
 };
 use service::client::{self, timely};
 
-use crate::{auth::Caller, error::Error};
+use crate::{
+    auth::{Caller, Reviews},
+    error::Error,
+};
 
 /// The kubelet and the controller write to the same objects, but not all the time.
 const RACES: usize = 8;
@@ -17,6 +20,7 @@ const RACES: usize = 8;
 pub(crate) struct Cluster {
     pub client: Client,
     pub namespace: String,
+    pub reviews: Reviews,
 }
 
 /// A Node, as far as a request needs it.
@@ -29,7 +33,7 @@ pub(crate) struct OwnNode {
 
 impl Cluster {
     pub fn new(client: Client, namespace: &str) -> Self {
-        Self { client, namespace: namespace.into() }
+        Self { client, namespace: namespace.into(), reviews: Reviews::default() }
     }
 
     pub fn nodes(&self) -> Api<Node> {
@@ -68,8 +72,12 @@ impl Cluster {
         status: &BottlerocketShadowStatus,
     ) -> Result<(), Error> {
         let version = shadow.resource_version().unwrap_or_default();
-        client::replace(&self.shadows(), &shadow.name_any(), &version, "/status", status).await?;
-        Ok(())
+        let stored = client::replace(&self.shadows(), &shadow.name_any(), &version, "/status", status).await?;
+        // Kubernetes drops the fields that a CRD does not know, and calls that a success.
+        match status.agent.is_some() && stored.status.is_none_or(|stored| stored.agent.is_none()) {
+            true => Err(Error::Refused("the CRD is still Brupop's; upgrade the chart bottlerocket-shadow".into())),
+            false => Ok(()),
+        }
     }
 }
 

@@ -17,14 +17,13 @@ use kube::{
 };
 use models::{
     names,
-    policy::{FreezeSpec, UpdatePolicy},
-    schedule::Tz,
+    policy::UpdatePolicy,
     shadow::{self, BottlerocketShadow, BottlerocketShadowStatus},
     time::Span,
 };
 use planner::world::{self, StoredLedger};
 use serde::de::DeserializeOwned;
-use service::client::{self, timely};
+use service::client::{self, list};
 
 pub(crate) struct Cluster {
     pub client: Client,
@@ -42,7 +41,12 @@ pub(crate) struct Fleet {
 }
 
 impl Cluster {
-    pub async fn find(kubeconfig: Option<&Path>, context: Option<String>, namespace: Option<String>) -> Result<Self> {
+    pub async fn find(
+        kubeconfig: Option<&Path>,
+        context: Option<String>,
+        namespace: Option<String>,
+        uninstalled_too: bool,
+    ) -> Result<Self> {
         let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
         let config = match kubeconfig {
             Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
@@ -54,16 +58,26 @@ impl Cluster {
             return Ok(Self { client, namespace });
         }
         let controllers = list(Api::<Deployment>::all(client.clone()), controller_selector()).await;
-        match &controllers.context("cannot look for the operator; name its namespace with -n")?[..] {
-            [only] => Ok(Self { client, namespace: only.namespace().unwrap_or_default() }),
+        let controllers = controllers.context("cannot look for the operator; name its namespace with -n")?;
+        let mut namespaces: Vec<_> = controllers.iter().filter_map(|deployment| deployment.namespace()).collect();
+        if namespaces.is_empty() && uninstalled_too {
+            let ledgers = list(Api::<ConfigMap>::all(client.clone()), ListParams::default().fields(&ledger_selector()));
+            namespaces.extend(ledgers.await?.iter().filter_map(|ledger| ledger.namespace()));
+            // With its namespace gone too, only the Nodes can hold anything.
+            namespaces.extend(namespaces.is_empty().then(|| "default".into()));
+        }
+        match &namespaces[..] {
+            [only] => Ok(Self { client, namespace: only.clone() }),
             [] => {
                 bail!("the operator is not installed in this cluster; if it runs elsewhere, name its namespace with -n")
             }
-            many => bail!(
-                "the operator is in several namespaces; choose with -n: {:?}",
-                Vec::from_iter(many.iter().filter_map(|d| d.namespace()))
-            ),
+            many => bail!("the operator is in several namespaces; choose with -n: {many:?}"),
         }
+    }
+
+    pub async fn has_ready_controller(&self) -> Result<bool> {
+        let controllers = list(self.own::<Deployment>(), controller_selector()).await?;
+        Ok(controllers.into_iter().filter_map(|deployment| deployment.status?.ready_replicas).any(|ready| ready > 0))
     }
 
     pub fn all<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
@@ -176,19 +190,6 @@ impl Fleet {
     }
 }
 
-/// Lists a page at a time.
-pub(crate) async fn list<K: Clone + DeserializeOwned + Debug>(api: Api<K>, params: ListParams) -> kube::Result<Vec<K>> {
-    let (mut objects, mut page) = (Vec::new(), params.limit(500));
-    loop {
-        let list = timely(api.list(&page)).await?;
-        objects.extend(list.items);
-        page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
-        if page.continue_token.is_none() {
-            return Ok(objects);
-        }
-    }
-}
-
 fn controller_selector() -> ListParams {
     ListParams::default().labels(&format!("{}=brupop-controller", names::COMPONENT_LABEL))
 }
@@ -208,11 +209,8 @@ async fn fleet_settings(cluster: &Cluster) -> Result<world::Fleet> {
             ("FLEET_MAX_UNAVAILABLE", Some(text)) => fleet.max_unavailable = text.parse()?,
             ("FLEET_PAUSED", Some(text)) => fleet.paused = service::settings::boolean(text)?,
             ("RETRY_BACKOFF", Some(text)) => fleet.retry_backoff = text.parse()?,
-            ("FLEET_FREEZES", Some(text)) => {
-                let freezes: Option<Vec<FreezeSpec>> = serde_json::from_str(text)?;
-                fleet.freezes =
-                    freezes.iter().flatten().map(|freeze| freeze.check(Tz::UTC)).collect::<Result<_, _>>()?;
-            }
+            ("DECOMMISSION", Some(text)) => fleet.decommission = service::settings::boolean(text)?,
+            ("FLEET_FREEZES", Some(text)) => fleet.freezes = service::settings::freezes(text)?,
             _ => {}
         }
     }

@@ -22,8 +22,10 @@ use models::{
 use serde_json::{Value, json};
 use service::client::{post_params, timely};
 
+use service::client::list;
+
 use crate::{
-    cluster::{Cluster, list},
+    cluster::Cluster,
     output::{Page, Tone, reference},
 };
 

@@ -1,6 +1,7 @@
 //! `kubectl brs`: see and steer Bottlerocket updates. Its commands, their JSON and its exit codes are stable; this
 //! crate's Rust interface is internal.
 
+mod cleanup;
 mod cluster;
 mod doctor;
 mod history;
@@ -75,6 +76,8 @@ enum Command {
         #[arg(long, default_value = "30m")]
         timeout: Span,
     },
+    /// Undo all that the operator has put on nodes, with or without its help. Exits with 1 or 3 if anything is left
+    Cleanup(cleanup::Options),
     /// Check the installation and the cluster. Exits with 1 if anything is found
     Doctor,
     /// Check policy files, with no cluster. Exits with 1 if one has a mistake
@@ -121,7 +124,9 @@ fn complete(words: &[String]) -> String {
 
 async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let Arguments { kubeconfig, context, namespace, output: format, command } = arguments;
-    let connect = async || Cluster::find(kubeconfig.as_deref(), context.clone(), namespace.clone()).await;
+    let uninstalled_too = matches!(command, Command::Cleanup(_));
+    let connect =
+        async || Cluster::find(kubeconfig.as_deref(), context.clone(), namespace.clone(), uninstalled_too).await;
     // Whoever pipes a list wants all of it.
     let rows = format.or(output::screen().is_none().then_some(Format::Wide));
     let page = match command {
@@ -137,6 +142,7 @@ async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         Command::Wait { version, policy, timeout } => {
             wait::run(&connect().await?, &version, policy.as_deref(), timeout).await?
         }
+        Command::Cleanup(options) => cleanup::run(&connect().await?, options).await?,
         Command::Doctor => doctor::page(&connect().await?).await?,
         Command::Validate { filename } => manifest::page(&filename)?,
         Command::Completion { shell } => {

@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 
 /// How many rows of a long list are shown without `-o wide`.
 const FEW: usize = 10;
+/// The exit code of a wait that ran out.
+pub(crate) const TIMED_OUT: u8 = 3;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Format {

@@ -16,8 +16,10 @@ use models::{
 use planner::{World, forecast::forecast};
 use serde_json::json;
 
+use service::client::list;
+
 use crate::{
-    cluster::{Cluster, Fleet, list},
+    cluster::{Cluster, Fleet},
     output::{Format, Page, Tone, reference, roughly},
 };
 
@@ -94,6 +96,8 @@ pub(crate) async fn page(cluster: &Cluster, proposed: Vec<UpdatePolicy>, format:
 async fn world(cluster: &Cluster, fleet: Fleet) -> Result<World> {
     let any = ListParams::default;
     let mut world = World { ledger: fleet.ledger()?, fleet: fleet.settings, ..World::default() };
+    world.installation =
+        service::decommission::installation(&cluster.client, &cluster.namespace).await.unwrap_or_default();
     world.policies = fleet.policies.into_iter().map(|(name, policy)| (name, policy.into())).collect();
     world.shadows = fleet
         .shadows

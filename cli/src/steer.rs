@@ -181,6 +181,10 @@ async fn resume(page: &mut Page, cluster: &Cluster, scope: Scope) -> Result<()> 
         )
         .await?;
     }
+    if scope.all && fleet.ledger()?.decommission.is_some() {
+        let (ledger, key) = (cluster.own::<ConfigMap>(), names::DECOMMISSION_ANNOTATION);
+        annotate(page, ledger, names::LEDGER, key, None, "no longer decommissions the operator").await?;
+    }
     // A policy that somebody paused by itself stays so when the fleet resumes: they had reasons of their own.
     let resumed = if scope.all { Vec::new() } else { chosen(&fleet, scope.policy)? };
     for policy in &resumed {

@@ -6,10 +6,9 @@ use serde_json::json;
 
 use crate::{
     cluster::{Cluster, Fleet},
-    output::{Page, Tone},
+    output::{Page, TIMED_OUT, Tone},
 };
 
-const TIMED_OUT: u8 = 3;
 const HALTED: u8 = 4;
 
 pub(crate) async fn run(cluster: &Cluster, version: &Version, policy: Option<&str>, timeout: Span) -> Result<Page> {

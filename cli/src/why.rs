@@ -97,7 +97,7 @@ fn remedy(reason: Reason, node: &str, status: &BottlerocketShadowStatus) -> Stri
         }
         Reason::Frozen => format!("The end of the freeze, or {expedite} --cross-freezes`."),
         Reason::Paused => format!(
-            "`kubectl brs resume {policy}` or `kubectl brs resume --all`; for a pause or a zero limit in a spec or the chart, an edit there."
+            "`kubectl brs resume {policy}` or `kubectl brs resume --all`; for a pause, a zero limit or `decommission` in a spec or the chart, an edit there."
         ),
         Reason::Held => format!("`kubectl brs unhold {node}`, or removing karpenter.sh/do-not-disrupt from the node."),
         Reason::Halted => format!("The failed nodes recovering, a newer release, or `kubectl brs retry {version}`."),

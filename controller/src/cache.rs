@@ -1,11 +1,12 @@
 //! The planner's [`World`], kept current by watches and by the answers to our own writes.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     fmt::Debug,
+    sync::Arc,
 };
 
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, stream};
 use k8s_openapi::api::{core::v1 as core, policy::v1::PodDisruptionBudget};
 use kube::{
     Api, Client, Resource, ResourceExt,
@@ -16,12 +17,14 @@ use models::{
     names,
     policy::{UpdatePolicy, UpdatePolicySpec},
     shadow::BottlerocketShadow,
+    version::Version,
 };
 use planner::{
     World,
     world::{Node, Pods, Shadow, StoredLedger},
 };
 use serde::de::DeserializeOwned;
+use service::{Trouble, decommission, describe};
 use tokio::sync::mpsc;
 
 /// Each holds a whole object until it is taken in.
@@ -36,6 +39,8 @@ pub(crate) struct Cache {
     pub ledger_fault: Option<LedgerFault>,
     /// The policy `default` as it is stored, and as it should be.
     pub default_policy: (Option<UpdatePolicy>, Option<UpdatePolicySpec>),
+    /// The lists of versions that hosts are offered. Thousands of them have the same one.
+    offers: HashSet<Arc<[Version]>>,
     /// The watches that have not finished their first list.
     unsynced: BTreeSet<&'static str>,
 }
@@ -71,6 +76,7 @@ impl Cache {
             world,
             ledger_fault: Some(LedgerFault::Missing),
             default_policy: (None, default_policy),
+            offers: HashSet::new(),
             unsynced: BTreeSet::new(),
         }
     }
@@ -95,6 +101,7 @@ impl Watches {
         watches.add::<UpdatePolicy>(cache, Api::all(client.clone()), Config::default());
         watches.add::<PodDisruptionBudget>(cache, Api::all(client.clone()), Config::default());
         watches.add_pods(cache, client, namespace.to_owned());
+        watches.add_installation(cache, client.clone(), namespace.to_owned());
         watches
     }
 
@@ -129,6 +136,26 @@ impl Watches {
         while let Ok(change) = self.changes.try_recv() {
             change(cache);
         }
+    }
+
+    /// It is read once, since the pod's token ends with the account.
+    fn add_installation(&mut self, cache: &mut Cache, client: Client, namespace: String) {
+        const WHAT: &str = "the controller's ServiceAccount";
+        cache.unsynced.insert(WHAT);
+        self.push(stream::once(async move {
+            let mut trouble = Trouble::new(format!("read {WHAT}"));
+            let installation = loop {
+                match decommission::installation(&client, &namespace).await {
+                    Ok(installation) => break installation,
+                    Err(error) => trouble.pause(&describe(&error)).await,
+                }
+            };
+            trouble.over();
+            Box::new(|cache: &mut Cache| {
+                cache.world.installation = installation;
+                cache.unsynced.remove(WHAT)
+            }) as Change
+        }));
     }
 
     fn add_pods(&mut self, cache: &mut Cache, client: &Client, namespace: String) {
@@ -203,6 +230,16 @@ pub(crate) fn put<K: Ord, V: PartialEq>(map: &mut BTreeMap<K, V>, key: K, value:
     changed
 }
 
+fn share(known: &mut HashSet<Arc<[Version]>>, list: &mut Arc<[Version]>) {
+    match known.get(list) {
+        Some(shared) => *list = shared.clone(),
+        None => {
+            known.retain(|shared| Arc::strong_count(shared) > 1);
+            known.insert(list.clone());
+        }
+    }
+}
+
 impl Cached for core::Node {
     const WHAT: &'static str = "Nodes";
     type Key = String;
@@ -240,7 +277,10 @@ impl Cached for DeserializeGuard<BottlerocketShadow> {
         if is_behind(&self, shadows.get(&name).and_then(|shadow| Some(&shadow.as_ref().ok()?.resource_version))) {
             return false;
         }
-        let shadow = self.0.map(Shadow::from).map_err(|invalid| models::text::one_line(&invalid.error));
+        let mut shadow = self.0.map(Shadow::from).map_err(|invalid| models::text::one_line(&invalid.error));
+        if let Some(report) = shadow.as_mut().ok().and_then(|shadow| shadow.status.as_mut()?.agent.as_mut()) {
+            share(&mut cache.offers, &mut report.available);
+        }
         if let Some(error) = shadow.as_ref().err().filter(|_| shadows.get(&name) != Some(&shadow)) {
             tracing::warn!(
                 "the shadow {name} cannot be read, so its node is left as it is; repair or delete it: {error}"

@@ -10,6 +10,7 @@ mod lease;
 mod machines;
 mod metrics;
 mod news;
+mod pre_delete;
 mod runner;
 mod settings;
 mod writer;

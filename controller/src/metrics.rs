@@ -8,10 +8,7 @@ use std::{
     },
 };
 
-use models::{
-    names,
-    shadow::{Reason, State},
-};
+use models::shadow::{Reason, State};
 use opentelemetry::{KeyValue, metrics::Gauge};
 use planner::World;
 use service::metrics::Metrics;
@@ -67,8 +64,7 @@ impl Gauges {
         let (mut versions, mut states) = (BTreeMap::<String, u64>::new(), BTreeMap::<State, u64>::new());
         let (mut nodes, mut oldest_due) = (BTreeMap::<(&str, &str, Reason), u64>::new(), None);
         for (name, node) in &world.nodes {
-            let status =
-                world.shadows.get(&names::shadow_name(name)).and_then(|shadow| shadow.as_ref().ok()?.status.as_ref());
+            let status = world.status(name);
             if let Some((status, reason)) = status.and_then(|status| Some((status, status.reason?))) {
                 *nodes
                     .entry((status.policy.as_deref().unwrap_or_default(), &status.current_version, reason))

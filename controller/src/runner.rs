@@ -26,6 +26,7 @@ use crate::{
     machines::Management,
     metrics::Gauges,
     news::Herald,
+    pre_delete,
     writer::Writer,
 };
 
@@ -34,6 +35,12 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let default_policy = default_policy::wanted(&settings)?;
     let client = client::connect(settings.common.kubeconfig.as_deref()).await?;
     let namespace = settings.common.namespace.clone();
+    if let Some(job) = &settings.pre_delete_job {
+        return tokio::select! {
+            ended = pre_delete::run(&client, &namespace, job) => ended,
+            _ = service::terminated() => Err(anyhow::anyhow!("stopped before the clean-up had ended")),
+        };
+    }
 
     let mut cache = Cache::new(World { fleet: settings.fleet(), ..World::default() }, default_policy);
     let mut watches = Watches::start(&mut cache, &client, &namespace);

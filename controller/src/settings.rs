@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use chrono::NaiveTime;
 use clap::ArgAction::Set;
 use models::{
-    policy::{FreezeSpec, Limit},
-    schedule::{self, Cron, Freeze, Tz},
+    policy::Limit,
+    schedule::{self, Cron, Freeze},
     text::BadValue,
     time::Span,
 };
@@ -49,8 +49,16 @@ pub struct Settings {
     #[arg(long, env = "FLEET_PAUSED", default_value = "false", value_parser = boolean, action = Set)]
     fleet_paused: bool,
 
+    /// Stand down: start nothing, let rebooting nodes finish, and undo every mark
+    #[arg(long, env = "DECOMMISSION", default_value = "false", value_parser = boolean, action = Set)]
+    decommission: bool,
+
+    /// Act as the chart's pre-delete hook, whose Job has this name, and not as a controller
+    #[arg(long, env = "PRE_DELETE_JOB", value_parser = settings::name)]
+    pub(crate) pre_delete_job: Option<String>,
+
     /// Freezes for every policy, in UTC, as a JSON list of {from, until, reason}
-    #[arg(long, env = "FLEET_FREEZES", default_value = "[]", value_parser = freezes)]
+    #[arg(long, env = "FLEET_FREEZES", default_value = "[]", value_parser = |text: &str| settings::freezes(text).map(Freezes))]
     fleet_freezes: Freezes,
 
     /// A node that has failed n times waits 2^n times this, and at most a day
@@ -114,6 +122,7 @@ impl Settings {
         Fleet {
             max_unavailable: self.fleet_max_unavailable,
             paused: self.fleet_paused,
+            decommission: self.decommission,
             freezes: self.fleet_freezes.0.clone(),
             retry_backoff: self.retry_backoff,
             autoscaler_grace: self.autoscaler_grace,
@@ -140,15 +149,4 @@ fn seconds(text: &str) -> Result<Span, BadValue> {
 fn lease_duration(text: &str) -> Result<Span, BadValue> {
     let duration = Some(text.parse()?).filter(|span| (Span::seconds(1)..=Span::minutes(60)).contains(span));
     duration.ok_or_else(|| BadValue::new(text, "is not between 1s and 1h", "15s"))
-}
-
-fn freezes(text: &str) -> Result<Freezes, BadValue> {
-    let specs: Option<Vec<FreezeSpec>> = serde_json::from_str(text).map_err(|error| {
-        BadValue::new(
-            text,
-            format!("is not a list of freezes ({error})"),
-            r#"[{"from": "2026-12-20", "until": "2027-01-04"}]"#,
-        )
-    })?;
-    specs.iter().flatten().map(|spec| spec.check(Tz::UTC)).collect::<Result<_, _>>().map(Freezes)
 }

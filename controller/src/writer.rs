@@ -37,6 +37,8 @@ use crate::{
 const BATCH: usize = 32;
 /// After a lost race, the watch normally brings the winner's version long before this.
 const AFTER_LOST_RACE: Span = Span::seconds(1);
+/// A minor write waits this long. By then it has mostly been overtaken, or can take others along.
+const SETTLING: Span = Span::seconds(2);
 
 pub(crate) struct Writer {
     client: Client,
@@ -75,7 +77,10 @@ impl Writer {
         let mut batch = Vec::new();
         for write in writes {
             let object = object(&cache.world, &write);
-            let rest = resting.remove(&object);
+            let minor = write.is_minor(&cache.world);
+            let settling = || minor.then(|| Rest { until: now() + SETTLING, failures: 0 });
+            // Only a failure holds back a write that has news.
+            let rest = resting.remove(&object).filter(|rest| rest.failures > 0 || minor).or_else(settling);
             if batch.len() < BATCH && rest.as_ref().is_none_or(|rest| rest.until <= now()) {
                 batch.push((write, object, rest.map_or(0, |rest| rest.failures)));
             } else {
@@ -90,7 +95,7 @@ impl Writer {
                 self.troubles.entry(object.0).or_insert_with(|| Trouble::new(format!("write to a {}", object.0)));
             let pause = match result {
                 Ok(change) => {
-                    if self.resting.keys().all(|other| other.0 != object.0) {
+                    if self.resting.iter().all(|(other, rest)| other.0 != object.0 || rest.failures == 0) {
                         trouble.over();
                     }
                     self.herald.tell(&cache.world, &write);

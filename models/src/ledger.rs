@@ -2,7 +2,10 @@
 //!
 //! It is one object, and every write to it is conditional on the version read. That, not the Lease, keeps the limit.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -23,6 +26,28 @@ pub struct Ledger {
     pub releases: BTreeMap<Version, Release>,
     /// For each policy with a trigger, since when it has had its schedule. Earlier firings do not count.
     pub schedules: BTreeMap<String, ScheduleSeen>,
+    /// Present while the operator is being decommissioned, or has been.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leftovers: Option<Leftovers>,
+}
+
+/// What the operator has yet to undo before it can be removed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Leftovers {
+    /// How many nodes have anything left.
+    pub nodes: usize,
+    /// The first few, each with what it waits for.
+    pub examples: Vec<String>,
+}
+
+impl fmt::Display for Leftovers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.nodes {
+            0 => write!(f, "nothing of the operator is left on any node"),
+            1 => write!(f, "waiting for {}", self.examples.join("; ")),
+            nodes => write!(f, "waiting for {nodes} nodes; {}", self.examples.join("; ")),
+        }
+    }
 }
 
 /// One node's leave to be out of service. It is written first and released last.

@@ -191,6 +191,13 @@ impl Marks {
         self.record.inherited.remove(&mark);
     }
 
+    /// The Node as it would be with every mark of ours taken off, and no record.
+    pub fn without_ours(&self) -> Self {
+        let mut marks = self.clone();
+        Mark::OUT_OF_SERVICE.into_iter().chain(Mark::PROTECTION).chain([Mark::Steering]).for_each(|m| marks.remove(m));
+        Self { record: Record::default(), ..marks }
+    }
+
     /// The merge patch that turns these marks into `next`, on the version of the Node that they were read from.
     pub fn patch(&self, next: &Self, resource_version: &str) -> Value {
         let record = &next.record;

@@ -30,6 +30,8 @@ pub const PAUSE_ANNOTATION: &str = "brupop.bottlerocket.aws/paused";
 pub const EXPEDITE_ANNOTATION: &str = "brupop.bottlerocket.aws/expedite";
 /// On the ledger: lift the halt of the version that is the value. The controller removes it when done.
 pub const RETRY_ANNOTATION: &str = "brupop.bottlerocket.aws/retry";
+/// On the ledger: stand down. The value is the UID of [`CONTROLLER_ACCOUNT`], so it lapses with the installation.
+pub const DECOMMISSION_ANNOTATION: &str = "brupop.bottlerocket.aws/decommission";
 
 /// The policy that mirrors the chart's settings.
 pub const DEFAULT_POLICY: &str = "default";
@@ -41,6 +43,8 @@ pub const TRUST: &str = "brupop-trust";
 pub const TRUST_KEY: &str = "ca.crt";
 /// The apiserver's Service, and the audience of the agents' tokens.
 pub const APISERVER: &str = "brupop-apiserver";
+/// The controller's ServiceAccount.
+pub const CONTROLLER_ACCOUNT: &str = "brupop-controller-service-account";
 /// The agents' ServiceAccount.
 pub const AGENT_ACCOUNT: &str = "brupop-agent-service-account";
 

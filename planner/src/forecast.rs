@@ -138,7 +138,7 @@ fn shadow<'w>(world: &'w mut World, node: &str) -> Option<&'w mut Shadow> {
 }
 
 /// Makes a write, and has the agent download at once whatever it orders.
-pub(crate) fn apply(world: &mut World, write: Write) {
+pub fn apply(world: &mut World, write: Write) {
     match write {
         Write::Ledger(ledger) => (world.ledger.ledger, world.ledger.retry) = (*ledger, None),
         Write::Spec(node, spec) => {
@@ -168,7 +168,7 @@ pub(crate) fn apply(world: &mut World, write: Write) {
 }
 
 /// Has a node come back on the version that it was admitted for.
-pub(crate) fn arrive(world: &mut World, node: &str, at: Time) -> Option<()> {
+pub fn arrive(world: &mut World, node: &str, at: Time) -> Option<()> {
     let order = shadow(world, node)?.spec.order()?.clone();
     let boot_id = std::mem::replace(&mut world.nodes.get_mut(node)?.boot_id, order.attempt.clone());
     let status = shadow(world, node)?.status.as_mut()?;

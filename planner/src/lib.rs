@@ -5,6 +5,7 @@
 //! the object that it was made from. So any of them may be lost, and the caches may be stale in any mix.
 
 mod calendar;
+mod decommission;
 mod flight;
 pub mod forecast;
 mod health;
@@ -18,6 +19,7 @@ mod rest;
 mod slots;
 mod status;
 mod target;
+mod workloads;
 pub mod world;
 
 #[cfg(test)]
@@ -44,6 +46,7 @@ pub fn plan(world: &World, now: Time) -> Plan {
     releases::advance_rollouts(&mut pass);
     queue::admit(&mut pass);
     rest::tidy(&mut pass);
+    decommission::take_stock(&mut pass);
 
     status::publish(&mut pass);
     pass.finish()

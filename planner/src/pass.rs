@@ -17,6 +17,7 @@ use crate::{
     health::Health,
     member::Member,
     offers::{self, Offers},
+    workloads::Workloads,
 };
 
 pub(crate) struct Pass<'w> {
@@ -32,6 +33,7 @@ pub(crate) struct Pass<'w> {
     pub gaps: Gaps<'w>,
     pub health: BTreeMap<Version, Health>,
     pub verdicts: BTreeMap<&'w str, Verdict>,
+    workloads: Option<Workloads<'w>>,
     specs: BTreeMap<&'w str, BottlerocketShadowSpec>,
     plan: Plan,
 }
@@ -72,6 +74,7 @@ impl<'w> Pass<'w> {
             gaps: Gaps::new(),
             health: BTreeMap::new(),
             verdicts: BTreeMap::new(),
+            workloads: None,
             specs: BTreeMap::new(),
             plan: Plan::default(),
         }
@@ -79,6 +82,20 @@ impl<'w> Pass<'w> {
 
     pub fn member(&self, name: &str) -> Option<&'w Member<'w>> {
         self.members.binary_search_by(|member| member.name.cmp(name)).ok().map(|index| &self.members[index])
+    }
+
+    /// Whether the node has a slot, is getting one, or is only now losing it.
+    pub fn has_slot(&self, member: &Member) -> bool {
+        [&self.ledger, &self.world.ledger.ledger].iter().any(|ledger| ledger.slots.contains_key(member.name))
+    }
+
+    pub fn workloads(&mut self) -> &Workloads<'w> {
+        self.workloads.get_or_insert_with(|| Workloads::count(&self.world.pods))
+    }
+
+    /// Whether the operator is to leave the node with no mark at all, even if it is unhealthy.
+    pub fn is_letting_go(&self, member: &Member) -> bool {
+        !member.node.managed || self.world.is_decommissioning()
     }
 
     /// Every version that some host of this flavor is offered.

@@ -1,14 +1,15 @@
 //! What the planner returns.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use models::{
     ledger::Ledger,
     marks::Marks,
     policy::{PrometheusGate, UpdatePolicyStatus},
-    shadow::{BottlerocketShadowSpec, BottlerocketShadowStatus},
+    shadow::{BottlerocketShadowSpec, BottlerocketShadowStatus, Reason, Step},
     time::Time,
 };
 
-use crate::world::MachineName;
+use crate::{World, world::MachineName};
 
 /// What to do now.
 #[derive(Clone, Debug, Default)]
@@ -21,7 +22,7 @@ pub struct Plan {
     pub wake_at: Option<Time>,
 }
 
-/// One request to make. Each is conditional on the version of its object in the [`World`](crate::World).
+/// One request to make. Each is conditional on the version of its object in the [`World`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Write {
     /// Replace the ledger.
@@ -69,4 +70,29 @@ pub enum Write {
     },
     /// Put our mark on this Machine, or take it off.
     SkipRemediation(MachineName, bool),
+}
+
+impl Write {
+    /// Whether it only rewords a status or moves a count in it. No decision and no Event waits for such a write.
+    pub fn is_minor(&self, world: &World) -> bool {
+        let same = |old: &[Condition], new: &[Condition]| {
+            old.iter().map(|c| (&c.type_, &c.status)).eq(new.iter().map(|c| (&c.type_, &c.status)))
+        };
+        match self {
+            Self::Status(node, new) => world.status(node).is_some_and(|old| {
+                // The Event of the admission has told of this, and it takes a moment if the image is there.
+                let checking_image = (new.reason, new.step) == (Some(Reason::Updating), Some(Step::Downloading));
+                (checking_image || (old.reason, old.step) == (new.reason, new.step))
+                    && (&old.history, &old.due, &old.policy) == (&new.history, &new.due, &new.policy)
+                    && same(&old.conditions, &new.conditions)
+            }),
+            Self::PolicyStatus(name, new) => {
+                world.policies.get(name).and_then(|policy| policy.status.as_ref()).is_some_and(|old| {
+                    (old.reason, old.observed_generation) == (new.reason, new.observed_generation)
+                        && same(&old.conditions, &new.conditions)
+                })
+            }
+            _ => false,
+        }
+    }
 }

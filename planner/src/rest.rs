@@ -6,7 +6,7 @@ use crate::{Write, member::Member, pass::Pass};
 
 pub(crate) fn tidy(pass: &mut Pass) {
     for member in pass.members {
-        let has_slot = [&pass.ledger, &pass.world.ledger.ledger].iter().any(|l| l.slots.contains_key(member.name));
+        let has_slot = pass.has_slot(member);
         let record = member.marks().map(|marks| &marks.record);
         // The agent needs its shadow for as long as there may be anything to undo.
         let marked = record.is_some_and(|r| r.claim.is_some() || r.drain.is_some() || r.host_settings.is_some());
@@ -29,13 +29,14 @@ pub(crate) fn tidy(pass: &mut Pass) {
 /// The spec of a node at rest.
 pub(crate) fn spec(pass: &Pass, member: &Member) -> BottlerocketShadowSpec {
     let scout = member.report().and_then(|report| pass.offers.get(report.flavor.as_str())?.scout);
-    BottlerocketShadowSpec { look_past_waves: scout == Some(member.name), ..BottlerocketShadowSpec::default() }
+    let look_past_waves = scout == Some(member.name) && !pass.is_letting_go(member);
+    BottlerocketShadowSpec { look_past_waves, ..BottlerocketShadowSpec::default() }
 }
 
 /// Sets the steering taint as wanted, and ends the protection from autoscalers when its time is up.
 pub(crate) fn tidy_marks(pass: &mut Pass, member: &Member, steer: bool) {
     let Some(marks) = member.marks().filter(|marks| marks.record.claim.is_none()) else { return };
-    let lapsed = marks.record.protected_until.is_some_and(|until| !member.node.managed || pass.is_past(until));
+    let lapsed = marks.record.protected_until.is_some_and(|until| pass.is_letting_go(member) || pass.is_past(until));
     if !lapsed && marks.has(Mark::Steering) == steer {
         return;
     }

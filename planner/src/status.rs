@@ -138,6 +138,17 @@ fn of_policy<'w>(pass: &mut Pass<'w>, policy: &'w Policy) -> UpdatePolicyStatus 
     let health = [("Ready", ready), ("UpToDate", status.up_to_date == status.nodes && ready)];
     let before = policy.status.as_ref().map_or(&[][..], |status| &status.conditions);
     status.conditions = conditions(before, health, reason, &message, policy.generation, pass.now);
+    if let Some(left) = &pass.ledger.leftovers {
+        let done = [("Decommissioned", left.nodes == 0)];
+        status.conditions.extend(conditions(
+            before,
+            done,
+            Reason::Paused,
+            &left.to_string(),
+            policy.generation,
+            pass.now,
+        ));
+    }
     UpdatePolicyStatus { reason: Some(reason), message: Some(message), ..status }
 }
 
@@ -177,9 +188,9 @@ fn summary(
     }
 }
 
-fn conditions(
+fn conditions<const N: usize>(
     before: &[Condition],
-    now_true: [(&str, bool); 2],
+    now_true: [(&str, bool); N],
     reason: Reason,
     message: &str,
     generation: i64,

@@ -5,7 +5,7 @@ use std::{fmt::Debug, path::Path, time::Duration};
 use anyhow::Context;
 use kube::{
     Api, Client, Config, Resource,
-    api::{Patch, PatchParams, PostParams},
+    api::{ListParams, Patch, PatchParams, PostParams},
     config::{KubeConfigOptions, Kubeconfig},
     core::Status,
 };
@@ -63,6 +63,27 @@ fn patch_params() -> PatchParams {
     PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
 }
 
+/// Lists a page at a time.
+pub async fn list<K: Clone + DeserializeOwned + Debug>(api: Api<K>, params: ListParams) -> kube::Result<Vec<K>> {
+    list_some(api, params, Some).await
+}
+
+/// The same, but holds on only to what `pick` makes of each object.
+pub async fn list_some<K, T>(api: Api<K>, params: ListParams, pick: impl Fn(K) -> Option<T>) -> kube::Result<Vec<T>>
+where
+    K: Clone + DeserializeOwned + Debug,
+{
+    let (mut picked, mut page) = (Vec::new(), params.limit(500));
+    loop {
+        let list = timely(api.list(&page)).await?;
+        picked.extend(list.items.into_iter().filter_map(&pick));
+        page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
+        if page.continue_token.is_none() {
+            return Ok(picked);
+        }
+    }
+}
+
 /// Applies a JSON merge patch. It is conditional if it names a `resourceVersion`.
 pub async fn merge<K: Clone + DeserializeOwned + Debug>(api: &Api<K>, name: &str, patch: &Value) -> kube::Result<K> {
     timely(api.patch(name, &patch_params(), &Patch::Merge(patch))).await
@@ -77,11 +98,23 @@ where
         {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
         {"op": "add", "path": part, "value": value},
     ]);
-    let patch = Patch::<()>::Json(serde_json::from_value(operations).map_err(kube::Error::SerdeError)?);
     match part {
-        "/status" => timely(api.patch_status(name, &patch_params(), &patch)).await,
-        _ => timely(api.patch(name, &patch_params(), &patch)).await,
+        "/status" => edit_status(api, name, operations).await,
+        _ => timely(api.patch(name, &patch_params(), &json_patch(operations)?)).await,
     }
+}
+
+/// Applies a JSON patch to the status. If one of its tests fails, the answer is a 422 and nothing is written.
+pub async fn edit_status<K: Clone + DeserializeOwned + Debug>(
+    api: &Api<K>,
+    name: &str,
+    operations: Value,
+) -> kube::Result<K> {
+    timely(api.patch_status(name, &patch_params(), &json_patch(operations)?)).await
+}
+
+fn json_patch(operations: Value) -> kube::Result<Patch<()>> {
+    serde_json::from_value(operations).map(Patch::Json).map_err(kube::Error::SerdeError)
 }
 
 /// Makes an empty object of this name unless there is one, and returns what is there.

@@ -2,6 +2,7 @@
 //! This crate is internal; its interface may change in any release.
 
 pub mod client;
+pub mod decommission;
 pub mod http;
 mod logs;
 pub mod metrics;

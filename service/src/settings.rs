@@ -2,7 +2,12 @@
 
 use std::{net::IpAddr, path::PathBuf};
 
-use models::{text::BadValue, time::Span};
+use models::{
+    policy::FreezeSpec,
+    schedule::{Freeze, Tz},
+    text::BadValue,
+    time::Span,
+};
 use tracing_subscriber::EnvFilter;
 
 /// Where Kubernetes looks for the reason why a container ended.
@@ -91,4 +96,16 @@ pub fn interval(text: &str) -> Result<Span, BadValue> {
 /// Reads the name of a Kubernetes object.
 pub fn name(text: &str) -> Result<String, BadValue> {
     models::names::check(text)
+}
+
+/// Reads the freezes of the whole fleet.
+pub fn freezes(text: &str) -> Result<Vec<Freeze>, BadValue> {
+    let specs: Option<Vec<FreezeSpec>> = serde_json::from_str(text).map_err(|error| {
+        BadValue::new(
+            text,
+            format!("is not a list of freezes ({error})"),
+            r#"[{"from": "2026-12-20", "until": "2027-01-04"}]"#,
+        )
+    })?;
+    specs.iter().flatten().map(|spec| spec.check(Tz::UTC)).collect()
 }

@@ -10,6 +10,7 @@ use crate::host::{Command, HostError, Status};
 
 /// The host rewrites its configuration files shortly after a change of settings, and gives no sign when it has.
 const APPLY_DELAY: Span = Span::millis(500);
+const QUICK_CHECK: Span = Span::seconds(2);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Commands {
@@ -64,6 +65,11 @@ impl Commands {
             Ok(()) => self.quiet_until = now + APPLY_DELAY,
             Err(error) => self.failed(error.to_string(), now),
         }
+    }
+
+    /// Whether the host has only just begun a check for updates of ours.
+    pub fn is_checking(&self, now: Time) -> bool {
+        self.running == Some(Command::Refresh) && self.busy_since.is_some_and(|since| now < since + QUICK_CHECK)
     }
 
     /// Notes that the lock is held, and returns since when.

@@ -172,7 +172,10 @@ impl Agent {
 
         // What only concerns the host goes ahead even while the apiserver is out of reach.
         let can_wait = matches!(action, Action::Wait(_) | Action::Drain(_) | Action::Reboot);
+        // A check is soon over, and one report then does for both. That the host is back cannot wait.
+        let is_back = self.reported.as_ref().is_none_or(|reported| reported.running != self.facts.running);
         if can_wait
+            && (is_back || !self.commands.is_checking(now))
             && orders.spec.is_some()
             && !self.facts.running.is_empty()
             && self.reported.as_ref() != Some(&self.facts)

@@ -17,7 +17,7 @@ use models::{
     shadow::BudgetRef,
     time,
 };
-use service::client::timely;
+use service::client::{list_some, timely};
 
 use super::Resident;
 use crate::cluster::Cluster;
@@ -52,19 +52,30 @@ pub(super) async fn pods(cluster: &Cluster, node: &str, rules: &DrainRules) -> k
             .await
     }));
     let budgets: Vec<_> = budgets.await?.into_iter().flatten().collect();
+    leaving.retain(|(pod, role)| *role != Role::Operator || may_go_now(pod, &budgets));
     let leaving = leaving.iter().map(|(pod, role)| resident(pod, *role, &budgets, rules)).collect();
     Ok(Census { leaving, claims_in_use, resource_version: list.metadata.resource_version.unwrap_or_default() })
 }
 
-fn resident(pod: &Pod, role: Role, budgets: &[PodDisruptionBudget], rules: &DrainRules) -> Resident {
+fn covering<'b>(pod: &Pod, budgets: &'b [PodDisruptionBudget]) -> Vec<&'b PodDisruptionBudget> {
     let labels = Labels::from(pod.labels());
-    let budget = budgets.iter().filter(|budget| budget.metadata.namespace == pod.metadata.namespace).find(|budget| {
-        budget
-            .spec
-            .as_ref()
-            .and_then(|spec| spec.selector.as_ref())
-            .is_some_and(|s| Selector::widest(s).matches(&labels))
-    });
+    let near = budgets.iter().filter(|budget| budget.metadata.namespace == pod.metadata.namespace);
+    let selector = |budget: &PodDisruptionBudget| budget.spec.as_ref()?.selector.as_ref().map(Selector::widest);
+    near.filter(|budget| selector(budget).is_some_and(|selector| selector.matches(&labels))).collect()
+}
+
+/// No budget over the operator's own pods may block an update. One that would be refused restarts with its host.
+fn may_go_now(pod: &Pod, budgets: &[PodDisruptionBudget]) -> bool {
+    match covering(pod, budgets)[..] {
+        _ if pod.metadata.deletion_timestamp.is_some() => true,
+        [] => true,
+        [only] => only.status.as_ref().is_some_and(|status| status.disruptions_allowed > 0),
+        _ => false,
+    }
+}
+
+fn resident(pod: &Pod, role: Role, budgets: &[PodDisruptionBudget], rules: &DrainRules) -> Resident {
+    let budget = covering(pod, budgets).first().copied();
     Resident {
         namespace: pod.namespace().unwrap_or_default(),
         name: pod.name_any(),
@@ -114,18 +125,8 @@ pub(super) async fn volumes(
     claims_in_use: &[(String, String)],
 ) -> kube::Result<Vec<String>> {
     // They cannot be selected by node, so all are read, a page at a time.
-    let (attachments, mut page) =
-        (Api::<VolumeAttachment>::all(cluster.client.clone()), ListParams::default().limit(500));
-    let mut volumes = Vec::new();
-    loop {
-        let list = timely(attachments.list(&page)).await?;
-        let here = list.items.into_iter().filter(|attachment| attachment.spec.node_name == node);
-        volumes.extend(here.filter_map(|attachment| attachment.spec.source.persistent_volume_name));
-        page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
-        if page.continue_token.is_none() {
-            break;
-        }
-    }
+    let here = |VolumeAttachment { spec, .. }| spec.source.persistent_volume_name.filter(|_| spec.node_name == node);
+    let mut volumes = list_some(Api::all(cluster.client.clone()), ListParams::default(), here).await?;
     for (namespace, name) in claims_in_use {
         if !volumes.is_empty() {
             let claim =

@@ -7,7 +7,7 @@ use actix_web::{
 use models::{
     marks::{DrainRecord, Mark, Marks},
     protocol::{DrainProgress, DrainRequest, SavedSettings},
-    shadow::{BottlerocketShadow, State, Step},
+    shadow::State,
     version,
 };
 
@@ -70,7 +70,7 @@ async fn remove(cluster: &Cluster, caller: &Caller, mark: Mark) -> Result<HttpRe
             Err(Error::NotFound(_)) => None,
             shadow => Some(shadow?),
         };
-        if shadow.as_ref().is_some_and(|shadow| may_reboot(shadow, node)) {
+        if shadow.as_ref().is_some_and(|shadow| shadow.may_reboot(&node.boot_id)) {
             return Err(Error::Refused("the node is committed to a reboot that has not happened yet".into()));
         }
         let by_brupop = shadow.is_some_and(|shadow| {
@@ -88,14 +88,6 @@ async fn remove(cluster: &Cluster, caller: &Caller, mark: Mark) -> Result<HttpRe
     })
     .await?;
     Ok(HttpResponse::Ok().finish())
-}
-
-fn may_reboot(shadow: &BottlerocketShadow, node: &OwnNode) -> bool {
-    shadow.spec.admission.as_ref().zip(shadow.status.as_ref()).is_some_and(|(admission, status)| {
-        let attempt = &admission.order.attempt;
-        status.commit(attempt).is_some_and(|commit| commit.boot_id == node.boot_id)
-            && status.progress(attempt).is_none_or(|progress| progress.step != Step::Undone)
-    })
 }
 
 pub(super) async fn save_settings(

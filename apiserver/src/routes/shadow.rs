@@ -5,12 +5,14 @@ use actix_web::{
     web::{Data, Json, Payload},
 };
 use models::{
+    names,
     protocol::MOST_VERSIONS,
     shadow::{BottlerocketShadow, BottlerocketShadowStatus},
     text::one_line,
     version::Version,
 };
-use service::client::{has_code, post_params, timely};
+use serde_json::{Value, json};
+use service::client::{edit_status, has_code, post_params, timely};
 
 use super::{AGENT_BODY_LIMIT, json};
 use crate::{
@@ -35,6 +37,11 @@ pub(super) async fn report(
     payload: Payload,
 ) -> Result<Json<BottlerocketShadowStatus>, Error> {
     let reported = checked(json(&request, payload, AGENT_BODY_LIMIT).await?)?;
+    if let Some(edit) = successor(&reported, &caller.node_uid)
+        && edit_status(&cluster.shadows(), &names::shadow_name(&caller.node), edit).await.is_ok()
+    {
+        return Ok(Json(reported));
+    }
     until_won(async || {
         let shadow = cluster.shadow(&caller).await?;
         let mut status = shadow.status.clone().unwrap_or_default();
@@ -45,6 +52,20 @@ pub(super) async fn report(
     })
     .await?;
     Ok(Json(reported))
+}
+
+/// The usual case, which needs no read and loses no race with the controller: a patch that holds only if the shadow
+/// is the caller's, and has the report just before this one.
+fn successor(reported: &BottlerocketShadowStatus, node_uid: &str) -> Option<Value> {
+    let previous = reported.agent.as_ref()?.sequence.checked_sub(1).filter(|previous| *previous > 0)?;
+    Some(json!([
+        {"op": "test", "path": "/metadata/ownerReferences/0/uid", "value": node_uid},
+        {"op": "test", "path": "/status/agent/sequence", "value": previous},
+        {"op": "add", "path": "/status/current_version", "value": reported.current_version},
+        {"op": "add", "path": "/status/target_version", "value": reported.target_version},
+        {"op": "add", "path": "/status/current_state", "value": reported.current_state},
+        {"op": "add", "path": "/status/agent", "value": reported.agent},
+    ]))
 }
 
 /// What a node says ends up in logs, terminals and notifications.

@@ -10,7 +10,6 @@ use std::{cell::RefCell, collections::HashMap};
 use kube::Client;
 use models::{
     ledger::Ledger,
-    names,
     shadow::{BottlerocketShadowStatus, Cause, Due, Past, Reason},
     version::Version,
 };
@@ -76,6 +75,9 @@ impl Herald {
                 &format!("admitted for {} by policy {}", slot.version, slot.policy),
             );
         }
+        if let Some(left) = new.leftovers.as_ref().filter(|_| new.leftovers != old.leftovers) {
+            tracing::info!("decommissioning: {left}");
+        }
         let is_halted = |text: &&String| models::version::parse(text).is_ok_and(|version| old.halt(&version).is_some());
         if let Some(asked) = world.ledger.retry.as_ref().filter(|asked| !is_halted(asked)) {
             tracing::warn!("a retry was asked for {asked:?}, which is not a halted version");
@@ -121,7 +123,7 @@ impl Herald {
     }
 
     fn status(&self, world: &World, node: &str, new: &BottlerocketShadowStatus) {
-        let old = world.shadows.get(&names::shadow_name(node)).and_then(|shadow| shadow.as_ref().ok()?.status.as_ref());
+        let old = world.status(node);
         let uid = world.nodes.get(node).map_or("", |node| &node.uid);
         if let Some(step) = new.step.filter(|step| old.and_then(|old| old.step) != Some(*step)) {
             self.events.post(

@@ -34,7 +34,7 @@ pub struct UpdatePolicyStatus {
     /// When the schedule next opens, while it is closed.
     pub next_opening: Option<Time>,
     /// `Ready` is false while the policy is invalid, a release is halted or a node is left unhealthy. `UpToDate` is
-    /// true while no update is due.
+    /// true while no update is due. `Decommissioned` is there while the operator stands down, and true once it has.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }

@@ -33,6 +33,15 @@ impl BottlerocketShadow {
         }]);
         shadow
     }
+
+    /// Whether the host is committed to a reboot that has not happened, given the Node's present boot ID.
+    pub fn may_reboot(&self, boot_id: &str) -> bool {
+        self.spec.admission.as_ref().zip(self.status.as_ref()).is_some_and(|(admission, status)| {
+            let attempt = &admission.order.attempt;
+            status.commit(attempt).is_some_and(|commit| commit.boot_id == boot_id)
+                && status.progress(attempt).is_none_or(|progress| progress.step != Step::Undone)
+        })
+    }
 }
 
 /// The Node that owns a shadow.

@@ -1,7 +1,5 @@
 //! The health of one node, compared with what it was before the drain.
 
-use std::collections::BTreeMap;
-
 use models::{
     drain::Role,
     shadow::{Baseline, Daemon},
@@ -15,7 +13,7 @@ use crate::{health, world::Condition};
 const SCHEDULER_PATIENCE: Span = Span::seconds(15);
 
 impl Flight<'_, '_> {
-    pub(super) fn baseline(&self) -> Baseline {
+    pub(super) fn baseline(&mut self) -> Baseline {
         let world = self.pass.world;
         // A repair must bring back what the bad release broke.
         let owed = &self.admission.baseline.daemons;
@@ -32,16 +30,14 @@ impl Flight<'_, '_> {
                     baseline.daemons.push(Daemon { workload, revision, containers: pod.containers });
                 }
                 Role::Replica | Role::Operator if pod.condition == Condition::Ready => {
-                    baseline.workloads.insert(template.workload.clone(), 0);
+                    baseline
+                        .workloads
+                        .insert(template.workload.clone(), self.pass.workloads().get(&template.workload).ready);
                 }
                 _ => {}
             }
         }
-        for pod in world.pods.all().filter(|pod| pod.condition == Condition::Ready) {
-            if let Some(ready) = baseline.workloads.get_mut(&pod.template.workload) {
-                *ready += 1;
-            }
-        }
+
         baseline
     }
 
@@ -63,10 +59,7 @@ impl Flight<'_, '_> {
                 }
                 Some(pod) => return Err(format!("DaemonSet pod {} is not Ready", pod.path())),
                 // A pod that the kubelet rejects has finished, and so is not seen.
-                None if pods
-                    .all()
-                    .any(|pod| pod.template.revision == before.revision && pod.condition == Condition::Ready) =>
-                {
+                None if self.pass.workloads().has_ready_pod(before.revision) => {
                     return Err(format!("{} has no pod on the node", before.workload));
                 }
                 None => {}
@@ -93,23 +86,14 @@ impl Flight<'_, '_> {
             return None;
         }
 
-        let workloads = &self.admission.baseline.workloads;
-        let mut found = BTreeMap::<&str, (u32, Option<Time>)>::new();
-        for pod in self.pass.world.pods.all().filter(|pod| workloads.contains_key(&pod.template.workload)) {
-            let (ready, hope) = found.entry(&pod.template.workload).or_default();
+        let wait = self.admission.baseline.workloads.iter().find_map(|(name, before)| {
+            let workload = self.pass.workloads().get(name);
             // Pods that crash are for the watch over the release to judge, and a workload that was scaled down has
             // none on the way.
-            match pod.condition {
-                Condition::Ready => *ready += 1,
-                Condition::New | Condition::Starting => *hope = (*hope).max(Some(pod.since.min(returned_at) + timeout)),
-                Condition::Unschedulable => *hope = (*hope).max(Some(returned_at + SCHEDULER_PATIENCE.min(timeout))),
-                Condition::Broken | Condition::CrashLooping | Condition::Terminating => {}
-            }
-        }
-        let wait = found.into_iter().find_map(|(workload, (ready, hope))| {
-            let before = workloads[workload];
-            (ready < before && !self.pass.is_past(hope?))
-                .then(|| format!("waiting for {workload} to have {before} pods Ready again"))
+            let starting = workload.starting_since.map(|since| since.min(returned_at) + timeout);
+            let homeless = workload.has_unschedulable.then(|| returned_at + SCHEDULER_PATIENCE.min(timeout));
+            (workload.ready < *before && !self.pass.is_past(starting.max(homeless)?))
+                .then(|| format!("waiting for {name} to have {before} pods Ready again"))
         })?;
         // With every slot taken, no queued node would tell of the doubt.
         Some(self.pass.doubt(version).map_or(wait.clone(), |doubt| format!("{wait}; {doubt}")))

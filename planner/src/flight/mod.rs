@@ -182,11 +182,13 @@ impl<'a> Flight<'a, '_> {
             return Ok(Verdict::updating(Step::Verifying, "returning to service"));
         };
 
-        if let Some(wait) = self.awaited_workload(returned_at) {
+        // These waits are for the sake of the next node, and there will be none.
+        let is_last = self.pass.world.is_decommissioning();
+        if let Some(wait) = self.awaited_workload(returned_at).filter(|_| !is_last) {
             return Ok(Verdict::updating(Step::Verifying, wait));
         }
         let soaked = healthy_since.max(returned_at) + rules.soak;
-        if rules.soak > Span::ZERO && !self.pass.is_past(soaked) {
+        if rules.soak > Span::ZERO && !is_last && !self.pass.is_past(soaked) {
             return Ok(Verdict::updating(Step::Soaking, format!("healthy, and watched until {}", time::show(soaked))));
         }
         self.go(State::Idle, |next| next.ended = true);
@@ -218,16 +220,17 @@ impl<'a> Flight<'a, '_> {
             return self.keep_out(failure, "the agent has not confirmed that the host will stay up");
         }
 
+        let letting_go = self.pass.is_letting_go(self.member);
         let touched = self.has_rebooted() || self.has_arrived() || self.admission.repair;
         let hook = self.has_arrived().then(|| self.failed_hook("after", &self.member.rules().after_reboot)).flatten();
-        let trouble = self.healthy_since().err().or(hook).filter(|_| touched && self.member.node.managed);
+        let trouble = self.healthy_since().err().or(hook).filter(|_| touched && !letting_go);
         if !status::is_recorded(self.member, &self.admission.order) {
             return Verdict::updating(Step::Undone, &failure.message);
         }
         match trouble {
             Some(trouble) if undone => self.repair().unwrap_or_else(|| self.keep_out(failure, &trouble)),
             Some(trouble) => self.keep_out(failure, &trouble),
-            None if self.has_arrived() && self.member.node.managed => {
+            None if self.has_arrived() && !letting_go => {
                 self.go(State::MonitoringUpdate, |next| next.failure = None);
                 Verdict::updating(Step::Rebooted, "recovered")
             }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use models::shadow::Cause;
+use models::{drain::Role, shadow::Cause};
 
 use super::is_evicted;
 use crate::{
@@ -75,7 +75,9 @@ impl<'w> Budgets<'w> {
     }
 
     fn pods_to_evict<'m>(&self, member: &'m Member<'m>) -> impl Iterator<Item = &'w Pod> + use<'w, 'm> {
-        self.world.pods.on(member.name).iter().filter(|pod| is_evicted(pod, member.rules()))
+        // The operator's own pods stay on the node rather than wait for a budget.
+        let pods = self.world.pods.on(member.name).iter().filter(|pod| pod.template.role != Role::Operator);
+        pods.filter(|pod| is_evicted(pod, member.rules()))
     }
 
     fn covering(&mut self, pod: &Pod) -> &[(&'w Name, &'w Budget)] {

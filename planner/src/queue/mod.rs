@@ -5,6 +5,8 @@
 mod budgets;
 mod standing;
 
+use std::collections::BTreeSet;
+
 use models::{
     ledger::Slot,
     policy::Rules,
@@ -63,7 +65,7 @@ fn candidates<'w>(pass: &mut Pass<'w>, budgets: &mut Budgets<'w>) -> Vec<Candida
     let ready = pass.members.iter().filter(|member| member.node.ready_since.is_some()).count();
     let mut candidates = Vec::new();
     for member in pass.members.iter().filter(|member| member.node.managed) {
-        let has_slot = [&pass.ledger, &pass.world.ledger.ledger].iter().any(|l| l.slots.contains_key(member.name));
+        let has_slot = pass.has_slot(member);
         let Some(shadow) = member.shadow.filter(|shadow| shadow.is_at_rest() && !has_slot) else { continue };
         let download = shadow.spec.download.as_ref();
         let failure = download.and_then(|order| Some((order, flight::download_failure(pass, member, order)?)));
@@ -115,6 +117,10 @@ struct Line<'w> {
     fleet_limit: usize,
     /// The slots that count here, also of nodes that have joined or left the policy since their admission.
     holders: Vec<(Option<&'w Member<'w>>, Slot)>,
+    /// One of them that is unhealthy, and so keeps its slot.
+    stuck: Option<&'w Member<'w>>,
+    /// Their values of the topology key.
+    zones: BTreeSet<Option<&'w str>>,
     /// Nodes that others have taken out of service, if they count.
     unavailable: usize,
 }
@@ -142,14 +148,18 @@ impl<'w> Line<'w> {
         let others = pass.nodes_in(&policy.name).filter(|member| !pass.ledger.slots.contains_key(member.name));
         let size = pass.nodes_in(&policy.name).count();
         let managed = pass.members.iter().filter(|member| member.node.managed).count();
+        let holders: Vec<_> = holders.map(|(member, slot)| (member, slot.clone())).collect();
+        let holding = || holders.iter().filter_map(|(member, _)| *member);
         Self {
+            stuck: holding().find(|member| member.status().is_some_and(|s| s.reason == Some(Reason::Unhealthy))),
+            zones: holding().map(|member| topology(rules, member)).collect(),
             policy,
             rules,
             candidates,
             size,
             limit: rules.max_unavailable.of(size),
             fleet_limit: pass.world.fleet.max_unavailable.of(managed).min(MOST_SLOTS),
-            holders: holders.map(|(member, slot)| (member, slot.clone())).collect(),
+            holders,
             unavailable: if rules.count_other_unavailable { others.filter(is_out).count() } else { 0 },
         }
     }
@@ -178,11 +188,18 @@ impl<'w> Line<'w> {
         // About one wave downloads ahead, since a download overwrites the image that a host could go back to. The
         // spare place keeps one stalled download from stalling the line.
         let wave = self.limit.min(self.fleet_limit).saturating_add(1);
+        let no_slot = self.no_slot();
         let ahead = |c: &Candidate| c.downloaded || (c.download.is_some() && !c.slow);
         let mut ahead_in_all = waiting.iter().filter(|(c, _)| ahead(c)).count();
         let mut ahead_unblocked = waiting.iter().filter(|(c, _)| ahead(c) && c.blocker.is_none()).count();
-        for (candidate, mut verdict) in waiting {
+        for (place, (candidate, mut verdict)) in waiting.into_iter().enumerate() {
             let Candidate { member, shadow, target, .. } = &candidate;
+            let canary_passed =
+                pass.ledger.rollout(&target.version, &self.policy.name).is_some_and(|r| r.canary_passed);
+            // What holds up the head of the line changes with every wave, and must not cost a write for each node.
+            if place >= wave && canary_passed && !self.holders.is_empty() && verdict.reason == Reason::Queued {
+                verdict.message.clone_from(&no_slot);
+            }
             let mut download = candidate.download.cloned();
             let room = if candidate.blocker.is_none() { ahead_unblocked } else { ahead_in_all } < wave;
             if download.is_none() && !candidate.downloaded && (room || target.urgency == Urgency::Rollback) {
@@ -196,8 +213,6 @@ impl<'w> Line<'w> {
             }
             pass.verdicts.insert(member.name, verdict.due(&target.version));
             pass.set_spec(member, BottlerocketShadowSpec { download, ..rest::spec(pass, member) });
-            let canary_passed =
-                pass.ledger.rollout(&target.version, &self.policy.name).is_some_and(|r| r.canary_passed);
             // Karpenter takes a soft taint for a hard one, and would launch nodes to get round it.
             let steer = self.rules.steer_pods && canary_passed && others_first && !member.node.is_karpenters();
             rest::tidy_marks(pass, member, steer);
@@ -240,9 +255,7 @@ impl<'w> Line<'w> {
             return queued(format!("waiting for a slot (at most {} in the whole fleet)", self.fleet_limit));
         }
         let own = topology(self.rules, member);
-        if let Some(other) =
-            self.holders.iter().filter_map(|(holder, _)| *holder).map(|h| topology(self.rules, h)).find(|t| *t != own)
-        {
+        if let Some(other) = self.zones.iter().find(|zone| **zone != own) {
             let key = self.rules.topology_key.as_deref().unwrap_or_default();
             return queued(format!("waiting for the nodes with {key}={}", other.unwrap_or_default()));
         }
@@ -251,10 +264,8 @@ impl<'w> Line<'w> {
     }
 
     fn no_slot(&self) -> String {
-        let is_stuck =
-            |member: &&Member| member.status().is_some_and(|status| status.reason == Some(Reason::Unhealthy));
         let limit = self.rules.max_unavailable;
-        match self.holders.iter().filter_map(|(member, _)| *member).find(is_stuck) {
+        match self.stuck {
             Some(stuck) => format!("waiting for a slot (limit {limit}); {} is unhealthy and keeps one", stuck.name),
             None if self.unavailable > 0 => {
                 format!("waiting for a slot (limit {limit}, and nodes that others took out count)")
@@ -266,10 +277,12 @@ impl<'w> Line<'w> {
     fn canary_wait(&self, pass: &Pass, target: &Target) -> Option<String> {
         let rollout = pass.ledger.rollout(&target.version, &self.policy.name);
         let wanted = self.rules.canary_nodes.of(self.size);
+        if wanted == 0 || rollout.is_some_and(|rollout| rollout.canary_passed) {
+            return None;
+        }
         let flying =
             self.holders.iter().filter(|(_, slot)| slot.version == target.version && slot.blamed.is_none()).count();
-        let done = rollout.map_or(0, |rollout| rollout.canaries.len());
-        if wanted == 0 || rollout.is_some_and(|rollout| rollout.canary_passed) || flying + done < wanted {
+        if flying + rollout.map_or(0, |rollout| rollout.canaries.len()) < wanted {
             return None;
         }
         let soaked =
@@ -288,6 +301,7 @@ impl<'w> Line<'w> {
         let slot = slots::new_slot(pass, member, shadow, target.version.clone());
         pass.ledger.slots.insert(member.name.into(), slot.clone());
         self.holders.push((Some(member), slot));
+        self.zones.insert(topology(self.rules, member));
         budgets.reserve(member);
     }
 }

@@ -59,7 +59,9 @@ pub(crate) fn permitted(pass: &Pass, member: &Member) -> Result<(), Verdict> {
     let is_zero = |limit: Limit| limit.of(1) == 0;
     let machine = node.machine.as_ref().and_then(|name| world.machines.as_ref()?.get(name));
 
-    if let Some(why) = world.ledger.paused.as_deref().or(world.fleet.paused.then_some("fleet.paused is set")) {
+    if world.is_decommissioning() {
+        refuse(Reason::Paused, "the operator is decommissioned", "")
+    } else if let Some(why) = world.ledger.paused.as_deref().or(world.fleet.paused.then_some("fleet.paused is set")) {
         refuse(Reason::Paused, "the whole fleet is paused", why)
     } else if let Some((policy, why)) = member.policy.and_then(|policy| Some((policy, policy.paused.as_ref()?))) {
         refuse(Reason::Paused, &format!("policy {} is paused", policy.name), why)

@@ -16,6 +16,7 @@ use models::{
     names,
     policy::{Limit, PrometheusGate},
     schedule::Freeze,
+    shadow::BottlerocketShadowStatus,
     text::one_line,
     time::{Span, Time},
 };
@@ -52,6 +53,20 @@ pub struct World {
     pub machines: Option<BTreeMap<MachineName, Machine>>,
     /// The IDs of the slots that this process has settled; see [`Write::Settle`](crate::Write::Settle).
     pub settled: BTreeSet<String>,
+    /// What a request to decommission must name to be meant for this installation.
+    pub installation: String,
+}
+
+impl World {
+    /// The status of a node's shadow.
+    pub fn status(&self, node: &str) -> Option<&BottlerocketShadowStatus> {
+        self.shadows.get(&names::shadow_name(node))?.as_ref().ok()?.status.as_ref()
+    }
+
+    /// Whether the chart, the pre-delete hook or the plugin has asked the operator to stand down.
+    pub fn is_decommissioning(&self) -> bool {
+        self.fleet.decommission || self.ledger.decommission.as_ref() == Some(&self.installation)
+    }
 }
 
 /// What holds across all policies.
@@ -61,6 +76,8 @@ pub struct Fleet {
     pub max_unavailable: Limit,
     /// Whether everything is paused.
     pub paused: bool,
+    /// Whether the operator is to stand down.
+    pub decommission: bool,
     /// When nothing starts.
     pub freezes: Vec<Freeze>,
     /// A node that has failed n times waits 2^n times this.
@@ -74,6 +91,7 @@ impl Default for Fleet {
         Self {
             max_unavailable: Limit::Unlimited,
             paused: false,
+            decommission: false,
             freezes: Vec::new(),
             retry_backoff: Span::minutes(1),
             autoscaler_grace: Span::minutes(2),
@@ -92,6 +110,8 @@ pub struct StoredLedger {
     pub paused: Option<String>,
     /// The version whose halt is to be lifted.
     pub retry: Option<String>,
+    /// The installation that is to stand down.
+    pub decommission: Option<String>,
 }
 
 impl TryFrom<&ConfigMap> for StoredLedger {
@@ -103,6 +123,7 @@ impl TryFrom<&ConfigMap> for StoredLedger {
             resource_version: stored.resource_version().unwrap_or_default(),
             paused: stored.annotations().get(names::PAUSE_ANNOTATION).map(|reason| one_line(reason)),
             retry: stored.annotations().get(names::RETRY_ANNOTATION).cloned(),
+            decommission: stored.annotations().get(names::DECOMMISSION_ANNOTATION).cloned(),
         })
     }
 }

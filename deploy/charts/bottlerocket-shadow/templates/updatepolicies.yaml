@@ -455,7 +455,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: "`Ready` is false while the policy is invalid, a release is halted or a node is left unhealthy. `UpToDate` is true while no update is due."
+                description: "`Ready` is false while the policy is invalid, a release is halted or a node is left unhealthy. `UpToDate` is true while no update is due. `Decommissioned` is there while the operator stands down, and true once it has."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

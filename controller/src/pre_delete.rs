@@ -1,0 +1,27 @@
+//! The chart's pre-delete hook. Helm removes nothing of the operator until this has ended.
+
+use anyhow::Context;
+use k8s_openapi::api::batch::v1::Job;
+use kube::{Api, Client, ResourceExt};
+use service::{client::timely, decommission};
+
+pub(crate) async fn run(client: &Client, namespace: &str, job: &str) -> anyhow::Result<()> {
+    let job = timely(Api::<Job>::namespaced(client.clone(), namespace).get(job)).await;
+    if !is_helms(&job.context("cannot read the hook's own Job")?) {
+        tracing::info!("Helm did not create this Job, so nothing is being uninstalled, and nothing is done");
+        return Ok(());
+    }
+    if decommission::request(client, namespace).await? {
+        decommission::finished(client, namespace, |wait| tracing::info!("{wait}")).await?;
+    }
+    tracing::info!("nothing of the operator is left on any node");
+    Ok(())
+}
+
+/// Helm creates this Job only to uninstall. Whoever applies the output of `helm template` creates it to install.
+///
+/// Tools that embed Helm write under names such as `helm-controller` and `terraform-provider-helm`.
+fn is_helms(job: &Job) -> bool {
+    let managers = job.managed_fields().iter().filter_map(|entry| entry.manager.as_deref());
+    managers.map(str::to_lowercase).any(|manager| manager.contains("helm"))
+}
