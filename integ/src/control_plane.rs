@@ -5,19 +5,19 @@ use std::{
     collections::BTreeMap,
     fs,
     net::{Ipv4Addr, TcpListener},
+    ops::Deref,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
-use hyper::Request;
-use kube::Client;
+
 use rcgen::KeyPair;
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 
-use crate::{process, tool, tools};
+use crate::{Admin, process, tool};
 
 /// Nothing that needs real kubelets, networks or disks.
 const CONTROLLERS: &str =
@@ -25,8 +25,7 @@ const CONTROLLERS: &str =
 
 /// A Kubernetes control plane. Dropping it ends its processes and removes its files.
 pub struct ControlPlane {
-    /// An administrator's client.
-    pub client: Client,
+    admin: Admin,
     processes: RefCell<BTreeMap<&'static str, Child>>,
     network: Network,
     folder: TempDir,
@@ -47,10 +46,16 @@ impl Network {
     }
 }
 
+impl Deref for ControlPlane {
+    type Target = Admin;
+    fn deref(&self) -> &Admin {
+        &self.admin
+    }
+}
+
 impl ControlPlane {
     /// Starts etcd and kube-apiserver.
     pub async fn start() -> Result<Self> {
-        service::crypto();
         let (network, folder) = (Network::claim()?, tempfile::Builder::new().prefix("brupop-").tempdir()?);
         let address = Ipv4Addr::new(127, network.number, 0, 1);
         let (serving, signing) = (rcgen::generate_simple_self_signed([address.to_string()])?, KeyPair::generate()?);
@@ -70,8 +75,8 @@ impl ControlPlane {
             fs::write(folder.path().join(name), content)?;
         }
         fs::create_dir(folder.path().join("logs"))?;
-        let client = service::client::connect(Some(&folder.path().join("kubeconfig"))).await?;
-        let plane = Self { client, processes: RefCell::default(), network, folder };
+        let admin = Admin::connect(folder.path()).await?;
+        let plane = Self { admin, processes: RefCell::default(), network, folder };
 
         let (clients, peers) = (format!("http://{address}:2379"), format!("http://{address}:2380"));
         plane.spawn(
@@ -139,45 +144,6 @@ impl ControlPlane {
     /// The text of a kubeconfig for whoever has `token`.
     pub fn kubeconfig_for(&self, token: &str) -> String {
         kubeconfig(self.folder.path(), self.address(1), token)
-    }
-
-    /// Makes a request as the administrator. A `PATCH` is a JSON merge patch.
-    pub async fn request(&self, method: &str, path: &str, body: Option<Value>) -> Result<Value> {
-        let content_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let request = Request::builder().method(method).uri(path).header("Content-Type", content_type);
-        let request = request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())?;
-        let text = service::client::timely(self.client.request_text(request))
-            .await
-            .with_context(|| format!("{method} {path}"))?;
-        Ok(serde_json::from_str(&text).unwrap_or(Value::String(text)))
-    }
-
-    /// Runs kubectl with arguments that hold no spaces, and returns all that it printed.
-    pub async fn kubectl(&self, arguments: &str) -> Result<String> {
-        self.kubectl_with(arguments, "").await
-    }
-
-    /// Applies YAML or JSON, and returns all that kubectl printed.
-    pub async fn apply(&self, manifest: &str) -> Result<String> {
-        self.kubectl_with("apply --validate=false -f -", manifest).await
-    }
-
-    /// The command that runs the kubectl plugin as the administrator.
-    pub fn plugin(&self) -> Result<Command> {
-        let mut plugin = Command::new(crate::program("kubectl-brs")?);
-        plugin.env("KUBECONFIG", self.path("kubeconfig")).kill_on_drop(true);
-        Ok(plugin)
-    }
-
-    /// Runs the plugin with arguments that hold no spaces, and returns all that it printed.
-    pub async fn brs(&self, arguments: &str) -> Result<String> {
-        tools::output(self.plugin()?.args(arguments.split_whitespace()), "").await
-    }
-
-    async fn kubectl_with(&self, arguments: &str, input: &str) -> Result<String> {
-        let mut kubectl = Command::new(tool("kubectl")?);
-        kubectl.env_clear().env("KUBECONFIG", self.path("kubeconfig")).env("HOME", self.folder.path());
-        tools::output(kubectl.args(arguments.split_whitespace()), input).await
     }
 
     /// Defines a namespaced kind of another project, with no schema and no controller.

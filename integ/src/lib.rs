@@ -1,11 +1,15 @@
 //! The sandbox: a real Kubernetes control plane on loopback, the real programs as the charts describe them, and
 //! simulated kubelets and Bottlerocket hosts. An observer checks the promises from outside.
 //!
-//! This crate is internal, and nothing of it ships. It knows the operator only by its JSON.
+//! This crate is internal, and nothing of it ships. But for the planner's benchmark, it knows the operator only by
+//! its JSON.
 
+mod admin;
+pub mod bench;
 mod cluster;
 mod control_plane;
 pub mod host;
+pub mod kind;
 mod kubelet;
 mod observer;
 mod process;
@@ -16,6 +20,7 @@ mod tools;
 mod view;
 mod workload;
 
+pub use admin::Admin;
 pub use control_plane::ControlPlane;
 pub use kubelet::Pace;
 pub use observer::Observer;
@@ -33,3 +38,7 @@ pub const NEW: &str = "1.21.0";
 pub const NAMESPACE: &str = "brupop-bottlerocket-aws";
 /// The label that makes a node managed.
 pub const LABEL: &str = "bottlerocket.aws/updater-interface-version";
+/// The chart that holds the CRDs.
+pub const CRD_CHART: &str = "bottlerocket-shadow";
+/// The chart that holds the rest.
+pub const OPERATOR_CHART: &str = "bottlerocket-update-operator";

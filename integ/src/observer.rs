@@ -6,10 +6,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use crate::{LABEL, NAMESPACE, cluster::Cluster, host::Defect};
+use crate::{
+    LABEL, NAMESPACE, View,
+    cluster::Cluster,
+    host::{Defect, Host, Settings},
+};
 
 const LOAD_BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const PROTECTIONS: [&str; 2] = ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
@@ -46,7 +50,7 @@ impl Observer {
     }
 }
 
-fn name(object: &Value) -> &str {
+pub(crate) fn name(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap_or_default()
 }
 
@@ -91,6 +95,13 @@ pub(crate) async fn check_drained(cluster: &Cluster, node: &str, did: &str) {
         (format!("/api/v1/nodes/{node}"), format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{node}"));
     let (object, pods) = tokio::join!(cluster.insist("GET", &node_path, None), cluster.insist("GET", &pods_path, None));
     let (Ok(Some(object)), Ok(Some(pods))) = (object, pods) else { return };
+    if let Err(undrained) = drained(&object, &pods) {
+        cluster.observer.borrow_mut().broken.push(format!("drained first: {node} {did} {undrained}"));
+    }
+}
+
+/// Whether a Node with this list of pods may reboot.
+pub(crate) fn drained(node: &Value, pods: &Value) -> Result<()> {
     let may_stay = |pod: &&Value| {
         let metadata = &pod["metadata"];
         metadata["ownerReferences"][0]["kind"] == "DaemonSet"
@@ -101,11 +112,8 @@ pub(crate) async fn check_drained(cluster: &Cluster, node: &str, did: &str) {
             || ["Succeeded", "Failed"].iter().any(|phase| pod["status"]["phase"] == *phase)
     };
     let left: Vec<_> = pods["items"].as_array().into_iter().flatten().filter(|pod| !may_stay(pod)).map(name).collect();
-    if !is_cordoned(&object) || !left.is_empty() {
-        let complaint =
-            format!("drained first: {node} {did} with cordoned={} and the pods {left:?}", is_cordoned(&object));
-        cluster.observer.borrow_mut().broken.push(complaint);
-    }
+    ensure!(is_cordoned(node) && left.is_empty(), "with cordoned={} and the pods {left:?}", is_cordoned(node));
+    Ok(())
 }
 
 /// Promise 4, one half: a good release is never halted.
@@ -133,26 +141,32 @@ pub(crate) fn loose_ends(cluster: &Cluster) -> Vec<String> {
         if status["reason"] == "Unhealthy" {
             continue;
         }
-        let keys = ["labels", "annotations"]
-            .iter()
-            .filter_map(|part| node["metadata"][part].as_object())
-            .flat_map(|map| map.keys());
-        let taints = node["spec"]["taints"].as_array().into_iter().flatten().filter_map(|taint| taint["key"].as_str());
-        let theirs = observer.marked_by_others.contains(name);
-        let is_ours = |key: &&str| match key.strip_prefix("brupop.bottlerocket.aws/") {
-            Some(rest) => rest != "hold",
-            None => !theirs && (*key == LOAD_BALANCER_LABEL || PROTECTIONS.contains(key)),
-        };
-        let mut traces: Vec<_> = keys.map(String::as_str).chain(taints).filter(is_ours).collect();
-        traces.extend((!theirs && is_cordoned(node)).then_some("a cordon"));
-        traces.extend((!theirs && host.is_activated()).then_some("an activated image"));
-        traces.extend((host.settings != *machine.owners_settings.borrow()).then_some("changed host settings"));
-        traces.extend(view.ledger()["slots"][name].is_object().then_some("a slot"));
+        let traces = traces(&view, &host, &machine.owners_settings.borrow(), observer.marked_by_others.contains(name));
         if !traces.is_empty() {
             ends.push(format!("no trace: {name} is left with {traces:?}"));
         }
     }
     ends
+}
+
+/// What of the operator's is on a host and its Node. With `theirs`, marks that anybody might have made are left out.
+pub(crate) fn traces<'v>(view: &'v View, host: &Host, owners: &Settings, theirs: bool) -> Vec<&'v str> {
+    let node = view.node(&host.name);
+    let keys = ["labels", "annotations"]
+        .iter()
+        .filter_map(|part| node["metadata"][part].as_object())
+        .flat_map(|map| map.keys());
+    let taints = node["spec"]["taints"].as_array().into_iter().flatten().filter_map(|taint| taint["key"].as_str());
+    let is_ours = |key: &&str| match key.strip_prefix("brupop.bottlerocket.aws/") {
+        Some(rest) => rest != "hold",
+        None => !theirs && (*key == LOAD_BALANCER_LABEL || PROTECTIONS.contains(key)),
+    };
+    let mut traces: Vec<_> = keys.map(String::as_str).chain(taints).filter(is_ours).collect();
+    traces.extend((!theirs && is_cordoned(node)).then_some("a cordon"));
+    traces.extend((!theirs && host.is_activated()).then_some("an activated image"));
+    traces.extend((host.settings != *owners).then_some("changed host settings"));
+    traces.extend(view.ledger()["slots"][&host.name].is_object().then_some("a slot"));
+    traces
 }
 
 /// What only the whole history shows: promises 2, 4, 6 and 7.

@@ -16,12 +16,11 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::{
-    ControlPlane, LABEL, NAMESPACE, OLD, View, Workload,
+    ControlPlane, LABEL, NAMESPACE, OLD, OPERATOR_CHART, View, Workload,
     cluster::Cluster,
     host::{Command, Defect, Host, Release, Repository},
     kubelet::{self, Container, Machine, Power, services},
     observer::Observer,
-    repository, tool, tools,
     view::is_ready,
 };
 
@@ -31,7 +30,6 @@ pub struct Sandbox {
     /// How long a condition may take. It only decides how soon a failure is told, so it is generous.
     pub patience: Cell<Duration>,
     values: RefCell<Value>,
-    proxying: Cell<bool>,
 }
 
 /// One of the operator's processes.
@@ -47,12 +45,7 @@ impl Deref for Sandbox {
 /// Looking and waiting.
 impl Sandbox {
     pub(crate) fn new(cluster: Rc<Cluster>, values: Value) -> Self {
-        Self {
-            cluster,
-            patience: Cell::new(Duration::from_secs(120)),
-            values: RefCell::new(values),
-            proxying: Cell::new(false),
-        }
+        Self { cluster, patience: Cell::new(Duration::from_secs(120)), values: RefCell::new(values) }
     }
 
     /// The cluster as it is now.
@@ -190,6 +183,7 @@ impl Sandbox {
         let host = &mut *machine.host.borrow_mut();
         let before = host.settings.clone();
         change(host);
+        machine.socket_dead.send_replace(host.faults.socket_dead);
         if host.settings != before {
             host.apply_settings();
             machine.owners_settings.replace(host.settings.clone());
@@ -245,21 +239,25 @@ impl Sandbox {
 impl Sandbox {
     /// Renders a chart with the scenario's values and applies it, as a GitOps tool does.
     pub async fn install(&self, chart: &str) -> Result<()> {
-        let mut helm = tokio::process::Command::new(tool("helm")?);
-        helm.args(["template", "--no-hooks", "--values=-", "brupop"])
-            .arg(repository().join("deploy/charts").join(chart));
-        let values = self.values.borrow().to_string();
-        self.apply(&tools::output(&mut helm, &values).await?).await?;
-        if chart == "bottlerocket-update-operator" && !self.proxying.replace(true) {
-            self.cluster.spawn(services::proxy_apiserver(self.cluster.clone()));
-        }
-        Ok(())
+        let values = self.values.borrow().clone();
+        self.install_with(chart, &values).await
+    }
+
+    /// Runs a Helm command that takes a release and a chart, with the scenario's values, and returns all it printed.
+    pub async fn helm(&self, command: &str, chart: &str) -> Result<String> {
+        let values = self.values.borrow().clone();
+        self.helm_with(command, chart, &values).await
+    }
+
+    /// What the operator has on the nodes and hosts at this moment, in words.
+    pub fn loose_ends(&self) -> Vec<String> {
+        crate::observer::loose_ends(&self.cluster)
     }
 
     /// Changes a top-level value of the operator's chart, and applies it again.
     pub async fn upgrade(&self, key: &str, value: impl Into<Value>) -> Result<()> {
         self.values.borrow_mut()[key] = value.into();
-        self.install("bottlerocket-update-operator").await
+        self.install(OPERATOR_CHART).await
     }
 
     /// Applies a workload, and waits until its pods are Ready.
@@ -341,7 +339,7 @@ impl Sandbox {
             .get("brupop-trust")
             .and_then(|trust| trust["data"]["ca.crt"].as_str().map(str::to_owned));
         let (host, address) =
-            (format!("brupop-apiserver.{NAMESPACE}.svc"), services::apiserver_address(&self.cluster).await?);
+            (format!("brupop-apiserver.{NAMESPACE}.svc"), services::apiserver_address(&self.cluster)?);
         let trusted = reqwest::Certificate::from_pem_bundle(bundle.context("no authority is published")?.as_bytes())?;
         let client = reqwest::Client::builder()
             .no_proxy()

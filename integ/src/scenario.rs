@@ -10,7 +10,9 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use tokio::{sync::watch, task::LocalSet};
 
-use crate::{ControlPlane, OLD, Pace, Sandbox, cluster::Cluster, observer, repository, view};
+use crate::{
+    CRD_CHART, ControlPlane, OLD, OPERATOR_CHART, Pace, Sandbox, cluster::Cluster, observer, repository, view,
+};
 
 /// A sandbox to be.
 pub struct Scenario {
@@ -48,6 +50,11 @@ impl Scenario {
     /// Sets how long simulated things take.
     pub fn pace(self, pace: Pace) -> Self {
         Self { pace, ..self }
+    }
+
+    /// Leaves the waits that scenarios shorten as the chart has them.
+    pub fn with_default_waits(self) -> Self {
+        self.set("agent", json!({})).set("controller", json!({}))
     }
 
     /// Leaves installing the charts to the scenario.
@@ -114,8 +121,8 @@ impl Scenario {
             sandbox.add_node(&format!("node-{number}")).await?;
         }
         if self.installed {
-            sandbox.install("bottlerocket-shadow").await?;
-            sandbox.install("bottlerocket-update-operator").await?;
+            sandbox.install(CRD_CHART).await?;
+            sandbox.install(OPERATOR_CHART).await?;
         }
         view::watch(cluster);
         cluster.plane.start_controllers()?;

@@ -1,4 +1,4 @@
-//! Where the programs are.
+//! Where the programs are, and how they are run.
 
 use std::{
     path::{Path, PathBuf},
@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+
 use tokio::io::AsyncWriteExt;
 
 /// The root of the checkout.

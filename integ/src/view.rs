@@ -26,6 +26,8 @@ pub struct View {
     pub policies: BTreeMap<String, Value>,
     /// The ConfigMaps.
     pub config_maps: BTreeMap<String, Value>,
+    /// The Services.
+    pub services: BTreeMap<String, Value>,
 }
 
 type Part = fn(&mut View) -> &mut BTreeMap<String, Value>;
@@ -110,7 +112,8 @@ pub(crate) fn is_ready(pod: &Value) -> bool {
 /// Keeps the view current, and tells the observer and the kubelets of each change.
 pub(crate) fn watch(cluster: &Rc<Cluster>) {
     let ours = "brupop.bottlerocket.aws";
-    let kinds: [(&str, &str, &str, Part, Reaction); 5] = [
+    let kinds: [(&str, &str, &str, Part, Reaction); 6] = [
+        ("", "v1", "Service", |view| &mut view.services, |_, _, _| {}),
         ("", "v1", "Node", |view| &mut view.nodes, observer::node_changed),
         ("", "v1", "Pod", |view| &mut view.pods, kubelet::pod_changed),
         ("", "v1", "ConfigMap", |view| &mut view.config_maps, observer::config_map_changed),
@@ -127,6 +130,7 @@ pub(crate) fn watch(cluster: &Rc<Cluster>) {
         };
         cluster.spawn(follow(cluster.clone(), api, part, react));
     }
+    cluster.spawn(kubelet::services::proxy_apiserver(cluster.clone()));
 }
 
 /// The bare name, in the two namespaces that scenarios mostly use.

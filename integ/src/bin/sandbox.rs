@@ -1,4 +1,4 @@
-//! `make demo` and `make sandbox`.
+//! What the make targets `demo`, `sandbox`, `chaos`, `bench` and `integ` run.
 
 use std::{
     cell::RefCell,
@@ -6,13 +6,13 @@ use std::{
 };
 
 use anyhow::Result;
-use brupop_integ::{NEW, OLD, Pace, Sandbox, Workload, program, scenario, stories, tool};
+use brupop_integ::{NEW, OLD, Pace, Sandbox, Workload, bench, kind, program, scenario, stories, tool};
 use clap::Parser;
 
 const NODES: usize = 6;
 
 /// A real Kubernetes control plane with the operator installed, and six simulated Bottlerocket nodes.
-#[derive(Clone, Copy, PartialEq, Parser)]
+#[derive(PartialEq, Parser)]
 enum Mode {
     /// Show one rollout, and clean up
     Demo,
@@ -28,12 +28,27 @@ enum Mode {
         /// How many seeds, counting from 1
         seeds: u64,
     },
+    /// Measure time, requests and memory
+    Bench {
+        /// The parts to run. Without any: all
+        only: Vec<String>,
+    },
+    /// Test the image and the charts in a kind cluster. KIND_NODE_IMAGE may name the nodes' image
+    Kind {
+        /// The operator's image
+        #[arg(long)]
+        image: String,
+        /// The stories to run. Without any: all
+        only: Vec<String>,
+    },
 }
 
 fn main() -> Result<()> {
     match Mode::parse() {
         Mode::Chaos { seeds } => (1..=seeds).try_for_each(|seed| stories::chaos(seed, 5)),
         Mode::OrdinaryDay { seeds } => (1..=seeds).try_for_each(|seed| stories::ordinary_day(seed, 100)),
+        Mode::Bench { only } => bench::run(&only),
+        Mode::Kind { image, only } => kind::run(&image, &only),
         mode => show_cluster(mode),
     }
 }

@@ -1,18 +1,20 @@
 //! A simulated Bottlerocket host. [`Host`] is its state and its API, with no clock; the server gives it one.
 
 mod api;
+pub(crate) mod http;
 mod repository;
 pub(crate) mod server;
 
 pub use api::{Reply, Started};
 pub use repository::{Defect, Release, Repository};
 use semver::Version;
+use serde::{Deserialize, Serialize};
 
 /// The variant of every simulated host.
 pub const VARIANT: &str = "aws-k8s-1.34";
 
 /// A host.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Host {
     /// Its node's name, by which release waves single it out.
     pub name: String,
@@ -42,7 +44,7 @@ pub struct Host {
 }
 
 /// What a scenario can switch on.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Faults {
     /// Downloads fail, with this text.
     pub download_error: Option<String>,
@@ -67,7 +69,7 @@ pub struct Faults {
 }
 
 /// `settings.updates`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
     /// `version-lock`.
     pub version_lock: String,
@@ -82,7 +84,7 @@ impl Default for Settings {
 }
 
 /// An update command.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "these are the host's own names")]
 pub enum Command {
     Refresh,
@@ -91,7 +93,7 @@ pub enum Command {
     Deactivate,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 enum State {
     #[default]
     Idle,
@@ -100,7 +102,7 @@ enum State {
     Ready,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Status {
     state: State,
     available: Vec<Version>,

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use semver::Version;
+use serde::{Deserialize, Serialize};
 
 use super::Settings;
 
 /// The update repository.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Repository {
     /// What is published.
     pub releases: BTreeMap<Version, Release>,
@@ -16,7 +17,7 @@ pub struct Repository {
 }
 
 /// A release.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Release {
     /// What is wrong with it.
     pub defect: Option<Defect>,
@@ -27,7 +28,7 @@ pub struct Release {
 }
 
 /// What can be wrong with a release.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Defect {
     /// It does not boot, and the host goes back to the old image.
     FallsBack,

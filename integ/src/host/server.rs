@@ -1,59 +1,42 @@
 //! Serves a host on a Unix socket, and lets time pass for it.
 
-use std::{io, rc::Rc};
+use std::rc::Rc;
 
 use anyhow::Result;
-use http_body_util::BodyExt;
-use hyper::{Request, Response, body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::TokioIo;
 use tokio::{net::UnixListener, time::sleep};
 
-use super::{Command, Started};
+use super::{Command, Reply, Started, http::converse};
 use crate::{cluster::Cluster, kubelet::Machine, observer};
 
 /// Serves until it is dropped.
 pub(crate) async fn serve(cluster: Rc<Cluster>, machine: Rc<Machine>) -> Result<()> {
+    let mut dead = machine.socket_dead.subscribe();
     loop {
-        cluster.wait(|| !machine.host.borrow().faults.socket_dead).await;
+        dead.wait_for(|dead| !dead).await?;
         let _ = std::fs::remove_file(&machine.socket);
         let listener = UnixListener::bind(&machine.socket)?;
         loop {
             let stream = tokio::select! {
                 accepted = listener.accept() => accepted?.0,
-                () = cluster.wait(|| machine.host.borrow().faults.socket_dead) => break,
+                _ = dead.wait_for(|dead| *dead) => break,
             };
             let (shared, machine) = (cluster.clone(), machine.clone());
-            let service = service_fn(move |request| answer(shared.clone(), machine.clone(), request));
-            cluster.spawn(async {
-                http1::Builder::new().serve_connection(TokioIo::new(stream), service).await.or(Ok(()))
-            });
+            tokio::task::spawn_local(converse(stream, move |method, target, body| {
+                answer(&shared, &machine, method, target, body)
+            }));
         }
     }
 }
 
-async fn answer(
-    cluster: Rc<Cluster>,
-    machine: Rc<Machine>,
-    request: Request<Incoming>,
-) -> io::Result<Response<String>> {
-    let (head, body) = request.into_parts();
-    let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
-    let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
-    let reply = machine.host.borrow_mut().request(head.method.as_str(), target, &body);
+fn answer(cluster: &Rc<Cluster>, machine: &Rc<Machine>, method: &str, target: &str, body: &[u8]) -> Option<Reply> {
+    let reply = machine.host.borrow_mut().request(method, target, body);
     machine.requests.set(machine.requests.get() + 1);
     if let Some(started) = reply.started {
         cluster.spawn(work(cluster.clone(), machine.clone(), started));
         cluster.changed();
     }
-    if reply.started == Some(Started::Reboot) && machine.host.borrow().faults.loses_reboot_reply {
-        return Err(io::ErrorKind::ConnectionReset.into());
-    }
-    let content_type = if reply.code == 200 { "application/json" } else { "text/plain" };
-    Response::builder()
-        .status(reply.code)
-        .header("Content-Type", content_type)
-        .body(reply.body)
-        .map_err(io::Error::other)
+    let lost = reply.started == Some(Started::Reboot) && machine.host.borrow().faults.loses_reboot_reply;
+    (!lost).then_some(reply)
 }
 
 async fn work(cluster: Rc<Cluster>, machine: Rc<Machine>, started: Started) -> Result<()> {
@@ -64,11 +47,7 @@ async fn work(cluster: Rc<Cluster>, machine: Rc<Machine>, started: Started) -> R
             machine.host.borrow_mut().apply_settings();
         }
         Started::Command(command) => {
-            let duration = match command {
-                Command::Refresh => pace.refresh,
-                Command::Prepare => pace.download,
-                Command::Activate | Command::Deactivate => pace.activate,
-            };
+            let duration = pace.of(command);
             if command == Command::Prepare {
                 cluster.observer.borrow_mut().download_began();
             }

@@ -150,7 +150,8 @@ impl Container {
         self.child.borrow().as_ref()?.id()
     }
 
-    pub async fn ended(&self) {
+    /// Returns whether it ended well.
+    pub async fn ended(&self) -> bool {
         let mut exits = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::child()).ok();
         while self.child.borrow_mut().as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(None))) {
             match &mut exits {
@@ -158,6 +159,7 @@ impl Container {
                 None => sleep(Duration::from_millis(50)).await,
             }
         }
+        self.child.borrow_mut().as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(Some(end)) if end.success()))
     }
 
     pub async fn terminate(&self) {

@@ -31,6 +31,8 @@ pub(crate) struct Machine {
     /// How many requests the host has answered.
     pub requests: Cell<usize>,
     pub power: watch::Sender<Power>,
+    /// Follows the fault of that name, so that a thousand servers do not wake at every change in the cluster.
+    pub socket_dead: watch::Sender<bool>,
     pub pods: RefCell<BTreeMap<String, watch::Sender<Value>>>,
     serial: u32,
 }
@@ -54,6 +56,7 @@ impl Machine {
             socket: cluster.plane.path(&format!("{serial:08x}.sock")),
             requests: Cell::new(0),
             power: watch::Sender::new(Power::On),
+            socket_dead: watch::Sender::new(false),
             pods: RefCell::default(),
             serial,
         });

@@ -11,7 +11,7 @@ pub(crate) use container::Container;
 pub(crate) use machine::{Machine, Power};
 use serde_json::Value;
 
-use crate::cluster::Cluster;
+use crate::{cluster::Cluster, host::Command};
 
 /// How long simulated things take.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +37,15 @@ impl Pace {
     pub const BRISK: Self = Self::millis([20, 100, 20, 100, 200, 50, 50]);
     /// Slow enough to watch.
     pub const WATCHABLE: Self = Self::millis([300, 4000, 200, 100, 5000, 1000, 500]);
+
+    /// How long a host's command takes.
+    pub fn of(self, command: Command) -> Duration {
+        match command {
+            Command::Refresh => self.refresh,
+            Command::Prepare => self.download,
+            Command::Activate | Command::Deactivate => self.activate,
+        }
+    }
 
     const fn millis([refresh, download, activate, apply_settings, reboot, pod_stop, pod_start]: [u64; 7]) -> Self {
         Self {

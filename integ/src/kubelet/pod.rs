@@ -90,6 +90,9 @@ impl Pod {
         if !finished {
             sleep(self.duration("start").unwrap_or(self.cluster.pace.pod_start)).await;
             match self.container.clone() {
+                Some(container) if self.object.borrow()["spec"]["restartPolicy"] == "Never" => {
+                    self.run_once(&container).await?
+                }
                 Some(container) => self.supervise(&container).await?,
                 None => self.pretend().await?,
             }
@@ -112,13 +115,25 @@ impl Pod {
             };
             tokio::select! {
                 failed = ready => failed?,
-                () = container.ended() => {}
+                _ = container.ended() => {}
             }
             container.kill();
             self.last_end = json!({"exitCode": 137, "reason": "Error", "finishedAt": timestamp()});
             self.post("Running", false, json!({"terminated": self.last_end})).await?;
             sleep(RESTART_DELAY).await;
         }
+    }
+
+    async fn run_once(&mut self, container: &Container) -> Result<()> {
+        container.start(&self.cluster).await?;
+        self.post("Running", true, json!({"running": {}})).await?;
+        let succeeded = container.ended().await;
+        self.finish(succeeded).await
+    }
+
+    async fn finish(&mut self, succeeded: bool) -> Result<()> {
+        let (phase, code) = if succeeded { ("Succeeded", 0) } else { ("Failed", 1) };
+        self.post(phase, false, json!({"terminated": {"exitCode": code, "finishedAt": timestamp()}})).await
     }
 
     async fn pretend(&mut self) -> Result<()> {
@@ -142,8 +157,7 @@ impl Pod {
         if let Some(duration) = self.duration("runs") {
             sleep(duration).await;
             self.cluster.wait(|| !self.has("lingers")).await;
-            let (phase, code) = if self.has("fails") { ("Failed", 1) } else { ("Succeeded", 0) };
-            self.post(phase, false, json!({"terminated": {"exitCode": code, "finishedAt": timestamp()}})).await?;
+            self.finish(!self.has("fails")).await?;
         }
         Ok(())
     }

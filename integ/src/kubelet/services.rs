@@ -6,27 +6,38 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::{NAMESPACE, cluster::Cluster};
+use crate::cluster::Cluster;
 
-async fn apiserver_service(cluster: &Cluster) -> Result<Value> {
-    let path = format!("/api/v1/namespaces/{NAMESPACE}/services/brupop-apiserver");
-    Ok(cluster.insist("GET", &path, None).await?.context("the apiserver has no Service")?["spec"].take())
+fn apiserver_service(cluster: &Cluster) -> Value {
+    cluster.view.borrow().services.get("brupop-apiserver").map(|service| service["spec"].clone()).unwrap_or_default()
 }
 
-pub(crate) async fn apiserver_address(cluster: &Cluster) -> Result<Ipv4Addr> {
-    Ok(apiserver_service(cluster).await?["clusterIP"].as_str().context("no cluster IP")?.parse()?)
+pub(crate) fn apiserver_address(cluster: &Cluster) -> Result<Ipv4Addr> {
+    Ok(apiserver_service(cluster)["clusterIP"].as_str().context("the apiserver has no Service")?.parse()?)
+}
+
+/// Follows the Service through every installation.
+pub(crate) async fn proxy_apiserver(cluster: Rc<Cluster>) -> Result<()> {
+    loop {
+        cluster.wait(|| apiserver_address(&cluster).is_ok()).await;
+        let address = apiserver_address(&cluster)?;
+        tokio::select! {
+            failed = forward(&cluster, address) => return failed,
+            () = cluster.wait(|| apiserver_address(&cluster).ok() != Some(address)) => {}
+        }
+    }
 }
 
 /// Forwards each connection to one of the Ready pods that the Service selects.
-pub(crate) async fn proxy_apiserver(cluster: Rc<Cluster>) -> Result<()> {
-    let service = apiserver_service(&cluster).await?;
+async fn forward(cluster: &Cluster, address: Ipv4Addr) -> Result<()> {
+    let service = apiserver_service(cluster);
     let port =
         |name| service["ports"][0][name].as_u64().and_then(|port| u16::try_from(port).ok()).context("no such port");
-    let listener = TcpListener::bind((apiserver_address(&cluster).await?, port("port")?)).await?;
+    let listener = TcpListener::bind((address, port("port")?)).await?;
     let (selector, target) = (service["selector"].as_object().context("no selector")?, port("targetPort")?);
     loop {
         let (mut inbound, _) = listener.accept().await?;
-        let containers = cluster.containers.borrow().clone();
+        let containers = cluster.containers.borrow();
         let endpoints = containers.values().filter(|container| {
             let labels = container.pod.metadata.labels.as_ref();
             container.ready.get()

@@ -19,8 +19,15 @@ impl Caller {
     pub async fn agent(s: &Sandbox, node: &str) -> Result<Self> {
         let agent = s.agent(node)?;
         agent.freeze(true);
+        Self::pod(s, node, &agent.pod()).await
+    }
+
+    /// Whatever runs in an agent's pod.
+    pub async fn pod(s: &Sandbox, node: &str, pod: &str) -> Result<Self> {
         let uid = s.view().node(node)["metadata"]["uid"].as_str().context("no UID")?.into();
-        Ok(Self { node: node.into(), uid, token: s.token(&agent, "brupop-apiserver").await? })
+        let bound = format!("--audience=brupop-apiserver --bound-object-kind=Pod --bound-object-name={pod}");
+        let token = s.kubectl(&format!("create token brupop-agent-service-account {bound}")).await?;
+        Ok(Self { node: node.into(), uid, token: token.trim().into() })
     }
 
     pub async fn call(&self, s: &Sandbox, method: Method, route: &str, body: impl ToString) -> Result<(u16, String)> {

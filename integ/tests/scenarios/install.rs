@@ -47,3 +47,37 @@ fn each_account_can_do_little_more_than_it_must() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn updates_run_while_the_control_plane_cannot_reach_the_apiserver() -> Result<()> {
+    scenario(2).run(async |s| {
+        let service = json!({"service": {"port": 1}});
+        let crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/bottlerocketshadows.brupop.bottlerocket.aws";
+        s.request("PATCH", crd, Some(json!({"spec": {"conversion": {"webhook": {"clientConfig": service}}}}))).await?;
+        let webhook = json!({"webhooks": [{"name": "policies.brupop.bottlerocket.aws", "clientConfig": service}]});
+        s.kubectl(&format!("patch validatingwebhookconfiguration brupop-update-policies -p {webhook}")).await?;
+        s.poll("conversion fails", async || Ok(s.request("GET", &shadow_path("v1", "node-1"), None).await.is_err()))
+            .await?;
+
+        s.policy("all", "{rollout: {maxUnavailable: 1}}").await?;
+        s.publish(NEW)?;
+        s.all_run(NEW).await
+    })
+}
+
+#[test]
+fn no_budget_over_the_operators_own_pods_blocks_an_update() -> Result<()> {
+    scenario(2).run(async |s| {
+        // The apiserver is then under two budgets, and the controller under one that allows nothing.
+        for component in ["apiserver", "brupop-controller"] {
+            let selector = format!("--selector=brupop.bottlerocket.aws/component={component}");
+            s.kubectl(&format!("create pdb own-{component} {selector} --min-available=2")).await?;
+        }
+        s.kubectl("wait pdb --all --for=jsonpath={.status.expectedPods}=2").await?;
+        s.publish(NEW)?;
+        s.all_run(NEW).await?;
+        assert_eq!(s.observer().cordons.len(), 2);
+        assert_eq!(s.evictions()?, [""; 0]);
+        Ok(())
+    })
+}

@@ -2,7 +2,9 @@
 
 mod api;
 mod chaos;
+mod charts;
 mod containment;
+mod decommission;
 mod drain;
 mod gates;
 mod hosts;
@@ -15,6 +17,7 @@ mod settings;
 mod simulation;
 mod stuck;
 mod surroundings;
+mod takeover;
 mod telemetry;
 mod tls;
 mod traces;
@@ -25,7 +28,7 @@ mod webhook;
 mod prelude {
     pub use anyhow::{Context, Result};
     pub use brupop_integ::{
-        LABEL, NAMESPACE, NEW, OLD, Sandbox, View, Workload,
+        CRD_CHART, LABEL, NAMESPACE, NEW, OLD, OPERATOR_CHART, Sandbox, View, Workload,
         host::{Command, Defect},
         scenario,
     };

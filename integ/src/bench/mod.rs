@@ -1,0 +1,113 @@
+//! `make bench`: how fast and how small the programs are. It reports; only a broken promise makes it fail.
+
+mod fleet;
+mod planning;
+mod rollout;
+mod scale;
+mod usage;
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use self::rollout::{Apps, Setup};
+
+type Part = (&'static str, fn() -> Result<()>);
+
+const PARTS: [Part; 8] = [
+    ("one-at-a-time", one_at_a_time),
+    ("waves", waves),
+    ("budgets", budgets),
+    ("steering", steering),
+    ("planning", planning::measure),
+    ("5000-nodes", scale::measure),
+    ("100-nodes", || tenth_at_a_time(100)),
+    ("1000-nodes", || tenth_at_a_time(1000)),
+];
+
+/// Runs the parts that are named, or all.
+pub fn run(only: &[String]) -> Result<()> {
+    let names = PARTS.map(|(name, _)| name);
+    ensure!(only.iter().all(|name| names.contains(&name.as_str())), "the parts are {}", names.join(", "));
+    println!("{:<62}{:>10}{:>10}{:>10}", "", "Brupop 1.4", "Target", "Measured");
+    PARTS.iter().filter(|(name, _)| only.is_empty() || only.iter().any(|o| o == name)).try_for_each(|(_, part)| part())
+}
+
+fn one_at_a_time() -> Result<()> {
+    let run = Setup::new(6, 1).measure()?;
+    run.time("6 nodes, limit 1").brupop(14.8).target(1.25).print();
+    let outage = run.outages.iter().sum::<Duration>().as_secs_f64() / run.outages.len() as f64;
+    Row::new("  out of service, a node", outage, " s").brupop(15.2).target(8.0).print();
+    Ok(())
+}
+
+fn waves() -> Result<()> {
+    let run = Setup::new(30, 5).measure()?;
+    run.time("30 nodes, limit 5").brupop(15.2).target(1.5).print();
+    Row::new("  API requests, a node", run.requests_a_node(), "").brupop(44.0).target(60.0).print();
+    for (request, count) in &run.requests {
+        Row::new(&format!("    {request}"), *count as f64 / 30.0, "").print();
+    }
+    Row::new("  agent, peak resident", run.agent_mib, " MiB").brupop(11.5).target(10.0).print();
+    Row::new("  evictions, a pod", run.evictions_a_pod, "").print();
+    Ok(())
+}
+
+fn budgets() -> Result<()> {
+    let run = Setup { apps: Apps::Services, ..Setup::new(12, 4) }.measure()?;
+    run.time("12 nodes, limit 4, six tight budgets").brupop(13.4).target(2.0).print();
+    Ok(())
+}
+
+fn steering() -> Result<()> {
+    let run = Setup { steer_pods: true, ..Setup::new(30, 5) }.measure()?;
+    run.time("30 nodes, limit 5, steerPods").print();
+    Row::new("  evictions, a pod (1 + limit / nodes is 1.17)", run.evictions_a_pod, "").print();
+    Ok(())
+}
+
+fn tenth_at_a_time(nodes: usize) -> Result<()> {
+    let run = Setup::new(nodes, nodes / 10).measure()?;
+    run.time(&format!("{nodes} nodes, limit 10%")).print();
+    Row::new("  API requests, a node", run.requests_a_node(), "").print();
+    Row::new("  CPU of the controllers and apiservers, a node", run.cpu.as_secs_f64() * 1e3 / nodes as f64, " ms")
+        .print();
+    Row::new("  controller, peak resident", run.controller_mib, " MiB").print();
+    Row::new("  apiserver, peak resident", run.apiserver_mib, " MiB").print();
+    Row::new("  agent, peak resident", run.agent_mib, " MiB").print();
+    Row::new("  the machine's cores were busy", run.busy * 100.0, "%").print();
+    Ok(())
+}
+
+/// A line of the table. Less is better in all of them.
+struct Row {
+    what: String,
+    measured: f64,
+    unit: &'static str,
+    brupop: Option<f64>,
+    target: Option<f64>,
+}
+
+impl Row {
+    fn new(what: &str, measured: f64, unit: &'static str) -> Self {
+        Self { what: what.into(), measured, unit, brupop: None, target: None }
+    }
+
+    /// What Brupop 1.4 was measured at, once, on the same work.
+    fn brupop(self, figure: f64) -> Self {
+        Self { brupop: Some(figure), ..self }
+    }
+
+    fn target(self, figure: f64) -> Self {
+        Self { target: Some(figure), ..self }
+    }
+
+    fn print(self) {
+        let Self { what, measured, unit, .. } = &self;
+        let [brupop, target] =
+            [self.brupop, self.target].map(|figure| figure.map(|f| format!("{f}{unit}")).unwrap_or_default());
+        let missed = if self.target.is_some_and(|target| *measured > target) { "  missed" } else { "" };
+        let decimals = if *measured < 10.0 { 2 } else { 1 };
+        println!("{what:<62}{brupop:>10}{target:>10}{:>10}{missed}", format!("{measured:.decimals$}{unit}"));
+    }
+}

@@ -1,0 +1,33 @@
+//! What processes have used, by the kernel's account.
+
+use std::{fs, time::Duration};
+
+/// The unit of `/proc`'s times, on every Linux.
+const TICK: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Usage {
+    /// The most that was resident at any time, the program's own code included.
+    pub peak_mib: f64,
+    pub cpu: Duration,
+}
+
+impl Usage {
+    /// None once the process has ended.
+    pub fn of(pid: u32) -> Option<Self> {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        let kib: f64 = status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()?;
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+        let user_and_system = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+        let ticks = user_and_system.map(|ticks| ticks.parse::<u32>().ok()).sum::<Option<u32>>()?;
+        Some(Self { peak_mib: kib / 1024.0, cpu: TICK * ticks })
+    }
+}
+
+/// The ticks of the whole machine so far: those that were not idle, and all.
+pub(super) fn machine_ticks() -> (f64, f64) {
+    let stat = fs::read_to_string("/proc/stat").unwrap_or_default();
+    let ticks: Vec<f64> = stat.split_whitespace().skip(1).take(8).filter_map(|ticks| ticks.parse().ok()).collect();
+    let (all, idle) = (ticks.iter().sum::<f64>(), ticks.iter().skip(3).take(2).sum::<f64>());
+    (all - idle, all)
+}

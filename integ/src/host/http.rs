@@ -1,0 +1,24 @@
+//! One connection to a host's socket.
+
+use std::io;
+
+use http_body_util::BodyExt;
+use hyper::{Request, Response, body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use tokio::net::UnixStream;
+
+use super::Reply;
+
+/// Hands each request's method, target and body to `answer`. If that gives no reply, the connection is cut.
+pub(crate) async fn converse(stream: UnixStream, answer: impl Fn(&str, &str, &[u8]) -> Option<Reply>) {
+    let respond = async |request: Request<Incoming>| {
+        let (head, body) = request.into_parts();
+        let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
+        let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
+        let reply = answer(head.method.as_str(), target, &body).ok_or(io::ErrorKind::ConnectionReset)?;
+        let content_type = if reply.code == 200 { "application/json" } else { "text/plain" };
+        let response = Response::builder().status(reply.code).header("Content-Type", content_type);
+        response.body(reply.body).map_err(io::Error::other)
+    };
+    let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service_fn(|request| respond(request))).await;
+}

@@ -1,0 +1,519 @@
+//! What the charts render. These need only helm.
+
+use std::{
+    io::Write,
+    process::{Command, Stdio},
+};
+
+use anyhow::ensure;
+
+use crate::prelude::{Context, NAMESPACE, Result, Value, has, json};
+
+const OPERATOR: &str = "bottlerocket-update-operator";
+const COMPONENT: &str = "brupop.bottlerocket.aws/component";
+
+/// An object's kind and name.
+type Id<'a> = (&'a str, &'a str);
+
+const AGENT: Id<'static> = ("DaemonSet", "brupop-agent");
+const APISERVER: Id<'static> = ("Deployment", "brupop-apiserver");
+const CONTROLLER: Id<'static> = ("Deployment", "brupop-controller-deployment");
+const API_SERVICE: Id<'static> = ("Service", "brupop-apiserver");
+const METRICS_SERVICE: Id<'static> = ("Service", "brupop-controller-server");
+const WORKLOADS: [(&str, Id<'static>); 3] = [("agent", AGENT), ("apiserver", APISERVER), ("controller", CONTROLLER)];
+
+/// What helm prints. If it fails, its complaint is the error.
+fn helm(arguments: &[&str], chart: &str, values: &Value) -> Result<String> {
+    let mut child = Command::new(brupop_integ::tool("helm")?)
+        .args(arguments)
+        .args(["--kubeconfig=/dev/null", "--values=-", "brupop"])
+        .arg(brupop_integ::repository().join("deploy/charts").join(chart))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    child.stdin.take().context("no stdin")?.write_all(values.to_string().as_bytes())?;
+    let output = child.wait_with_output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+fn render_chart(chart: &str, values: &Value) -> Result<Vec<Value>> {
+    let text = helm(&["template"], chart, values)?;
+    Ok(serde_saphyr::from_multiple::<Value>(&text)?.into_iter().filter(|object| !object.is_null()).collect())
+}
+
+fn render(values: &Value) -> Result<Vec<Value>> {
+    render_chart(OPERATOR, values)
+}
+
+fn refusal(values: &Value) -> Result<String> {
+    let error = helm(&["template"], OPERATOR, values).err().with_context(|| format!("{values} is accepted"))?;
+    Ok(error.to_string())
+}
+
+fn notes(values: &Value) -> Result<String> {
+    let printed = helm(&["install", "--dry-run=client"], OPERATOR, values)?;
+    Ok(printed.split_once("\nNOTES:\n").context("no notes")?.1.to_owned())
+}
+
+/// Values that set only the one at a dotted `path`.
+fn set(path: &str, value: Value) -> Value {
+    path.rsplit('.').fold(value, |inner, key| json!({key: inner}))
+}
+
+/// Values that turn on all that is optional, and move what both charts must agree on.
+fn everything() -> Value {
+    let on = json!({"enabled": true});
+    json!({
+        "namespace": "kube-system",
+        "createNamespace": true,
+        "apiserver_internal_port": 9443,
+        "apiserver_service_port": 444,
+        "apiserver": {"hostNetwork": true},
+        "certManager": on,
+        "clusterApi": {"enabled": true, "kubeconfigSecret": "management"},
+        "decommission": true,
+        "gates": {"secrets": ["prometheus"]},
+        "grafana": {"dashboard": on},
+        "networkPolicy": {"enabled": true, "metricsFrom": [{"namespaceSelector": {}}]},
+        "notifications": {"secretName": "chat"},
+        "prometheus": {"controller": {"serviceMonitor": on}, "apiserver": {"serviceMonitor": on}, "rules": on},
+        "tracing": {"endpoint": "http://collector.monitoring:4318"},
+    })
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map(Vec::as_slice).unwrap_or_default()
+}
+
+fn find<'a>(objects: &'a [Value], (kind, name): Id<'_>) -> Result<&'a Value> {
+    let found = objects.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name);
+    found.with_context(|| format!("there is no {kind} {name:?}"))
+}
+
+fn hooks(objects: &[Value]) -> Vec<&Value> {
+    objects.iter().filter(|object| object["metadata"]["annotations"]["helm.sh/hook"].is_string()).collect()
+}
+
+fn pod(workload: &Value) -> &Value {
+    &workload["spec"]["template"]
+}
+
+fn container(workload: &Value) -> &Value {
+    &pod(workload)["spec"]["containers"][0]
+}
+
+fn variable<'a>(workload: &'a Value, name: &str) -> Option<&'a str> {
+    items(&container(workload)["env"]).iter().find(|entry| entry["name"] == name)?["value"].as_str()
+}
+
+fn selects(selector: &Value, object: &Value) -> bool {
+    let labels = &object["metadata"]["labels"];
+    selector.as_object().is_some_and(|wanted| wanted.iter().all(|(key, value)| labels[key] == *value))
+}
+
+/// The one workload whose pods `selector` matches.
+fn selected<'a>(objects: &'a [Value], selector: &Value) -> Result<&'a Value> {
+    let found: Vec<&Value> = objects.iter().filter(|object| selects(selector, pod(object))).collect();
+    ensure!(found.len() == 1, "{selector} matches {} workloads", found.len());
+    Ok(found[0])
+}
+
+fn any_has(list: &Value, field: &str, value: &Value) -> bool {
+    items(list).iter().any(|item| item[field] == *value)
+}
+
+/// Fails if `object` refers to something that is not among `objects`.
+fn check_references(objects: &[Value], object: &Value) -> Result<()> {
+    let resolve = |kind: &str, reference: &Value| -> Result<Value> {
+        let found = find(objects, (kind, text(&reference["name"])))?;
+        ensure!(found["metadata"]["namespace"] == reference["namespace"], "{reference} is in another namespace");
+        Ok(found.clone())
+    };
+    let serves = |webhook: &Value| -> Result<()> {
+        let reference = &webhook["clientConfig"]["service"];
+        let service = resolve("Service", reference)?;
+        ensure!(any_has(&service["spec"]["ports"], "port", &reference["port"]), "{reference} has the wrong port");
+        Ok(())
+    };
+    let listens = |selector: &Value, port: &Value| -> Result<()> {
+        let ports = &container(selected(objects, selector)?)["ports"];
+        ensure!(any_has(ports, "containerPort", port), "nothing listens on {port}");
+        Ok(())
+    };
+    let spec = &object["spec"];
+    let namespace = &object["metadata"]["namespace"];
+    match text(&object["kind"]) {
+        "DaemonSet" | "Deployment" | "Job" => {
+            let pod_spec = &pod(object)["spec"];
+            resolve("ServiceAccount", &json!({"name": pod_spec["serviceAccountName"], "namespace": namespace}))?;
+            if let Some(class) = pod_spec["priorityClassName"].as_str() {
+                find(objects, ("PriorityClass", class))?;
+            }
+            for mount in items(&container(object)["volumeMounts"]) {
+                ensure!(any_has(&pod_spec["volumes"], "name", &mount["name"]), "{mount} has no volume");
+            }
+            if object["kind"] != "Job" {
+                ensure!(selected(objects, &spec["selector"]["matchLabels"])? == object, "it selects another's pods");
+            }
+        }
+        "RoleBinding" | "ClusterRoleBinding" => {
+            let role = &object["roleRef"];
+            resolve(text(&role["kind"]), &json!({"name": role["name"], "namespace": namespace}))?;
+            for subject in items(&object["subjects"]) {
+                resolve(text(&subject["kind"]), subject)?;
+            }
+        }
+        "ValidatingWebhookConfiguration" => items(&object["webhooks"]).iter().try_for_each(serves)?,
+        "CustomResourceDefinition" if spec["conversion"]["strategy"] == "Webhook" => {
+            serves(&spec["conversion"]["webhook"])?;
+        }
+        "Service" => {
+            for port in items(&spec["ports"]) {
+                listens(&spec["selector"], &port["targetPort"])?;
+            }
+        }
+        "PodDisruptionBudget" => {
+            selected(objects, &spec["selector"]["matchLabels"])?;
+        }
+        "NetworkPolicy" => {
+            let selector = &spec["podSelector"]["matchLabels"];
+            selected(objects, selector)?;
+            for port in items(&spec["ingress"]).iter().flat_map(|rule| items(&rule["ports"])) {
+                listens(selector, &port["port"])?;
+            }
+        }
+        "ServiceMonitor" => {
+            let selector = &spec["selector"]["matchLabels"];
+            let service = objects.iter().find(|other| other["kind"] == "Service" && selects(selector, other));
+            let ports = &service.context("it selects no Service")?["spec"]["ports"];
+            for endpoint in items(&spec["endpoints"]) {
+                ensure!(any_has(ports, "name", &endpoint["port"]), "{endpoint} has the wrong port");
+            }
+        }
+        "Certificate" => {
+            find(objects, (text(&spec["issuerRef"]["kind"]), text(&spec["issuerRef"]["name"])))?;
+        }
+        "Issuer" if spec["ca"].is_object() => {
+            let secret = &spec["ca"]["secretName"];
+            ensure!(objects.iter().any(|other| other["spec"]["secretName"] == *secret), "nothing issues {secret}");
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+#[test]
+fn every_old_setting_reaches_its_variable_quoted_or_not() -> Result<()> {
+    for (path, value, workload, name) in [
+        ("max_concurrent_updates", json!(0), CONTROLLER, "MAX_CONCURRENT_UPDATE"),
+        ("max_concurrent_updates", json!(1000000), CONTROLLER, "MAX_CONCURRENT_UPDATE"),
+        ("max_concurrent_updates", json!("Unlimited"), CONTROLLER, "MAX_CONCURRENT_UPDATE"),
+        ("scheduler_cron_expression", json!("* * 10-12 * * Mon *"), CONTROLLER, "SCHEDULER_CRON_EXPRESSION"),
+        ("update_window_start", json!("9:00:00"), CONTROLLER, "UPDATE_WINDOW_START"),
+        ("update_window_stop", json!("21:30:00"), CONTROLLER, "UPDATE_WINDOW_STOP"),
+        ("exclude_from_lb_wait_time_in_sec", json!(30), CONTROLLER, "EXCLUDE_FROM_LB_WAIT_TIME_IN_SEC"),
+        ("apiserver_internal_port", json!(9443), APISERVER, "APISERVER_INTERNAL_PORT"),
+        ("apiserver_service_port", json!(444), AGENT, "APISERVER_SERVICE_PORT"),
+        ("logging.formatter", json!("json"), AGENT, "LOGGING_FORMATTER"),
+        ("logging.ansi_enabled", json!(false), APISERVER, "LOGGING_ANSI_ENABLED"),
+        ("logging.agent.tracing_filter", json!("debug"), AGENT, "TRACING_FILTER_DIRECTIVE"),
+        ("logging.apiserver.tracing_filter", json!("warn"), APISERVER, "TRACING_FILTER_DIRECTIVE"),
+        ("logging.controller.tracing_filter", json!("info,kube=debug"), CONTROLLER, "TRACING_FILTER_DIRECTIVE"),
+    ] {
+        let quoted = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let objects = render(&set(path, json!(quoted)))?;
+        assert_eq!(variable(find(&objects, workload)?, name), Some(quoted.as_str()), "{path}");
+        assert!(value.is_string() || render(&set(path, value))? == objects, "quotes matter to {path}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_switch_renders_its_object_quoted_or_not() -> Result<()> {
+    for (path, kind) in [
+        ("prometheus.controller.serviceMonitor.enabled", "ServiceMonitor"),
+        ("apiserver.podDisruptionBudget.enabled", "PodDisruptionBudget"),
+        ("networkPolicy.enabled", "NetworkPolicy"),
+        ("cleanupOnUninstall", "Job"),
+    ] {
+        for (value, on) in [(json!(true), true), (json!("true"), true), (json!(false), false), (json!("false"), false)]
+        {
+            let values = set(path, value);
+            assert_eq!(render(&values)?.iter().any(|object| object["kind"] == kind), on, "{values}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_old_values_for_all_pods_reach_each() -> Result<()> {
+    for secrets in [json!([{"name": "registry"}]), json!("- name: \"registry\"\n")] {
+        let objects = render(&json!({
+            "namespace": "kube-system",
+            "image": "mirror/brupop:2",
+            "image_pull_secrets": secrets,
+            "podLabels": {"team": 7},
+        }))?;
+        let workloads: Vec<&Value> = objects.iter().filter(|object| pod(object).is_object()).collect();
+        assert_eq!(workloads.len(), 4, "the three components and the cleanup Job");
+        for workload in workloads {
+            assert_eq!(workload["metadata"]["namespace"], "kube-system");
+            assert_eq!(container(workload)["image"], "mirror/brupop:2");
+            assert_eq!(pod(workload)["spec"]["imagePullSecrets"], json!([{"name": "registry"}]));
+            assert_eq!(pod(workload)["metadata"]["labels"]["team"], "7");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_old_placement_and_resources_reach_only_their_component() -> Result<()> {
+    let toleration = json!({"key": "dedicated", "operator": "Exists"});
+    let affinity = json!({"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "zone"}]});
+    let spread = json!([{"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}]);
+    let resources = json!({"requests": {"cpu": "1", "memory": "1Gi"}, "limits": {"memory": "2Gi"}});
+    for (component, owner) in WORKLOADS {
+        let mut placement = json!({"tolerations": [toleration], "priorityClassName": "mine"});
+        let mut expected = vec![("/priorityClassName", json!("mine")), ("/containers/0/resources", resources.clone())];
+        if component == "agent" {
+            expected.push(("/tolerations/0", toleration.clone()));
+        } else {
+            placement["nodeSelector"] = json!({"system": true});
+            placement["podAffinity"] = affinity.clone();
+            placement["podAntiAffinity"] = affinity.clone();
+            placement["topologySpreadConstraints"] = spread.clone();
+            expected.extend([
+                ("/tolerations/1", toleration.clone()),
+                ("/nodeSelector/system", json!("true")),
+                ("/affinity/podAffinity", affinity.clone()),
+                ("/affinity/podAntiAffinity", affinity.clone()),
+                ("/topologySpreadConstraints", spread.clone()),
+            ]);
+        }
+        let objects =
+            render(&json!({"placement": {component: placement}, "resources": {component: {"resources": resources}}}))?;
+        for (_, workload) in WORKLOADS {
+            let spec = &pod(find(&objects, workload)?)["spec"];
+            for (pointer, value) in &expected {
+                assert_eq!(spec.pointer(pointer) == Some(value), workload == owner, "{component}: {pointer} in {spec}");
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_value_of_the_wrong_type_is_refused_by_name() -> Result<()> {
+    for (path, value) in [
+        ("namespace", json!("Not_A_Name")),
+        ("image", json!({"repository": "brupop"})),
+        ("image_pull_secrets", json!(true)),
+        ("max_concurrent_updates", json!(-1)),
+        ("max_concurrent_updates", json!("many")),
+        ("scheduler_cron_expression", json!(5)),
+        ("update_window_start", json!("9am")),
+        ("exclude_from_lb_wait_time_in_sec", json!(1.5)),
+        ("apiserver_internal_port", json!("65536")),
+        ("apiserver_service_port", json!(0)),
+        ("logging.formatter", json!("fancy")),
+        ("logging.ansi_enabled", json!("yes")),
+        ("logging.agent.tracing_filter", json!(["info"])),
+        ("podLabels", json!(["team"])),
+        ("prometheus.controller.serviceMonitor.enabled", json!(1)),
+        ("placement.agent.tolerations", json!({"operator": "Exists"})),
+        ("placement.controller.nodeSelector", json!("system")),
+        ("resources.apiserver.resources", json!("small")),
+        ("decommission", json!("soon")),
+        ("cleanupOnUninstall", json!(0)),
+        ("apiserver.podDisruptionBudget", json!(false)),
+        ("networkPolicy.metricsFrom", json!(["monitoring"])),
+    ] {
+        has(refusal(&set(path, value))?, &format!("at '/{}", path.replace('.', "/")));
+    }
+    has(refusal(&json!({"image_pull_secrets": "name: registry"}))?, "image_pull_secrets must be a list");
+    has(refusal(&json!({"placement": {"agent": null}}))?, "placement.agent is null");
+    Ok(())
+}
+
+#[test]
+fn an_earlier_brupops_image_is_refused() -> Result<()> {
+    let digest = format!("@sha256:{}", "0".repeat(64));
+    for image in [
+        format!("registry.example/bottlerocket/{OPERATOR}:v1.4.0"),
+        format!("registry.example:5000/mirror/{OPERATOR}:v0.2.2"),
+        format!("{OPERATOR}:1.4.0"),
+        format!("registry.example/{OPERATOR}:v1.4.0{digest}"),
+        format!("registry.example/bottlerocket/{OPERATOR}{digest}"),
+    ] {
+        let message = refusal(&json!({"image": image}))?;
+        [image.as_str(), "an earlier Brupop's", "Set `image`"].iter().for_each(|part| has(&message, part));
+    }
+    for image in [
+        format!("registry.example/bottlerocket/{OPERATOR}:v2.0.0{digest}"),
+        format!("registry.example/{OPERATOR}:10.1.0"),
+        format!("registry.example/mine/{OPERATOR}{digest}"),
+    ] {
+        render(&json!({"image": image}))?;
+    }
+    Ok(())
+}
+
+#[test]
+fn the_names_and_immutable_fields_of_brupop_1_are_kept() -> Result<()> {
+    let objects = render(&json!({"podLabels": {COMPONENT: "mine"}}))?;
+    for ((component, id), label) in WORKLOADS.into_iter().zip(["agent", "apiserver", "brupop-controller"]) {
+        let workload = find(&objects, id)?;
+        assert_eq!(workload["metadata"]["namespace"], NAMESPACE);
+        assert_eq!(workload["spec"]["selector"], json!({"matchLabels": {COMPONENT: label}}));
+        assert_eq!(pod(workload)["metadata"]["labels"][COMPONENT], label);
+        assert_eq!(pod(workload)["spec"]["serviceAccountName"], format!("brupop-{component}-service-account"));
+        assert_eq!(items(&pod(workload)["spec"]["containers"]).len(), 1);
+        assert_eq!(container(workload)["name"], "brupop");
+        assert_eq!(container(workload)["command"][0], format!("/usr/bin/brupop-{component}"));
+    }
+    let class = ("PriorityClass", "brupop-controller-high-priority");
+    for (id, pointer, value) in [
+        (CONTROLLER, "/spec/strategy", json!({"type": "Recreate"})),
+        (AGENT, "/spec/template/spec/volumes/0/hostPath/path", json!("/run/api.sock")),
+        (API_SERVICE, "/spec/selector", json!({COMPONENT: "apiserver"})),
+        (API_SERVICE, "/spec/ports", json!([{"name": "https", "port": 443, "targetPort": 8443}])),
+        (METRICS_SERVICE, "/spec/ports", json!([{"name": "main", "port": 80, "targetPort": 8080}])),
+        (class, "/value", json!(1000000)),
+        (class, "/preemptionPolicy", json!("Never")),
+    ] {
+        assert_eq!(find(&objects, id)?.pointer(pointer), Some(&value), "{id:?}");
+    }
+    assert!(objects.iter().all(|object| object["spec"]["clusterIP"].is_null()));
+    Ok(())
+}
+
+#[test]
+fn every_name_that_the_charts_refer_to_exists() -> Result<()> {
+    for values in [json!({}), everything()] {
+        let objects = [render_chart("bottlerocket-shadow", &values)?, render(&values)?].concat();
+        for object in &objects {
+            check_references(&objects, object)
+                .with_context(|| format!("{} {}, with {values}", object["kind"], object["metadata"]["name"]))?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn labels_and_annotations_reach_each_components_objects() -> Result<()> {
+    for (component, workload, service) in [
+        ("agent", AGENT, None),
+        ("apiserver", APISERVER, Some(API_SERVICE)),
+        ("controller", CONTROLLER, Some(METRICS_SERVICE)),
+    ] {
+        let mut own = json!({
+            "labels": {"mine": 1},
+            "annotations": {"mine": 2},
+            "podLabels": {"mine": 3},
+            "podAnnotations": {"mine": 4},
+        });
+        let mut expected = vec![(workload, "/metadata", "1", "2"), (workload, "/spec/template/metadata", "3", "4")];
+        if let Some(service) = service {
+            own["service"] = json!({"labels": {"mine": true}, "annotations": {"mine": "a: b"}});
+            expected.push((service, "/metadata", "true", "a: b"));
+        }
+        let objects = render(&set(component, own))?;
+        for (id, pointer, label, annotation) in expected {
+            let metadata = find(&objects, id)?.pointer(pointer).context("no metadata")?;
+            assert_eq!(metadata["labels"]["mine"], label, "{id:?}");
+            assert_eq!(metadata["annotations"]["mine"], annotation, "{id:?}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn nothing_depends_on_the_clusters_dns_domain() -> Result<()> {
+    for chart in ["bottlerocket-shadow", OPERATOR] {
+        for values in [json!({}), everything()] {
+            assert!(!helm(&["template"], chart, &values)?.contains("cluster.local"), "{chart} with {values}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn only_the_apiserver_joins_the_hosts_network_and_only_if_asked() -> Result<()> {
+    for (value, on) in [(json!(true), true), (json!("true"), true), (json!(false), false), (json!("false"), false)] {
+        let objects = render(&set("apiserver.hostNetwork", value))?;
+        for (component, workload) in WORKLOADS {
+            let spec = &pod(find(&objects, workload)?)["spec"];
+            let joins = on && workload == APISERVER;
+            assert_eq!(spec["hostNetwork"].as_bool(), joins.then_some(true), "{component}");
+            assert_eq!(spec["dnsPolicy"].as_str(), joins.then_some("ClusterFirstWithHostNet"), "{component}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn network_policies_admit_only_metrics_and_https() -> Result<()> {
+    let objects = render(&everything())?;
+    for (name, ingress) in [
+        ("brupop-agent", Value::Null),
+        ("brupop-apiserver", json!([{"ports": [{"protocol": "TCP", "port": 9443}]}])),
+        (
+            "brupop-controller",
+            json!([{"ports": [{"protocol": "TCP", "port": 8080}], "from": [{"namespaceSelector": {}}]}]),
+        ),
+    ] {
+        let spec = &find(&objects, ("NetworkPolicy", name))?["spec"];
+        assert_eq!(spec["policyTypes"], json!(["Ingress"]), "{name}");
+        assert_eq!(spec["ingress"], ingress, "{name}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_notes_report_unknown_values_and_no_others() -> Result<()> {
+    let printed = notes(&json!({"podAnnotations": {"a": "b"}, "placement": {"agent": {"nodeSelector": {"a": "b"}}}}))?;
+    has(printed, "ignored them:\n  placement.agent.nodeSelector\n  podAnnotations");
+    for values in [json!({}), everything()] {
+        let printed = notes(&values)?;
+        assert!(!printed.contains("WARNING"), "{printed}");
+    }
+    Ok(())
+}
+
+#[test]
+fn decommissioning_reaches_the_controller_and_the_notes_say_how_to_wait() -> Result<()> {
+    let wait = "kubectl wait updatepolicies --all --for=condition=Decommissioned --timeout=15m";
+    for (value, expected) in [(json!(true), "true"), (json!("true"), "true"), (json!("false"), "false")] {
+        let values = set("decommission", value);
+        let objects = render(&values)?;
+        assert_eq!(variable(find(&objects, CONTROLLER)?, "DECOMMISSION"), Some(expected));
+        assert_eq!(notes(&values)?.contains(wait), expected == "true", "{values}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_only_hook_is_a_cleanup_job_whose_name_changes_with_its_pod() -> Result<()> {
+    let name_with = |values: Value| -> Result<String> {
+        let objects = render(&values)?;
+        let found = hooks(&objects);
+        assert_eq!(found.len(), 1, "{found:?}");
+        let job = found[0];
+        let name = text(&job["metadata"]["name"]);
+        assert_eq!(job["metadata"]["annotations"]["helm.sh/hook"], "pre-delete");
+        assert_eq!(variable(job, "PRE_DELETE_JOB"), Some(name));
+        Ok(name.to_owned())
+    };
+    let usual = name_with(json!({}))?;
+    assert_eq!(name_with(json!({"max_concurrent_updates": 2}))?, usual);
+    assert_ne!(name_with(json!({"image": "mirror/brupop:2"}))?, usual);
+    assert_ne!(name_with(json!({"podLabels": {"team": "a"}}))?, usual);
+    assert!(hooks(&render(&json!({"cleanupOnUninstall": false}))?).is_empty());
+    Ok(())
+}

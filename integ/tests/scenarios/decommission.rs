@@ -1,0 +1,180 @@
+//! Taking the operator away: `helm uninstall`, the value `decommission`, and `kubectl brs cleanup`.
+
+use crate::prelude::*;
+
+const CONTROLLER: &str = "brupop-controller-deployment";
+
+async fn helm_install(s: &Sandbox) -> Result<()> {
+    s.helm("upgrade --install", CRD_CHART).await?;
+    s.helm("install", OPERATOR_CHART).await?;
+    s.operator_is_up().await
+}
+
+async fn operator_is_gone(s: &Sandbox) -> Result<()> {
+    let is_running = |pod: &Value| pod["metadata"]["namespace"] == NAMESPACE && pod["status"]["phase"] == "Running";
+    s.until("the operator's pods are gone", |view| !view.pods.values().any(is_running)).await
+}
+
+/// Brings node-1 to the middle of its drain, and keeps it there.
+async fn hold_in_drain(s: &Sandbox) -> Result<()> {
+    s.deploy(anchor("node-1")).await?;
+    hold(s, "node-2").await?;
+    s.publish(NEW)?;
+    drain_is_held(s).await?;
+    unhold(s).await
+}
+
+/// Brings node-1 past its commit, and keeps it from going down.
+async fn hold_in_reboot(s: &Sandbox) -> Result<()> {
+    s.change_host("node-1", |host| host.faults.shutdown_stalls = true)?;
+    hold(s, "node-2").await?;
+    s.publish(NEW)?;
+    s.until("node-1 is going down", |_| s.reboots() == [1, 0]).await?;
+    unhold(s).await
+}
+
+fn decommissioned(view: &View) -> &Value {
+    let mut conditions = view.policy("default")["conditions"].as_array().into_iter().flatten();
+    conditions.find(|condition| condition["type"] == "Decommissioned").unwrap_or(&Value::Null)
+}
+
+#[test]
+fn helm_uninstall_lets_a_rebooting_node_finish_and_a_new_install_starts_afresh() -> Result<()> {
+    scenario(2).set("controller.autoscalerGrace", "1h").uninstalled().run(async |s| {
+        helm_install(s).await?;
+        s.policy("all", "{rollout: {soak: 1h}}").await?;
+        hold_in_reboot(s).await?;
+        let finish = async {
+            s.poll("the hook waits", async || Ok(s.logs("brupop-cleanup")?.contains("node-1: rebooting into"))).await?;
+            has(s.kubectl("get deployment brupop-apiserver").await?, "brupop-apiserver");
+            s.change_host("node-1", |host| host.faults.shutdown_stalls = false)
+        };
+        tokio::try_join!(s.uninstall(""), finish)?;
+        operator_is_gone(s).await?;
+        assert_eq!((s.loose_ends(), s.reboots()), (vec![], vec![1, 0]));
+        assert_eq!(s.view().status("node-1")["history"][0]["to"], NEW);
+        assert!(s.view().shadows.len() == 2 && s.view().policies.contains_key("all"));
+
+        s.kubectl("delete updatepolicy all").await?;
+        helm_install(s).await?;
+        s.all_run(NEW).await?;
+        s.brs("cleanup").await.map(drop)
+    })
+}
+
+#[test]
+fn without_the_hook_an_uninstall_touches_nothing_and_a_new_install_carries_on() -> Result<()> {
+    scenario(2).set("cleanupOnUninstall", "false").uninstalled().run(async |s| {
+        helm_install(s).await?;
+        hold_in_drain(s).await?;
+        let admission = s.view().shadow("node-1")["spec"]["admission"]["id"].clone();
+        s.uninstall("").await?;
+        operator_is_gone(s).await?;
+        assert!(s.view().is_cordoned("node-1") && s.view().ledger()["slots"]["node-1"]["id"] == admission);
+
+        let_go(s).await?;
+        helm_install(s).await?;
+        s.all_run(NEW).await?;
+        assert_eq!(s.view().status("node-1")["history"][0]["attempt"], admission);
+        assert_eq!(s.observer().cordons, ["node-1", "node-2"]);
+        Ok(())
+    })
+}
+
+#[test]
+fn the_hook_does_nothing_when_it_is_applied_from_helm_template() -> Result<()> {
+    scenario(2).run(async |s| {
+        hold_in_drain(s).await?;
+        s.apply(&s.helm("template", OPERATOR_CHART).await?).await?;
+        s.kubectl("wait jobs --all --for=condition=Complete --timeout=2m").await?;
+        has(s.logs("brupop-cleanup")?, "Helm did not create this Job");
+        let_go(s).await?;
+        s.all_run(NEW).await?;
+        assert_eq!(s.observer().cordons, ["node-1", "node-2"]);
+        Ok(())
+    })
+}
+
+#[test]
+fn the_value_decommission_waits_for_a_pinned_host_and_reports_when_it_is_done() -> Result<()> {
+    scenario(2).run(async |s| {
+        s.policy("default", &format!("{{version: {{allow: '{NEW}'}}}}")).await?;
+        s.deploy(anchor("node-1")).await?;
+        s.change_host("node-2", |host| host.faults.download_stalls = true)?;
+        s.publish(NEWER)?;
+        s.says("node-2", "NotOffered", NEW).await?;
+        s.publish(NEW)?;
+        drain_is_held(s).await?;
+        s.until("node-2 downloads", |_| s.host("node-2", |h| h.running() == Some(Command::Prepare)).unwrap()).await?;
+
+        s.upgrade("decommission", "true").await?;
+        let only_the_pin = "waiting for node-2: its agent has yet to put the host's settings back";
+        s.until("only the pin is left", |view| decommissioned(view)["message"] == only_the_pin).await?;
+        assert!(decommissioned(&s.view())["status"] == "False" && !s.view().is_cordoned("node-1"));
+        s.change_host("node-2", |host| host.faults.download_stalls = false)?;
+        s.kubectl("wait updatepolicies --all --for=condition=Decommissioned --timeout=2m").await?;
+        s.says("node-1", "Paused", "decommissioned").await?;
+        assert_eq!((s.loose_ends(), s.reboots()), (vec![], vec![0, 0]));
+        Ok(())
+    })
+}
+
+#[test]
+fn cleanup_lets_even_an_unhealthy_node_go_and_resume_ends_it() -> Result<()> {
+    scenario(2).run(async |s| {
+        s.policy("default", "{failure: {healthTimeout: 3s}}").await?;
+        s.deploy(Workload::daemon_set("logs")).await?;
+        hold(s, "node-2").await?;
+        s.publish_bad(NEW, Defect::DaemonsCrash)?;
+        s.says("node-1", "Unhealthy", "stays cordoned").await?;
+        has(s.brs("cleanup").await?, "Nothing of the operator is left");
+        s.until("it is uncordoned, and the release still halted", |v| !v.is_cordoned("node-1") && v.is_halted(NEW))
+            .await?;
+
+        s.brs("resume --all").await?;
+        s.until("it is over", |view| decommissioned(view).is_null()).await
+    })
+}
+
+#[test]
+fn cleanup_with_no_operator_takes_off_our_marks_and_no_others() -> Result<()> {
+    scenario(2).run(async |s| {
+        hold_in_drain(s).await?;
+        s.observer().marked_by_others.insert("node-2".into());
+        s.kubectl("cordon node-2").await?;
+        s.kubectl("delete deployments,daemonsets --all").await?;
+        operator_is_gone(s).await?;
+
+        let report: Value = serde_json::from_str(&s.brs("cleanup -o json").await?)?;
+        assert_eq!(report["result"], "Done");
+        s.until("nothing is left", |_| s.loose_ends().is_empty()).await?;
+        assert!(s.view().is_cordoned("node-2"));
+
+        let_go(s).await?;
+        s.kubectl("uncordon node-2").await?;
+        s.install(OPERATOR_CHART).await?;
+        s.says("node-1", "Paused", "decommissioned").await?;
+        s.brs("resume --all").await?;
+        s.all_run(NEW).await
+    })
+}
+
+#[test]
+fn cleanup_with_no_operator_leaves_a_node_that_may_yet_reboot() -> Result<()> {
+    scenario(2).run(async |s| {
+        hold_in_reboot(s).await?;
+        s.scale(CONTROLLER, 0).await?;
+        s.kubectl(&format!("wait deployment/{CONTROLLER} --for=jsonpath={{.status.observedGeneration}}=2")).await?;
+        s.poll("it is refused", async || {
+            Ok(s.brs("cleanup --timeout 1s")
+                .await
+                .is_err_and(|e| e.to_string().contains("node-1: its host may be about to reboot")))
+        })
+        .await?;
+        assert!(s.view().is_cordoned("node-1"));
+
+        s.change_host("node-1", |host| host.faults.shutdown_stalls = false)?;
+        s.until("it is back", |view| view.status("node-1")["current_version"] == NEW).await?;
+        s.poll("it is cleaned", async || s.brs("cleanup").await.map(|_| true)).await
+    })
+}
