@@ -57,9 +57,8 @@ impl Cluster {
         if let Some(namespace) = namespace {
             return Ok(Self { client, namespace });
         }
-        let controllers = list(Api::<Deployment>::all(client.clone()), controller_selector()).await;
-        let controllers = controllers.context("cannot look for the operator; name its namespace with -n")?;
-        let mut namespaces: Vec<_> = controllers.iter().filter_map(|deployment| deployment.namespace()).collect();
+        let mut namespaces =
+            operator_namespaces(&client).await.context("cannot look for the operator; name its namespace with -n")?;
         if namespaces.is_empty() && uninstalled_too {
             let ledgers = list(Api::<ConfigMap>::all(client.clone()), ListParams::default().fields(&ledger_selector()));
             namespaces.extend(ledgers.await?.iter().filter_map(|ledger| ledger.namespace()));
@@ -188,6 +187,11 @@ impl Fleet {
         spans.sort_unstable();
         spans.get(spans.len() / 2).copied()
     }
+}
+
+pub(crate) async fn operator_namespaces(client: &Client) -> kube::Result<Vec<String>> {
+    let controllers = list(Api::<Deployment>::all(client.clone()), controller_selector()).await?;
+    Ok(controllers.iter().filter_map(ResourceExt::namespace).collect())
 }
 
 fn controller_selector() -> ListParams {

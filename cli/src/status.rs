@@ -45,6 +45,11 @@ pub(crate) fn page(fleet: &Fleet, format: Option<Format>, now: Time) -> Page {
         page.line(Tone::Heading, format!("The whole fleet is paused. {reason}"));
     }
 
+    let decommissioned = ledger.ledger.leftovers.as_ref().map(ToString::to_string);
+    if let Some(left) = &decommissioned {
+        page.line(Tone::Heading, format!("The operator is decommissioned: {left}"));
+    }
+
     let (mut by_policy, typical) = (BTreeMap::<_, Nodes>::new(), fleet.typical_update());
     fleet.nodes().for_each(|node| by_policy.entry(node.1.policy.as_deref()).or_default().push(node));
     let mut policies = Vec::new();
@@ -64,7 +69,7 @@ pub(crate) fn page(fleet: &Fleet, format: Option<Format>, now: Time) -> Page {
         .iter()
         .map(|(version, halt)| json!({"version": version, "since": halt.since, "message": halt.message}))
         .collect();
-    page.facts = json!({"error": fleet.ledger().err().map(|bad| bad.to_string()), "paused": paused, "halts": halts, "policies": policies, "withoutPolicy": facts(&ungoverned)});
+    page.facts = json!({"error": fleet.ledger().err().map(|bad| bad.to_string()), "paused": paused, "decommissioned": decommissioned, "halts": halts, "policies": policies, "withoutPolicy": facts(&ungoverned)});
     page
 }
 

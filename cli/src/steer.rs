@@ -185,6 +185,9 @@ async fn resume(page: &mut Page, cluster: &Cluster, scope: Scope) -> Result<()> 
         let (ledger, key) = (cluster.own::<ConfigMap>(), names::DECOMMISSION_ANNOTATION);
         annotate(page, ledger, names::LEDGER, key, None, "no longer decommissions the operator").await?;
     }
+    if fleet.settings.decommission {
+        page.line(Tone::Heading, "The operator is still decommissioned by the chart's value `decommission`.");
+    }
     // A policy that somebody paused by itself stays so when the fleet resumes: they had reasons of their own.
     let resumed = if scope.all { Vec::new() } else { chosen(&fleet, scope.policy)? };
     for policy in &resumed {

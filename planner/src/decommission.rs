@@ -28,7 +28,9 @@ pub(crate) fn take_stock(pass: &mut Pass) {
 fn leftover<'a>(pass: &'a Pass, member: &Member) -> Option<&'a str> {
     let verdict = pass.verdicts.get(member.name).map(|verdict| verdict.message.as_str());
     if pass.has_slot(member) {
-        return verdict.or(Some("it holds a slot"));
+        let unexplained =
+            if member.shadow.is_some() { "it holds a slot" } else { "it holds a slot, and has no readable shadow" };
+        return verdict.or(Some(unexplained));
     }
     let Some(marks) = member.marks() else { return Some("its record of marks cannot be read") };
     if marks.record.host_settings.is_some() {

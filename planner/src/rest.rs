@@ -20,7 +20,8 @@ pub(crate) fn tidy(pass: &mut Pass) {
             Some(shadow) if !member.node.managed || !shadow.is_at_rest() => pass.set_spec(member, spec(pass, member)),
             _ => {}
         }
-        if !has_slot && !member.node.managed {
+        // The queue sees to the others.
+        if !has_slot && (!member.node.managed || member.shadow.is_none()) {
             tidy_marks(pass, member, false);
         }
     }

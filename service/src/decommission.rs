@@ -22,9 +22,12 @@ pub async fn installation(client: &Client, namespace: &str) -> kube::Result<Stri
     Ok(account.and_then(|account| account.uid()).unwrap_or_default())
 }
 
-/// Makes the request, and returns false if no controller has ever run here.
+/// Makes the request, and returns false if the operator is not installed here, or has never run.
 pub async fn request(client: &Client, namespace: &str) -> anyhow::Result<bool> {
     let installation = installation(client, namespace).await.context("cannot read the controller's ServiceAccount")?;
+    if installation.is_empty() {
+        return Ok(false);
+    }
     let patch = json!({"metadata": {"annotations": {names::DECOMMISSION_ANNOTATION: installation}}});
     match client::merge(&Api::<ConfigMap>::namespaced(client.clone(), namespace), names::LEDGER, &patch).await {
         Err(error) if client::has_code(&error, 404) => Ok(false),

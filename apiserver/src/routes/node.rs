@@ -102,7 +102,14 @@ pub(super) async fn save_settings(
     }
     // What is there stays: after a crash the agent might take its own pin for the owner's setting.
     let marks = edit_marks(&cluster, &caller, async |_, marks| {
-        marks.record.host_settings.get_or_insert_with(|| saved.clone());
+        if marks.record.host_settings.is_none() {
+            // An agent whose watch lags must not pin its host after the operator has been found ready to remove.
+            let spec = cluster.shadow(&caller).await?.spec;
+            if spec.order().is_none() && !spec.look_past_waves {
+                return Err(Error::Refused("no order needs the host's settings changed".into()));
+            }
+            marks.record.host_settings = Some(saved.clone());
+        }
         Ok(())
     });
     Ok(Json(marks.await?.record.host_settings))

@@ -121,6 +121,9 @@ fn only_a_nodes_own_agent_gets_through_and_a_refusal_changes_nothing() -> Result
         for route in ["/cordon-and-drain", "/exclude-from-lb"] {
             assert_eq!(own.post(s, route).await?, 403, "{route} without an admission");
         }
+        let settings = json!({"version_lock": "latest", "ignore_waves": false});
+        let saved = json!({"at": "2026-06-01T12:00:00Z", "theirs": settings, "ours": settings});
+        assert_eq!(own.call(s, Method::PUT, "/host-settings", saved).await?.0, 409, "a pin without an order");
         assert_eq!(versions().await?, before);
         Ok(())
     })

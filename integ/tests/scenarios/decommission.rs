@@ -131,6 +131,8 @@ fn cleanup_lets_even_an_unhealthy_node_go_and_resume_ends_it() -> Result<()> {
         s.until("it is uncordoned, and the release still halted", |v| !v.is_cordoned("node-1") && v.is_halted(NEW))
             .await?;
 
+        has(s.brs("status").await?, "The operator is decommissioned");
+
         s.brs("resume --all").await?;
         s.until("it is over", |view| decommissioned(view).is_null()).await
     })
@@ -176,5 +178,28 @@ fn cleanup_with_no_operator_leaves_a_node_that_may_yet_reboot() -> Result<()> {
         s.change_host("node-1", |host| host.faults.shutdown_stalls = false)?;
         s.until("it is back", |view| view.status("node-1")["current_version"] == NEW).await?;
         s.poll("it is cleaned", async || s.brs("cleanup").await.map(|_| true)).await
+    })
+}
+
+#[test]
+fn cleanup_gives_a_lost_node_up_only_by_force_and_only_in_the_operators_namespace() -> Result<()> {
+    scenario(2).run(async |s| {
+        s.change_host("node-1", |host| host.faults.boot_stalls = true)?;
+        hold(s, "node-2").await?;
+        s.publish(NEW)?;
+        s.until("node-1 is down", |view| view.node("node-1")["status"]["conditions"][0]["status"] == "Unknown").await?;
+        let fails = async |arguments| s.brs(arguments).await.err().context("it succeeded");
+        has(fails("cleanup --force -n default").await?, &format!("the operator is in the namespace {NAMESPACE}"));
+        // The controller may have been on node-1.
+        let ready = "deployment/brupop-controller-deployment --for=jsonpath={.status.readyReplicas}";
+        s.kubectl(&format!("wait {ready} --timeout=2m")).await?;
+        has(fails("cleanup --timeout 1s").await?, "exit status: 3");
+        assert!(s.view().is_cordoned("node-1"));
+
+        s.observer().marked_by_others.insert("node-1".into());
+        has(fails("cleanup --force").await?, "node-1: its host may be about to reboot");
+        has(s.brs("cleanup --timeout 2m").await?, "Nothing of the operator is left");
+        s.until("it is uncordoned", |view| !view.is_cordoned("node-1")).await?;
+        s.change_host("node-1", |host| host.faults.boot_stalls = false)
     })
 }

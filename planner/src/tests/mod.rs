@@ -1,5 +1,6 @@
 //! The rules that need no cluster. [`Cluster`] applies every write at once, and has agents that never fail.
 
+mod decommission;
 mod health;
 mod queue;
 mod stored;

@@ -18,3 +18,10 @@ fn format_1_reads_back_whole() {
     assert!(policy.spec.rules().is_ok());
     assert_eq!(json!(policy), stored["policy"]);
 }
+
+#[test]
+fn the_leftovers_of_a_decommissioning_read_back_whole() {
+    let stored = json!({"format": 1, "leftovers": {"nodes": 6, "examples": ["a: it holds a slot"]}});
+    let written: Value = serde_json::from_str(&Ledger::parse(&stored.to_string()).unwrap().to_json()).unwrap();
+    assert_eq!(written["leftovers"], stored["leftovers"]);
+}
