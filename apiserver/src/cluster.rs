@@ -11,6 +11,7 @@ use service::client::{self, timely};
 
 use crate::{
     auth::{Caller, Reviews},
+    drain::Turns,
     error::Error,
 };
 
@@ -21,6 +22,7 @@ pub(crate) struct Cluster {
     pub client: Client,
     pub namespace: String,
     pub reviews: Reviews,
+    pub turns: Turns,
 }
 
 /// A Node, as far as a request needs it.
@@ -33,7 +35,7 @@ pub(crate) struct OwnNode {
 
 impl Cluster {
     pub fn new(client: Client, namespace: &str) -> Self {
-        Self { client, namespace: namespace.into(), reviews: Reviews::default() }
+        Self { client, namespace: namespace.into(), reviews: Reviews::default(), turns: Turns::default() }
     }
 
     pub fn nodes(&self) -> Api<Node> {

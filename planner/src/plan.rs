@@ -73,7 +73,7 @@ pub enum Write {
 }
 
 impl Write {
-    /// Whether it only rewords a status or moves a count in it. No decision and no Event waits for such a write.
+    /// Whether it only rewords a status or moves a count in it. No decision waits for such a write.
     pub fn is_minor(&self, world: &World) -> bool {
         let same = |old: &[Condition], new: &[Condition]| {
             old.iter().map(|c| (&c.type_, &c.status)).eq(new.iter().map(|c| (&c.type_, &c.status)))

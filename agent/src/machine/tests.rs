@@ -113,3 +113,16 @@ fn a_setting_that_the_owner_changed_during_our_pin_stays() {
     assert_eq!(pin.towards(&settings("1.19.0", true), None, saved.at), Some(Action::Set(settings("1.19.0", false))));
     assert_eq!(pin.towards(&settings("1.19.0", false), None, saved.at), Some(Action::Forget(saved.clone())));
 }
+
+#[test]
+fn a_report_waits_for_a_quick_check_but_not_for_a_slow_one() {
+    let (mut agent, orders) = (Agent::default(), Orders { spec: Some(Default::default()), ..Orders::default() });
+    let (busy, now) = (Host { status: None, ..host(json!({"update_state": "Idle"})) }, Time::default());
+    assert!(matches!(agent.next(&orders, Ok(&busy), TIMING, now), Action::Report(_)));
+    agent.learn(Outcome::Reported, now);
+
+    agent.learn(Outcome::Ran(Command::Refresh, Ok(())), now);
+    agent.facts.report.check_error = Some("news".into());
+    assert!(matches!(agent.next(&orders, Ok(&busy), TIMING, now), Action::Wait(_)));
+    assert!(matches!(agent.next(&orders, Ok(&busy), TIMING, now + Span::seconds(2)), Action::Report(_)));
+}

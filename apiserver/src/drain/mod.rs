@@ -4,7 +4,9 @@ mod leave;
 mod observe;
 mod run;
 mod scene;
+mod turns;
 
 pub use leave::Leave;
 pub(crate) use run::advance;
 pub use scene::{Move, Refusal, Resident, Scene};
+pub(crate) use turns::Turns;

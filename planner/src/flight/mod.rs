@@ -179,7 +179,7 @@ impl<'a> Flight<'a, '_> {
                 Hooks::Failed(message) => return Err(Failure::new(Cause::Unhealthy, message)),
                 Hooks::Done => self.return_to_service(),
             }
-            return Ok(Verdict::updating(Step::Verifying, "returning to service"));
+            return Ok(Verdict::updating(Step::Rebooted, "returning to service"));
         };
 
         // These waits are for the sake of the next node, and there will be none.

@@ -12,6 +12,7 @@ use models::{
     policy::Rules,
     shadow::{BottlerocketShadowSpec, Order, Reason, Step},
     time::Span,
+    version::Version,
 };
 pub(crate) use standing::{backoff, opening, permitted, wanted};
 
@@ -179,7 +180,14 @@ impl<'w> Line<'w> {
             match self.obstacle(pass, budgets, &candidate, others_first) {
                 Some(verdict) => waiting.push((candidate, verdict)),
                 None if !candidate.downloaded => {
-                    waiting.push((candidate, Verdict::new(Reason::Queued, "waiting to download")))
+                    // The canary is whichever node has the image first, so all have it to wait for.
+                    let version = &candidate.target.version;
+                    let message = if self.needs_canary(pass, version) {
+                        waiting_for_canary(version)
+                    } else {
+                        "waiting to download".into()
+                    };
+                    waiting.push((candidate, Verdict::new(Reason::Queued, message)))
                 }
                 None => self.take_slot(pass, budgets, &candidate),
             }
@@ -188,7 +196,10 @@ impl<'w> Line<'w> {
         // About one wave downloads ahead, since a download overwrites the image that a host could go back to. The
         // spare place keeps one stalled download from stalling the line.
         let wave = self.limit.min(self.fleet_limit).saturating_add(1);
-        let no_slot = self.no_slot();
+        let far_down = match self.stuck {
+            Some(_) => self.no_slot(),
+            None => format!("waiting behind other nodes (limit {})", self.rules.max_unavailable),
+        };
         let ahead = |c: &Candidate| c.downloaded || (c.download.is_some() && !c.slow);
         let mut ahead_in_all = waiting.iter().filter(|(c, _)| ahead(c)).count();
         let mut ahead_unblocked = waiting.iter().filter(|(c, _)| ahead(c) && c.blocker.is_none()).count();
@@ -198,7 +209,7 @@ impl<'w> Line<'w> {
                 pass.ledger.rollout(&target.version, &self.policy.name).is_some_and(|r| r.canary_passed);
             // What holds up the head of the line changes with every wave, and must not cost a write for each node.
             if place >= wave && canary_passed && !self.holders.is_empty() && verdict.reason == Reason::Queued {
-                verdict.message.clone_from(&no_slot);
+                verdict.message.clone_from(&far_down);
             }
             let mut download = candidate.download.cloned();
             let room = if candidate.blocker.is_none() { ahead_unblocked } else { ahead_in_all } < wave;
@@ -274,12 +285,17 @@ impl<'w> Line<'w> {
         }
     }
 
+    fn needs_canary(&self, pass: &Pass, version: &Version) -> bool {
+        let passed = pass.ledger.rollout(version, &self.policy.name).is_some_and(|rollout| rollout.canary_passed);
+        self.rules.canary_nodes.of(self.size) > 0 && !passed
+    }
+
     fn canary_wait(&self, pass: &Pass, target: &Target) -> Option<String> {
-        let rollout = pass.ledger.rollout(&target.version, &self.policy.name);
-        let wanted = self.rules.canary_nodes.of(self.size);
-        if wanted == 0 || rollout.is_some_and(|rollout| rollout.canary_passed) {
+        if !self.needs_canary(pass, &target.version) {
             return None;
         }
+        let rollout = pass.ledger.rollout(&target.version, &self.policy.name);
+        let wanted = self.rules.canary_nodes.of(self.size);
         let flying =
             self.holders.iter().filter(|(_, slot)| slot.version == target.version && slot.blamed.is_none()).count();
         if flying + rollout.map_or(0, |rollout| rollout.canaries.len()) < wanted {
@@ -289,7 +305,7 @@ impl<'w> Line<'w> {
             rollout.and_then(|rollout| rollout.canaries.values().max()).map(|last| *last + self.rules.canary_soak);
         Some(match soaked.filter(|soaked| flying == 0 && *soaked > pass.now) {
             Some(soaked) => format!("the canary of {} soaks until {}", target.version, models::time::show(soaked)),
-            None => format!("waiting for the canary of {}", target.version),
+            None => waiting_for_canary(&target.version),
         })
     }
 
@@ -304,6 +320,10 @@ impl<'w> Line<'w> {
         self.zones.insert(topology(self.rules, member));
         budgets.reserve(member);
     }
+}
+
+fn waiting_for_canary(version: &Version) -> String {
+    format!("waiting for the canary of {version}")
 }
 
 fn topology<'w>(rules: &Rules, member: &Member<'w>) -> Option<&'w str> {

@@ -8,7 +8,7 @@ use models::{
 };
 
 use super::*;
-use crate::world::Budget;
+use crate::{Write, world::Budget};
 
 fn without_canary(mut rollout: Value) -> Value {
     rollout["canary"] = json!({"nodes": 0});
@@ -211,4 +211,33 @@ fn a_forecast_plays_the_canary_its_soak_and_the_waves_past_an_open_gate() {
     let forecast = forecast::forecast(cluster.world, cluster.now, Span::minutes(5), std::time::Duration::MAX);
     let waves = forecast.waves.iter().map(|wave| ((wave.starts - cluster.now).num_minutes(), wave.nodes.len()));
     assert_eq!((waves.collect(), forecast.left), (vec![(0, 1), (65, 2), (70, 1)], vec![]));
+}
+
+#[test]
+fn a_wave_rewrites_no_status_far_down_the_line() {
+    let mut cluster = Cluster::new(20, without_canary(json!({"maxUnavailable": 2})));
+    cluster.settle();
+    assert_eq!(cluster.reboot("ab"), "cd");
+    ["c", "d"].iter().for_each(|node| _ = forecast::arrive(&mut cluster.world, node, cluster.now));
+    while let writes @ [_, ..] = &plan(&cluster.world, cluster.now).writes[..] {
+        assert!(!writes.iter().any(|write| matches!(write, Write::Status(node, _) if node == "t")), "{writes:?}");
+        writes.iter().for_each(|write| forecast::apply(&mut cluster.world, write.clone()));
+    }
+    assert_eq!(cluster.settle(), "ef");
+    cluster.says("t", Reason::Queued, "waiting behind other nodes (limit 2)");
+}
+
+#[test]
+fn only_a_status_with_no_news_may_wait() {
+    let mut cluster = Cluster::new(2, json!({}));
+    cluster.says("b", Reason::Queued, "");
+    let mut is_minor = |edit: fn(&mut BottlerocketShadowStatus)| {
+        let mut status = cluster.status("b").clone();
+        edit(&mut status);
+        Write::Status("b".into(), status.into()).is_minor(&cluster.world)
+    };
+    assert!(is_minor(|status| status.message = Some("other words".into())));
+    assert!(!is_minor(|status| status.reason = Some(Reason::Blocked)));
+    assert!(!is_minor(|status| status.due = None));
+    assert!(!is_minor(|status| status.conditions[0].status = "False".into()));
 }
