@@ -30,7 +30,12 @@ pub(super) fn measure() -> Result<()> {
         }
         let admitted = Vec::from_iter(world.ledger.ledger.slots.keys().cloned());
         widest = widest.max(admitted.len());
-        admitted.iter().for_each(|node| _ = forecast::arrive(&mut world, node, now));
+        for number in (0..NODES).filter(|number| admitted.contains(&fleet::node_name(*number))) {
+            forecast::arrive(&mut world, &fleet::node_name(number), now);
+            let mut daemon = fleet::pod(number);
+            daemon["status"]["containerStatuses"][0]["containerID"] = json!("restarted");
+            world.pods.apply(&from_value(daemon)?, NAMESPACE);
+        }
     }
     ensure!(widest == NODES / 10, "the widest wave had {widest} nodes");
 

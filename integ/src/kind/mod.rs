@@ -6,11 +6,14 @@ mod store;
 mod stories;
 mod suite;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
 use self::{cluster::Kind, stories::STORIES, suite::Suite};
+
+/// A command that hangs must not hang CI.
+const LONGEST_STORY: Duration = Duration::from_secs(900);
 
 /// Runs the stories that are named, or all, one after the other in one cluster.
 pub fn run(image: &str, only: &[String]) -> Result<()> {
@@ -40,7 +43,8 @@ async fn tell(kind: &Kind, image: &str, only: &[String]) -> Result<()> {
         suite.set_up().await?;
         passed("cluster and installation");
         for (name, story) in STORIES.iter().filter(|(name, _)| only.is_empty() || only.iter().any(|o| o == name)) {
-            story(&suite).await.with_context(|| format!("the story {name} failed"))?;
+            let told = tokio::time::timeout(LONGEST_STORY, story(&suite)).await.context("it does not end");
+told.flatten().with_context(|| format!("the story {name} failed"))?;
             passed(name);
         }
         Ok(())

@@ -20,6 +20,11 @@ pub(super) const STORIES: [Story; 5] = [
 ];
 
 async fn a_rollout_fails_no_request(s: &Suite) -> Result<()> {
+    // The operator's programs are linked as this one is, and gates and notifications go by name.
+    s.run_pod("by-name", &s.control_plane, ["client", "http://web.default.svc/"]).await?;
+    s.until_logged("by-name", "ok").await?;
+    s.kill_pod("by-name").await?;
+
     let address = s.kubectl("get service web -n default -o jsonpath={.spec.clusterIP}").await?;
     s.run_pod("client", &s.control_plane, ["client", &format!("http://{address}/")]).await?;
     let daemons = |view: &View| BTreeSet::from_iter(view.pods_of("logs").map(|pod| pod["metadata"]["uid"].to_string()));

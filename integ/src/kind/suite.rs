@@ -88,8 +88,19 @@ impl Suite {
         self.until(&format!("{name} is Ready"), |view| view.ready(name) == 1).await
     }
 
+    pub async fn until_logged(&self, pod: &str, line: &str) -> Result<()> {
+        let logged = async {
+            while !self.kubectl(&format!("logs -n default {pod}")).await?.lines().any(|logged| logged == line) {
+                sleep(LOOK_INTERVAL).await;
+            }
+            Ok(())
+        };
+        timeout(PATIENCE, logged).await.with_context(|| format!("gave up waiting until {pod} logs {line:?}"))?
+    }
+
     pub async fn kill_pod(&self, name: &str) -> Result<()> {
-        self.kubectl(&format!("delete pod -n default {name} --grace-period=1")).await.map(drop)
+        // A kubelet that is already waiting for a pod to stop does not notice a shorter grace period.
+self.kubectl(&format!("delete pod -n default {name} --grace-period=0 --force")).await.map(drop)
     }
 
     /// Publishes the next minor version.

@@ -517,3 +517,12 @@ fn the_only_hook_is_a_cleanup_job_whose_name_changes_with_its_pod() -> Result<()
     assert!(hooks(&render(&json!({"cleanupOnUninstall": false}))?).is_empty());
     Ok(())
 }
+
+#[test]
+fn both_charts_take_the_same_ports() {
+    for (port, valid) in [(json!(65535), true), (json!("65535"), true), (json!("65536"), false), (json!(0), false)] {
+        for chart in ["bottlerocket-shadow", OPERATOR] {
+            assert_eq!(render_chart(chart, &json!({"apiserver_service_port": port})).is_ok(), valid, "{chart}: {port}");
+        }
+    }
+}

@@ -1,5 +1,9 @@
 //! The charts and the plain manifest.
 
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use tokio::net::{TcpListener, TcpStream};
+
 use crate::prelude::*;
 
 #[test]
@@ -80,4 +84,39 @@ fn no_budget_over_the_operators_own_pods_blocks_an_update() -> Result<()> {
         assert_eq!(s.evictions()?, [""; 0]);
         Ok(())
     })
+}
+
+#[test]
+fn the_programs_listen_on_ipv6_too_and_an_agent_connects_over_it() -> Result<()> {
+    let Ok(front) = std::net::TcpListener::bind((Ipv6Addr::LOCALHOST, 0)) else {
+        eprintln!("NOT RUN: this machine has no IPv6 loopback address");
+        return Ok(());
+    };
+    let everywhere = service::http::listen(None, 0)?;
+    std::net::TcpStream::connect((Ipv6Addr::LOCALHOST, everywhere.local_addr()?.port()))?;
+    std::net::TcpStream::connect((Ipv4Addr::LOCALHOST, everywhere.local_addr()?.port()))?;
+
+    let port = front.local_addr()?.port().to_string();
+    let env = json!([{"name": "APISERVER_ADDRESS", "value": "::1"}, {"name": "APISERVER_SERVICE_PORT", "value": port}]);
+    scenario(1).set("agent.extraEnv", env).uninstalled().run(async |s| {
+        s.install(CRD_CHART).await?;
+        s.install(OPERATOR_CHART).await?;
+        s.publish(NEW)?;
+        let service =
+            s.kubectl("get service brupop-apiserver -o jsonpath={.spec.clusterIP}:{.spec.ports[0].port}").await?;
+        front.set_nonblocking(true)?;
+        tokio::select! {
+            failed = forward(TcpListener::from_std(front)?, service) => failed,
+            done = s.run(&["node-1"], NEW) => done,
+        }
+    })
+}
+
+async fn forward(listener: TcpListener, to: String) -> Result<()> {
+    loop {
+        let (mut inbound, to) = (listener.accept().await?.0, to.clone());
+        tokio::task::spawn_local(async move {
+            tokio::io::copy_bidirectional(&mut inbound, &mut TcpStream::connect(to).await?).await
+        });
+    }
 }

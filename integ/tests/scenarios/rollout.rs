@@ -145,6 +145,38 @@ fn the_standby_takes_over_from_a_leader_that_is_frozen() -> Result<()> {
 }
 
 #[test]
+fn a_leader_that_is_evicted_hands_over_without_waiting_for_its_lease() -> Result<()> {
+    scenario(2).set("controller.leaseDuration", "1h").run(async |s| {
+        let leader = s.leader().await?.pod();
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": leader}});
+        s.request("POST", &format!("/api/v1/namespaces/{NAMESPACE}/pods/{leader}/eviction"), Some(eviction)).await?;
+        s.poll("the other replica leads", async || Ok(s.leader().await?.pod() != leader)).await
+    })
+}
+
+#[test]
+fn an_idle_fleet_writes_nothing_but_the_lease() -> Result<()> {
+    scenario(2).set("controller.leaseDuration", "3s").run(async |s| {
+        let writes = || -> Result<Vec<String>> {
+            let is_write = |event: &Value| {
+                event["user"]["username"].to_string().contains("brupop")
+                    && !["get", "list", "watch"].iter().any(|verb| event["verb"] == *verb)
+            };
+            Ok(s.audit()?
+                .into_iter()
+                .filter(is_write)
+                .map(|event| event["objectRef"]["resource"].to_string())
+                .collect())
+        };
+        // Each renewal is a second, and each second a check for updates on every host.
+        s.poll("the last ten writes are all to the Lease", async || {
+            Ok(writes()?.iter().rev().take_while(|resource| resource.contains("leases")).count() >= 10)
+        })
+        .await
+    })
+}
+
+#[test]
 fn a_default_policy_that_a_user_made_is_never_written_to() -> Result<()> {
     scenario(2).run(async |s| {
         s.kubectl("patch updatepolicy default --type=merge -p {\"spec\":{\"priority\":5}}").await?;

@@ -91,7 +91,8 @@ fn a_rollout_of_brupop_waits_and_is_finished_if_the_operator_is_upgraded_first()
         let uids = s.kubectl("get brs -o jsonpath={..metadata.uid}").await?;
         s.helm("upgrade", OPERATOR_CHART).await?;
         for program in ["brupop-controller", "brupop-agent"] {
-            s.poll("it says what it lacks", async || Ok(s.logs(program)?.contains("chart bottlerocket-shadow"))).await?;
+            s.poll("it says what it lacks", async || Ok(s.logs(program)?.contains("chart bottlerocket-shadow")))
+                .await?;
         }
         assert_eq!((s.reboots(), s.view().status("node-6")["crash_count"].clone()), (vec![0; 6], json!(2)));
         s.helm("upgrade", CRD_CHART).await?;
