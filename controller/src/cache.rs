@@ -57,6 +57,8 @@ pub(crate) trait Cached: Resource + Clone + DeserializeOwned + Debug + Send + 's
     type Key: Ord + 'static;
 
     fn key(&self) -> Self::Key;
+    /// Drops what is large and unused, before the object waits to be stored.
+    fn trim(&mut self) {}
     /// Returns whether that could change a plan.
     fn store(self, cache: &mut Cache) -> bool;
     /// Drops the objects for which `keep` is false.
@@ -189,7 +191,7 @@ impl Watches {
 pub(crate) fn changes<K: Cached>(events: impl Stream<Item = Event<K>>) -> impl Stream<Item = Change> {
     let mut listed = BTreeSet::new();
     events.map(move |event| -> Change {
-        match event {
+        match event.modify(K::trim) {
             Event::Init => {
                 listed.clear();
                 Box::new(|_| false)
@@ -248,6 +250,13 @@ impl Cached for core::Node {
         self.name_any()
     }
 
+    fn trim(&mut self) {
+        self.metadata.managed_fields = None;
+        self.status
+            .iter_mut()
+            .for_each(|status| (status.images, status.capacity, status.allocatable) = (None, None, None));
+    }
+
     fn store(self, cache: &mut Cache) -> bool {
         let known = cache.world.nodes.get_mut(&self.key());
         if is_behind(&self, known.as_ref().map(|node| &node.resource_version)) {
@@ -270,6 +279,10 @@ impl Cached for DeserializeGuard<BottlerocketShadow> {
 
     fn key(&self) -> String {
         self.name_any()
+    }
+
+    fn trim(&mut self) {
+        self.meta_mut().managed_fields = None;
     }
 
     fn store(self, cache: &mut Cache) -> bool {

@@ -15,6 +15,11 @@ impl Labels {
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0.split(',').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
     }
+
+    /// Each key with its value.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.split(',').filter_map(|pair| pair.split_once('='))
+    }
 }
 
 impl From<&BTreeMap<String, String>> for Labels {
@@ -42,6 +47,14 @@ impl Selector {
         self.0.iter().all(|Requirement { key, values, wanted }| {
             let found = labels.get(key).is_some_and(|value| values.is_empty() || values.iter().any(|v| v == value));
             found == *wanted
+        })
+    }
+
+    /// A key and value that everything selected has, if there is one. Many selectors can be indexed by it.
+    pub fn required_label(&self) -> Option<(&str, &str)> {
+        self.0.iter().find_map(|Requirement { key, values, wanted }| match &values[..] {
+            [value] if *wanted => Some((key.as_str(), value.as_str())),
+            _ => None,
         })
     }
 

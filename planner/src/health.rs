@@ -76,19 +76,22 @@ pub(crate) fn take_notes(pass: &mut Pass, version: &Version) {
     let stored = pass.ledger.releases.get_mut(version).and_then(|release| release.watch.take()).unwrap_or_default();
     let mut watch = Watch { last_activity: pass.now, overruled: stored.overruled, ..Watch::default() };
     // Only what still has a pod is carried over, so the notes cannot outgrow the cluster.
-    for pod in pass.world.pods.all() {
-        let keys = [pod.template.revision, pod.identity()];
-        watch.well.extend(keys.iter().filter(|key| stored.well.contains(key)));
-        watch.excused.extend(keys.iter().filter(|key| stored.excused.contains(key)));
+    let mut present: HashSet<_> = pass.world.pods.all().map(|pod| pod.template.revision).collect();
+    if !stored.excused.is_empty() {
+        present.extend(pass.world.pods.all().map(Pod::identity).filter(|pod| stored.excused.contains(pod)));
     }
+    watch.well.extend(stored.well.iter().filter(|key| present.contains(key)));
+    watch.excused.extend(stored.excused.iter().filter(|key| present.contains(key)));
     let mut counts = HashMap::<u32, (usize, usize)>::new();
     for member in pass.members.iter().filter(|member| !member.runs(version) && is_witness(member)) {
-        for pod in judged_pods(pass, member) {
+        for pod in judged_pods(member) {
             let (broken, well) = counts.entry(pod.template.revision).or_default();
             *broken += usize::from(is_broken(pod, member, pass.now));
             if is_well(pod, pass.now) {
                 *well += 1;
-                watch.excused.remove(&pod.identity());
+                if !watch.excused.is_empty() {
+                    watch.excused.remove(&pod.identity());
+                }
             } else {
                 watch.excused.insert(pod.identity());
             }
@@ -133,7 +136,7 @@ fn tally<'w>(pass: &mut Pass<'w>, version: &Version, watch: &Watch) -> HashMap<u
         if !(if updated { is_in_service(member) } else { is_witness(member) }) {
             continue;
         }
-        for pod in judged_pods(pass, member) {
+        for pod in judged_pods(member) {
             let tally = tallies.entry(pod.template.revision).or_default();
             if !updated {
                 let broken = is_broken(pod, member, pass.now);
@@ -150,8 +153,8 @@ fn tally<'w>(pass: &mut Pass<'w>, version: &Version, watch: &Watch) -> HashMap<u
 }
 
 /// Jobs fail as a matter of course, and a pod with no controller has no twin to be compared with.
-fn judged_pods<'w>(pass: &Pass<'w>, member: &Member) -> impl Iterator<Item = &'w Pod> + use<'w> {
-    let pods = pass.world.pods.on(member.name).iter().filter(|pod| pod.condition != Condition::Terminating);
+fn judged_pods<'w>(member: &Member<'w>) -> impl Iterator<Item = &'w Pod> + use<'w> {
+    let pods = member.pods.iter().filter(|pod| pod.condition != Condition::Terminating);
     pods.filter(|pod| matches!(pod.template.role, Role::Daemon | Role::Replica | Role::Operator))
 }
 

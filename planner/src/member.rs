@@ -1,4 +1,4 @@
-//! A Node together with its shadow and its policy.
+//! A Node together with its shadow, its policy and its pods.
 
 use std::sync::LazyLock;
 
@@ -12,7 +12,7 @@ use models::{
 
 use crate::{
     World,
-    world::{Node, Policy, Shadow},
+    world::{Node, Pod, Policy, Shadow},
 };
 
 pub(crate) struct Member<'w> {
@@ -23,6 +23,7 @@ pub(crate) struct Member<'w> {
     /// Absent for a node that is not managed.
     pub policy: Option<&'w Policy>,
     pub running: Option<Version>,
+    pub pods: &'w [Pod],
 }
 
 /// Every Node, in order of name.
@@ -35,7 +36,8 @@ pub(crate) fn all(world: &World) -> Vec<Member<'_>> {
         let shadow = shadow.filter(|shadow| shadow.node_uid.as_ref().is_none_or(|uid| *uid == node.uid));
         let reported = shadow.and_then(|shadow| version::parse(&shadow.status.as_ref()?.current_version).ok());
         let policy = policies.iter().find(|policy| node.managed && policy.selector.matches(&node.labels));
-        Member { name, node, shadow, policy: policy.copied(), running: reported.or_else(|| node.version.clone()) }
+        let running = reported.or_else(|| node.version.clone());
+        Member { name, node, shadow, policy: policy.copied(), running, pods: world.pods.on(name) }
     });
     members.collect()
 }

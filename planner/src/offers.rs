@@ -1,6 +1,9 @@
 //! What the hosts of each variant and architecture are offered between them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use models::{shadow::Report, version::Version};
 
@@ -21,8 +24,11 @@ pub(crate) fn by_flavor<'w>(members: &[Member<'w>]) -> BTreeMap<&'w str, Offers<
     let mut previous: Option<&Report> = None;
     for (member, report) in members.iter().filter_map(|member| Some((member, member.report()?))) {
         let offers = flavors.entry(report.flavor.as_str()).or_default();
-        // Neighbours nearly always have the same list.
-        if previous.replace(report).is_none_or(|p| p.flavor != report.flavor || p.available != report.available) {
+        // Neighbours nearly always share one list.
+        if previous
+            .replace(report)
+            .is_none_or(|p| p.flavor != report.flavor || !Arc::ptr_eq(&p.available, &report.available))
+        {
             offers.versions.extend(report.available.iter());
         }
         offers.versions.extend(&report.held_by_waves);

@@ -1,6 +1,6 @@
 //! The state of one planning pass.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use models::{
     ledger::Ledger,
@@ -32,7 +32,7 @@ pub(crate) struct Pass<'w> {
     pub finished: BTreeMap<(String, Version), bool>,
     pub gaps: Gaps<'w>,
     pub health: BTreeMap<Version, Health>,
-    pub verdicts: BTreeMap<&'w str, Verdict>,
+    pub verdicts: HashMap<&'w str, Verdict>,
     workloads: Option<Workloads<'w>>,
     specs: BTreeMap<&'w str, BottlerocketShadowSpec>,
     plan: Plan,
@@ -73,7 +73,7 @@ impl<'w> Pass<'w> {
             finished: BTreeMap::new(),
             gaps: Gaps::new(),
             health: BTreeMap::new(),
-            verdicts: BTreeMap::new(),
+            verdicts: HashMap::with_capacity(members.len()),
             workloads: None,
             specs: BTreeMap::new(),
             plan: Plan::default(),

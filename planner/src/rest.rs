@@ -2,10 +2,14 @@
 
 use models::{marks::Mark, names, shadow::BottlerocketShadowSpec};
 
-use crate::{Write, member::Member, pass::Pass};
+use crate::{Write, member::Member, pass::Pass, world::Shadow};
 
 pub(crate) fn tidy(pass: &mut Pass) {
     for member in pass.members {
+        // The queue has seen to these.
+        if member.node.managed && member.shadow.is_some_and(Shadow::is_at_rest) {
+            continue;
+        }
         let has_slot = pass.has_slot(member);
         let record = member.marks().map(|marks| &marks.record);
         // The agent needs its shadow for as long as there may be anything to undo.
@@ -17,10 +21,9 @@ pub(crate) fn tidy(pass: &mut Pass) {
             }
             Some(_) if has_slot => {}
             Some(shadow) if !needed && shadow.is_at_rest() => pass.write(Write::DeleteShadow(member.name.into())),
-            Some(shadow) if !member.node.managed || !shadow.is_at_rest() => pass.set_spec(member, spec(pass, member)),
-            _ => {}
+            Some(_) => pass.set_spec(member, spec(pass, member)),
+            None => {}
         }
-        // The queue sees to the others.
         if !has_slot && (!member.node.managed || member.shadow.is_none()) {
             tidy_marks(pass, member, false);
         }

@@ -67,9 +67,10 @@ pub(crate) fn advance(pass: &mut Pass) {
 /// Gives a slot to every node that is not at rest and has none, whatever the limit: it is out of service already.
 pub(crate) fn adopt(pass: &mut Pass) {
     for member in pass.members {
-        let Some(shadow) = member.shadow.filter(|_| !pass.ledger.slots.contains_key(member.name)) else { continue };
         let record = member.marks().map(|marks| &marks.record);
         let orphaned = record.is_some_and(|record| record.claim.is_some() || record.drain.is_some());
+        let shadow = member.shadow.filter(|shadow| orphaned || !shadow.is_at_rest());
+        let Some(shadow) = shadow.filter(|_| !pass.ledger.slots.contains_key(member.name)) else { continue };
         if pass.world.ledger.ledger.slots.contains_key(member.name) && member.admission().is_none_or(|a| a.ended) {
             continue;
         }
@@ -80,11 +81,10 @@ pub(crate) fn adopt(pass: &mut Pass) {
             Some(admission) if admission.ended => continue,
             Some(admission) => slot.id = admission.id.clone(),
             None if !shadow.is_at_rest() => {}
-            None if orphaned => {
+            None => {
                 slot.id = record.and_then(|record| record.claim.clone()).unwrap_or(slot.id);
                 slot.shadow = Default::default();
             }
-            None => continue,
         }
         pass.ledger.slots.insert(member.name.into(), slot);
     }

@@ -1,6 +1,6 @@
 //! What shadows and policies say about themselves.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use models::{
@@ -23,19 +23,18 @@ use crate::{
 const HISTORY: usize = 5;
 
 pub(crate) fn publish(pass: &mut Pass) {
-    for member in pass.members {
-        // One write for each object: the spec goes first, and the status then tells of what came of it.
-        let Some(shadow) = member.shadow.filter(|_| !pass.sets_spec(member)) else { continue };
-        let Some(verdict) = pass.verdicts.get(member.name).cloned() else { continue };
-        let status = of_shadow(pass, member, shadow, verdict);
-        if shadow.status.as_ref() != Some(&status) {
-            pass.write(Write::Status(member.name.into(), status.into()));
-        }
-    }
     for policy in pass.world.policies.values() {
         let status = of_policy(pass, policy);
         if policy.status.as_ref() != Some(&status) {
             pass.write(Write::PolicyStatus(policy.name.clone(), status.into()));
+        }
+    }
+    for member in pass.members {
+        // One write for each object: the spec goes first, and the status then tells of what came of it.
+        let Some(shadow) = member.shadow.filter(|_| !pass.sets_spec(member)) else { continue };
+        let Some(verdict) = pass.verdicts.remove(member.name) else { continue };
+        if let Some(status) = of_shadow(pass, member, shadow, verdict) {
+            pass.write(Write::Status(member.name.into(), status.into()));
         }
     }
 }
@@ -46,23 +45,38 @@ pub(crate) fn is_recorded(member: &Member, order: &Order) -> bool {
     past.is_some_and(|past| member.admission().is_none_or(|admission| admission.failure == past.failure))
 }
 
-fn of_shadow(pass: &mut Pass, member: &Member, shadow: &Shadow, verdict: Verdict) -> BottlerocketShadowStatus {
+/// The shadow's status as it should be, unless it is. Only then is it copied, since nearly all are in every pass.
+fn of_shadow(pass: &mut Pass, member: &Member, shadow: &Shadow, verdict: Verdict) -> Option<BottlerocketShadowStatus> {
     let unknown = Version::new(0, 0, 0);
-    let fresh = || BottlerocketShadowStatus::running(member.running.as_ref().unwrap_or(&unknown));
-    let mut status = shadow.status.clone().unwrap_or_else(fresh);
+    let fresh = || Cow::Owned(BottlerocketShadowStatus::running(member.running.as_ref().unwrap_or(&unknown)));
+    let mut status = shadow.status.as_ref().map_or_else(fresh, Cow::Borrowed);
     if let Some(past) = ended_attempt(pass, member, shadow) {
-        record(&mut status, past);
+        record(status.to_mut(), past);
     }
-    let due_since = status.due.take().filter(|due| Some(&due.version) == verdict.due.as_ref()).map(|due| due.since);
-    status.due = verdict.due.clone().map(|version| Due { version, since: due_since.unwrap_or(pass.now) });
+    if status.due.as_ref().map(|due| &due.version) != verdict.due.as_ref() {
+        status.to_mut().due = verdict.due.map(|version| Due { version, since: pass.now });
+    }
     if status.step != verdict.step {
+        let status = status.to_mut();
         (status.step, status.step_since) = (verdict.step, verdict.step.map(|_| pass.now));
     }
-    status.policy = member.policy.map(|policy| policy.name.clone());
     let health = [("Ready", !verdict.reason.needs_attention()), ("UpToDate", verdict.reason == Reason::UpToDate)];
-    status.conditions = conditions(&status.conditions, health, verdict.reason, "", shadow.generation, pass.now);
-    (status.reason, status.message) = (Some(verdict.reason), Some(verdict.message));
-    status
+    let says = |(said, (kind, holds)): (&Condition, (&str, bool))| {
+        (said.type_.as_str(), said.status == "True", said.observed_generation) == (kind, holds, Some(shadow.generation))
+    };
+    if status.reason != Some(verdict.reason)
+        || status.conditions.iter().zip(health).filter(|pair| says(*pair)).count() < health.len()
+    {
+        let conditions = conditions(&status.conditions, health, verdict.reason, "", shadow.generation, pass.now);
+        let status = status.to_mut();
+        (status.reason, status.conditions) = (Some(verdict.reason), conditions);
+    }
+    let policy = member.policy.map(|policy| &policy.name);
+    if (status.policy.as_ref(), status.message.as_ref()) != (policy, Some(&verdict.message)) {
+        let status = status.to_mut();
+        (status.policy, status.message) = (policy.cloned(), Some(verdict.message));
+    }
+    matches!(status, Cow::Owned(_)).then(|| status.into_owned())
 }
 
 /// The attempt in the spec, if it is over and not yet in the history.

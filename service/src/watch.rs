@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use crate::{Trouble, client, describe};
 
 /// Whole objects are held only for the length of one page.
-const PAGE: u32 = 200;
+const PAGE: u32 = 100;
 /// A watch that has resumed says nothing until something changes, so silence this long counts as success.
 const RESUMED: Duration = Duration::from_secs(20);
 

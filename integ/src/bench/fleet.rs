@@ -6,7 +6,8 @@ use crate::{LABEL, NAMESPACE, OLD, host::VARIANT};
 
 pub(super) const NODES: usize = 5000;
 const IMAGES: usize = 50;
-const REPLICAS: usize = 20;
+pub(super) const REPLICAS: usize = 20;
+pub(super) const NAMESPACES: usize = 100;
 const LONG_AGO: &str = "2026-01-01T00:00:00Z";
 
 pub(super) fn node_name(number: usize) -> String {
@@ -63,9 +64,9 @@ pub(super) fn shadow(node: &Value, newest: &str) -> Value {
 
 /// The first pod on each node is a DaemonSet's. The others belong to Deployments of twenty replicas.
 pub(super) fn pod(number: usize) -> Value {
-    let (kind, app) = match number < NODES {
-        true => ("DaemonSet", "logs".to_owned()),
-        false => ("ReplicaSet", format!("service-{}-6d4cf56db6", number / REPLICAS)),
+    let (kind, app, team) = match number < NODES {
+        true => ("DaemonSet", "logs".to_owned(), 0),
+        false => ("ReplicaSet", format!("service-{}-6d4cf56db6", number / REPLICAS), number / REPLICAS % NAMESPACES),
     };
     let owner = json!({"apiVersion": "apps/v1", "kind": kind, "name": app, "uid": app, "controller": true});
     let labels = json!({"app": app, "pod-template-hash": "6d4cf56db6", "app.kubernetes.io/part-of": "shop"});
@@ -73,8 +74,23 @@ pub(super) fn pod(number: usize) -> Value {
         json!({"name": "main", "image": "registry.example/service:1", "resources": {"requests": {"cpu": "100m"}}});
     let running = json!({"name": "main", "image": container["image"], "imageID": "", "ready": true, "restartCount": 0, "containerID": format!("containerd://{number:064x}")});
     json!({
-        "metadata": {"name": format!("{app}-{number:05}"), "namespace": "default", "uid": format!("{number:036x}"), "labels": labels, "ownerReferences": [owner]},
+        "metadata": {"name": format!("{app}-{number:05}"), "namespace": namespace(team), "uid": format!("{number:036x}"), "labels": labels, "ownerReferences": [owner]},
         "spec": {"nodeName": node_name(number % NODES), "containers": [container]},
         "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": LONG_AGO}], "containerStatuses": [running]},
+    })
+}
+
+pub(super) fn namespace(team: usize) -> String {
+    format!("team-{team}")
+}
+
+/// The budget over the Deployment of this pod. It allows enough for the limit to be what bounds a wave.
+pub(super) fn budget(number: usize) -> Value {
+    let metadata = &pod(number)["metadata"];
+    let app = &metadata["labels"]["app"];
+    json!({
+        "metadata": {"name": app, "namespace": metadata["namespace"]},
+        "spec": {"selector": {"matchLabels": {"app": app}}, "maxUnavailable": REPLICAS},
+        "status": {"disruptionsAllowed": REPLICAS, "currentHealthy": REPLICAS, "desiredHealthy": 0, "expectedPods": REPLICAS},
     })
 }

@@ -1,10 +1,12 @@
-//! The planner alone, on 5,000 nodes with 50,000 pods, through the first waves of a rollout at 10%.
+//! The planner alone, on 5,000 nodes with 50,000 pods under 2,250 budgets, through the first waves of a rollout at 10%.
 
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use k8s_openapi::api::{core::v1::Node, policy::v1::PodDisruptionBudget};
+use kube::ResourceExt;
 use models::{policy::UpdatePolicy, shadow::BottlerocketShadow};
-use planner::{World, forecast};
+use planner::{Plan, World, forecast};
 use serde_json::{from_value, json};
 
 use super::{
@@ -20,12 +22,10 @@ pub(super) fn measure() -> Result<()> {
     let mut widest = 0;
     for _ in 0..WAVES {
         loop {
-            let started = Instant::now();
+            passes.push(time(|| planner::plan(&world, now)));
             let writes = planner::plan(&world, now).writes;
-            passes.push(started.elapsed().as_secs_f64() * 1e3);
-            if writes.is_empty() {
-                break;
-            }
+            let Some(first) = writes.first() else { break };
+            ensure!(passes.len() < 20 * WAVES, "the plan never settles: {first:?}");
             writes.into_iter().for_each(|write| forecast::apply(&mut world, write));
         }
         let admitted = Vec::from_iter(world.ledger.ledger.slots.keys().cloned());
@@ -46,16 +46,36 @@ pub(super) fn measure() -> Result<()> {
     Ok(())
 }
 
+/// In milliseconds. It is the median of three runs, so that the slowest pass is not merely the one that was interrupted.
+fn time(pass: impl Fn() -> Plan) -> f64 {
+    let mut runs = [(); 3].map(|()| {
+        let started = Instant::now();
+        let _plan = std::hint::black_box(pass());
+        started.elapsed()
+    });
+    runs.sort();
+    runs[1].as_secs_f64() * 1e3
+}
+
 fn world() -> Result<World> {
-    let mut world = World::default();
-    for node in (0..NODES).map(fleet::node) {
-        let shadow: BottlerocketShadow = from_value(fleet::shadow(&node, NEW))?;
+    let (mut world, mut offered) = (World::default(), None);
+    for (number, node) in (0..NODES).map(fleet::node).enumerate() {
+        let mut shadow: BottlerocketShadow = from_value(fleet::shadow(&node, NEW))?;
+        shadow.metadata.uid = Some(format!("{number:08x}"));
+        // As in the controller's cache, equal lists are one.
+        if let Some(report) = shadow.status.as_mut().and_then(|status| status.agent.as_mut()) {
+            report.available = offered.get_or_insert_with(|| report.available.clone()).clone();
+        }
         world.shadows.insert(shadow.metadata.name.clone().unwrap_or_default(), Ok(shadow.into()));
-        let node: k8s_openapi::api::core::v1::Node = from_value(node)?;
+        let node: Node = from_value(node)?;
         world.nodes.insert(node.metadata.name.clone().unwrap_or_default(), (&node).into());
     }
-    for pod in (0..10 * NODES).map(fleet::pod) {
-        world.pods.apply(&from_value(pod)?, NAMESPACE);
+    for number in 0..10 * NODES {
+        world.pods.apply(&from_value(fleet::pod(number))?, NAMESPACE);
+    }
+    for budget in (NODES..10 * NODES).step_by(fleet::REPLICAS).map(fleet::budget) {
+        let budget: PodDisruptionBudget = from_value(budget)?;
+        world.budgets.insert((budget.namespace().unwrap_or_default(), budget.name_any()), (&budget).into());
     }
     let policy = UpdatePolicy::new("all", from_value(json!({"rollout": {"maxUnavailable": "10%"}}))?);
     world.policies.insert("all".into(), policy.into());

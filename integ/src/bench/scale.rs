@@ -52,7 +52,11 @@ async fn populate(plane: &ControlPlane) -> Result<()> {
     for chart in [CRD_CHART, OPERATOR_CHART] {
         plane.install_with(chart, &values).await?;
     }
-    plane.kubectl("create serviceaccount default -n default").await?;
+    for namespace in (0..fleet::NAMESPACES).map(fleet::namespace) {
+        plane.request("POST", "/api/v1/namespaces", Some(json!({"metadata": {"name": namespace}}))).await?;
+        let accounts = format!("/api/v1/namespaces/{namespace}/serviceaccounts");
+        plane.request("POST", &accounts, Some(json!({"metadata": {"name": "default"}}))).await?;
+    }
     plane.kubectl("wait crd --all --for=condition=Established").await?;
     let nodes = stream::iter(0..NODES).map(async |number| {
         let node = plane.request("POST", "/api/v1/nodes", Some(fleet::node(number))).await?;
@@ -63,7 +67,10 @@ async fn populate(plane: &ControlPlane) -> Result<()> {
 }
 
 async fn add_pods(plane: &ControlPlane, numbers: Range<usize>) -> Result<()> {
-    let pods = stream::iter(numbers).map(|number| create(plane, "/api/v1/namespaces/default/pods", fleet::pod(number)));
+    let pods = stream::iter(numbers).map(fleet::pod).map(async |pod| {
+        let namespace = pod["metadata"]["namespace"].as_str().unwrap_or_default().to_owned();
+        create(plane, &format!("/api/v1/namespaces/{namespace}/pods"), pod).await
+    });
     pods.buffer_unordered(16).try_collect().await
 }
 

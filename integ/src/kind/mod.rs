@@ -44,7 +44,7 @@ async fn tell(kind: &Kind, image: &str, only: &[String]) -> Result<()> {
         passed("cluster and installation");
         for (name, story) in STORIES.iter().filter(|(name, _)| only.is_empty() || only.iter().any(|o| o == name)) {
             let told = tokio::time::timeout(LONGEST_STORY, story(&suite)).await.context("it does not end");
-told.flatten().with_context(|| format!("the story {name} failed"))?;
+            told.flatten().with_context(|| format!("the story {name} failed"))?;
             passed(name);
         }
         Ok(())

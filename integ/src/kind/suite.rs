@@ -100,7 +100,7 @@ impl Suite {
 
     pub async fn kill_pod(&self, name: &str) -> Result<()> {
         // A kubelet that is already waiting for a pod to stop does not notice a shorter grace period.
-self.kubectl(&format!("delete pod -n default {name} --grace-period=0 --force")).await.map(drop)
+        self.kubectl(&format!("delete pod -n default {name} --grace-period=0 --force")).await.map(drop)
     }
 
     /// Publishes the next minor version.

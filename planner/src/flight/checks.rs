@@ -14,11 +14,10 @@ const SCHEDULER_PATIENCE: Span = Span::seconds(15);
 
 impl Flight<'_, '_> {
     pub(super) fn baseline(&mut self) -> Baseline {
-        let world = self.pass.world;
         // A repair must bring back what the bad release broke.
         let owed = &self.admission.baseline.daemons;
         let mut baseline = Baseline { daemons: owed.clone(), ..Baseline::default() };
-        for pod in world.pods.on(self.member.name) {
+        for pod in self.member.pods {
             let template = &pod.template;
             baseline.longest_grace = baseline.longest_grace.max(template.grace);
             match template.role {
@@ -44,13 +43,13 @@ impl Flight<'_, '_> {
     /// Since when the Node and the DaemonSet pods of its baseline have been well, or what is not.
     pub(super) fn healthy_since(&mut self) -> Result<Time, String> {
         let mut since = self.member.node.ready_since.ok_or("the Node is not Ready")?;
-        let (pods, rebooted) = (&self.pass.world.pods, self.has_rebooted());
+        let rebooted = self.has_rebooted();
         for before in &self.admission.baseline.daemons {
             let health = self.pass.health.get(&self.admission.order.version);
             if health.is_some_and(|health| health.broken_everywhere.contains(&before.revision)) {
                 continue;
             }
-            let mut own = pods.on(self.member.name).iter().filter(|pod| pod.template.workload == before.workload);
+            let mut own = self.member.pods.iter().filter(|pod| pod.template.workload == before.workload);
             match own.find(|pod| pod.condition != Condition::Terminating) {
                 // A new revision is somebody's deployment, and is judged with those on other nodes.
                 Some(pod) if pod.template.revision != before.revision => {}

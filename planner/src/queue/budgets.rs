@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use models::{drain::Role, shadow::Cause};
+use models::{drain::Role, selector::Selector, shadow::Cause};
 
 use super::is_evicted;
 use crate::{
@@ -12,23 +12,32 @@ use crate::{
 };
 
 type Name = (String, String);
+type Label<'w> = (&'w str, &'w str);
+type Found<'w> = Vec<(&'w Name, &'w Budget)>;
 
 pub(crate) struct Budgets<'w> {
     world: &'w World,
+    /// By namespace, and by a label that their pods must have.
+    index: HashMap<(&'w str, Option<Label<'w>>), Found<'w>>,
     /// Replicas share a template, so each is matched against the selectors once.
-    covering: HashMap<*const Template, Vec<(&'w Name, &'w Budget)>>,
+    covering: HashMap<*const Template, Found<'w>>,
     /// Evictions that admitted nodes have yet to make.
     reserved: BTreeMap<&'w Name, u32>,
 }
 
 impl<'w> Budgets<'w> {
     pub fn new(world: &'w World) -> Self {
-        Self { world, covering: HashMap::new(), reserved: BTreeMap::new() }
+        let mut index = HashMap::<_, Found>::with_capacity(world.budgets.len());
+        for (name, budget) in &world.budgets {
+            let label = budget.selector.as_ref().and_then(Selector::required_label);
+            index.entry((name.0.as_str(), label)).or_default().push((name, budget));
+        }
+        Self { world, index, covering: HashMap::new(), reserved: BTreeMap::new() }
     }
 
     /// Why one of the node's pods cannot be evicted now, if that is known.
     pub fn blocker(&mut self, member: &Member) -> Option<String> {
-        for pod in self.pods_to_evict(member) {
+        for pod in pods_to_evict(member) {
             match self.covering(pod) {
                 [((_, one), _), ((_, another), _), ..] => {
                     return Some(format!(
@@ -66,7 +75,7 @@ impl<'w> Budgets<'w> {
 
     fn needs(&mut self, member: &Member) -> BTreeMap<&'w Name, u32> {
         let mut needs = BTreeMap::new();
-        for pod in self.pods_to_evict(member).filter(|pod| pod.condition == Condition::Ready) {
+        for pod in pods_to_evict(member).filter(|pod| pod.condition == Condition::Ready) {
             for (name, _) in self.covering(pod) {
                 *needs.entry(*name).or_default() += 1;
             }
@@ -74,18 +83,24 @@ impl<'w> Budgets<'w> {
         needs
     }
 
-    fn pods_to_evict<'m>(&self, member: &'m Member<'m>) -> impl Iterator<Item = &'w Pod> + use<'w, 'm> {
-        // The operator's own pods stay on the node rather than wait for a budget.
-        let pods = self.world.pods.on(member.name).iter().filter(|pod| pod.template.role != Role::Operator);
-        pods.filter(|pod| is_evicted(pod, member.rules()))
-    }
-
     fn covering(&mut self, pod: &Pod) -> &[(&'w Name, &'w Budget)] {
         let template = &*pod.template;
         self.covering.entry(template).or_insert_with(|| {
-            let from = self.world.budgets.range((template.namespace.clone(), String::new())..);
-            let near = from.take_while(|((namespace, _), _)| *namespace == template.namespace);
-            near.filter(|(_, budget)| budget.selector.as_ref().is_some_and(|s| s.matches(&template.labels))).collect()
+            let (index, labels) = (&self.index, template.labels.iter().map(Some).chain([None]));
+            let mut found = Found::new();
+            for label in labels {
+                let near = index.get(&(template.namespace.as_str(), label)).into_iter().flatten();
+                found.extend(
+                    near.filter(|(_, budget)| budget.selector.as_ref().is_some_and(|s| s.matches(&template.labels))),
+                );
+            }
+            found.sort_by_key(|(name, _)| *name);
+            found
         })
     }
+}
+
+fn pods_to_evict<'m>(member: &'m Member) -> impl Iterator<Item = &'m Pod> {
+    // The operator's own pods stay on the node rather than wait for a budget.
+    member.pods.iter().filter(|pod| pod.template.role != Role::Operator && is_evicted(pod, member.rules()))
 }

@@ -154,7 +154,7 @@ pub(crate) fn backoff(pass: &mut Pass, member: &Member, target: &Target) -> Resu
 
 fn gates(pass: &mut Pass, member: &Member, target: &Target) -> Result<(), Verdict> {
     let rules = member.rules();
-    let pods = pass.world.pods.on(member.name);
+    let pods = member.pods;
     for pod in pods.iter().filter(|pod| super::is_evicted(pod, rules)) {
         if let Some(why) = rules.drain.forbids(pod.template.role, pod.protected_until, pass.now) {
             pod.protected_until.map(|until| pass.is_past(until));

@@ -241,3 +241,24 @@ fn only_a_status_with_no_news_may_wait() {
     assert!(!is_minor(|status| status.due = None));
     assert!(!is_minor(|status| status.conditions[0].status = "False".into()));
 }
+
+#[test]
+fn a_budget_is_found_whatever_the_form_of_its_selector() {
+    let of = |operator, values: &[&str]| json!({"matchExpressions": [{"key": "app", "operator": operator, "values": values}]});
+    for (selector, covers) in [
+        (json!({}), true),
+        (json!({"matchLabels": {"app": "web"}}), true),
+        (json!({"matchLabels": {"app": "web", "tier": "front"}}), false),
+        (of("In", &["db", "web"]), true),
+        (of("NotIn", &["db"]), true),
+        (of("NotIn", &["web"]), false),
+        (of("Exists", &[]), true),
+    ] {
+        let mut cluster = Cluster::new(2, json!({}));
+        cluster.pod("web1", "a", "ready");
+        let selector = Some(Selector::widest(&serde_json::from_value(selector).unwrap()));
+        let budget = Budget { generation: 1, selector: selector.clone(), allowed: 0, lets_unready_go: false };
+        cluster.world.budgets.insert(("shop".into(), "none-may-go".into()), budget);
+        assert_eq!(cluster.settle(), if covers { "b" } else { "a" }, "{selector:?}");
+    }
+}

@@ -1,7 +1,7 @@
 //! The pods of the cluster, at about a hundred bytes each: replicas share all that they have in common.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{HashMap, HashSet},
     sync::Arc,
 };
 
@@ -21,7 +21,7 @@ const LOOP_GAP: Span = Span::minutes(10);
 #[derive(Clone, Debug, Default)]
 pub struct Pods {
     /// Each list is in order of ID. Pods that have no node yet are under the empty name.
-    by_node: BTreeMap<String, Vec<Pod>>,
+    by_node: HashMap<String, Vec<Pod>>,
     templates: HashSet<Arc<Template>>,
 }
 

@@ -20,7 +20,12 @@ pub struct Shadow {
 }
 
 impl From<BottlerocketShadow> for Shadow {
-    fn from(shadow: BottlerocketShadow) -> Self {
+    fn from(mut shadow: BottlerocketShadow) -> Self {
+        if let Some(status) = &mut shadow.status {
+            // Parsing leaves room to spare in them, which comes to megabytes in a large fleet.
+            status.history.shrink_to_fit();
+            status.conditions.shrink_to_fit();
+        }
         Self {
             node_uid: shadow::owner(&shadow.metadata).map(|owner| owner.uid.clone()),
             resource_version: shadow.metadata.resource_version.unwrap_or_default(),
