@@ -15,8 +15,11 @@ pub fn repository() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
 }
 
-/// A program from outside the project, which is installed if it is missing.
+/// A program from outside the project, which is installed if it is missing. `BRUPOP_ETCD` names another etcd.
 pub fn tool(name: &str) -> Result<PathBuf> {
+    if let Some(etcd) = std::env::var_os("BRUPOP_ETCD").filter(|_| name == "etcd") {
+        return Ok(etcd.into());
+    }
     static INSTALLED: OnceLock<bool> = OnceLock::new();
     let install =
         || Command::new(repository().join("scripts/install-tools")).status().is_ok_and(|status| status.success());

@@ -33,7 +33,8 @@ pub(super) struct Census {
 
 pub(super) async fn pods(cluster: &Cluster, node: &str, rules: &DrainRules) -> kube::Result<Census> {
     let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
-    let list = timely(Api::<Pod>::all(cluster.client.clone()).list(&on_node)).await?;
+    let list =
+        cluster.turns.list(async { timely(Api::<Pod>::all(cluster.client.clone()).list(&on_node)).await }).await?;
     let (mut leaving, mut claims_in_use) = (Vec::new(), Vec::new());
     for pod in list.items.into_iter().filter(|pod| !drain::is_finished(pod)) {
         let role = Role::of(&pod, &cluster.namespace);

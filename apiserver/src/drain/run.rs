@@ -154,7 +154,7 @@ async fn evict(cluster: &Cluster, pod: &Resident, dry_run: bool) -> kube::Result
     let pods = Api::<Pod>::namespaced(cluster.client.clone(), &pod.namespace);
     let budget = pod.budget.as_ref().filter(|_| !dry_run);
     let eviction = async { timely(pods.evict(&pod.name, &params)).await };
-    let Err(error) = cluster.turns.take(budget, eviction).await else { return Ok(None) };
+    let Err(error) = cluster.turns.evict(budget, eviction).await else { return Ok(None) };
     // An answer that is no Status comes from throttling or a proxy, and says nothing about this pod.
     let Some(status) = client::status(&error).filter(|status| status.reason != "Failed to parse error data") else {
         return Err(error);

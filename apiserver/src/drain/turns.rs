@@ -1,6 +1,4 @@
-//! Evictions under one budget take turns.
-//!
-//! Each writes to the budget's status. Of two that collide, Kubernetes lets the loser sleep for half a second.
+//! The requests of many drains take turns, so that a large wave neither trips over itself nor swamps the control plane.
 
 use std::{
     collections::HashMap,
@@ -9,30 +7,55 @@ use std::{
 };
 
 use models::shadow::BudgetRef;
+use tokio::sync::Semaphore;
 
-/// An eviction that takes longer has lost to somebody else, or waits for a webhook, and holds up no other.
+/// An eviction that takes longer has lost to somebody else, or waits for a webhook, and lets the next one start.
 const LONGEST_TURN: Duration = Duration::from_millis(50);
-
-type Line = tokio::sync::Mutex<()>;
+/// How many costly requests of one kind are under way at most, however slow the control plane has become.
+const AT_ONCE: usize = 4;
 
 #[derive(Default)]
-pub(crate) struct Turns(Mutex<HashMap<BudgetRef, Weak<Line>>>);
+pub(crate) struct Turns {
+    budgets: Mutex<HashMap<BudgetRef, Weak<Line>>>,
+    lists: Room,
+}
+
+#[derive(Default)]
+struct Line {
+    room: Room,
+    turn: tokio::sync::Mutex<()>,
+}
+
+struct Room(Semaphore);
+
+impl Default for Room {
+    fn default() -> Self {
+        Self(Semaphore::new(AT_ONCE))
+    }
+}
 
 impl Turns {
-    /// Runs `eviction` once those before it under the same budget have had their turn.
-    pub async fn take<T>(&self, budget: Option<&BudgetRef>, eviction: impl Future<Output = T>) -> T {
+    /// Unless its cache can answer, which takes a recent etcd, kube-apiserver reads every pod to list those of a node.
+    pub async fn list<T>(&self, list: impl Future<Output = T>) -> T {
+        let _place = self.lists.0.acquire().await;
+        list.await
+    }
+
+    /// Each eviction writes to its budget. Of two that collide, Kubernetes lets the loser sleep for half a second.
+    pub async fn evict<T>(&self, budget: Option<&BudgetRef>, eviction: impl Future<Output = T>) -> T {
+        let Some(line) = budget.map(|budget| self.line(budget)) else { return eviction.await };
+        let (_place, turn) = (line.room.0.acquire().await, line.turn.lock().await);
         let mut eviction = std::pin::pin!(eviction);
-        if let Some(line) = budget.map(|budget| self.line(budget)) {
-            let _turn = line.lock().await;
-            if let Ok(answer) = tokio::time::timeout(LONGEST_TURN, &mut eviction).await {
-                return answer;
-            }
+        let in_turn = tokio::time::timeout(LONGEST_TURN, &mut eviction).await;
+        drop(turn);
+        match in_turn {
+            Ok(answer) => answer,
+            Err(_) => eviction.await,
         }
-        eviction.await
     }
 
     fn line(&self, budget: &BudgetRef) -> Arc<Line> {
-        let mut lines = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut lines = self.budgets.lock().unwrap_or_else(PoisonError::into_inner);
         lines.retain(|_, line| line.strong_count() > 0);
         let line = lines.get(budget).and_then(Weak::upgrade).unwrap_or_default();
         lines.insert(budget.clone(), Arc::downgrade(&line));
@@ -51,13 +74,23 @@ mod tests {
         let turns = Turns::default();
         let [web, db] =
             ["web", "db"].map(|name| BudgetRef { namespace: "shop".into(), name: name.into(), generation: 1 });
-        let mut hanging = turns.take(Some(&web), pending::<()>()).boxed_local();
+        let mut hanging = turns.evict(Some(&web), pending::<()>()).boxed_local();
         assert_eq!((&mut hanging).now_or_never(), None);
 
-        let mut next = turns.take(Some(&web), async {}).boxed_local();
+        let mut next = turns.evict(Some(&web), async {}).boxed_local();
         assert_eq!((&mut next).now_or_never(), None);
-        assert_eq!(turns.take(Some(&db), async {}).now_or_never(), Some(()));
-        assert_eq!(turns.take(None, async {}).now_or_never(), Some(()));
+        assert_eq!(turns.evict(Some(&db), async {}).now_or_never(), Some(()));
+        assert_eq!(turns.evict(None, async {}).now_or_never(), Some(()));
         futures::future::select(hanging, next).await;
+    }
+
+    #[test]
+    fn a_list_waits_while_too_many_others_are_under_way() {
+        let turns = Turns::default();
+        let mut slow = Vec::from_iter((0..AT_ONCE).map(|_| turns.list(pending::<()>()).boxed_local()));
+        slow.iter_mut().for_each(|list| _ = list.now_or_never());
+        assert_eq!(turns.list(async {}).now_or_never(), None);
+        slow.pop();
+        assert_eq!(turns.list(async {}).now_or_never(), Some(()));
     }
 }
