@@ -105,7 +105,7 @@ impl Apiserver {
             .no_proxy()
             .timeout(TIMEOUT)
             .connect_timeout(CONNECT_TIMEOUT)
-            // The apiserver closes an idle connection after five seconds.
+            // The replica at its other end may have gone down with its node meanwhile.
             .pool_idle_timeout(Duration::from_secs(3))
             .resolve(&self.host(), SocketAddr::new(address, 0));
         self.http = Some((builder.build()?, (bundle, address)));

@@ -22,6 +22,8 @@ pub use settings::Settings;
 
 /// A Service goes on sending connections for a moment after its pod is told to stop.
 const ENDPOINT_REMOVAL: Duration = Duration::from_secs(1);
+/// Longer than kube-apiserver keeps an idle connection, so that none is closed just as a webhook call is sent on it.
+const KEEP_ALIVE: Duration = Duration::from_secs(120);
 
 /// Runs the apiserver until it is asked to stop.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
@@ -62,6 +64,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     let server = HttpServer::new(app)
         // The work is all waiting. A worker for each core of a large node would only cost memory.
         .workers(2)
+        .keep_alive(KEEP_ALIVE)
         .disable_signals()
         // A drain that its agent has walked away from must stop evicting.
         .h1_allow_half_closed(false)
