@@ -251,7 +251,9 @@ impl Cached for core::Node {
     }
 
     fn trim(&mut self) {
-        self.metadata.managed_fields = None;
+        // The other entries tell whether somebody else wants a mark of ours too.
+        let managers = self.metadata.managed_fields.iter_mut();
+        managers.for_each(|entries| entries.retain(|entry| entry.subresource.as_deref() != Some("status")));
         self.status
             .iter_mut()
             .for_each(|status| (status.images, status.capacity, status.allocatable) = (None, None, None));
