@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use tokio::{process::Child, time::sleep};
 
@@ -32,7 +32,7 @@ pub(super) fn measure() -> Result<()> {
             .brupop(258.0)
             .target(64.0)
             .print();
-        let idle = millicores(&controller, async || Ok(sleep(IDLE).await)).await?;
+        let idle = millicores(&controller, async || sleep(IDLE).map(Ok).await).await?;
         Row::new("  idle CPU, in millicores", idle, "").brupop(99.0).target(5.0).print();
         let beating = millicores(&controller, async || beat(&plane).await).await?;
         Row::new("  the same, with every kubelet's heartbeat", beating, "").print();

@@ -20,5 +20,5 @@ pub(crate) async fn converse(stream: UnixStream, answer: impl Fn(&str, &str, &[u
         let response = Response::builder().status(reply.code).header("Content-Type", content_type);
         response.body(reply.body).map_err(io::Error::other)
     };
-    let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service_fn(|request| respond(request))).await;
+    let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service_fn(&respond)).await;
 }

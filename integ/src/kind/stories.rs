@@ -65,14 +65,13 @@ async fn shadows_are_served_through_a_rotation(s: &Suite) -> Result<()> {
             ensure!(table.matches("brs-").count() == 3 && table.contains("CRASH COUNT") == has_crash_count, "{table}");
         }
         // The API server remembers what it has converted. A write in v1 must go to the webhook, and back.
-        let (shadow, now) = (&s.workers[0], service::now().timestamp_millis());
+        let (shadow, now) = (&s.workers[0], service::now().timestamp_millis().to_string());
         s.kubectl(&format!("label --overwrite bottlerocketshadows.v1.brupop.bottlerocket.aws brs-{shadow} seen={now}"))
             .await?;
         if rotated {
             return Ok(());
         }
-        s.until("the label is stored", |view| view.shadow(shadow)["metadata"]["labels"]["seen"] == now.to_string())
-            .await?;
+        s.until("the label is stored", |view| view.shadow(shadow)["metadata"]["labels"]["seen"] == *now).await?;
     }
 }
 

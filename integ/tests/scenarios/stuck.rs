@@ -18,6 +18,14 @@ async fn handed_back(s: &Sandbox, reason: &str, text: &str) -> Result<()> {
     Ok(())
 }
 
+/// A blocked node goes last only among those that are due, and each host finds a release at its own time.
+async fn offer_to_all_at_once(s: &Sandbox) -> Result<()> {
+    s.brs("pause --all").await?;
+    s.publish(NEW)?;
+    s.until("every node is due", |view| view.nodes.keys().all(|node| view.says(node, "Paused", ""))).await?;
+    s.brs("resume --all").await.map(drop)
+}
+
 /// A pod that can only ever run on node-1.
 fn database(replicas: usize) -> Workload {
     Workload::stateful_set("db", replicas).with("nodeSelector", json!({"kubernetes.io/hostname": "node-1"}))
@@ -29,7 +37,7 @@ fn never_stuck_a_blocked_node_goes_last_briefly_and_moves_nothing_and_follows_on
         s.deploy(database(1).budget(0)).await?;
         s.deploy(Workload::pod("bystander").on("node-1")).await?;
         s.policy("all", BRIEF).await?;
-        s.publish(NEW)?;
+        offer_to_all_at_once(s).await?;
         handed_back(s, "Blocked", "budget db allows no eviction of pod default/db-0").await?;
         assert_eq!(s.observer().cordons[2..], ["node-1"]);
         assert_eq!((s.view().ready("bystander"), &s.view().status("node-1")["crash_count"]), (1, &json!(1)));
@@ -44,7 +52,7 @@ fn never_stuck_a_blocked_node_goes_last_briefly_and_moves_nothing_and_follows_on
 fn a_database_that_gives_way_only_when_it_sees_the_cordon_is_updated() -> Result<()> {
     scenario(2).run(async |s| {
         s.deploy(Workload::stateful_set("db", 1).on("node-1").budget(0)).await?;
-        s.publish(NEW)?;
+        offer_to_all_at_once(s).await?;
         s.until("it is cordoned and refused", |view| {
             view.is_cordoned("node-1") && view.says("node-1", "Blocked", "budget db")
         })
@@ -89,7 +97,7 @@ fn an_eviction_that_admission_refuses_is_found_before_any_cordon() -> Result<()>
         s.deploy(database(1)).await?;
         refuse_evictions(s, "object.metadata.name != 'db-0'").await?;
         s.policy("all", BRIEF).await?;
-        s.publish(NEW)?;
+        offer_to_all_at_once(s).await?;
         handed_back(s, "Blocked", "the database says no").await?;
         assert_eq!(s.observer().cordons.iter().position(|node| node == "node-1"), Some(2));
         s.kubectl("delete validatingadmissionpolicybinding no").await?;
