@@ -1978,7 +1978,7 @@ spec:
         brupop.bottlerocket.aws/component: "agent"
     spec:
       serviceAccountName: brupop-agent-service-account
-      enableServiceLinks: false
+      enableServiceLinks: true
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -2047,6 +2047,8 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.namespace
+            - name: PROBE_PORT
+              value: "8080"
             - name: REBOOT_RETRY_INTERVAL
               value: 6m
             - name: TRACING_FILTER_DIRECTIVE

@@ -18,6 +18,8 @@ use crate::Settings;
 /// The apiserver answers a drain within twenty seconds, and one request of its own may take as long again.
 const TIMEOUT: Duration = Duration::from_secs(45);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// The kubelet sets it as the container starts. It is tried first, and saves a request after each reboot.
+const SERVICE_HOST: &str = "BRUPOP_APISERVER_SERVICE_HOST";
 
 pub(crate) struct Apiserver {
     settings: Settings,
@@ -90,7 +92,8 @@ impl Apiserver {
         let config_map = timely(self.config_maps.get(names::TRUST)).await.with_context(missing)?;
         let bundle = config_map.data.and_then(|mut data| data.remove(names::TRUST_KEY)).with_context(missing)?;
         // Not through DNS: its pods may be among those that wait for this very node to come back.
-        let address = match self.settings.apiserver_address {
+        let from_kubelet = std::env::var(SERVICE_HOST).ok().filter(|_| self.http.is_none());
+        let address = match self.settings.apiserver_address.or_else(|| from_kubelet?.parse().ok()) {
             Some(address) => address,
             None => {
                 let service = timely(self.services.get(names::APISERVER)).await?;

@@ -20,7 +20,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::{process::Child, time::sleep};
 
-use super::Machine;
+use super::{Machine, services};
 use crate::{cluster::Cluster, process, program};
 
 pub(crate) struct Container {
@@ -63,6 +63,11 @@ impl Container {
         let mut words = container.command.iter().chain(&container.args).flatten();
         let binary = words.next().and_then(|path| path.rsplit('/').next()).context("no command")?;
         let mut command = process::command(&program(binary)?, &cluster.plane.path(&format!("logs/{name}")))?;
+        if let Some(address) =
+            services::apiserver_address(cluster).ok().filter(|_| spec.enable_service_links != Some(false))
+        {
+            command.env("BRUPOP_APISERVER_SERVICE_HOST", address.to_string());
+        }
         command
             .args(words)
             .envs(container.env.iter().flatten().map(|variable| (&variable.name, self.value(variable, &mounts))));

@@ -120,3 +120,12 @@ async fn forward(listener: TcpListener, to: String) -> Result<()> {
         });
     }
 }
+
+#[test]
+fn an_agent_finds_a_service_that_has_moved_since_its_container_started() -> Result<()> {
+    let stale = json!([{"name": "BRUPOP_APISERVER_SERVICE_HOST", "value": "127.0.0.9"}]);
+    scenario(1).set("agent.extraEnv", stale).run(async |s| {
+        s.publish(NEW)?;
+        s.all_run(NEW).await
+    })
+}

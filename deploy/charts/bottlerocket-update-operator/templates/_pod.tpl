@@ -23,8 +23,9 @@ priorityClassName: {{ quote . }}
 imagePullSecrets:
   {{- . | nindent 2 }}
 {{- end }}
-{{- /* Otherwise Kubernetes adds variables for each Service, and one named `apiserver` would set APISERVER_SERVICE_PORT. */}}
-enableServiceLinks: false
+{{- /* These are variables for each Service, and one named `metrics` would set METRICS_PORT. The agent finds the apiserver
+by them, and is given each of its ports. */}}
+enableServiceLinks: {{ eq $component "agent" }}
 securityContext:
   runAsNonRoot: true
   runAsUser: 65532

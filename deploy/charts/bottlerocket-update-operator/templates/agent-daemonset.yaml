@@ -4,6 +4,7 @@
   "HOST_SOCKET" $socket
   "APISERVER_TOKEN_FILE" "/var/run/secrets/tokens/apiserver-token"
   "APISERVER_SERVICE_PORT" .Values.apiserver_service_port
+  "PROBE_PORT" 8080
   "UPDATE_CHECK_INTERVAL" .Values.agent.updateCheckInterval
   "REBOOT_RETRY_INTERVAL" .Values.agent.rebootRetryInterval
 -}}
