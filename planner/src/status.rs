@@ -21,6 +21,9 @@ use crate::{
 
 /// How many past attempts a shadow remembers.
 const HISTORY: usize = 5;
+/// Beyond so many, the statuses of nodes with no slot wait for a later pass. They are written a few at a time anyway,
+/// and a copy of each in every pass would be a quarter of the controller's memory.
+const MOST_STATUSES: usize = 500;
 
 pub(crate) fn publish(pass: &mut Pass) {
     for policy in pass.world.policies.values() {
@@ -29,11 +32,16 @@ pub(crate) fn publish(pass: &mut Pass) {
             pass.write(Write::PolicyStatus(policy.name.clone(), status.into()));
         }
     }
+    let mut room = MOST_STATUSES;
     for member in pass.members {
+        if room == 0 && !pass.has_slot(member) {
+            continue;
+        }
         // One write for each object: the spec goes first, and the status then tells of what came of it.
         let Some(shadow) = member.shadow.filter(|_| !pass.sets_spec(member)) else { continue };
         let Some(verdict) = pass.verdicts.remove(member.name) else { continue };
         if let Some(status) = of_shadow(pass, member, shadow, verdict) {
+            room = room.saturating_sub(1);
             pass.write(Write::Status(member.name.into(), status.into()));
         }
     }

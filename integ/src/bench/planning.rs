@@ -25,7 +25,7 @@ pub(super) fn measure() -> Result<()> {
             passes.push(time(|| planner::plan(&world, now)));
             let writes = planner::plan(&world, now).writes;
             let Some(first) = writes.first() else { break };
-            ensure!(passes.len() < 20 * WAVES, "the plan never settles: {first:?}");
+            ensure!(passes.len() < 50 * WAVES, "the plan never settles: {first:?}");
             writes.into_iter().for_each(|write| forecast::apply(&mut world, write));
         }
         let admitted = Vec::from_iter(world.ledger.ledger.slots.keys().cloned());

@@ -262,3 +262,12 @@ fn a_budget_is_found_whatever_the_form_of_its_selector() {
         assert_eq!(cluster.settle(), if covers { "b" } else { "a" }, "{selector:?}");
     }
 }
+
+#[test]
+fn a_large_fleet_gets_its_statuses_over_several_passes() {
+    let mut cluster = Cluster::new(0, json!({"paused": true}));
+    (0..600).for_each(|number| cluster.join(&format!("n{number}"), json!({})));
+    let writes = plan(&cluster.world, cluster.now).writes;
+    assert_eq!(writes.iter().filter(|write| matches!(write, Write::Status(..))).count(), 500);
+    cluster.says("n99", Reason::Paused, "policy all");
+}
