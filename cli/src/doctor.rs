@@ -20,9 +20,7 @@ use models::{
     version,
 };
 use serde_json::{Value, json};
-use service::client::{post_params, timely};
-
-use service::client::list;
+use service::client::{list, post_params, timely};
 
 use crate::{
     cluster::Cluster,

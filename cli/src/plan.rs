@@ -15,7 +15,6 @@ use models::{
 };
 use planner::{World, forecast::forecast};
 use serde_json::json;
-
 use service::client::list;
 
 use crate::{
