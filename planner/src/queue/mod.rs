@@ -205,8 +205,7 @@ impl<'w> Line<'w> {
         let mut ahead_unblocked = waiting.iter().filter(|(c, _)| ahead(c) && c.blocker.is_none()).count();
         for (place, (candidate, mut verdict)) in waiting.into_iter().enumerate() {
             let Candidate { member, shadow, target, .. } = &candidate;
-            let canary_passed =
-                pass.ledger.rollout(&target.version, &self.policy.name).is_some_and(|r| r.canary_passed);
+            let canary_passed = self.canary_passed(pass, &target.version);
             // What holds up the head of the line changes with every wave, and must not cost a write for each node.
             if place >= wave && canary_passed && !self.holders.is_empty() && verdict.reason == Reason::Queued {
                 verdict.message.clone_from(&far_down);
@@ -285,9 +284,12 @@ impl<'w> Line<'w> {
         }
     }
 
+    fn canary_passed(&self, pass: &Pass, version: &Version) -> bool {
+        pass.ledger.rollout(version, &self.policy.name).is_some_and(|rollout| rollout.canary_passed)
+    }
+
     fn needs_canary(&self, pass: &Pass, version: &Version) -> bool {
-        let passed = pass.ledger.rollout(version, &self.policy.name).is_some_and(|rollout| rollout.canary_passed);
-        self.rules.canary_nodes.of(self.size) > 0 && !passed
+        self.rules.canary_nodes.of(self.size) > 0 && !self.canary_passed(pass, version)
     }
 
     fn canary_wait(&self, pass: &Pass, target: &Target) -> Option<String> {
