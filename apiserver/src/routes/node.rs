@@ -7,7 +7,6 @@ use actix_web::{
 use models::{
     marks::{DrainRecord, Mark, Marks},
     protocol::{DrainProgress, DrainRequest, SavedSettings},
-    shadow::State,
     version,
 };
 
@@ -73,11 +72,7 @@ async fn remove(cluster: &Cluster, caller: &Caller, mark: Mark) -> Result<HttpRe
         if shadow.as_ref().is_some_and(|shadow| shadow.may_reboot(&node.boot_id)) {
             return Err(Error::Refused("the node is committed to a reboot that has not happened yet".into()));
         }
-        let by_brupop = shadow.is_some_and(|shadow| {
-            shadow.spec.admission.is_none()
-                && matches!(shadow.spec.state, State::RebootedIntoUpdate | State::MonitoringUpdate)
-        });
-        if by_brupop {
+        if shadow.is_some_and(|shadow| shadow.spec.may_have_brupops_cordon()) {
             marks.inherit(mark);
         }
         marks.remove(mark);

@@ -88,6 +88,11 @@ impl BottlerocketShadowSpec {
         self.admission.as_ref().map(|admission| &admission.order).or(self.download.as_ref())
     }
 
+    /// Whether Brupop's controller has taken the node as far as its cordon, and ours has not adopted the update.
+    pub fn may_have_brupops_cordon(&self) -> bool {
+        self.admission.is_none() && matches!(self.state, State::RebootedIntoUpdate | State::MonitoringUpdate)
+    }
+
     /// When `state` was set, if that can be read.
     pub fn since(&self) -> Option<Time> {
         self.state_transition_timestamp.as_ref()?.parse().ok()
