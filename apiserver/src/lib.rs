@@ -1,5 +1,5 @@
-//! The apiserver: it authenticates agents, cordons and drains for them, and serves the webhooks. It keeps no state,
-//! so any replica can carry on what another began.
+//! The apiserver: it authenticates agents, cordons and drains for them, and serves the webhooks. All that a drain
+//! depends on is in the cluster, so any replica can carry on what another began.
 //!
 //! This crate is internal; its Rust interface may change in any release.
 
