@@ -73,13 +73,23 @@ pub async fn list_some<K, T>(api: Api<K>, params: ListParams, pick: impl Fn(K) -
 where
     K: Clone + DeserializeOwned + Debug,
 {
-    let (mut picked, mut page) = (Vec::new(), params.limit(500));
+    let mut picked = Vec::new();
+    list_each(api, params, |object| picked.extend(pick(object))).await?;
+    Ok(picked)
+}
+
+/// The same, but holds on to nothing.
+pub async fn list_each<K>(api: Api<K>, params: ListParams, mut take: impl FnMut(K)) -> kube::Result<()>
+where
+    K: Clone + DeserializeOwned + Debug,
+{
+    let mut page = params.limit(500);
     loop {
         let list = timely(api.list(&page)).await?;
-        picked.extend(list.items.into_iter().filter_map(&pick));
+        list.items.into_iter().for_each(&mut take);
         page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
         if page.continue_token.is_none() {
-            return Ok(picked);
+            return Ok(());
         }
     }
 }
