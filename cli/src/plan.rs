@@ -15,7 +15,7 @@ use models::{
 };
 use planner::{World, forecast::forecast};
 use serde_json::json;
-use service::client::list;
+use service::client::{list, list_each, list_some};
 
 use crate::{
     cluster::{Cluster, Fleet},
@@ -98,18 +98,15 @@ async fn world(cluster: &Cluster, fleet: Fleet) -> Result<World> {
     world.installation =
         service::decommission::installation(&cluster.client, &cluster.namespace).await.unwrap_or_default();
     world.policies = fleet.policies.into_iter().map(|(name, policy)| (name, policy.into())).collect();
-    world.shadows = fleet
-        .shadows
-        .into_iter()
-        .map(|(name, shadow)| (name, shadow.0.map(Into::into).map_err(|bad| bad.error)))
-        .collect();
-    world.nodes = list(cluster.all::<Node>(), any()).await?.iter().map(|node| (node.name_any(), node.into())).collect();
+    for (name, shadow) in fleet.shadows {
+        world.store_shadow(name, shadow.0.map(Into::into).map_err(|bad| bad.error));
+    }
+    world.nodes.extend(list_some(cluster.all::<Node>(), any(), |node| Some((node.name_any(), (&node).into()))).await?);
     for budget in list(cluster.all::<PodDisruptionBudget>(), any()).await? {
         world.budgets.insert((budget.namespace().unwrap_or_default(), budget.name_any()), (&budget).into());
     }
-    for pod in list(cluster.all::<Pod>(), any().fields("status.phase!=Succeeded,status.phase!=Failed")).await? {
-        world.pods.apply(&pod, &cluster.namespace);
-    }
+    let unfinished = any().fields("status.phase!=Succeeded,status.phase!=Failed");
+    list_each(cluster.all::<Pod>(), unfinished, |pod| _ = world.pods.apply(&pod, &cluster.namespace)).await?;
     let templates = list(cluster.own::<CronJob>(), any()).await?.into_iter();
     world.hook_templates = templates
         .filter(|job| job.spec.as_ref().is_some_and(|spec| spec.suspend == Some(true)))

@@ -1,9 +1,8 @@
 //! The planner's [`World`], kept current by watches and by the answers to our own writes.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet},
     fmt::Debug,
-    sync::Arc,
 };
 
 use futures::{Stream, StreamExt, stream};
@@ -17,7 +16,6 @@ use models::{
     names,
     policy::{UpdatePolicy, UpdatePolicySpec},
     shadow::BottlerocketShadow,
-    version::Version,
 };
 use planner::{
     World,
@@ -39,8 +37,6 @@ pub(crate) struct Cache {
     pub ledger_fault: Option<LedgerFault>,
     /// The policy `default` as it is stored, and as it should be.
     pub default_policy: (Option<UpdatePolicy>, Option<UpdatePolicySpec>),
-    /// The lists of versions that hosts are offered. Thousands of them have the same one.
-    offers: HashSet<Arc<[Version]>>,
     /// The watches that have not finished their first list.
     unsynced: BTreeSet<&'static str>,
 }
@@ -78,7 +74,6 @@ impl Cache {
             world,
             ledger_fault: Some(LedgerFault::Missing),
             default_policy: (None, default_policy),
-            offers: HashSet::new(),
             unsynced: BTreeSet::new(),
         }
     }
@@ -232,16 +227,6 @@ pub(crate) fn put<K: Ord, V: PartialEq>(map: &mut BTreeMap<K, V>, key: K, value:
     changed
 }
 
-fn share(known: &mut HashSet<Arc<[Version]>>, list: &mut Arc<[Version]>) {
-    match known.get(list) {
-        Some(shared) => *list = shared.clone(),
-        None => {
-            known.retain(|shared| Arc::strong_count(shared) > 1);
-            known.insert(list.clone());
-        }
-    }
-}
-
 impl Cached for core::Node {
     const WHAT: &'static str = "Nodes";
     type Key = String;
@@ -288,20 +273,17 @@ impl Cached for DeserializeGuard<BottlerocketShadow> {
     }
 
     fn store(self, cache: &mut Cache) -> bool {
-        let (name, shadows) = (self.key(), &mut cache.world.shadows);
+        let (name, shadows) = (self.key(), &cache.world.shadows);
         if is_behind(&self, shadows.get(&name).and_then(|shadow| Some(&shadow.as_ref().ok()?.resource_version))) {
             return false;
         }
-        let mut shadow = self.0.map(Shadow::from).map_err(|invalid| models::text::one_line(&invalid.error));
-        if let Some(report) = shadow.as_mut().ok().and_then(|shadow| shadow.status.as_mut()?.agent.as_mut()) {
-            share(&mut cache.offers, &mut report.available);
-        }
+        let shadow = self.0.map(Shadow::from).map_err(|invalid| models::text::one_line(&invalid.error));
         if let Some(error) = shadow.as_ref().err().filter(|_| shadows.get(&name) != Some(&shadow)) {
             tracing::warn!(
                 "the shadow {name} cannot be read, so its node is left as it is; repair or delete it: {error}"
             );
         }
-        put(shadows, name, shadow)
+        cache.world.store_shadow(name, shadow)
     }
 
     fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {

@@ -63,8 +63,8 @@ impl Gauges {
     pub fn update(&mut self, world: &World) {
         let (mut versions, mut states) = (BTreeMap::<String, u64>::new(), BTreeMap::<State, u64>::new());
         let (mut nodes, mut oldest_due) = (BTreeMap::<(&str, &str, Reason), u64>::new(), None);
-        for (name, node) in &world.nodes {
-            let status = world.status(name);
+        for (_, node, shadow) in world.nodes_with_shadows() {
+            let status = shadow.and_then(|shadow| shadow.status.as_ref());
             if let Some((status, reason)) = status.and_then(|status| Some((status, status.reason?))) {
                 *nodes
                     .entry((status.policy.as_deref().unwrap_or_default(), &status.current_version, reason))

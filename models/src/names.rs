@@ -55,7 +55,9 @@ pub fn is_managed(labels: &BTreeMap<String, String>) -> bool {
 
 /// The name of a node's shadow.
 pub fn shadow_name(node: &str) -> String {
-    shorten(&format!("brs-{node}"), 253)
+    const LONGEST: usize = 253;
+    let name = ["brs-", node].concat();
+    if name.len() <= LONGEST { name } else { shorten(&name, LONGEST) }
 }
 
 /// Makes a name fit in `limit` bytes. Names that differ only in the part that is cut stay different.

@@ -26,7 +26,7 @@ pub(crate) fn take_stock(pass: &mut Pass) {
 }
 
 fn leftover<'a>(pass: &'a Pass, member: &Member) -> Option<&'a str> {
-    let verdict = pass.verdicts.get(member.name).map(|verdict| verdict.message.as_str());
+    let verdict = pass.verdicts[member].as_ref().map(|verdict| verdict.message.as_str());
     if pass.has_slot(member) {
         let unexplained =
             if member.shadow.is_some() { "it holds a slot" } else { "it holds a slot, and has no readable shadow" };

@@ -3,8 +3,7 @@
 //! A revision is held against a release when its pods are or were well on old nodes, few are broken there, and on
 //! updated nodes at least half are unwell. That opens a doubt, which stops admissions. If it lasts, it is a failure.
 
-use std::collections::{HashMap, HashSet};
-
+use foldhash::{HashMap, HashMapExt, HashSet};
 use models::{
     drain::Role,
     ledger::{Blame, Watch},
@@ -76,9 +75,9 @@ pub(crate) fn take_notes(pass: &mut Pass, version: &Version) {
     let stored = pass.ledger.releases.get_mut(version).and_then(|release| release.watch.take()).unwrap_or_default();
     let mut watch = Watch { last_activity: pass.now, overruled: stored.overruled, ..Watch::default() };
     // Only what still has a pod is carried over, so the notes cannot outgrow the cluster.
-    let mut present: HashSet<_> = pass.world.pods.all().map(|pod| pod.template.revision).collect();
+    let mut present: HashSet<_> = pass.world.pods.counts().map(|(template, _)| template.revision).collect();
     if !stored.excused.is_empty() {
-        present.extend(pass.world.pods.all().map(Pod::identity).filter(|pod| stored.excused.contains(pod)));
+        present.extend(pass.world.pods.all().map(|pod| pod.identity).filter(|pod| stored.excused.contains(pod)));
     }
     watch.well.extend(stored.well.iter().filter(|key| present.contains(key)));
     watch.excused.extend(stored.excused.iter().filter(|key| present.contains(key)));
@@ -90,10 +89,10 @@ pub(crate) fn take_notes(pass: &mut Pass, version: &Version) {
             if is_well(pod, pass.now) {
                 *well += 1;
                 if !watch.excused.is_empty() {
-                    watch.excused.remove(&pod.identity());
+                    watch.excused.remove(&pod.identity);
                 }
             } else {
-                watch.excused.insert(pod.identity());
+                watch.excused.insert(pod.identity);
             }
         }
     }
@@ -144,7 +143,7 @@ fn tally<'w>(pass: &mut Pass<'w>, version: &Version, watch: &Watch) -> HashMap<u
                 tally.well_on_old += usize::from(!broken && pod.condition == Condition::Ready);
             } else if is_up(pass, pod) {
                 tally.well_on_new += 1;
-            } else if !watch.excused.contains(&pod.identity()) {
+            } else if !watch.excused.contains(&pod.identity) {
                 tally.unwell_on_new.push((member, pod));
             }
         }

@@ -1,10 +1,12 @@
 //! A Node together with its shadow, its policy and its pods.
 
-use std::sync::LazyLock;
+use std::{
+    ops::{Index, IndexMut},
+    sync::LazyLock,
+};
 
 use models::{
     marks::{Mark, Marks},
-    names,
     policy::Rules,
     shadow::{Admission, BottlerocketShadowStatus, Past, Report},
     version::{self, Version},
@@ -16,6 +18,8 @@ use crate::{
 };
 
 pub(crate) struct Member<'w> {
+    /// Its place among all members.
+    index: usize,
     pub name: &'w str,
     pub node: &'w Node,
     /// Absent too while the shadow of that name is unreadable, or belongs to an earlier node.
@@ -31,13 +35,21 @@ pub(crate) fn all(world: &World) -> Vec<Member<'_>> {
     let mut policies: Vec<_> = world.policies.values().collect();
     policies.sort_by_key(|policy| (policy.generated, std::cmp::Reverse(policy.priority)));
 
-    let members = world.nodes.iter().map(|(name, node)| {
-        let shadow = world.shadows.get(&names::shadow_name(name)).and_then(|shadow| shadow.as_ref().ok());
+    let mut pods = world.pods.by_node();
+    let members = world.nodes_with_shadows().enumerate().map(|(index, (name, node, shadow))| {
         let shadow = shadow.filter(|shadow| shadow.node_uid.as_ref().is_none_or(|uid| *uid == node.uid));
         let reported = shadow.and_then(|shadow| version::parse(&shadow.status.as_ref()?.current_version).ok());
         let policy = policies.iter().find(|policy| node.managed && policy.selector.matches(&node.labels));
         let running = reported.or_else(|| node.version.clone());
-        Member { name, node, shadow, policy: policy.copied(), running, pods: world.pods.on(name) }
+        Member {
+            index,
+            name,
+            node,
+            shadow,
+            policy: policy.copied(),
+            running,
+            pods: pods.get(name).map_or(&[], Vec::as_slice),
+        }
     });
     members.collect()
 }
@@ -79,5 +91,27 @@ impl<'w> Member<'w> {
     pub fn rules(&self) -> &'w Rules {
         static DEFAULT: LazyLock<Rules> = LazyLock::new(Rules::default);
         self.policy.and_then(|policy| policy.rules.as_ref().ok()).unwrap_or(&DEFAULT)
+    }
+}
+
+/// A value for each member. They are visited in order, so this is read in order, as a map by name would not be.
+pub(crate) struct Each<T>(Vec<T>);
+
+impl<T: Clone + Default> Each<T> {
+    pub fn of(members: &[Member]) -> Self {
+        Self(vec![T::default(); members.len()])
+    }
+}
+
+impl<T> Index<&Member<'_>> for Each<T> {
+    type Output = T;
+    fn index(&self, member: &Member) -> &T {
+        &self.0[member.index]
+    }
+}
+
+impl<T> IndexMut<&Member<'_>> for Each<T> {
+    fn index_mut(&mut self, member: &Member) -> &mut T {
+        &mut self.0[member.index]
     }
 }

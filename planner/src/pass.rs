@@ -1,9 +1,9 @@
 //! The state of one planning pass.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use models::{
-    ledger::Ledger,
+    ledger::{Ledger, Slot},
     marks::Marks,
     policy::PrometheusGate,
     shadow::{BottlerocketShadowSpec, Reason, Step},
@@ -15,7 +15,7 @@ use crate::{
     Plan, World, Write,
     calendar::Gaps,
     health::Health,
-    member::Member,
+    member::{Each, Member},
     offers::{self, Offers},
     workloads::Workloads,
 };
@@ -32,9 +32,10 @@ pub(crate) struct Pass<'w> {
     pub finished: BTreeMap<(String, Version), bool>,
     pub gaps: Gaps<'w>,
     pub health: BTreeMap<Version, Health>,
-    pub verdicts: HashMap<&'w str, Verdict>,
+    pub verdicts: Each<Option<Verdict>>,
+    slotted: Each<bool>,
     workloads: Option<Workloads<'w>>,
-    specs: BTreeMap<&'w str, BottlerocketShadowSpec>,
+    specs: Each<Option<Box<BottlerocketShadowSpec>>>,
     plan: Plan,
 }
 
@@ -64,7 +65,7 @@ impl Verdict {
 
 impl<'w> Pass<'w> {
     pub fn new(world: &'w World, members: &'w [Member<'w>], now: Time) -> Self {
-        Self {
+        let mut pass = Self {
             world,
             members,
             now,
@@ -73,11 +74,16 @@ impl<'w> Pass<'w> {
             finished: BTreeMap::new(),
             gaps: Gaps::new(),
             health: BTreeMap::new(),
-            verdicts: HashMap::with_capacity(members.len()),
+            verdicts: Each::of(members),
+            slotted: Each::of(members),
             workloads: None,
-            specs: BTreeMap::new(),
+            specs: Each::of(members),
             plan: Plan::default(),
+        };
+        for name in world.ledger.ledger.slots.keys() {
+            pass.member(name).inspect(|member| pass.slotted[member] = true);
         }
+        pass
     }
 
     pub fn member(&self, name: &str) -> Option<&'w Member<'w>> {
@@ -86,7 +92,17 @@ impl<'w> Pass<'w> {
 
     /// Whether the node has a slot, is getting one, or is only now losing it.
     pub fn has_slot(&self, member: &Member) -> bool {
-        [&self.ledger, &self.world.ledger.ledger].iter().any(|ledger| ledger.slots.contains_key(member.name))
+        self.slotted[member]
+    }
+
+    /// Whether it will have one once the ledger is written.
+    pub fn keeps_slot(&self, member: &Member) -> bool {
+        self.has_slot(member) && self.ledger.slots.contains_key(member.name)
+    }
+
+    pub fn give_slot(&mut self, member: &Member, slot: Slot) {
+        self.slotted[member] = true;
+        self.ledger.slots.insert(member.name.into(), slot);
     }
 
     pub fn workloads(&mut self) -> &Workloads<'w> {
@@ -117,12 +133,12 @@ impl<'w> Pass<'w> {
 
     pub fn set_spec(&mut self, member: &Member<'w>, spec: BottlerocketShadowSpec) {
         if member.shadow.is_some_and(|shadow| shadow.spec != spec) {
-            self.specs.insert(member.name, spec);
+            self.specs[member] = Some(spec.into());
         }
     }
 
     pub fn sets_spec(&self, member: &Member) -> bool {
-        self.specs.contains_key(member.name)
+        self.specs[member].is_some()
     }
 
     /// Changes a node's marks, and returns whether they were as wanted already.
@@ -143,11 +159,14 @@ impl<'w> Pass<'w> {
         }
     }
 
-    pub fn finish(self) -> Plan {
+    pub fn finish(mut self) -> Plan {
         let stored = &self.world.ledger;
         let changed = self.ledger != stored.ledger || stored.retry.is_some();
         let ledger = changed.then(|| Write::Ledger(self.ledger.into()));
-        let specs = self.specs.into_iter().map(|(node, spec)| Write::Spec(node.into(), spec.into()));
+        let specs = self
+            .members
+            .iter()
+            .filter_map(|member| self.specs[member].take().map(|spec| Write::Spec(member.name.into(), spec)));
         let mut writes: Vec<_> = ledger.into_iter().chain(specs).chain(self.plan.writes).collect();
         writes.sort_by_key(|write| matches!(write, Write::Status(..) | Write::CreateShadow(_)));
         Plan { writes, ..self.plan }

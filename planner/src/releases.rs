@@ -110,7 +110,7 @@ fn advance_rollout(pass: &mut Pass, version: &Version, policy: &str, mut rollout
     if pass.doubt(version).is_some() {
         return rollout;
     }
-    let is_done = |member: &Member| has_settled_on(member, version) && !pass.ledger.slots.contains_key(member.name);
+    let is_done = |member: &Member| has_settled_on(member, version) && !pass.keeps_slot(member);
     let all_done = pass.nodes_in(policy).filter(|member| member.node.created <= rollout.started).all(is_done);
 
     let wanted = rules.canary_nodes.of(pass.nodes_in(policy).count());

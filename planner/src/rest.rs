@@ -32,8 +32,8 @@ pub(crate) fn tidy(pass: &mut Pass) {
 
 /// The spec of a node at rest.
 pub(crate) fn spec(pass: &Pass, member: &Member) -> BottlerocketShadowSpec {
-    let scout = member.report().and_then(|report| pass.offers.get(report.flavor.as_str())?.scout);
-    let look_past_waves = scout == Some(member.name) && !pass.is_letting_go(member);
+    let is_scout = pass.offers.values().any(|offers| offers.scout == Some(member.name));
+    let look_past_waves = is_scout && !pass.is_letting_go(member);
     BottlerocketShadowSpec { look_past_waves, ..BottlerocketShadowSpec::default() }
 }
 

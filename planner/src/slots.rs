@@ -60,7 +60,7 @@ pub(crate) fn advance(pass: &mut Pass) {
                 None => lost(pass, member, shadow, marks, slot),
             },
         };
-        pass.verdicts.insert(member.name, verdict);
+        pass.verdicts[member] = Some(verdict);
     }
 }
 
@@ -70,8 +70,8 @@ pub(crate) fn adopt(pass: &mut Pass) {
         let record = member.marks().map(|marks| &marks.record);
         let orphaned = record.is_some_and(|record| record.claim.is_some() || record.drain.is_some());
         let shadow = member.shadow.filter(|shadow| orphaned || !shadow.is_at_rest());
-        let Some(shadow) = shadow.filter(|_| !pass.ledger.slots.contains_key(member.name)) else { continue };
-        if pass.world.ledger.ledger.slots.contains_key(member.name) && member.admission().is_none_or(|a| a.ended) {
+        let Some(shadow) = shadow.filter(|_| !pass.keeps_slot(member)) else { continue };
+        if pass.has_slot(member) && member.admission().is_none_or(|a| a.ended) {
             continue;
         }
         let wanted = shadow.spec.version.as_deref().and_then(|text| version::parse(text).ok());
@@ -86,7 +86,7 @@ pub(crate) fn adopt(pass: &mut Pass) {
                 slot.shadow = Default::default();
             }
         }
-        pass.ledger.slots.insert(member.name.into(), slot);
+        pass.give_slot(member, slot);
     }
 }
 
@@ -126,7 +126,7 @@ fn start<'w>(pass: &mut Pass<'w>, member: &Member<'w>, shadow: &Shadow, marks: &
         marks.record.claim = Some(slot.id.clone());
         marks.record.protected_until = None;
         Mark::PROTECTION.into_iter().for_each(|mark| marks.add(mark));
-        if matches!(state, State::RebootedIntoUpdate | State::MonitoringUpdate) {
+        if shadow.spec.may_have_brupops_cordon() {
             marks.inherit(Mark::Cordon);
             // Brupop sets the label only when it is told to wait. Otherwise the label is the user's.
             if member.rules().drain.load_balancer_wait > Span::ZERO {

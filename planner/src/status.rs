@@ -39,7 +39,7 @@ pub(crate) fn publish(pass: &mut Pass) {
         }
         // One write for each object: the spec goes first, and the status then tells of what came of it.
         let Some(shadow) = member.shadow.filter(|_| !pass.sets_spec(member)) else { continue };
-        let Some(verdict) = pass.verdicts.remove(member.name) else { continue };
+        let Some(verdict) = pass.verdicts[member].take() else { continue };
         if let Some(status) = of_shadow(pass, member, shadow, verdict) {
             room = room.saturating_sub(1);
             pass.write(Write::Status(member.name.into(), status.into()));
@@ -141,10 +141,10 @@ fn of_policy<'w>(pass: &mut Pass<'w>, policy: &'w Policy) -> UpdatePolicyStatus 
     let unseen = Verdict::new(Reason::NoAgent, "it has no readable shadow");
     for member in pass.nodes_in(&policy.name) {
         let verdict =
-            pass.verdicts.get(member.name).unwrap_or(if member.shadow.is_some() { &in_transit } else { &unseen });
+            pass.verdicts[member].as_ref().unwrap_or(if member.shadow.is_some() { &in_transit } else { &unseen });
         status.nodes += 1;
         status.up_to_date += u32::from(verdict.reason == Reason::UpToDate);
-        status.updating += u32::from(pass.ledger.slots.contains_key(member.name));
+        status.updating += u32::from(pass.keeps_slot(member));
         status.target_version = status.target_version.take().max(verdict.due.clone());
         member.running.iter().for_each(|version| *versions.entry(version).or_default() += 1);
         reasons.entry(verdict.reason).or_insert((0, member.name, verdict)).0 += 1;
@@ -189,7 +189,7 @@ fn summary(
         pass.ledger.releases.iter().filter_map(|(version, release)| Some((version, release.halt.as_ref()?)));
     let concerns = |version: &Version| {
         pass.nodes_in(&policy.name).any(|member| {
-            member.runs(version) || pass.verdicts.get(member.name).is_some_and(|v| v.due.as_ref() == Some(version))
+            member.runs(version) || pass.verdicts[member].as_ref().is_some_and(|v| v.due.as_ref() == Some(version))
         })
     };
     if let Some((version, halt)) = halted.find(|(version, _)| concerns(version)) {

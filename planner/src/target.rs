@@ -101,7 +101,7 @@ fn candidates(pass: &Pass, report: &Report, running: &Version, allow: &Allow, pa
         _ if report.version_lock.is_some() => report.chosen.iter().collect(),
         Allow::Exactly(exact) => Vec::from_iter((past_waves || report.available.contains(exact)).then_some(exact)),
         Allow::Any | Allow::Range(_) => {
-            let early = pass.offered_to(&report.flavor).take_while(|_| past_waves);
+            let early = past_waves.then(|| pass.offered_to(&report.flavor)).into_iter().flatten();
             // The host's own choice is older than what runs if that has been recalled.
             report.available.iter().chain(early).filter(|version| *version > running).chain(&report.chosen).collect()
         }

@@ -1,7 +1,6 @@
 //! How each workload is doing in the whole cluster. It is counted once a pass, however many nodes ask.
 
-use std::collections::{HashMap, HashSet};
-
+use foldhash::{HashMap, HashSet};
 use models::time::Time;
 
 use crate::world::{Condition, Pods};
@@ -23,18 +22,18 @@ pub(crate) struct Workload {
 impl<'w> Workloads<'w> {
     pub fn count(pods: &'w Pods) -> Self {
         let mut counted = Self::default();
-        for pod in pods.all() {
+        for (template, count) in pods.counts().filter(|(_, count)| count.ready > 0) {
+            counted.by_name.entry(&template.workload).or_default().ready += count.ready;
+            counted.ready_revisions.insert(template.revision);
+        }
+        for pod in pods.all().filter(|pod| pod.condition != Condition::Ready) {
             let workload = counted.by_name.entry(&pod.template.workload).or_default();
             match pod.condition {
-                Condition::Ready => {
-                    workload.ready += 1;
-                    counted.ready_revisions.insert(pod.template.revision);
-                }
                 Condition::New | Condition::Starting => {
                     workload.starting_since = workload.starting_since.max(Some(pod.since));
                 }
                 Condition::Unschedulable => workload.has_unschedulable = true,
-                Condition::Broken | Condition::CrashLooping | Condition::Terminating => {}
+                Condition::Ready | Condition::Broken | Condition::CrashLooping | Condition::Terminating => {}
             }
         }
         counted

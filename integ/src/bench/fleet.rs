@@ -62,7 +62,8 @@ pub(super) fn shadow(node: &Value, newest: &str) -> Value {
     })
 }
 
-/// The first pod on each node is a DaemonSet's. The others belong to Deployments of twenty replicas.
+/// The first pod on each node is a DaemonSet's. The others belong to Deployments of twenty replicas, and about one in
+/// a hundred of those is not Ready.
 pub(super) fn pod(number: usize) -> Value {
     let (kind, app, team) = match number < NODES {
         true => ("DaemonSet", "logs".to_owned(), 0),
@@ -73,10 +74,11 @@ pub(super) fn pod(number: usize) -> Value {
     let container =
         json!({"name": "main", "image": "registry.example/service:1", "resources": {"requests": {"cpu": "100m"}}});
     let running = json!({"name": "main", "image": container["image"], "imageID": "", "ready": true, "restartCount": 0, "containerID": format!("containerd://{number:064x}")});
+    let ready = if number >= NODES && number.is_multiple_of(101) { "False" } else { "True" };
     json!({
         "metadata": {"name": format!("{app}-{number:05}"), "namespace": namespace(team), "uid": format!("{number:036x}"), "labels": labels, "ownerReferences": [owner]},
         "spec": {"nodeName": node_name(number % NODES), "containers": [container]},
-        "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": LONG_AGO}], "containerStatuses": [running]},
+        "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": LONG_AGO}], "containerStatuses": [running]},
     })
 }
 

@@ -58,15 +58,11 @@ fn time(pass: impl Fn() -> Plan) -> f64 {
 }
 
 fn world() -> Result<World> {
-    let (mut world, mut offered) = (World::default(), None);
+    let mut world = World::default();
     for (number, node) in (0..NODES).map(fleet::node).enumerate() {
         let mut shadow: BottlerocketShadow = from_value(fleet::shadow(&node, NEW))?;
         shadow.metadata.uid = Some(format!("{number:08x}"));
-        // As in the controller's cache, equal lists are one.
-        if let Some(report) = shadow.status.as_mut().and_then(|status| status.agent.as_mut()) {
-            report.available = offered.get_or_insert_with(|| report.available.clone()).clone();
-        }
-        world.shadows.insert(shadow.metadata.name.clone().unwrap_or_default(), Ok(shadow.into()));
+        world.store_shadow(shadow.metadata.name.clone().unwrap_or_default(), Ok(shadow.into()));
         let node: Node = from_value(node)?;
         world.nodes.insert(node.metadata.name.clone().unwrap_or_default(), (&node).into());
     }

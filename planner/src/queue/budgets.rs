@@ -1,43 +1,44 @@
 //! What budgets will say to a node's drain, so that nodes go together only if their pods can.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{collections::BTreeMap, sync::Arc};
 
-use models::{drain::Role, selector::Selector, shadow::Cause};
+use foldhash::{HashMap, HashMapExt};
+use models::{drain::Role, shadow::Cause};
 
 use super::is_evicted;
 use crate::{
     World,
     member::Member,
-    world::{Budget, Condition, Pod, Template},
+    world::{Anchor, Budget, Condition, Pod, Template},
 };
 
 type Name = (String, String);
-type Label<'w> = (&'w str, &'w str);
-type Found<'w> = Vec<(&'w Name, &'w Budget)>;
+type Named<'w> = (&'w Name, &'w Budget);
 
 pub(crate) struct Budgets<'w> {
     world: &'w World,
-    /// By namespace, and by a label that their pods must have.
-    index: HashMap<(&'w str, Option<Label<'w>>), Found<'w>>,
-    /// Replicas share a template, so each is matched against the selectors once.
-    covering: HashMap<*const Template, Found<'w>>,
+    /// In order of anchor.
+    index: Vec<(Anchor, Named<'w>)>,
+    /// Replicas share a template, so each is looked into once.
+    may_block: HashMap<*const Template, bool>,
+    covering: HashMap<*const Template, Vec<Named<'w>>>,
     /// Evictions that admitted nodes have yet to make.
     reserved: BTreeMap<&'w Name, u32>,
 }
 
 impl<'w> Budgets<'w> {
     pub fn new(world: &'w World) -> Self {
-        let mut index = HashMap::<_, Found>::with_capacity(world.budgets.len());
-        for (name, budget) in &world.budgets {
-            let label = budget.selector.as_ref().and_then(Selector::required_label);
-            index.entry((name.0.as_str(), label)).or_default().push((name, budget));
-        }
-        Self { world, index, covering: HashMap::new(), reserved: BTreeMap::new() }
+        let mut index = Vec::from_iter(world.budgets.iter().map(|named| (named.1.anchor, named)));
+        index.sort_unstable_by_key(|(anchor, _)| *anchor);
+        Self { world, index, may_block: HashMap::new(), covering: HashMap::new(), reserved: BTreeMap::new() }
     }
 
     /// Why one of the node's pods cannot be evicted now, if that is known.
     pub fn blocker(&mut self, member: &Member) -> Option<String> {
-        for pod in pods_to_evict(member) {
+        for pod in member.pods {
+            if !(self.may_block(pod) && must_leave(pod, member)) {
+                continue;
+            }
             match self.covering(pod) {
                 [((_, one), _), ((_, another), _), ..] => {
                     return Some(format!(
@@ -75,7 +76,7 @@ impl<'w> Budgets<'w> {
 
     fn needs(&mut self, member: &Member) -> BTreeMap<&'w Name, u32> {
         let mut needs = BTreeMap::new();
-        for pod in pods_to_evict(member).filter(|pod| pod.condition == Condition::Ready) {
+        for pod in member.pods.iter().filter(|pod| pod.condition == Condition::Ready && must_leave(pod, member)) {
             for (name, _) in self.covering(pod) {
                 *needs.entry(*name).or_default() += 1;
             }
@@ -83,24 +84,36 @@ impl<'w> Budgets<'w> {
         needs
     }
 
-    fn covering(&mut self, pod: &Pod) -> &[(&'w Name, &'w Budget)] {
+    /// A quick test, which most pods fail without any selector being run.
+    fn may_block(&mut self, pod: &Pod) -> bool {
+        *self.may_block.entry(Arc::as_ptr(&pod.template)).or_insert_with(|| {
+            anchored(&self.index, &pod.template).enumerate().any(|(nth, (_, budget))| nth > 0 || budget.allowed == 0)
+        })
+    }
+
+    fn covering(&mut self, pod: &Pod) -> &[Named<'w>] {
         let template = &*pod.template;
         self.covering.entry(template).or_insert_with(|| {
-            let (index, labels) = (&self.index, template.labels.iter().map(Some).chain([None]));
-            let mut found = Found::new();
-            for label in labels {
-                let near = index.get(&(template.namespace.as_str(), label)).into_iter().flatten();
-                found.extend(
-                    near.filter(|(_, budget)| budget.selector.as_ref().is_some_and(|s| s.matches(&template.labels))),
-                );
-            }
+            let covers = |((namespace, _), budget): &Named| {
+                *namespace == template.namespace
+                    && budget.selector.as_ref().is_some_and(|s| s.matches(&template.labels))
+            };
+            let mut found = Vec::from_iter(anchored(&self.index, template).filter(covers));
             found.sort_by_key(|(name, _)| *name);
             found
         })
     }
 }
 
-fn pods_to_evict<'m>(member: &'m Member) -> impl Iterator<Item = &'m Pod> {
-    // The operator's own pods stay on the node rather than wait for a budget.
-    member.pods.iter().filter(|pod| pod.template.role != Role::Operator && is_evicted(pod, member.rules()))
+/// The budgets that cover a template, and perhaps some that do not.
+fn anchored<'w>(index: &[(Anchor, Named<'w>)], template: &Template) -> impl Iterator<Item = Named<'w>> {
+    template.anchors.iter().flat_map(|wanted| {
+        let from = index.partition_point(|(anchor, _)| anchor < wanted);
+        index[from..].iter().take_while(move |(anchor, _)| anchor == wanted).map(|(_, named)| *named)
+    })
+}
+
+/// The operator's own pods stay on the node rather than wait for a budget.
+fn must_leave(pod: &Pod, member: &Member) -> bool {
+    pod.template.role != Role::Operator && is_evicted(pod, member.rules())
 }

@@ -5,8 +5,9 @@ mod health;
 mod queue;
 mod stored;
 mod versions;
+mod world;
 
-use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::{core::v1 as core, policy::v1::PodDisruptionBudget};
 use models::{
     names,
     policy::UpdatePolicy,
@@ -152,6 +153,13 @@ impl Cluster {
             "status": {"phase": if state == "gone" { "Failed" } else { "Running" }, "conditions": [ready, scheduled], "containerStatuses": [container]},
         });
         self.world.pods.apply(&serde_json::from_value(pod).unwrap(), "brupop");
+    }
+
+    fn budget(&mut self, namespace: &str, name: &str, selector: Value, allowed: u32) {
+        let status = json!({"disruptionsAllowed": allowed});
+        let budget = json!({"metadata": {"namespace": namespace}, "spec": {"selector": selector}, "status": status});
+        let budget: PodDisruptionBudget = serde_json::from_value(budget).unwrap();
+        self.world.budgets.insert((namespace.into(), name.into()), (&budget).into());
     }
 
     fn is_halted(&mut self) -> bool {

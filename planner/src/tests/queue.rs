@@ -3,12 +3,11 @@
 use models::{
     marks::Mark,
     policy::Limit,
-    selector::Selector,
     shadow::{Cause, Failure},
 };
 
 use super::*;
-use crate::{Write, world::Budget};
+use crate::Write;
 
 fn without_canary(mut rollout: Value) -> Value {
     rollout["canary"] = json!({"nodes": 0});
@@ -158,10 +157,7 @@ fn a_silent_agent_loses_its_slot_but_not_while_a_pod_has_its_grace_period() {
 fn nodes_go_together_only_if_their_pods_can() {
     let mut cluster = Cluster::new(4, without_canary(json!({"maxUnavailable": 3})));
     for (app, nodes) in [("web", ["a", "b"]), ("api", ["c", "d"])] {
-        let selector = serde_json::from_value(json!({"matchLabels": {"app": app}})).unwrap();
-        let budget =
-            Budget { generation: 1, selector: Some(Selector::widest(&selector)), allowed: 1, lets_unready_go: true };
-        cluster.world.budgets.insert(("shop".into(), app.into()), budget);
+        cluster.budget("shop", app, json!({"matchLabels": {"app": app}}), 1);
         nodes.iter().enumerate().for_each(|(n, node)| cluster.pod(&format!("{app}{n}"), node, "ready"));
     }
     assert_eq!(cluster.settle(), "ac");
@@ -256,10 +252,19 @@ fn a_budget_is_found_whatever_the_form_of_its_selector() {
     ] {
         let mut cluster = Cluster::new(2, json!({}));
         cluster.pod("web1", "a", "ready");
-        let selector = Some(Selector::widest(&serde_json::from_value(selector).unwrap()));
-        let budget = Budget { generation: 1, selector: selector.clone(), allowed: 0, lets_unready_go: false };
-        cluster.world.budgets.insert(("shop".into(), "none-may-go".into()), budget);
+        cluster.budget("shop", "none-may-go", selector.clone(), 0);
         assert_eq!(cluster.settle(), if covers { "b" } else { "a" }, "{selector:?}");
+    }
+}
+
+#[test]
+fn two_budgets_block_a_pod_however_much_they_allow_but_not_from_another_namespace() {
+    for (namespace, first) in [("shop", "b"), ("bank", "a")] {
+        let mut cluster = Cluster::new(2, json!({}));
+        cluster.pod("web1", "a", "ready");
+        cluster.budget("shop", "web", json!({"matchLabels": {"app": "web"}}), 1);
+        cluster.budget(namespace, "everything", json!({}), 1);
+        assert_eq!(cluster.settle(), first);
     }
 }
 

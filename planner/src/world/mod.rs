@@ -1,14 +1,18 @@
 //! What the planner knows of the cluster. Each type keeps only the fields that a decision needs.
 
 mod budget;
+mod cursor;
 mod node;
 mod pod;
+mod pods;
 mod policy;
 mod shadow;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub(crate) use budget::Anchor;
 pub use budget::Budget;
+use cursor::Cursor;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use models::{
@@ -21,10 +25,10 @@ use models::{
     time::{Span, Time},
 };
 pub use node::Node;
-pub use pod::Pods;
 pub(crate) use pod::{Condition, Pod, Template};
+pub use pods::Pods;
 pub use policy::Policy;
-pub use shadow::Shadow;
+pub use shadow::{Shadow, VersionLists};
 
 /// Everything that a plan is made from.
 #[derive(Clone, Debug, Default)]
@@ -39,6 +43,8 @@ pub struct World {
     pub nodes: BTreeMap<String, Node>,
     /// The shadows by their own names, or why one cannot be read.
     pub shadows: BTreeMap<String, Result<Shadow, String>>,
+    /// What [`World::store_shadow`] lets them share.
+    pub version_lists: VersionLists,
     /// The pods that have not finished.
     pub pods: Pods,
     /// The PodDisruptionBudgets, by namespace and name.
@@ -58,6 +64,22 @@ pub struct World {
 }
 
 impl World {
+    /// Takes in a shadow, and returns whether it differs from the one that was known.
+    pub fn store_shadow(&mut self, name: String, mut shadow: Result<Shadow, String>) -> bool {
+        shadow.iter_mut().for_each(|shadow| self.version_lists.share(shadow));
+        let changed = self.shadows.get(&name) != Some(&shadow);
+        self.shadows.insert(name, shadow);
+        changed
+    }
+
+    /// Every Node in order of name, with the shadow of its name if that can be read.
+    pub fn nodes_with_shadows(&self) -> impl Iterator<Item = (&String, &Node, Option<&Shadow>)> {
+        let mut shadows = Cursor::new(&self.shadows);
+        self.nodes.iter().map(move |(name, node)| {
+            (name, node, shadows.get(&names::shadow_name(name)).and_then(|shadow| shadow.as_ref().ok()))
+        })
+    }
+
     /// The status of a node's shadow.
     pub fn status(&self, node: &str) -> Option<&BottlerocketShadowStatus> {
         self.shadows.get(&names::shadow_name(node))?.as_ref().ok()?.status.as_ref()

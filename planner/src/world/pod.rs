@@ -1,9 +1,6 @@
-//! The pods of the cluster, at about a hundred bytes each: replicas share all that they have in common.
+//! What is kept of a pod. Most are just Ready, and of those it is only their owner and the end of their name.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::{ops::Deref, sync::Arc};
 
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
@@ -14,22 +11,42 @@ use models::{
     time::{self, Span, Time},
 };
 
+use super::Anchor;
+
 /// Crashes that are further apart than this are not one loop. The kubelet waits five minutes at most.
 const LOOP_GAP: Span = Span::minutes(10);
+/// Kubernetes names replicas by adding so many characters to one stem.
+const SUFFIX: usize = 5;
 
-/// The pods that have not finished, by node.
-#[derive(Clone, Debug, Default)]
-pub struct Pods {
-    /// Each list is in order of ID. Pods that have no node yet are under the empty name.
-    by_node: HashMap<String, Vec<Pod>>,
-    templates: HashSet<Arc<Template>>,
-}
-
+/// A pod. It reads as its [`Particulars`], whether or not it has any of its own.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Pod {
-    id: u64,
-    pub name: Box<str>,
     pub template: Arc<Template>,
+    /// A fingerprint of its name, which a StatefulSet's pod keeps when it moves. The ledger stores these.
+    pub identity: u32,
+    /// Filled up with zeros.
+    suffix: [u8; SUFFIX],
+    particulars: Option<Box<Particulars>>,
+}
+
+/// All that replicas have in common.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Template {
+    pub namespace: String,
+    stem: String,
+    pub labels: Labels,
+    pub anchors: Box<[Anchor]>,
+    pub role: Role,
+    /// Its controller, as `namespace/Kind/name`.
+    pub workload: String,
+    /// A fingerprint of the controller and the version of its template.
+    pub revision: u32,
+    pub grace: Span,
+}
+
+/// Held for a pod that is not Ready, has crashed or is protected, and for a DaemonSet's, by which its node is judged.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Particulars {
     pub condition: Condition,
     /// When it last became Ready, or stopped being so.
     pub since: Time,
@@ -42,17 +59,15 @@ pub(crate) struct Pod {
     pub protected_until: Option<Time>,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Template {
-    pub namespace: String,
-    pub labels: Labels,
-    pub role: Role,
-    /// Its controller, as `namespace/Kind/name`.
-    pub workload: String,
-    /// A fingerprint of the controller and the version of its template.
-    pub revision: u32,
-    pub grace: Span,
-}
+/// What every other pod reads as.
+static JUST_READY: Particulars = Particulars {
+    condition: Condition::Ready,
+    since: Time::UNIX_EPOCH,
+    crashed_at: None,
+    looping_since: None,
+    containers: 0,
+    protected_until: None,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Condition {
@@ -68,78 +83,41 @@ pub(crate) enum Condition {
     Terminating,
 }
 
-impl Pods {
-    /// Takes in a pod that is new or has changed, and returns whether that could change a plan.
-    pub fn apply(&mut self, pod: &core::Pod, operator_namespace: &str) -> bool {
-        if drain::is_finished(pod) {
-            return self.remove(pod);
-        }
-        let node = node_of(pod);
-        let mut new = Pod::new(pod, self.share(Template::new(pod, operator_namespace)));
-        if !node.is_empty() {
-            self.remove_from("", new.id);
-        }
-        let pods = self.by_node.entry(node.to_owned()).or_default();
-        match pods.binary_search_by_key(&new.id, |pod| pod.id) {
-            Ok(index) => {
-                let old = &pods[index];
-                if old.crashed_at.zip(new.crashed_at).is_some_and(|(before, after)| after < before + LOOP_GAP) {
-                    new.looping_since = old.looping_since.or(new.looping_since);
-                }
-                std::mem::replace(&mut pods[index], new) != pods[index]
-            }
-            Err(index) => {
-                pods.reserve_exact(1);
-                pods.insert(index, new);
-                true
-            }
-        }
-    }
-
-    /// Forgets a pod, and returns whether it was known.
-    pub fn remove(&mut self, pod: &core::Pod) -> bool {
-        self.remove_from(node_of(pod), id_of(pod)) | self.remove_from("", id_of(pod))
-    }
-
-    pub(crate) fn empty(&mut self, node: &str) {
-        self.by_node.remove(node);
-    }
-
-    pub(crate) fn on(&self, node: &str) -> &[Pod] {
-        self.by_node.get(node).map_or(&[], Vec::as_slice)
-    }
-
-    pub(crate) fn all(&self) -> impl Iterator<Item = &Pod> {
-        self.by_node.values().flatten()
-    }
-
-    fn remove_from(&mut self, node: &str, id: u64) -> bool {
-        let Some(pods) = self.by_node.get_mut(node) else { return false };
-        let Ok(index) = pods.binary_search_by_key(&id, |pod| pod.id) else { return false };
-        pods.remove(index);
-        if pods.is_empty() {
-            self.by_node.remove(node);
-        }
-        true
-    }
-
-    fn share(&mut self, template: Template) -> Arc<Template> {
-        if let Some(shared) = self.templates.get(&template) {
-            return shared.clone();
-        }
-        // Sweeping only before the set would grow keeps the cost for each pod constant.
-        if self.templates.len() == self.templates.capacity() {
-            self.templates.retain(|template| Arc::strong_count(template) > 1);
-            self.templates.reserve(self.templates.len());
-        }
-        let shared = Arc::new(template);
-        self.templates.insert(shared.clone());
-        shared
+impl Deref for Pod {
+    type Target = Particulars;
+    fn deref(&self) -> &Particulars {
+        self.particulars.as_deref().unwrap_or(&JUST_READY)
     }
 }
 
 impl Pod {
-    fn new(pod: &core::Pod, template: Arc<Template>) -> Self {
+    pub(super) fn new(pod: &core::Pod, template: Arc<Template>) -> Self {
+        let mut suffix = [0; SUFFIX];
+        suffix.iter_mut().zip(split_name(pod).1.bytes()).for_each(|(place, byte)| *place = byte);
+        let own = Particulars::of(pod);
+        let just_ready = (own.condition, own.crashed_at, own.protected_until) == (Condition::Ready, None, None);
+        let particulars = (!just_ready || template.role == Role::Daemon).then(|| own.into());
+        Self { template, identity: identity(pod), suffix, particulars }
+    }
+
+    /// Carries over the one thing that the pod's object does not tell: when its crash loop began.
+    pub(super) fn follow(&mut self, earlier: &Self) {
+        if let Some(own) = &mut self.particulars
+            && earlier.crashed_at.zip(own.crashed_at).is_some_and(|(before, after)| after < before + LOOP_GAP)
+        {
+            own.looping_since = earlier.looping_since.or(own.looping_since);
+        }
+    }
+
+    /// Its namespace and name, as messages show them.
+    pub fn path(&self) -> String {
+        let (Template { namespace, stem, .. }, suffix) = (&*self.template, String::from_utf8_lossy(&self.suffix));
+        format!("{namespace}/{stem}{}", suffix.trim_end_matches('\0'))
+    }
+}
+
+impl Particulars {
+    fn of(pod: &core::Pod) -> Self {
         let status = pod.status.as_ref();
         let conditions = || status.into_iter().flat_map(|status| status.conditions.iter().flatten());
         let containers = || {
@@ -172,9 +150,6 @@ impl Pod {
         let crashed_at = crashes.filter_map(|end| end.finished_at.as_ref()).map(time::from_kubernetes).max();
         let ids: Vec<_> = containers().filter_map(|container| container.container_id.as_deref()).collect();
         Self {
-            id: id_of(pod),
-            name: pod.name_any().into(),
-            template,
             condition,
             since,
             crashed_at,
@@ -183,28 +158,21 @@ impl Pod {
             protected_until: drain::protected_until(pod),
         }
     }
-
-    /// Its namespace and name, as messages show them.
-    pub fn path(&self) -> String {
-        format!("{}/{}", self.template.namespace, self.name)
-    }
-
-    /// A fingerprint of its name, which a StatefulSet's pod keeps when it moves.
-    pub fn identity(&self) -> u32 {
-        fingerprint(&["pod", &self.template.namespace, &self.name]) as u32
-    }
 }
 
 impl Template {
-    fn new(pod: &core::Pod, operator_namespace: &str) -> Self {
+    pub(super) fn new(pod: &core::Pod, operator_namespace: &str) -> Self {
         let namespace = pod.namespace().unwrap_or_default();
         let owner = drain::controller(pod);
         let workload = owner.map(|owner| format!("{namespace}/{}/{}", owner.kind, owner.name)).unwrap_or_default();
         // A ReplicaSet is one revision already; StatefulSets and DaemonSets label theirs.
         let hash = pod.labels().get("controller-revision-hash").map_or("", String::as_str);
         let grace = pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds).unwrap_or_default();
+        let labels = pod.labels().into();
         Self {
-            labels: pod.labels().into(),
+            stem: split_name(pod).0.into(),
+            anchors: Anchor::all(&namespace, &labels),
+            labels,
             role: Role::of(pod, operator_namespace),
             revision: fingerprint(&[&workload, hash]) as u32,
             grace: Span::seconds(grace.unsigned_abs()),
@@ -214,10 +182,16 @@ impl Template {
     }
 }
 
-fn node_of(pod: &core::Pod) -> &str {
+/// Empty for a pod that has none yet.
+pub(super) fn node_of(pod: &core::Pod) -> &str {
     pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or_default()
 }
 
-fn id_of(pod: &core::Pod) -> u64 {
-    fingerprint(&[pod.metadata.uid.as_deref().unwrap_or_default()])
+pub(super) fn identity(pod: &core::Pod) -> u32 {
+    fingerprint(&["pod", &pod.namespace().unwrap_or_default(), &pod.name_any()]) as u32
+}
+
+fn split_name(pod: &core::Pod) -> (&str, &str) {
+    let name = pod.metadata.name.as_deref().unwrap_or_default();
+    name.split_at(name.ceil_char_boundary(name.len().saturating_sub(SUFFIX)))
 }

@@ -1,6 +1,11 @@
 //! A shadow.
 
-use models::shadow::{self, BottlerocketShadow, BottlerocketShadowSpec, BottlerocketShadowStatus, State};
+use std::{collections::HashSet, sync::Arc};
+
+use models::{
+    shadow::{self, BottlerocketShadow, BottlerocketShadowSpec, BottlerocketShadowStatus, State},
+    version::Version,
+};
 
 /// A shadow, without the metadata that no decision needs.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,5 +50,22 @@ impl Shadow {
 
     pub(crate) fn is_at_rest(&self) -> bool {
         self.spec.state == State::Idle && self.spec.admission.is_none()
+    }
+}
+
+/// The lists of versions that hosts are offered. Thousands of them have the same one.
+#[derive(Clone, Debug, Default)]
+pub struct VersionLists(HashSet<Arc<[Version]>>);
+
+impl VersionLists {
+    pub(super) fn share(&mut self, shadow: &mut Shadow) {
+        let Some(report) = shadow.status.as_mut().and_then(|status| status.agent.as_mut()) else { return };
+        match self.0.get(&report.available) {
+            Some(shared) => report.available = shared.clone(),
+            None => {
+                self.0.retain(|shared| Arc::strong_count(shared) > 1);
+                self.0.insert(report.available.clone());
+            }
+        }
     }
 }
