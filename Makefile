@@ -25,8 +25,9 @@ chaos: build ## Seeded rollouts among crashes, and on 100 nodes among the mess o
 integ: build image test-image ## The image and the charts in a kind cluster; ONLY=name picks some
 	$(BIN)/brupop-sandbox kind --image $(IMAGE) $(ONLY)
 
-bench: tools ## Measure the programs as they ship; ONLY=name picks some
-	folder=$$(scripts/build-static $(PROGRAMS) kubectl-brs brupop-sandbox) && "$$folder/brupop-sandbox" bench $(ONLY)
+bench: tools $(if $(BRUPOP_ETCD),,$(TOOLS)/etcd-3.5) ## Measure the programs as they ship; ONLY=name picks some
+	folder=$$(scripts/build-static $(PROGRAMS) kubectl-brs brupop-sandbox) && \
+	BRUPOP_ETCD=$${BRUPOP_ETCD:-$$(realpath -qe $(TOOLS)/etcd-3.5)} "$$folder/brupop-sandbox" bench $(ONLY)
 
 lint: tools ## Formatting, clippy, the charts, the scripts and the workflows
 	cargo fmt --all --check
@@ -61,3 +62,7 @@ build: tools
 
 tools:
 	@scripts/install-tools
+
+# conda-forge's etcd is too old to carry a thousand nodes. Without this one, only the parts that have so many fail.
+$(TOOLS)/etcd-3.5:
+	-SUITE=trixie scripts/unpack-deb $@ etcd etcd-server

@@ -16,6 +16,7 @@ use crate::{
     host::Repository,
     kubelet::{Container, Machine},
     observer::Observer,
+    usage::{Meter, Usage},
 };
 
 pub(crate) struct Cluster {
@@ -27,6 +28,7 @@ pub(crate) struct Cluster {
     pub containers: RefCell<BTreeMap<String, Rc<Container>>>,
     pub view: RefCell<View>,
     pub observer: RefCell<Observer>,
+    pub meter: Rc<Meter>,
     pub next_address: Cell<u16>,
     pub changes: watch::Sender<()>,
 }
@@ -70,6 +72,14 @@ impl Cluster {
                 _ => tokio::time::sleep(Duration::from_millis(100)).await,
             }
         }
+    }
+
+    /// What each program has used so far, the control plane's and the simulation among them.
+    pub fn usage(&self) -> BTreeMap<String, Usage> {
+        self.containers.borrow().values().for_each(|container| container.read_meter());
+        self.plane.pids().into_iter().for_each(|(program, pid)| self.meter.read(program, pid));
+        self.meter.read("the simulation", std::process::id());
+        self.meter.totals()
     }
 
     pub fn pod_address(&self) -> std::net::Ipv4Addr {

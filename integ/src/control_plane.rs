@@ -130,6 +130,11 @@ impl ControlPlane {
         self.spawn("kube-scheduler", shared)
     }
 
+    /// The name and ID of each of its processes.
+    pub fn pids(&self) -> Vec<(&'static str, u32)> {
+        self.processes.borrow().iter().filter_map(|(name, child)| Some((*name, child.id()?))).collect()
+    }
+
     /// A file in the sandbox's folder.
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)

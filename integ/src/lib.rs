@@ -17,6 +17,7 @@ mod sandbox;
 mod scenario;
 pub mod stories;
 mod tools;
+mod usage;
 mod view;
 mod workload;
 

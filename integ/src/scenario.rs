@@ -105,6 +105,7 @@ impl Scenario {
             containers: RefCell::default(),
             view: RefCell::default(),
             observer: RefCell::default(),
+            meter: Rc::default(),
             next_address: Cell::new(512),
             changes: watch::Sender::new(()),
         });

@@ -17,8 +17,8 @@ pub fn repository() -> &'static Path {
 
 /// A program from outside the project, which is installed if it is missing. `BRUPOP_ETCD` names another etcd.
 pub fn tool(name: &str) -> Result<PathBuf> {
-    if let Some(etcd) = std::env::var_os("BRUPOP_ETCD").filter(|_| name == "etcd") {
-        return Ok(etcd.into());
+    if let Some(etcd) = std::env::var_os("BRUPOP_ETCD").filter(|etcd| name == "etcd" && !etcd.is_empty()) {
+        return Ok(std::path::absolute(etcd)?);
     }
     static INSTALLED: OnceLock<bool> = OnceLock::new();
     let install =

@@ -4,32 +4,38 @@ mod fleet;
 mod planning;
 mod rollout;
 mod scale;
-mod usage;
 
-use std::time::Duration;
+use std::{process::Command, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use semver::Version;
 
 use self::rollout::{Apps, Setup};
+use crate::{Pace, tool};
+
+/// From this etcd on, kube-apiserver answers a consistent list from its cache.
+const CACHED_LISTS: Version = Version::new(3, 5, 13);
 
 type Part = (&'static str, fn() -> Result<()>);
 
-const PARTS: [Part; 8] = [
+const PARTS: [Part; 10] = [
     ("one-at-a-time", one_at_a_time),
     ("waves", waves),
     ("budgets", budgets),
     ("steering", steering),
     ("planning", planning::measure),
     ("5000-nodes", scale::measure),
-    ("100-nodes", || tenth_at_a_time(100)),
-    ("1000-nodes", || tenth_at_a_time(1000)),
+    ("100-nodes", || tenth_at_a_time(100, 1)),
+    ("100-slow-nodes", || tenth_at_a_time(100, 10)),
+    ("1000-nodes", || tenth_at_a_time(1000, 1)),
+    ("1000-slow-nodes", || tenth_at_a_time(1000, 10)),
 ];
 
 /// Runs the parts that are named, or all.
 pub fn run(only: &[String]) -> Result<()> {
     let names = PARTS.map(|(name, _)| name);
     ensure!(only.iter().all(|name| names.contains(&name.as_str())), "the parts are {}", names.join(", "));
-    println!("{:<62}{:>10}{:>10}{:>10}", "", "Brupop 1.4", "Target", "Measured");
+    println!("{:<62}{:>10}{:>10}{:>10}", format!("On etcd {}", etcd_version()?), "Brupop 1.4", "Target", "Measured");
     PARTS.iter().filter(|(name, _)| only.is_empty() || only.iter().any(|o| o == name)).try_for_each(|(_, part)| part())
 }
 
@@ -48,7 +54,7 @@ fn waves() -> Result<()> {
     for (request, count) in &run.requests {
         Row::new(&format!("    {request}"), *count as f64 / 30.0, "").print();
     }
-    Row::new("  agent, peak resident", run.agent_mib, " MiB").brupop(11.5).target(10.0).print();
+    run.peak("agent")?.brupop(11.5).target(10.0).print();
     Row::new("  evictions, a pod", run.evictions_a_pod, "").print();
     Ok(())
 }
@@ -66,17 +72,35 @@ fn steering() -> Result<()> {
     Ok(())
 }
 
-fn tenth_at_a_time(nodes: usize) -> Result<()> {
-    let run = Setup::new(nodes, nodes / 10).measure()?;
-    run.time(&format!("{nodes} nodes, limit 10%")).print();
+fn tenth_at_a_time(nodes: usize, slowdown: u32) -> Result<()> {
+    let etcd = etcd_version()?;
+    ensure!(
+        nodes < 1000 || CACHED_LISTS <= etcd,
+        "with etcd {etcd}, kube-apiserver reads every pod to list those of one node, and cannot carry {nodes} nodes: \
+         set BRUPOP_ETCD to an etcd of {CACHED_LISTS} or later"
+    );
+    let run = Setup { pace: Pace::WATCHABLE.times(slowdown), ..Setup::new(nodes, nodes / 10) }.measure()?;
+    let hosts = if slowdown == 1 { "" } else { ", slow hosts" };
+    run.time(&format!("{nodes} nodes, limit 10%{hosts}")).print();
     Row::new("  API requests, a node", run.requests_a_node(), "").print();
-    Row::new("  CPU of the controllers and apiservers, a node", run.cpu.as_secs_f64() * 1e3 / nodes as f64, " ms")
-        .print();
-    Row::new("  controller, peak resident", run.controller_mib, " MiB").print();
-    Row::new("  apiserver, peak resident", run.apiserver_mib, " MiB").print();
-    Row::new("  agent, peak resident", run.agent_mib, " MiB").print();
+    let a_node = |cpu: Duration| cpu.as_secs_f64() * 1e3 / nodes as f64;
+    Row::new("  CPU, a node", a_node(run.usage.values().map(|usage| usage.cpu).sum()), " ms").print();
+    for (program, usage) in &run.usage {
+        Row::new(&format!("    {program}"), a_node(usage.cpu), " ms").print();
+    }
+    for program in ["controller", "apiserver", "agent"] {
+        run.peak(program)?.print();
+    }
     Row::new("  the machine's cores were busy", run.busy * 100.0, "%").print();
     Ok(())
+}
+
+fn etcd_version() -> Result<Version> {
+    let etcd = tool("etcd")?;
+    let printed =
+        Command::new(&etcd).arg("--version").output().with_context(|| format!("cannot run {}", etcd.display()))?;
+    let version = String::from_utf8_lossy(&printed.stdout).split_whitespace().find_map(|word| word.parse().ok());
+    version.with_context(|| format!("{} does not say its version", etcd.display()))
 }
 
 /// A line of the table. Less is better in all of them.

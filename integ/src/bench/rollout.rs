@@ -1,27 +1,22 @@
 //! One rollout in the sandbox, with the chart's default settings, against the time that it must take.
 
-use std::{
-    cell::RefCell,
-    collections::{BTreeMap, HashMap},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::{
-    Row,
+use super::Row;
+use crate::{
+    CRD_CHART, NAMESPACE, NEW, OPERATOR_CHART, Pace, Sandbox, Workload, scenario,
     usage::{Usage, machine_ticks},
 };
-use crate::{CRD_CHART, NAMESPACE, NEW, OPERATOR_CHART, Pace, Sandbox, Workload, scenario};
-
-const PACE: Pace = Pace::WATCHABLE;
 
 pub(super) struct Setup {
     pub nodes: usize,
     pub limit: usize,
     pub apps: Apps,
     pub steer_pods: bool,
+    pub pace: Pace,
 }
 
 /// What runs beside one DaemonSet.
@@ -42,26 +37,20 @@ pub(super) struct Run {
     /// By program, verb and resource.
     pub requests: BTreeMap<String, usize>,
     pub evictions_a_pod: f64,
-    pub agent_mib: f64,
-    pub controller_mib: f64,
-    pub apiserver_mib: f64,
-    /// Of the controllers and the apiservers.
-    pub cpu: Duration,
+    /// By program. The CPU is that of the rollout alone.
+    pub usage: BTreeMap<String, Usage>,
     /// The share of the machine's time that was not idle. The control plane and the simulation are in it.
     pub busy: f64,
 }
 
-/// The last reading of each process, by program and ID.
-type Readings = RefCell<HashMap<(&'static str, u32), Usage>>;
-
 impl Setup {
     pub fn new(nodes: usize, limit: usize) -> Self {
-        Self { nodes, limit, apps: Apps::Web, steer_pods: false }
+        Self { nodes, limit, apps: Apps::Web, steer_pods: false, pace: Pace::WATCHABLE }
     }
 
     pub fn measure(self) -> Result<Run> {
         let mut run = Run::default();
-        let setup = scenario(self.nodes).limit(self.limit).pace(PACE).with_default_waits().uninstalled();
+        let setup = scenario(self.nodes).limit(self.limit).pace(self.pace).with_default_waits().uninstalled();
         setup.run(async |s| {
             s.patience.set(Duration::from_secs(3600));
             let pods = self.prepare(s).await?;
@@ -95,43 +84,29 @@ impl Setup {
     }
 
     async fn roll_out(&self, s: &Sandbox, pods: usize) -> Result<Run> {
-        let readings = Readings::default();
-        read_usage(s, &readings);
-        let (cpu_before, ticks_before, requests_before) = (cpu(&readings), machine_ticks(), s.audit()?.len());
+        let (before, ticks_before, requests_before) = (s.cluster.usage(), machine_ticks(), s.audit()?.len());
         s.brs("resume --all").await?;
-        let done = async || Ok(s.observer().outages.len() >= self.nodes);
-        tokio::select! {
-            done = async { s.poll("every node is back", done).await.and(s.all_run(NEW).await) } => done?,
-            () = keep_reading(s, &readings) => {}
+        s.poll("every node is back", async || Ok(s.observer().outages.len() >= self.nodes)).await?;
+        s.all_run(NEW).await?;
+        let (mut usage, ticks) = (s.cluster.usage(), machine_ticks());
+        for (program, usage) in &mut usage {
+            usage.cpu -= before.get(program).map_or(Duration::ZERO, |before| before.cpu);
         }
-        read_usage(s, &readings);
-        let ticks = machine_ticks();
         // The protection from autoscalers would be taken off two minutes from now, and those writes count too.
         s.brs("cleanup").await?;
 
-        let peak = |program| {
-            let readings = readings.borrow();
-            readings
-                .iter()
-                .filter(|((name, _), _)| *name == program)
-                .map(|(_, usage)| usage.peak_mib)
-                .fold(0.0, f64::max)
-        };
         let evictions = s.evictions()?.iter().filter(|pod| pod.starts_with("web")).count();
         let observer = s.observer();
         let (first, last) = observer.first_download.zip(observer.last_uncordon).context("nothing was updated")?;
-        let waves = self.nodes.div_ceil(self.limit) as u32;
+        let (pace, waves) = (self.pace, self.nodes.div_ceil(self.limit) as u32);
         Ok(Run {
             nodes: self.nodes,
-            floor: PACE.download + (PACE.pod_stop + PACE.reboot + PACE.pod_start) * waves,
+            floor: pace.download + (pace.pod_stop + pace.reboot + pace.pod_start) * waves,
             took: last - first,
             outages: observer.outages.clone(),
             requests: count(s.audit()?.iter().skip(requests_before)),
             evictions_a_pod: evictions as f64 / pods as f64,
-            agent_mib: peak("agent"),
-            controller_mib: peak("controller"),
-            apiserver_mib: peak("apiserver"),
-            cpu: cpu(&readings) - cpu_before,
+            usage,
             busy: (ticks.0 - ticks_before.0) / (ticks.1 - ticks_before.1),
         })
     }
@@ -143,30 +118,14 @@ impl Run {
         Row::new(&format!("{what}: {took:.1} s, floor {floor} s"), took / floor, "x")
     }
 
+    pub fn peak(&self, program: &str) -> Result<Row> {
+        let usage = self.usage.get(program).with_context(|| format!("no {program} was measured"))?;
+        Ok(Row::new(&format!("  {program}, peak resident"), usage.peak_mib, " MiB"))
+    }
+
     pub fn requests_a_node(&self) -> f64 {
         self.requests.values().sum::<usize>() as f64 / self.nodes as f64
     }
-}
-
-/// Processes die with their nodes, and their figures with them.
-async fn keep_reading(s: &Sandbox, readings: &Readings) {
-    // A thousand agents are read less often than six, so that reading does not become the load.
-    let pause = Duration::from_millis(100.max(2 * s.view().nodes.len() as u64));
-    loop {
-        read_usage(s, readings);
-        tokio::time::sleep(pause).await;
-    }
-}
-
-fn read_usage(s: &Sandbox, readings: &Readings) {
-    for program in ["agent", "controller", "apiserver"] {
-        let pids = s.processes(program).into_iter().filter_map(|process| process.pid());
-        readings.borrow_mut().extend(pids.filter_map(|pid| Some(((program, pid), Usage::of(pid)?))));
-    }
-}
-
-fn cpu(readings: &Readings) -> Duration {
-    readings.borrow().iter().filter(|((program, _), _)| *program != "agent").map(|(_, usage)| usage.cpu).sum()
 }
 
 /// Every request of the operator's accounts, whatever came of it.

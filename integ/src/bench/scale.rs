@@ -13,9 +13,8 @@ use tokio::{process::Child, time::sleep};
 use super::{
     Row,
     fleet::{self, NODES},
-    usage::Usage,
 };
-use crate::{CRD_CHART, ControlPlane, NAMESPACE, OLD, OPERATOR_CHART, process, program};
+use crate::{CRD_CHART, ControlPlane, NAMESPACE, OLD, OPERATOR_CHART, process, program, usage::Usage};
 
 const IDLE: Duration = Duration::from_secs(30);
 /// A kubelet posts its status this often when nothing has changed.

@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use tokio::{process::Child, time::sleep};
 
 use super::{Machine, services};
-use crate::{cluster::Cluster, process, program};
+use crate::{cluster::Cluster, process, program, usage::Meter};
 
 pub(crate) struct Container {
     pub pod: Pod,
@@ -30,6 +30,7 @@ pub(crate) struct Container {
     pub ready: Cell<bool>,
     socket: PathBuf,
     child: RefCell<Option<Child>>,
+    meter: Rc<Meter>,
 }
 
 impl Container {
@@ -43,6 +44,7 @@ impl Container {
             ready: Cell::new(false),
             socket: machine.socket.clone(),
             child: RefCell::default(),
+            meter: cluster.meter.clone(),
         });
         cluster.containers.borrow_mut().insert(container.pod.name_any(), container.clone());
         Some(container)
@@ -169,6 +171,7 @@ impl Container {
 
     pub async fn terminate(&self) {
         self.ready.set(false);
+        self.read_meter();
         self.signal(Signal::TERM);
         let grace = self.pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds).unwrap_or_default();
         let _ = tokio::time::timeout(Duration::from_secs(grace.unsigned_abs()), self.ended()).await;
@@ -177,7 +180,13 @@ impl Container {
 
     pub fn kill(&self) {
         self.ready.set(false);
+        self.read_meter();
         self.child.take();
+    }
+
+    /// The kernel forgets what a process has used once it ends, so this comes before every end.
+    pub fn read_meter(&self) {
+        self.pid().into_iter().for_each(|pid| self.meter.read(self.component(), pid));
     }
 
     pub fn retire(&self, cluster: &Cluster) {

@@ -38,6 +38,19 @@ impl Pace {
     /// Slow enough to watch.
     pub const WATCHABLE: Self = Self::millis([300, 4000, 200, 100, 5000, 1000, 500]);
 
+    /// A pace at which everything takes `factor` times as long.
+    pub fn times(self, factor: u32) -> Self {
+        Self {
+            refresh: self.refresh * factor,
+            download: self.download * factor,
+            activate: self.activate * factor,
+            apply_settings: self.apply_settings * factor,
+            reboot: self.reboot * factor,
+            pod_stop: self.pod_stop * factor,
+            pod_start: self.pod_start * factor,
+        }
+    }
+
     /// How long a host's command takes.
     pub fn of(self, command: Command) -> Duration {
         match command {

@@ -1,12 +1,17 @@
 //! What processes have used, by the kernel's account.
 
-use std::{fs, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, HashMap},
+    fs,
+    time::Duration,
+};
 
 /// The unit of `/proc`'s times, on every Linux.
 const TICK: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Usage {
+pub(crate) struct Usage {
     /// The most that was resident at any time, the program's own code included.
     pub peak_mib: f64,
     pub cpu: Duration,
@@ -24,8 +29,28 @@ impl Usage {
     }
 }
 
+/// The last reading of each process, by program and ID. It outlives the process, which dies with its node.
+#[derive(Default)]
+pub(crate) struct Meter(RefCell<HashMap<(String, u32), Usage>>);
+
+impl Meter {
+    pub fn read(&self, program: &str, pid: u32) {
+        self.0.borrow_mut().extend(Usage::of(pid).map(|usage| ((program.into(), pid), usage)));
+    }
+
+    /// For each program, the CPU of all its processes, and the highest of their peaks.
+    pub fn totals(&self) -> BTreeMap<String, Usage> {
+        let mut totals = BTreeMap::<_, Usage>::new();
+        for ((program, _), usage) in self.0.borrow().iter() {
+            let total = totals.entry(program.clone()).or_default();
+            *total = Usage { peak_mib: total.peak_mib.max(usage.peak_mib), cpu: total.cpu + usage.cpu };
+        }
+        totals
+    }
+}
+
 /// The ticks of the whole machine so far: those that were not idle, and all.
-pub(super) fn machine_ticks() -> (f64, f64) {
+pub(crate) fn machine_ticks() -> (f64, f64) {
     let stat = fs::read_to_string("/proc/stat").unwrap_or_default();
     let ticks: Vec<f64> = stat.split_whitespace().skip(1).take(8).filter_map(|ticks| ticks.parse().ok()).collect();
     let (all, idle) = (ticks.iter().sum::<f64>(), ticks.iter().skip(3).take(2).sum::<f64>());
