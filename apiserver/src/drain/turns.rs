@@ -10,7 +10,8 @@ use models::shadow::BudgetRef;
 use tokio::sync::Semaphore;
 
 /// An eviction that takes longer has lost to somebody else, or waits for a webhook, and lets the next one start.
-const LONGEST_TURN: Duration = Duration::from_millis(50);
+/// kube-apiserver may wait 100 ms for its cache before it reads the budget, and two that wait together collide.
+const LONGEST_TURN: Duration = Duration::from_millis(150);
 /// How many costly requests of one kind are under way at most, however slow the control plane has become.
 const AT_ONCE: usize = 4;
 
@@ -82,6 +83,15 @@ mod tests {
         assert_eq!(turns.evict(Some(&db), async {}).now_or_never(), Some(()));
         assert_eq!(turns.evict(None, async {}).now_or_never(), Some(()));
         futures::future::select(hanging, next).await;
+    }
+
+    #[tokio::test]
+    async fn an_eviction_keeps_its_turn_while_kube_apiserver_waits_for_its_cache() {
+        let (turns, web) =
+            (Turns::default(), BudgetRef { namespace: "shop".into(), name: "web".into(), generation: 1 });
+        let first = turns.evict(Some(&web), tokio::time::sleep(Duration::from_millis(100))).boxed_local();
+        let next = turns.evict(Some(&web), async {}).boxed_local();
+        assert!(matches!(futures::future::select(first, next).await, futures::future::Either::Left(_)));
     }
 
     #[test]
