@@ -71,7 +71,8 @@ pub(crate) fn adopt(pass: &mut Pass) {
         let orphaned = record.is_some_and(|record| record.claim.is_some() || record.drain.is_some());
         let shadow = member.shadow.filter(|shadow| orphaned || !shadow.is_at_rest());
         let Some(shadow) = shadow.filter(|_| !pass.keeps_slot(member)) else { continue };
-        if pass.has_slot(member) && member.admission().is_none_or(|a| a.ended) {
+        let is_losing_slot = pass.has_slot(member);
+        if is_losing_slot && member.admission().is_none_or(|a| a.ended) {
             continue;
         }
         let wanted = shadow.spec.version.as_deref().and_then(|text| version::parse(text).ok());

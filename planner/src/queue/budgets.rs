@@ -84,7 +84,7 @@ impl<'w> Budgets<'w> {
         needs
     }
 
-    /// A quick test, which most pods fail without any selector being run.
+    /// Whether it may be under two budgets, or one that is spent. Most pods fail this without any selector being run.
     fn may_block(&mut self, pod: &Pod) -> bool {
         *self.may_block.entry(Arc::as_ptr(&pod.template)).or_insert_with(|| {
             anchored(&self.index, &pod.template).enumerate().any(|(nth, (_, budget))| nth > 0 || budget.allowed == 0)

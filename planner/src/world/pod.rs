@@ -48,13 +48,13 @@ pub(crate) struct Template {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Particulars {
     pub condition: Condition,
-    /// When it last became Ready, or stopped being so.
+    /// When it last became Ready, or stopped being so. Long ago, for a pod with no particulars of its own.
     pub since: Time,
     /// When a container last ended with an error.
     pub crashed_at: Option<Time>,
     /// When it was first seen in its present crash loop. Such a pod is Ready for a moment after each restart.
     pub looping_since: Option<Time>,
-    /// A fingerprint of its container IDs.
+    /// A fingerprint of its container IDs. Only that of a DaemonSet's pod is sure to be known.
     pub containers: u32,
     pub protected_until: Option<Time>,
 }

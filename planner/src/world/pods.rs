@@ -17,7 +17,8 @@ use super::{
 pub struct Pods {
     counts: HashMap<Arc<Template>, Count>,
     /// What has been counted, and where. A watch does not say what a pod was before a change, and a drain is planned
-    /// by whose pods a node has. Each list is in order of identity, and then of name.
+    /// by whose pods a node has. Each list is in order of identity, and then of name. Pods that have no node yet
+    /// are under the empty name.
     by_node: BTreeMap<String, Vec<Pod>>,
 }
 
