@@ -65,4 +65,4 @@ tools:
 
 # conda-forge's etcd is too old to carry a thousand nodes. Without this one, only the parts that have so many fail.
 $(TOOLS)/etcd-3.5:
-	-SUITE=trixie scripts/unpack-deb $@ etcd etcd-server
+	-scripts/unpack-deb --suite=trixie $@ etcd etcd-server
