@@ -1,7 +1,7 @@
 //! What processes have used, by the kernel's account.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::{BTreeMap, HashMap},
     fs,
     time::Duration,
@@ -25,23 +25,28 @@ impl Usage {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
         let user_and_system = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
         let ticks = user_and_system.map(|ticks| ticks.parse::<u32>().ok()).sum::<Option<u32>>()?;
-        Some(Self { peak_mib: kib / 1024.0, cpu: TICK * ticks })
+        // Each of the two is rounded down, by half a tick on average, which would add up over a thousand agents.
+        Some(Self { peak_mib: kib / 1024.0, cpu: TICK * (ticks + 1) })
     }
 }
 
 /// The last reading of each process, by program and ID. It outlives the process, which dies with its node.
 #[derive(Default)]
-pub(crate) struct Meter(RefCell<HashMap<(String, u32), Usage>>);
+pub(crate) struct Meter {
+    readings: RefCell<HashMap<(String, u32), Usage>>,
+    /// How many processes ended by themselves, and so had no last reading.
+    pub missed: Cell<usize>,
+}
 
 impl Meter {
     pub fn read(&self, program: &str, pid: u32) {
-        self.0.borrow_mut().extend(Usage::of(pid).map(|usage| ((program.into(), pid), usage)));
+        self.readings.borrow_mut().extend(Usage::of(pid).map(|usage| ((program.into(), pid), usage)));
     }
 
     /// For each program, the CPU of all its processes, and the highest of their peaks.
     pub fn totals(&self) -> BTreeMap<String, Usage> {
         let mut totals = BTreeMap::<_, Usage>::new();
-        for ((program, _), usage) in self.0.borrow().iter() {
+        for ((program, _), usage) in self.readings.borrow().iter() {
             let total = totals.entry(program.clone()).or_default();
             *total = Usage { peak_mib: total.peak_mib.max(usage.peak_mib), cpu: total.cpu + usage.cpu };
         }

@@ -62,21 +62,31 @@ pub(super) fn shadow(node: &Value, newest: &str) -> Value {
     })
 }
 
-/// The first pod on each node is a DaemonSet's. The others belong to Deployments of twenty replicas, and about one in
-/// a hundred of those is not Ready.
+/// The first pod on each node is a DaemonSet's. The others belong to workloads of twenty replicas, of which one in ten
+/// is a StatefulSet. About one in a hundred of those pods is not Ready.
 pub(super) fn pod(number: usize) -> Value {
-    let (kind, app, team) = match number < NODES {
-        true => ("DaemonSet", "logs".to_owned(), 0),
-        false => ("ReplicaSet", format!("service-{}-6d4cf56db6", number / REPLICAS), number / REPLICAS % NAMESPACES),
+    let (workload, replica) = (number / REPLICAS, number % REPLICAS);
+    let (kind, app, suffix, team) = if number < NODES {
+        ("DaemonSet", "logs".to_owned(), format!("{number:05}"), 0)
+    } else if workload.is_multiple_of(10) {
+        ("StatefulSet", format!("store-{workload}"), replica.to_string(), workload % NAMESPACES)
+    } else {
+        ("ReplicaSet", format!("service-{workload}-6d4cf56db6"), format!("{number:05}"), workload % NAMESPACES)
     };
+    let name = format!("{app}-{suffix}");
     let owner = json!({"apiVersion": "apps/v1", "kind": kind, "name": app, "uid": app, "controller": true});
-    let labels = json!({"app": app, "pod-template-hash": "6d4cf56db6", "app.kubernetes.io/part-of": "shop"});
+    let hash = if kind == "ReplicaSet" { "pod-template-hash" } else { "controller-revision-hash" };
+    let mut labels = json!({"app": app, hash: "6d4cf56db6", "app.kubernetes.io/part-of": "shop"});
+    if kind == "StatefulSet" {
+        labels["statefulset.kubernetes.io/pod-name"] = json!(name);
+        labels["apps.kubernetes.io/pod-index"] = json!(suffix);
+    }
     let container =
         json!({"name": "main", "image": "registry.example/service:1", "resources": {"requests": {"cpu": "100m"}}});
     let running = json!({"name": "main", "image": container["image"], "imageID": "", "ready": true, "restartCount": 0, "containerID": format!("containerd://{number:064x}")});
     let ready = if number >= NODES && number.is_multiple_of(101) { "False" } else { "True" };
     json!({
-        "metadata": {"name": format!("{app}-{number:05}"), "namespace": namespace(team), "uid": format!("{number:036x}"), "labels": labels, "ownerReferences": [owner]},
+        "metadata": {"name": name, "namespace": namespace(team), "uid": format!("{number:036x}"), "labels": labels, "ownerReferences": [owner]},
         "spec": {"nodeName": node_name(number % NODES), "containers": [container]},
         "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": LONG_AGO}], "containerStatuses": [running]},
     })
@@ -86,13 +96,15 @@ pub(super) fn namespace(team: usize) -> String {
     format!("team-{team}")
 }
 
-/// The budget over the Deployment of this pod. It allows enough for the limit to be what bounds a wave.
+/// The budget over the workload of this pod. About one in fifty is spent, which blocks 18% of the nodes. The others
+/// allow enough for the limit to be what bounds a wave.
 pub(super) fn budget(number: usize) -> Value {
     let metadata = &pod(number)["metadata"];
     let app = &metadata["labels"]["app"];
+    let allowed = if (number / REPLICAS).is_multiple_of(51) { 0 } else { REPLICAS };
     json!({
         "metadata": {"name": app, "namespace": metadata["namespace"]},
-        "spec": {"selector": {"matchLabels": {"app": app}}, "maxUnavailable": REPLICAS},
-        "status": {"disruptionsAllowed": REPLICAS, "currentHealthy": REPLICAS, "desiredHealthy": 0, "expectedPods": REPLICAS},
+        "spec": {"selector": {"matchLabels": {"app": app}}, "maxUnavailable": allowed},
+        "status": {"disruptionsAllowed": allowed, "currentHealthy": REPLICAS, "desiredHealthy": REPLICAS - allowed, "expectedPods": REPLICAS},
     })
 }

@@ -82,9 +82,10 @@ fn tenth_at_a_time(nodes: usize, slowdown: u32) -> Result<()> {
     let run = Setup { pace: Pace::WATCHABLE.times(slowdown), ..Setup::new(nodes, nodes / 10) }.measure()?;
     let hosts = if slowdown == 1 { "" } else { ", slow hosts" };
     run.time(&format!("{nodes} nodes, limit 10%{hosts}")).print();
+    Row::new("  a wave, beyond what its hosts and pods take", run.added_a_wave.as_secs_f64(), " s").print();
     Row::new("  API requests, a node", run.requests_a_node(), "").print();
     let a_node = |cpu: Duration| cpu.as_secs_f64() * 1e3 / nodes as f64;
-    Row::new("  CPU, a node", a_node(run.usage.values().map(|usage| usage.cpu).sum()), " ms").print();
+    Row::new("  CPU of all processes, a node", a_node(run.usage.values().map(|usage| usage.cpu).sum()), " ms").print();
     for (program, usage) in &run.usage {
         Row::new(&format!("    {program}"), a_node(usage.cpu), " ms").print();
     }

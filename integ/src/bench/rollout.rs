@@ -33,6 +33,8 @@ pub(super) struct Run {
     floor: Duration,
     /// From the first download to the last uncordon.
     took: Duration,
+    /// What the operator and Kubernetes add to the time that hosts and pods take.
+    pub added_a_wave: Duration,
     pub outages: Vec<Duration>,
     /// By program, verb and resource.
     pub requests: BTreeMap<String, usize>,
@@ -60,6 +62,18 @@ impl Setup {
         Ok(run)
     }
 
+    fn floor(&self) -> Duration {
+        let Pace { download, pod_stop, reboot, pod_start, .. } = self.pace;
+        download + (pod_stop + reboot + pod_start) * self.nodes.div_ceil(self.limit) as u32
+    }
+
+    /// Unlike the floor, this allows for the canary's wave, and for the refresh and the activation in each wave.
+    fn added_a_wave(&self, took: Duration) -> Duration {
+        let Pace { download, refresh, pod_stop, activate, reboot, pod_start, .. } = self.pace;
+        let waves = 1 + (self.nodes - 1).div_ceil(self.limit) as u32;
+        took.saturating_sub(download + (refresh + pod_stop + activate + reboot + pod_start) * waves) / waves
+    }
+
     /// Installs the operator paused, so that every host has seen the release when the clock starts.
     async fn prepare(&self, s: &Sandbox) -> Result<usize> {
         s.publish(NEW)?;
@@ -84,7 +98,8 @@ impl Setup {
     }
 
     async fn roll_out(&self, s: &Sandbox, pods: usize) -> Result<Run> {
-        let (before, ticks_before, requests_before) = (s.cluster.usage(), machine_ticks(), s.audit()?.len());
+        let (requests_before, missed_before) = (s.audit()?.len(), s.cluster.meter.missed.get());
+        let (before, ticks_before) = (s.cluster.usage(), machine_ticks());
         s.brs("resume --all").await?;
         s.poll("every node is back", async || Ok(s.observer().outages.len() >= self.nodes)).await?;
         s.all_run(NEW).await?;
@@ -92,17 +107,20 @@ impl Setup {
         for (program, usage) in &mut usage {
             usage.cpu -= before.get(program).map_or(Duration::ZERO, |before| before.cpu);
         }
+        if let missed @ 1.. = s.cluster.meter.missed.get() - missed_before {
+            println!("In the next rollout {missed} programs ended by themselves, and what they used is not counted.");
+        }
         // The protection from autoscalers would be taken off two minutes from now, and those writes count too.
         s.brs("cleanup").await?;
 
         let evictions = s.evictions()?.iter().filter(|pod| pod.starts_with("web")).count();
         let observer = s.observer();
         let (first, last) = observer.first_download.zip(observer.last_uncordon).context("nothing was updated")?;
-        let (pace, waves) = (self.pace, self.nodes.div_ceil(self.limit) as u32);
         Ok(Run {
             nodes: self.nodes,
-            floor: pace.download + (pace.pod_stop + pace.reboot + pace.pod_start) * waves,
+            floor: self.floor(),
             took: last - first,
+            added_a_wave: self.added_a_wave(last - first),
             outages: observer.outages.clone(),
             requests: count(s.audit()?.iter().skip(requests_before)),
             evictions_a_pod: evictions as f64 / pods as f64,

@@ -184,7 +184,7 @@ impl Container {
         self.child.take();
     }
 
-    /// The kernel forgets what a process has used once it ends, so this comes before every end.
+    /// The kernel forgets what a process has used once it ends, so this comes before the kubelet ends it.
     pub fn read_meter(&self) {
         self.pid().into_iter().for_each(|pid| self.meter.read(self.component(), pid));
     }

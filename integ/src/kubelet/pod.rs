@@ -118,6 +118,7 @@ impl Pod {
                 _ = container.ended() => {}
             }
             container.kill();
+            self.cluster.meter.missed.update(|missed| missed + 1);
             self.last_end = json!({"exitCode": 137, "reason": "Error", "finishedAt": timestamp()});
             self.post("Running", false, json!({"terminated": self.last_end})).await?;
             sleep(RESTART_DELAY).await;
