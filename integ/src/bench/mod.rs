@@ -16,27 +16,46 @@ use crate::{Pace, tool};
 /// From this etcd on, kube-apiserver answers a consistent list from its cache.
 const CACHED_LISTS: Version = Version::new(3, 5, 13);
 
-type Part = (&'static str, fn() -> Result<()>);
-
-const PARTS: [Part; 10] = [
-    ("one-at-a-time", one_at_a_time),
-    ("waves", waves),
-    ("budgets", budgets),
-    ("steering", steering),
-    ("planning", planning::measure),
-    ("5000-nodes", scale::measure),
-    ("100-nodes", || tenth_at_a_time(100, 1)),
-    ("100-slow-nodes", || tenth_at_a_time(100, 10)),
-    ("1000-nodes", || tenth_at_a_time(1000, 1)),
-    ("1000-slow-nodes", || tenth_at_a_time(1000, 10)),
+/// What runs if no part is named.
+const ALL: [&str; 10] = [
+    "one-at-a-time",
+    "waves",
+    "budgets",
+    "steering",
+    "planning",
+    "5000-nodes",
+    "100-nodes",
+    "100-slow-nodes",
+    "1000-nodes",
+    "1000-slow-nodes",
 ];
+
+type Part = Box<dyn Fn() -> Result<()>>;
 
 /// Runs the parts that are named, or all.
 pub fn run(only: &[String]) -> Result<()> {
-    let names = PARTS.map(|(name, _)| name);
-    ensure!(only.iter().all(|name| names.contains(&name.as_str())), "the parts are {}", names.join(", "));
+    let names = if only.is_empty() { ALL.into() } else { Vec::from_iter(only.iter().map(String::as_str)) };
+    let unknown = |name| format!("{name} is no part: there are {}, and N-slow-nodes for N from 10", ALL.join(", "));
+    let parts = names.into_iter().map(|name| part(name).with_context(|| unknown(name))).collect::<Result<Vec<_>>>()?;
     println!("{:<62}{:>10}{:>10}{:>10}", format!("On etcd {}", etcd_version()?), "Brupop 1.4", "Target", "Measured");
-    PARTS.iter().filter(|(name, _)| only.is_empty() || only.iter().any(|o| o == name)).try_for_each(|(_, part)| part())
+    parts.iter().try_for_each(|part| part())
+}
+
+fn part(name: &str) -> Option<Part> {
+    Some(match name {
+        "one-at-a-time" => Box::new(one_at_a_time),
+        "waves" => Box::new(waves),
+        "budgets" => Box::new(budgets),
+        "steering" => Box::new(steering),
+        "planning" => Box::new(planning::measure),
+        "5000-nodes" => Box::new(scale::measure),
+        "100-nodes" => Box::new(|| tenth_at_a_time(100, 1)),
+        "1000-nodes" => Box::new(|| tenth_at_a_time(1000, 1)),
+        _ => {
+            let nodes = name.strip_suffix("-slow-nodes")?.parse().ok().filter(|nodes| *nodes >= 10)?;
+            Box::new(move || tenth_at_a_time(nodes, 10))
+        }
+    })
 }
 
 fn one_at_a_time() -> Result<()> {
