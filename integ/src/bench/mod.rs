@@ -1,4 +1,4 @@
-//! `make bench`: how fast and how small the programs are. It reports; only a broken promise makes it fail.
+//! `make bench`: how fast and how small the programs are. A missed target is no failure, but a broken promise is.
 
 mod fleet;
 mod planning;
@@ -35,7 +35,7 @@ type Part = Box<dyn Fn() -> Result<()>>;
 /// Runs the parts that are named, or all.
 pub fn run(only: &[String]) -> Result<()> {
     let names = if only.is_empty() { ALL.into() } else { Vec::from_iter(only.iter().map(String::as_str)) };
-    let unknown = |name| format!("{name} is no part: there are {}, and N-slow-nodes for N from 10", ALL.join(", "));
+    let unknown = |name| format!("{name} is no part: there are {}, and N-slow-nodes for N in tens", ALL.join(", "));
     let parts = names.into_iter().map(|name| part(name).with_context(|| unknown(name))).collect::<Result<Vec<_>>>()?;
     println!("{:<62}{:>10}{:>10}{:>10}", format!("On etcd {}", etcd_version()?), "Brupop 1.4", "Target", "Measured");
     parts.iter().try_for_each(|part| part())
@@ -52,7 +52,8 @@ fn part(name: &str) -> Option<Part> {
         "100-nodes" => Box::new(|| tenth_at_a_time(100, 1)),
         "1000-nodes" => Box::new(|| tenth_at_a_time(1000, 1)),
         _ => {
-            let nodes = name.strip_suffix("-slow-nodes")?.parse().ok().filter(|nodes| *nodes >= 10)?;
+            let nodes =
+                name.strip_suffix("-slow-nodes")?.parse().ok().filter(|n: &usize| *n > 0 && n.is_multiple_of(10))?;
             Box::new(move || tenth_at_a_time(nodes, 10))
         }
     })
