@@ -1,9 +1,6 @@
 //! The planner's [`World`], kept current by watches and by the answers to our own writes.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt::Debug,
-};
+use std::{collections::BTreeSet, fmt::Debug};
 
 use futures::{Stream, StreamExt, stream};
 use k8s_openapi::api::{core::v1 as core, policy::v1::PodDisruptionBudget};
@@ -19,7 +16,7 @@ use models::{
 };
 use planner::{
     World,
-    world::{Node, Pods, Shadow, StoredLedger},
+    world::{Node, Pods, Shadow, StoredLedger, put},
 };
 use serde::de::DeserializeOwned;
 use service::{Trouble, decommission, describe};
@@ -219,12 +216,6 @@ pub(crate) fn changes<K: Cached>(events: impl Stream<Item = Event<K>>) -> impl S
 pub(crate) fn is_behind(object: &impl Resource, known: Option<&String>) -> bool {
     let number = |version: Option<&String>| version?.parse::<u64>().ok();
     number(object.meta().resource_version.as_ref()).zip(number(known)).is_some_and(|(seen, known)| seen <= known)
-}
-
-pub(crate) fn put<K: Ord, V: PartialEq>(map: &mut BTreeMap<K, V>, key: K, value: V) -> bool {
-    let changed = map.get(&key) != Some(&value);
-    map.insert(key, value);
-    changed
 }
 
 impl Cached for core::Node {

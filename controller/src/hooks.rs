@@ -9,10 +9,10 @@ use models::{
     text::one_line,
     time::{self, Span},
 };
-use planner::world::HookRun;
+use planner::world::{HookRun, put};
 use service::client::{self, timely};
 
-use crate::cache::{Cache, Cached, Watches, put};
+use crate::cache::{Cache, Cached, Watches};
 
 const HOOK_LABEL: &str = "brupop.bottlerocket.aws/hook";
 const NODE_ANNOTATION: &str = "brupop.bottlerocket.aws/node";

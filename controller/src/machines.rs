@@ -10,7 +10,7 @@ use kube::{
     runtime::watcher::Config,
 };
 use models::names;
-use planner::world::{Machine, MachineName};
+use planner::world::{Machine, MachineName, put};
 use serde_json::json;
 use service::{
     Trouble,
@@ -20,7 +20,7 @@ use service::{
 
 use crate::{
     Settings,
-    cache::{self, Cache, Cached, Watches, is_behind, put},
+    cache::{self, Cache, Cached, Watches, is_behind},
 };
 
 const GROUP: &str = "cluster.x-k8s.io";

@@ -63,13 +63,18 @@ pub struct World {
     pub installation: String,
 }
 
+/// Stores a value, and returns whether it differs from the one that was there.
+pub fn put<K: Ord, V: PartialEq>(map: &mut BTreeMap<K, V>, key: K, value: V) -> bool {
+    let changed = map.get(&key) != Some(&value);
+    map.insert(key, value);
+    changed
+}
+
 impl World {
     /// Takes in a shadow, and returns whether it differs from the one that was known.
     pub fn store_shadow(&mut self, name: String, mut shadow: Result<Shadow, String>) -> bool {
         shadow.iter_mut().for_each(|shadow| self.version_lists.share(shadow));
-        let changed = self.shadows.get(&name) != Some(&shadow);
-        self.shadows.insert(name, shadow);
-        changed
+        put(&mut self.shadows, name, shadow)
     }
 
     /// Every Node in order of name, with the shadow of its name if that can be read.
