@@ -55,9 +55,7 @@ pub fn is_managed(labels: &BTreeMap<String, String>) -> bool {
 
 /// The name of a node's shadow.
 pub fn shadow_name(node: &str) -> String {
-    const LONGEST: usize = 253;
-    let name = ["brs-", node].concat();
-    if name.len() <= LONGEST { name } else { shorten(&name, LONGEST) }
+    shorten(&["brs-", node].concat(), 253)
 }
 
 /// Makes a name fit in `limit` bytes. Names that differ only in the part that is cut stay different.
