@@ -16,47 +16,40 @@ use crate::{Pace, tool};
 /// From this etcd on, kube-apiserver answers a consistent list from its cache.
 const CACHED_LISTS: Version = Version::new(3, 5, 13);
 
-/// What runs if no part is named.
-const ALL: [&str; 10] = [
-    "one-at-a-time",
-    "waves",
-    "budgets",
-    "steering",
-    "planning",
-    "5000-nodes",
-    "100-nodes",
-    "100-slow-nodes",
-    "1000-nodes",
-    "1000-slow-nodes",
-];
+type Part = (&'static str, fn() -> Result<()>);
 
-type Part = Box<dyn Fn() -> Result<()>>;
+/// What runs if no part is named.
+const PARTS: [Part; 10] = [
+    ("one-at-a-time", one_at_a_time),
+    ("waves", waves),
+    ("budgets", budgets),
+    ("steering", steering),
+    ("planning", planning::measure),
+    ("5000-nodes", scale::measure),
+    ("100-nodes", || tenth_at_a_time(100, 1)),
+    ("100-slow-nodes", || tenth_at_a_time(100, SLOW)),
+    ("1000-nodes", || tenth_at_a_time(1000, 1)),
+    ("1000-slow-nodes", || tenth_at_a_time(1000, SLOW)),
+];
+/// How many times as long slow hosts and pods take.
+const SLOW: u32 = 10;
 
 /// Runs the parts that are named, or all.
 pub fn run(only: &[String]) -> Result<()> {
-    let names = if only.is_empty() { ALL.into() } else { Vec::from_iter(only.iter().map(String::as_str)) };
-    let unknown = |name| format!("{name} is no part: there are {}, and N-slow-nodes for N in tens", ALL.join(", "));
+    let all = PARTS.map(|(name, _)| name);
+    let names = if only.is_empty() { all.into() } else { Vec::from_iter(only.iter().map(String::as_str)) };
+    let unknown = |name| format!("{name} is no part: there are {}, and N-slow-nodes for N in tens", all.join(", "));
     let parts = names.into_iter().map(|name| part(name).with_context(|| unknown(name))).collect::<Result<Vec<_>>>()?;
     println!("{:<62}{:>10}{:>10}{:>10}", format!("On etcd {}", etcd_version()?), "Brupop 1.4", "Target", "Measured");
     parts.iter().try_for_each(|part| part())
 }
 
-fn part(name: &str) -> Option<Part> {
-    Some(match name {
-        "one-at-a-time" => Box::new(one_at_a_time),
-        "waves" => Box::new(waves),
-        "budgets" => Box::new(budgets),
-        "steering" => Box::new(steering),
-        "planning" => Box::new(planning::measure),
-        "5000-nodes" => Box::new(scale::measure),
-        "100-nodes" => Box::new(|| tenth_at_a_time(100, 1)),
-        "1000-nodes" => Box::new(|| tenth_at_a_time(1000, 1)),
-        _ => {
-            let nodes =
-                name.strip_suffix("-slow-nodes")?.parse().ok().filter(|n: &usize| *n > 0 && n.is_multiple_of(10))?;
-            Box::new(move || tenth_at_a_time(nodes, 10))
-        }
-    })
+fn part(name: &str) -> Option<Box<dyn Fn() -> Result<()>>> {
+    if let Some((_, part)) = PARTS.into_iter().find(|(listed, _)| *listed == name) {
+        return Some(Box::new(part));
+    }
+    let nodes = name.strip_suffix("-slow-nodes")?.parse().ok().filter(|n: &usize| *n > 0 && n.is_multiple_of(10))?;
+    Some(Box::new(move || tenth_at_a_time(nodes, SLOW)))
 }
 
 fn one_at_a_time() -> Result<()> {
