@@ -26,10 +26,14 @@ pub(crate) struct Cluster {
 }
 
 /// A Node, as far as a request needs it.
-pub(crate) struct OwnNode {
-    name: String,
-    resource_version: String,
+pub struct OwnNode {
+    /// Its name.
+    pub name: String,
+    /// The version that was read.
+    pub resource_version: String,
+    /// The kubelet's boot ID.
     pub boot_id: String,
+    /// Its marks.
     pub marks: Marks,
 }
 

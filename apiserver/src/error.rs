@@ -2,8 +2,10 @@
 
 use actix_web::{ResponseError, http::StatusCode};
 
+/// Why a request fails.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Error {
+#[expect(missing_docs, reason = "the variants are named after HTTP statuses")]
+pub enum Error {
     #[error("{0}")]
     Unauthenticated(&'static str),
     #[error("{0}")]

@@ -15,6 +15,8 @@ use std::time::Duration;
 
 use actix_web::{App, HttpServer, dev::Service, web::Data};
 use anyhow::Context;
+pub use cluster::OwnNode;
+pub use error::Error;
 use futures::TryFutureExt;
 use opentelemetry::KeyValue;
 use service::metrics::Metrics;

@@ -3,24 +3,17 @@
 use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
-use k8s_openapi::api::{
-    core::v1::{PersistentVolumeClaim, Pod},
-    policy::v1::PodDisruptionBudget,
-    storage::v1::VolumeAttachment,
-};
-use kube::{Api, ResourceExt, api::ListParams};
+use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget};
+use kube::ResourceExt;
 use models::{
     drain::{self, DrainRules, Role},
-    marks::Marks,
-    names,
     selector::{Labels, Selector},
     shadow::BudgetRef,
-    time,
+    time::{self, Time},
 };
-use service::client::{list_some, timely};
 
-use super::Resident;
-use crate::cluster::Cluster;
+use super::{DrainApi, Resident};
+use crate::Error;
 
 /// The pods of one node.
 pub(super) struct Census {
@@ -31,15 +24,14 @@ pub(super) struct Census {
     pub resource_version: String,
 }
 
-pub(super) async fn pods(cluster: &Cluster, node: &str, rules: &DrainRules) -> kube::Result<Census> {
-    let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
-    let list =
-        cluster.turns.list(async { timely(Api::<Pod>::all(cluster.client.clone()).list(&on_node)).await }).await?;
+pub(super) async fn pods(api: &impl DrainApi, rules: &DrainRules) -> Result<Census, Error> {
+    let (pods, resource_version) = api.pods().await?;
     let (mut leaving, mut claims_in_use) = (Vec::new(), Vec::new());
-    for pod in list.items.into_iter().filter(|pod| !drain::is_finished(pod)) {
-        let role = Role::of(&pod, &cluster.namespace);
+    for pod in pods.into_iter().filter(|pod| !drain::is_finished(pod)) {
+        let role = Role::of(&pod, api.namespace());
         let running = pod.metadata.deletion_timestamp.is_none();
-        let needed = role == Role::Operator && running && !has_stand_in(cluster, &pod, node).await?;
+        // One of the operator's own pods that has no twin restarts with its host, so that the operator cannot strand itself.
+        let needed = role == Role::Operator && running && !api.has_stand_in(&pod).await?;
         claims_in_use.extend(claims(&pod));
         if !(role.stays() || needed || rules.skips(&pod.labels().into())) {
             leaving.push((pod, role));
@@ -48,14 +40,11 @@ pub(super) async fn pods(cluster: &Cluster, node: &str, rules: &DrainRules) -> k
 
     let running = leaving.iter().filter(|(pod, _)| pod.metadata.deletion_timestamp.is_none());
     let namespaces: BTreeSet<_> = running.filter_map(|(pod, _)| pod.namespace()).collect();
-    let budgets = try_join_all(namespaces.iter().map(async |namespace| {
-        timely(Api::<PodDisruptionBudget>::namespaced(cluster.client.clone(), namespace).list(&ListParams::default()))
-            .await
-    }));
+    let budgets = try_join_all(namespaces.iter().map(|namespace| api.budgets(namespace)));
     let budgets: Vec<_> = budgets.await?.into_iter().flatten().collect();
     leaving.retain(|(pod, role)| *role != Role::Operator || may_go_now(pod, &budgets));
-    let leaving = leaving.iter().map(|(pod, role)| resident(pod, *role, &budgets, rules)).collect();
-    Ok(Census { leaving, claims_in_use, resource_version: list.metadata.resource_version.unwrap_or_default() })
+    let leaving = leaving.iter().map(|(pod, role)| resident(pod, *role, &budgets, rules, api.now())).collect();
+    Ok(Census { leaving, claims_in_use, resource_version })
 }
 
 fn covering<'b>(pod: &Pod, budgets: &'b [PodDisruptionBudget]) -> Vec<&'b PodDisruptionBudget> {
@@ -75,7 +64,7 @@ fn may_go_now(pod: &Pod, budgets: &[PodDisruptionBudget]) -> bool {
     }
 }
 
-fn resident(pod: &Pod, role: Role, budgets: &[PodDisruptionBudget], rules: &DrainRules) -> Resident {
+fn resident(pod: &Pod, role: Role, budgets: &[PodDisruptionBudget], rules: &DrainRules, now: Time) -> Resident {
     let budget = covering(pod, budgets).first().copied();
     Resident {
         namespace: pod.namespace().unwrap_or_default(),
@@ -89,26 +78,9 @@ fn resident(pod: &Pod, role: Role, budgets: &[PodDisruptionBudget], rules: &Drai
             name: budget.name_any(),
             generation: budget.metadata.generation.unwrap_or_default(),
         }),
-        forbidden: rules.forbids(role, drain::protected_until(pod), service::now()),
+        forbidden: rules.forbids(role, drain::protected_until(pod), now),
         stops_by: pod.metadata.deletion_timestamp.as_ref().map(time::from_kubernetes),
     }
-}
-
-/// Whether a twin of one of the operator's own pods is Ready on a node that is not being updated. Without one the
-/// pod stays, and restarts with its host, so that the operator can never strand itself.
-async fn has_stand_in(cluster: &Cluster, pod: &Pod, node: &str) -> kube::Result<bool> {
-    let component = pod.labels().get(names::COMPONENT_LABEL).cloned().unwrap_or_default();
-    let twins = ListParams::default().labels(&format!("{}={component}", names::COMPONENT_LABEL));
-    let twins = timely(Api::<Pod>::namespaced(cluster.client.clone(), &cluster.namespace).list(&twins)).await?;
-    for other in
-        twins.into_iter().filter(drain::is_ready).filter_map(|twin| twin.spec?.node_name).filter(|other| other != node)
-    {
-        let other = timely(cluster.nodes().get_opt(&other)).await?;
-        if other.is_some_and(|other| Marks::of(&other).is_ok_and(|marks| marks.record.claim.is_none())) {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }
 
 fn claims(pod: &Pod) -> impl Iterator<Item = (String, String)> {
@@ -117,25 +89,4 @@ fn claims(pod: &Pod) -> impl Iterator<Item = (String, String)> {
         let name = volume.persistent_volume_claim.as_ref().map(|claim| claim.claim_name.clone()).or(generated)?;
         Some((pod.namespace()?, name))
     })
-}
-
-/// The volumes that are attached to the node for pods that have left.
-pub(super) async fn volumes(
-    cluster: &Cluster,
-    node: &str,
-    claims_in_use: &[(String, String)],
-) -> kube::Result<Vec<String>> {
-    // They cannot be selected by node, so all are read, a page at a time.
-    let here = |VolumeAttachment { spec, .. }| spec.source.persistent_volume_name.filter(|_| spec.node_name == node);
-    let mut volumes = list_some(Api::all(cluster.client.clone()), ListParams::default(), here).await?;
-    for (namespace, name) in claims_in_use {
-        if !volumes.is_empty() {
-            let claim =
-                timely(Api::<PersistentVolumeClaim>::namespaced(cluster.client.clone(), namespace).get_opt(name))
-                    .await?;
-            let kept = claim.and_then(|claim| claim.spec?.volume_name);
-            volumes.retain(|volume| Some(volume) != kept.as_ref());
-        }
-    }
-    Ok(volumes)
 }

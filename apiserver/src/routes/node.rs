@@ -14,7 +14,7 @@ use super::{AGENT_BODY_LIMIT, json};
 use crate::{
     auth::Caller,
     cluster::{Cluster, OwnNode, until_won},
-    drain::{self, Leave},
+    drain::{self, Leave, Live},
     error::Error,
 };
 
@@ -27,13 +27,13 @@ pub(super) async fn advance_drain(
     payload: Payload,
 ) -> Result<Json<DrainProgress>, Error> {
     let DrainRequest { attempt } = json(&request, payload, AGENT_BODY_LIMIT).await?;
-    drain::advance(&cluster, &caller, Some(&attempt)).await.map(Json)
+    drain::advance(&Live { cluster: &cluster, caller: &caller }, Some(&attempt)).await.map(Json)
 }
 
 /// Brupop's agent reboots on any success, so this does not answer until the drain is over, one way or the other.
 pub(super) async fn cordon_and_drain(caller: Caller, cluster: Data<Cluster>) -> Result<HttpResponse, Error> {
     loop {
-        match drain::advance(&cluster, &caller, None).await? {
+        match drain::advance(&Live { cluster: &cluster, caller: &caller }, None).await? {
             DrainProgress::Waiting { .. } => {}
             DrainProgress::Committed(_) => return Ok(HttpResponse::Ok().finish()),
             DrainProgress::Failed(failure) => return Err(Error::Refused(failure.message)),

@@ -42,6 +42,16 @@ pub enum Defect {
     AppsCrash,
     /// Those pods run, but never become Ready.
     AppsHang,
+    /// Those pods become Ready, run for a while and exit, again and again.
+    AppsFlap,
+    /// So do the pods of DaemonSets, but for the agent's.
+    DaemonsFlap,
+    /// Static pods crash.
+    StaticPodsCrash,
+    /// The Node offers none of its GPUs.
+    NoGpu,
+    /// No CSI driver registers with the kubelet.
+    NoCsiDriver,
 }
 
 impl Repository {

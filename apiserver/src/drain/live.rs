@@ -1,0 +1,183 @@
+//! The requests of a drain, made to the real API server.
+
+use std::collections::BTreeSet;
+
+use futures::StreamExt;
+use k8s_openapi::api::{
+    core::v1::{PersistentVolumeClaim, Pod},
+    policy::v1::PodDisruptionBudget,
+    storage::v1::VolumeAttachment,
+};
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, EvictParams, ListParams, PostParams, Preconditions, WatchEvent, WatchParams},
+};
+use models::{
+    drain,
+    marks::Marks,
+    names,
+    shadow::{BottlerocketShadow, BottlerocketShadowStatus},
+    time::{Span, Time},
+};
+use service::{
+    client::{self, list_some, timely},
+    now,
+    traces::Trace,
+};
+
+use super::{DrainApi, Refusal, Resident};
+use crate::{Error, OwnNode, auth::Caller, cluster::Cluster};
+
+/// The drain of the caller's node.
+pub(crate) struct Live<'a> {
+    pub cluster: &'a Cluster,
+    pub caller: &'a Caller,
+}
+
+impl DrainApi for Live<'_> {
+    fn now(&self) -> Time {
+        now()
+    }
+
+    fn namespace(&self) -> &str {
+        &self.cluster.namespace
+    }
+
+    async fn node(&self) -> Result<OwnNode, Error> {
+        self.cluster.node(self.caller).await
+    }
+
+    async fn shadow(&self) -> Result<BottlerocketShadow, Error> {
+        self.cluster.shadow(self.caller).await
+    }
+
+    async fn pods(&self) -> Result<(Vec<Pod>, String), Error> {
+        let on_node = ListParams::default().fields(&self.on_node());
+        let pods = Api::<Pod>::all(self.cluster.client.clone());
+        let list = self.cluster.turns.list(async { timely(pods.list(&on_node)).await }).await?;
+        Ok((list.items, list.metadata.resource_version.unwrap_or_default()))
+    }
+
+    async fn budgets(&self, namespace: &str) -> Result<Vec<PodDisruptionBudget>, Error> {
+        let budgets = Api::namespaced(self.cluster.client.clone(), namespace);
+        Ok(timely(budgets.list(&ListParams::default())).await?.items)
+    }
+
+    async fn has_stand_in(&self, pod: &Pod) -> Result<bool, Error> {
+        let component = pod.labels().get(names::COMPONENT_LABEL).cloned().unwrap_or_default();
+        let twins = ListParams::default().labels(&format!("{}={component}", names::COMPONENT_LABEL));
+        let twins = timely(Api::<Pod>::namespaced(self.cluster.client.clone(), self.namespace()).list(&twins)).await?;
+        let nodes = twins.into_iter().filter(drain::is_ready).filter_map(|twin| twin.spec?.node_name);
+        for other in nodes.filter(|other| *other != self.caller.node) {
+            let other = timely(self.cluster.nodes().get_opt(&other)).await?;
+            if other.is_some_and(|other| Marks::of(&other).is_ok_and(|marks| marks.record.claim.is_none())) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn volumes(&self, claims_in_use: &[(String, String)]) -> Result<Vec<String>, Error> {
+        let (client, node) = (&self.cluster.client, &self.caller.node);
+        // VolumeAttachments cannot be selected by node, so all are read, a page at a time.
+        let here =
+            |VolumeAttachment { spec, .. }| spec.source.persistent_volume_name.filter(|_| spec.node_name == *node);
+        let mut volumes = list_some(Api::all(client.clone()), ListParams::default(), here).await?;
+        for (namespace, name) in claims_in_use {
+            if !volumes.is_empty() {
+                let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), namespace);
+                let kept = timely(claims.get_opt(name)).await?.and_then(|claim| claim.spec?.volume_name);
+                volumes.retain(|volume| Some(volume) != kept.as_ref());
+            }
+        }
+        Ok(volumes)
+    }
+
+    async fn write_marks(&self, node: &OwnNode, marks: &Marks) -> Result<OwnNode, Error> {
+        self.cluster.write_marks(node, marks).await
+    }
+
+    async fn write_status(&self, shadow: &BottlerocketShadow, status: &BottlerocketShadowStatus) -> Result<(), Error> {
+        self.cluster.write_status(shadow, status).await
+    }
+
+    async fn evict(&self, pod: &Resident, dry_run: bool) -> Result<Option<Refusal>, Error> {
+        let refusal = self.request_eviction(pod, dry_run).await?;
+        if refusal.is_none() && !dry_run {
+            tracing::info!(node = self.caller.node, "evicted pod {}/{}", pod.namespace, pod.name);
+        }
+        Ok(refusal)
+    }
+
+    async fn wait(&self, resource_version: &str, awaited: BTreeSet<&str>, until: Time) {
+        if awaited.is_empty() {
+            return service::sleep_until(Some(until)).await;
+        }
+        tokio::select! {
+            () = service::sleep_until(Some(until)) => {}
+            // Without a watch, looking again soon does as well.
+            outcome = self.pods_end(resource_version, awaited) => if outcome.is_none() {
+                service::sleep_until(Some(until.min(now() + Span::seconds(1)))).await;
+            },
+        }
+    }
+
+    /// Sends one span for the whole drain, however many requests and replicas it took.
+    fn report_end(&self, shadow: &BottlerocketShadow, error: Option<&str>) {
+        if error.is_none() {
+            tracing::info!(node = self.caller.node, "drained");
+        }
+        if let Some(admission) = &shadow.spec.admission
+            && let Some(since) = admission.draining_since
+        {
+            let trace = Trace::of(&self.caller.node, &self.caller.node_uid, &admission.order.version);
+            trace.span("cordon and evict", since, now(), error);
+        }
+    }
+}
+
+impl Live<'_> {
+    fn on_node(&self) -> String {
+        format!("spec.nodeName={}", self.caller.node)
+    }
+
+    async fn request_eviction(&self, pod: &Resident, dry_run: bool) -> kube::Result<Option<Refusal>> {
+        // A StatefulSet's pod may have been made again elsewhere, under the same name.
+        let preconditions = Some(Preconditions { uid: Some(pod.uid.clone()), resource_version: None });
+        let delete_options = Some(DeleteParams { preconditions, dry_run, ..DeleteParams::default() });
+        // A dry run is in the query too, so that audit logs tell it from an eviction.
+        let params = EvictParams { delete_options, post_options: PostParams { dry_run, field_manager: None } };
+        let pods = Api::<Pod>::namespaced(self.cluster.client.clone(), &pod.namespace);
+        let budget = pod.budget.as_ref().filter(|_| !dry_run);
+        let eviction = async { timely(pods.evict(&pod.name, &params)).await };
+        let Err(error) = self.cluster.turns.evict(budget, eviction).await else { return Ok(None) };
+        // An answer that is no Status comes from throttling or a proxy, and says nothing about this pod.
+        let Some(status) = client::status(&error).filter(|status| status.reason != "Failed to parse error data") else {
+            return Err(error);
+        };
+        let caused_by =
+            |reason| status.details.iter().flat_map(|details| &details.causes).any(|cause| cause.reason == reason);
+        // Whether such a pod is really gone, the next list shows.
+        if matches!(status.reason.as_str(), "NotFound" | "Conflict") || caused_by("NamespaceTerminating") {
+            return Ok(None);
+        }
+        Ok(Some(Refusal { by_budget: caused_by("DisruptionBudget"), message: status.message.clone() }))
+    }
+
+    /// Completes when the awaited pods have all ended, or with `None` when the watch fails.
+    async fn pods_end(&self, resource_version: &str, mut awaited: BTreeSet<&str>) -> Option<()> {
+        let on_node = WatchParams::default().fields(&self.on_node());
+        let pods = Api::<Pod>::all(self.cluster.client.clone());
+        let mut events = pods.watch(&on_node, resource_version).await.ok()?.boxed();
+        while !awaited.is_empty() {
+            let ended = match events.next().await?.ok()? {
+                WatchEvent::Deleted(pod) => pod,
+                WatchEvent::Modified(pod) if drain::is_finished(&pod) => pod,
+                WatchEvent::Error(_) => return None,
+                _ => continue,
+            };
+            awaited.remove(ended.uid()?.as_str());
+        }
+        Some(())
+    }
+}
