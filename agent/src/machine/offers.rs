@@ -24,9 +24,10 @@ impl Agent {
             self.next_look_past_waves = Time::default();
         }
         let owners = self.pin.owners(&host.settings);
-        let admitted = orders.spec.as_ref().is_some_and(|spec| spec.admission.is_some());
+        // An attempt wants the owner's settings back, and would undo each look before it began.
+        let has_order = orders.spec.as_ref().is_some_and(|spec| spec.order().is_some());
         let look =
-            scouting && !admitted && !owners.ignore_waves && self.next_look_past_waves <= now && now < self.next_check;
+            scouting && !has_order && !owners.ignore_waves && self.next_look_past_waves <= now && now < self.next_check;
         let wanted = look.then_some(HostSettings { ignore_waves: true, ..owners });
         if self.commands.failures() > 0
             && let Some(error) = self.commands.last_error()
