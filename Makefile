@@ -6,7 +6,7 @@ JOBS ?= $(shell echo $$(( $$(nproc) * 2 > 8 ? 8 : $$(nproc) * 2 )))
 PROGRAMS := brupop-agent brupop-controller brupop-apiserver
 IMAGE ?= bottlerocket-update-operator:$(shell scripts/version)
 
-.PHONY: demo sandbox test chaos integ bench lint generate image test-image dist image-programs build tools
+.PHONY: demo sandbox test simulate chaos integ bench lint generate image test-image dist image-programs build tools
 
 demo: build ## Show a rollout on six simulated nodes
 	@$(BIN)/brupop-sandbox demo
@@ -14,9 +14,12 @@ demo: build ## Show a rollout on six simulated nodes
 sandbox: build ## The same cluster, left running
 	@$(BIN)/brupop-sandbox up
 
-test: build ## Unit tests and sandbox scenarios; ONLY=name picks some
+test: build ## Unit tests, the simulations and the sandbox scenarios; ONLY=name picks some
 	cargo test --locked --workspace --all-targets --no-fail-fast -- --test-threads=$(JOBS) $(ONLY)
 	scripts/test-alerts
+
+simulate: ## The whole-fleet simulation in a release build; SEEDS=n runs so many, SEED=n tells the story of one
+	"$$(scripts/build-static brupop-fleet)/brupop-fleet" $(if $(SEED),--replay $(SEED),--seeds $(or $(SEEDS),100000))
 
 chaos: build ## Seeded rollouts among crashes, and on 100 nodes among the mess of an ordinary day
 	$(BIN)/brupop-sandbox chaos $(or $(SEEDS),20)

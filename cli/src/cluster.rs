@@ -213,6 +213,7 @@ async fn fleet_settings(cluster: &Cluster) -> Result<world::Fleet> {
             ("FLEET_MAX_UNAVAILABLE", Some(text)) => fleet.max_unavailable = text.parse()?,
             ("FLEET_PAUSED", Some(text)) => fleet.paused = service::settings::boolean(text)?,
             ("RETRY_BACKOFF", Some(text)) => fleet.retry_backoff = text.parse()?,
+            ("DEFAULT_POLICY_ADOPT_AFTER", Some(text)) => fleet.adopt_after = service::settings::span_or_never(text)?,
             ("DECOMMISSION", Some(text)) => fleet.decommission = service::settings::boolean(text)?,
             ("FLEET_FREEZES", Some(text)) => fleet.freezes = service::settings::freezes(text)?,
             _ => {}

@@ -147,6 +147,8 @@ async fn rights(cluster: &Cluster) -> Result<Vec<Finding>> {
         ("apiserver", "patch", names::GROUP, "bottlerocketshadows/status", own),
         ("controller", "patch", "", "nodes", ""),
         ("controller", "watch", "", "pods", ""),
+        ("controller", "watch", "apps", "daemonsets", ""),
+        ("controller", "watch", "storage.k8s.io", "csinodes", ""),
         ("controller", "watch", names::GROUP, "updatepolicies", ""),
         ("controller", "patch", names::GROUP, "bottlerocketshadows", own),
     ] {

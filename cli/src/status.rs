@@ -34,7 +34,9 @@ pub(crate) fn page(fleet: &Fleet, format: Option<Format>, now: Time) -> Page {
         .iter()
         .filter_map(|(version, release)| Some((version, release.halt.as_ref()?)))
         .collect();
-    for (version, halt) in &halts {
+    // A halt that every node has moved past still bans its version, but needs nobody.
+    let is_in_use = |version| fleet.nodes().any(|(_, status)| status.runs_or_awaits(version));
+    for (version, halt) in halts.iter().filter(|(version, _)| is_in_use(version)) {
         page.line(
             Tone::Alarm,
             format!("{version} is halted since {}, after a failure on {}", time::show(halt.since), halt.message),

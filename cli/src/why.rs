@@ -1,13 +1,14 @@
 //! `why`.
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::ResourceExt;
 use models::{
     names,
     shadow::{BottlerocketShadow, BottlerocketShadowStatus, Reason},
     time::{self, Span},
 };
+use planner::world::StoredLedger;
 use serde_json::json;
 use service::client::timely;
 
@@ -23,6 +24,11 @@ pub(crate) async fn page(cluster: &Cluster, name: &str) -> Result<Page> {
     let shadow = timely(cluster.own::<BottlerocketShadow>().get_opt(&names::shadow_name(&name))).await?;
     let status = shadow.and_then(|shadow| shadow.status).unwrap_or_default();
     let (reason, message, remedy) = match status.reason {
+        Some(Reason::Halted) if has_no_halt(cluster, &status).await => (
+            format!("{:?}", Reason::Halted),
+            status.message.clone().unwrap_or_default(),
+            "The end of the rollback, if the message names one. Otherwise a newer release, or this one in version.skip.".into(),
+        ),
         Some(reason) => {
             (format!("{reason:?}"), status.message.clone().unwrap_or_default(), remedy(reason, &name, &status))
         }
@@ -73,6 +79,13 @@ pub(crate) async fn page(cluster: &Cluster, name: &str) -> Result<Page> {
     Ok(page)
 }
 
+/// Whether the version that a node is due is known to have no halt that a retry could lift. A rollback can stop it too.
+async fn has_no_halt(cluster: &Cluster, status: &BottlerocketShadowStatus) -> bool {
+    let stored = timely(cluster.own::<ConfigMap>().get(names::LEDGER)).await.ok();
+    let ledger = stored.and_then(|stored| StoredLedger::try_from(&stored).ok());
+    ledger.zip(status.due.as_ref()).is_some_and(|(stored, due)| stored.ledger.halt(&due.version).is_none())
+}
+
 fn remedy(reason: Reason, node: &str, status: &BottlerocketShadowStatus) -> String {
     let policy = status.policy.as_deref().unwrap_or("POLICY");
     let version = status.due.as_ref().map_or("VERSION".into(), |due| due.version.to_string());
@@ -115,7 +128,9 @@ fn remedy(reason: Reason, node: &str, status: &BottlerocketShadowStatus) -> Stri
             "An agent running on it. If the node is tainted, add the taint to the chart's placement.agent.tolerations."
                 .into()
         }
-        Reason::NoPolicy => "An UpdatePolicy that selects it, or the chart's defaultPolicy.enabled.".into(),
+        Reason::NoPolicy => {
+            "An UpdatePolicy that selects it, or the chart's defaultPolicy.enabled and defaultPolicy.adoptAfter.".into()
+        }
         Reason::InvalidPolicy => format!("Correcting policy {policy}; `kubectl brs validate -f FILE` checks a file."),
     }
 }

@@ -22,6 +22,8 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 struct Answer {
     error: Option<String>,
     data: Option<Data>,
+    #[serde(default)]
+    warnings: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -93,8 +95,13 @@ async fn read(secrets: &Api<Secret>, gate: &PrometheusGate) -> anyhow::Result<Op
     let response = request.send().await.map_err(reqwest::Error::without_url)?;
     let code = response.status();
     match response.json().await {
-        Ok(Answer { data: Some(Data::Vector(series) | Data::Matrix(series)), error: None }) if code.is_success() => {
-            Ok(series.first().map(|series| models::text::one_line(&format!("the query returns {:?}", series.metric))))
+        Ok(Answer { data: Some(Data::Vector(series) | Data::Matrix(series)), error: None, warnings })
+            if code.is_success() =>
+        {
+            let returned = series.first().map(|series| format!("the query returns {:?}", series.metric));
+            // Thanos answers with what it has when a store is down, and says so only in a warning.
+            let incomplete = warnings.first().map(|warning| format!("the empty answer may be incomplete: {warning}"));
+            Ok(returned.or(incomplete).map(|why| models::text::one_line(&why)))
         }
         Ok(Answer { error: Some(error), .. }) => bail!("{error}"),
         _ => bail!("the server answered {code}, and not with a list of series"),

@@ -9,29 +9,31 @@ use models::{
     text::one_line,
     time::{self, Span},
 };
-use planner::world::{HookRun, put};
+use planner::world::{HookRefusal, HookRun, put};
 use service::client::{self, timely};
 
-use crate::cache::{Cache, Cached, Watches};
+use crate::cache::{Cache, Cached, Change, Watches};
 
 const HOOK_LABEL: &str = "brupop.bottlerocket.aws/hook";
 const NODE_ANNOTATION: &str = "brupop.bottlerocket.aws/node";
 /// Long enough to read the logs of one that failed in the night.
 const KEEP_SECONDS: i32 = 3 * 24 * 60 * 60;
+/// A refusal that has not been repeated for this long belongs to an attempt that is over.
+const REFUSAL_MEMORY: Span = Span::minutes(10);
 
 pub(crate) fn watch(watches: &mut Watches, cache: &mut Cache, client: &Client, namespace: &str) {
     watches.add::<CronJob>(cache, Api::namespaced(client.clone(), namespace), Config::default());
     watches.add::<Job>(cache, Api::namespaced(client.clone(), namespace), Config::default().labels(HOOK_LABEL));
 }
 
-/// Creates the Job. If Kubernetes refuses it, the hook has failed.
+/// Creates the Job, and returns what came of that. The planner decides when to try again after a refusal.
 pub(crate) async fn start(
     client: &Client,
     namespace: &str,
     job: &str,
     cron_job: &str,
     node: &str,
-) -> kube::Result<HookRun> {
+) -> kube::Result<Change> {
     let created = async {
         let template = timely(Api::<CronJob>::namespaced(client.clone(), namespace).get(cron_job)).await?;
         timely(
@@ -40,12 +42,26 @@ pub(crate) async fn start(
         )
         .await
     };
+    let job = job.to_owned();
     match created.await {
-        Ok(job) => Ok(run_of(&job)),
-        Err(error) if [400, 403, 404, 422].iter().any(|code| client::has_code(&error, *code)) => {
-            Ok(HookRun::Failed(service::describe(&error)))
+        Ok(created) => Ok(Box::new(move |cache| {
+            cache.world.refused_hooks.remove(&job);
+            // The watch may be ahead of this answer.
+            !cache.world.hooks.contains_key(&job) && created.store(cache)
+        })),
+        // The Job exists, and the watch is about to say so.
+        Err(error) if client::has_code(&error, 409) => Err(error),
+        Err(error) => {
+            let refusal = HookRefusal { at: service::now(), why: service::describe(&error) };
+            Ok(Box::new(move |cache| {
+                let refusals = &mut cache.world.refused_hooks;
+                refusals.retain(|_, earlier| refusal.at < earlier.at + REFUSAL_MEMORY);
+                if refusals.get(&job).is_none_or(|earlier| earlier.why != refusal.why) {
+                    tracing::warn!("cannot create Job {job}, and will try again: {}", refusal.why);
+                }
+                put(refusals, job, refusal)
+            }))
         }
-        Err(error) => Err(error),
     }
 }
 
@@ -69,16 +85,28 @@ fn instantiate(cron_job: CronJob, name: &str, node: &str) -> Job {
 }
 
 fn run_of(job: &Job) -> HookRun {
+    let pods =
+        job.status.iter().flat_map(|status| [status.active, status.terminating, status.failed, status.succeeded]);
+    // Between a pod's end and its being counted, only its UID is listed.
+    let mut uncounted = job.status.iter().filter_map(|status| status.uncounted_terminated_pods.as_ref());
+    let has_pod = pods.flatten().any(|count| count > 0)
+        || uncounted.any(|pods| pods.failed.is_some() || pods.succeeded.is_some());
     let conditions = job.status.iter().flat_map(|status| status.conditions.iter().flatten());
     let ending = conditions.filter(|condition| condition.status == "True").find_map(|condition| {
         match condition.type_.as_str() {
-            "Complete" => Some(HookRun::Succeeded),
-            "Failed" => Some(HookRun::Failed(one_line(condition.message.as_deref().unwrap_or_default()))),
+            "Complete" => Some(HookRun::Succeeded {
+                at: condition.last_transition_time.as_ref().map(time::from_kubernetes).unwrap_or_default(),
+            }),
+            "Failed" => Some(HookRun::Failed {
+                why: one_line(condition.message.as_deref().unwrap_or_default()),
+                had_pod: has_pod,
+            }),
             _ => None,
         }
     });
     ending.unwrap_or_else(|| HookRun::Running {
         since: job.metadata.creation_timestamp.as_ref().map(time::from_kubernetes).unwrap_or_default(),
+        has_pod,
         allowed: Span::seconds(
             job.spec.as_ref().and_then(|spec| spec.active_deadline_seconds).unwrap_or_default().unsigned_abs(),
         ),

@@ -1,6 +1,10 @@
 //! Cluster API's Machines. A MachineHealthCheck would replace a node that is slow to reboot.
 
-use std::{cell::OnceCell, path::Path, rc::Rc};
+use std::{
+    cell::{OnceCell, RefCell},
+    path::Path,
+    rc::Rc,
+};
 
 use anyhow::Context;
 use futures::{StreamExt, stream};
@@ -9,7 +13,7 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind},
     runtime::watcher::Config,
 };
-use models::names;
+use models::{names, time::Span};
 use planner::world::{Machine, MachineName, put};
 use serde_json::json;
 use service::{
@@ -17,10 +21,11 @@ use service::{
     client::{self, timely},
     describe,
 };
+use tokio::sync::mpsc;
 
 use crate::{
     Settings,
-    cache::{self, Cache, Cached, Watches, is_behind},
+    cache::{self, Cache, Cached, Change, Watches, is_behind},
 };
 
 const GROUP: &str = "cluster.x-k8s.io";
@@ -32,6 +37,8 @@ pub(crate) struct Management {
     client: Client,
     /// The version that it serves, once that is known.
     resource: Rc<OnceCell<ApiResource>>,
+    changes: mpsc::Sender<Change>,
+    trouble: Rc<RefCell<Trouble>>,
 }
 
 /// The kubeconfig of the management cluster, or none for the in-cluster configuration.
@@ -45,7 +52,8 @@ impl Management {
         let client = client::connect(kubeconfig(settings)).await;
         let client =
             client.context("cannot reach Cluster API's management cluster; see --cloud-config (CLOUD_CONFIG)")?;
-        let management = Self { client, resource: Rc::default() };
+        let trouble = Rc::new(RefCell::new(Trouble::new("write to a Machine")));
+        let management = Self { client, resource: Rc::default(), changes: watches.sender(), trouble };
         // The plan does not wait for this watch: while it has nothing, only the nodes with a Machine wait, and say so.
         cache.world.machines = Some(Default::default());
         let events = stream::once(management.clone().discover())
@@ -75,13 +83,42 @@ impl Management {
         }
     }
 
-    /// Sets or removes the mark.
-    pub async fn mark(
-        &self,
-        (namespace, name): &MachineName,
-        version: &str,
-        wanted: bool,
-    ) -> kube::Result<DynamicObject> {
+    /// Sets or removes the mark in a task of its own, so that a management cluster which hangs holds up no other write.
+    /// Until that task has ended, the cache says that the Machine is being written to.
+    pub fn start_marking(&self, cache: &mut Cache, name: MachineName, wanted: bool) {
+        let machines = cache.world.machines.get_or_insert_default();
+        let version = machines.known.get(&name).map(|machine| machine.resource_version.clone()).unwrap_or_default();
+        machines.writing.insert(name.clone());
+        let management = self.clone();
+        tokio::task::spawn_local(async move {
+            let written = management.mark(&name, &version, wanted).await;
+            let pause = management.pause_after(&name, &written);
+            tokio::time::sleep(pause.duration()).await;
+            let change = move |cache: &mut Cache| {
+                if let Ok(machine) = written {
+                    machine.store(cache);
+                }
+                cache.world.machines.get_or_insert_default().writing.remove(&name)
+            };
+            let _ = management.changes.send(Box::new(change)).await;
+        });
+    }
+
+    /// Logs a write that has failed, and returns how long the next one is to wait.
+    fn pause_after(&self, (_, name): &MachineName, written: &kube::Result<DynamicObject>) -> Span {
+        let mut trouble = self.trouble.borrow_mut();
+        match written {
+            Ok(_) => {
+                trouble.over();
+                Span::ZERO
+            }
+            // The watch is about to bring the Machine as it is now.
+            Err(error) if client::has_code(error, 409) || client::has_code(error, 404) => Span::seconds(1),
+            Err(error) => trouble.failed(&format!("{name}: {}", describe(error))),
+        }
+    }
+
+    async fn mark(&self, (namespace, name): &MachineName, version: &str, wanted: bool) -> kube::Result<DynamicObject> {
         let resource =
             self.resource.get().ok_or_else(|| kube::Error::Service("Machines have not been found yet".into()))?;
         let annotations = json!({SKIP_REMEDIATION: wanted.then_some(names::FIELD_MANAGER)});
@@ -99,7 +136,7 @@ impl Cached for DynamicObject {
     }
 
     fn store(self, cache: &mut Cache) -> bool {
-        let machines = cache.world.machines.get_or_insert_default();
+        let machines = &mut cache.world.machines.get_or_insert_default().known;
         let skip = self.annotations().get(SKIP_REMEDIATION);
         let machine = Machine {
             resource_version: self.resource_version().unwrap_or_default(),
@@ -112,8 +149,12 @@ impl Cached for DynamicObject {
             && put(machines, self.key(), machine)
     }
 
+    fn listed(cache: &mut Cache) {
+        cache.world.machines.get_or_insert_default().listed = true;
+    }
+
     fn retain(cache: &mut Cache, keep: impl Fn(&MachineName) -> bool) {
-        cache.world.machines.get_or_insert_default().retain(|name, _| keep(name));
+        cache.world.machines.get_or_insert_default().known.retain(|name, _| keep(name));
     }
 }
 

@@ -53,7 +53,7 @@ impl Gauges {
         Self {
             versions: census("brupop_hosts_version", "Nodes by the version that they run", &["bottlerocket_version"]),
             nodes: census("brupop_nodes", "Nodes by policy, version and reason", &["policy", "version", "reason"]),
-            halts: census("brupop_halted", "Whether a release is halted", &["version"]),
+            halts: census("brupop_halted", "Whether a release that some node runs or is due is halted", &["version"]),
             blocked: census("brupop_blocked_drains", "Nodes with a pod that cannot be evicted", &[]),
             states,
             oldest_due,
@@ -88,7 +88,11 @@ impl Gauges {
             .releases
             .iter()
             .filter(|(_, release)| !release.rollouts.is_empty() || release.halt.is_some());
-        self.halts.set(releases.map(|(version, release)| (vec![version.to_string()], release.halt.is_some().into())));
+        let is_in_use = |version| world.statuses().any(|status| status.runs_or_awaits(version));
+        // A halt that every node has moved past still bans its version, but needs nobody.
+        self.halts.set(releases.map(|(version, release)| {
+            (vec![version.to_string()], (release.halt.is_some() && is_in_use(version)).into())
+        }));
         self.nodes.set(nodes.into_iter().map(|((policy, version, reason), count)| {
             (vec![policy.into(), version.into(), format!("{reason:?}")], count)
         }));

@@ -41,6 +41,10 @@ pub struct Settings {
     #[arg(long, env = "DEFAULT_POLICY_ENABLED", default_value = "true", value_parser = boolean, action = Set)]
     pub(crate) default_policy_enabled: bool,
 
+    /// How long a node that has lost a user's policy waits before the default policy applies; a duration, or never
+    #[arg(long, env = "DEFAULT_POLICY_ADOPT_AFTER", default_value = "24h", value_parser = |text: &str| settings::span_or_never(text).map(AdoptAfter))]
+    default_policy_adopt_after: AdoptAfter,
+
     /// How many nodes may be out of service across all policies
     #[arg(long, env = "FLEET_MAX_UNAVAILABLE", default_value = "unlimited", allow_hyphen_values = true)]
     fleet_max_unavailable: Limit,
@@ -111,6 +115,9 @@ pub struct Settings {
 #[derive(Clone, Debug)]
 struct Freezes(Vec<Freeze>);
 
+#[derive(Clone, Debug)]
+struct AdoptAfter(Option<Span>);
+
 impl AsRef<Common> for Settings {
     fn as_ref(&self) -> &Common {
         &self.common
@@ -126,6 +133,7 @@ impl Settings {
             freezes: self.fleet_freezes.0.clone(),
             retry_backoff: self.retry_backoff,
             autoscaler_grace: self.autoscaler_grace,
+            adopt_after: self.default_policy_adopt_after.0,
         }
     }
 }

@@ -10,7 +10,7 @@ use kube::{
     core::DeserializeGuard,
 };
 use models::{
-    ledger,
+    ledger, ledger_extensions,
     marks::Marks,
     names,
     policy::UpdatePolicy,
@@ -118,9 +118,10 @@ impl Writer {
         let shadows = Api::<BottlerocketShadow>::namespaced(self.client.clone(), &self.namespace);
         let shadow = |shadow| stored(DeserializeGuard(Ok(shadow)));
         Ok(match write {
-            Write::Ledger(content) => {
+            Write::Ledger(content, extensions) => {
                 let metadata = json!({"resourceVersion": version, "annotations": {names::RETRY_ANNOTATION: null}});
-                let patch = json!({"metadata": metadata, "data": {ledger::KEY: content.to_json()}});
+                let data = json!({ledger::KEY: content.to_json(), ledger_extensions::KEY: extensions.to_json()});
+                let patch = json!({"metadata": metadata, "data": data});
                 stored(
                     client::merge(&Api::<ConfigMap>::namespaced(self.client.clone(), &self.namespace), name, &patch)
                         .await?,
@@ -152,13 +153,14 @@ impl Writer {
                     .await?,
             ),
             Write::StartHook { job, cron_job, node } => {
-                let (run, job) = (hooks::start(&self.client, &self.namespace, job, cron_job, node).await?, job.clone());
-                Box::new(move |cache| cache.world.hooks.insert(job, run).is_none())
+                hooks::start(&self.client, &self.namespace, job, cron_job, node).await?
             }
-            Write::SkipRemediation(machine, wanted) => match &self.management {
-                Some(management) => stored(management.mark(machine, version, *wanted).await?),
-                None => Box::new(|_| false),
-            },
+            Write::SkipRemediation(machine, wanted) => {
+                let (management, machine, wanted) = (self.management.clone(), machine.clone(), *wanted);
+                Box::new(move |cache| {
+                    management.map(|management| management.start_marking(cache, machine, wanted)).is_some()
+                })
+            }
         })
     }
 
@@ -177,7 +179,7 @@ fn object(world: &World, write: &Write) -> Object {
     let of =
         |kind, name: &str, version: Option<&String>| Object(kind, name.into(), version.cloned().unwrap_or_default());
     match write {
-        Write::Ledger(_) => of("ConfigMap", names::LEDGER, Some(&world.ledger.resource_version)),
+        Write::Ledger(..) => of("ConfigMap", names::LEDGER, Some(&world.ledger.resource_version)),
         Write::CreateShadow(node) | Write::DeleteShadow(node) | Write::Spec(node, _) | Write::Status(node, _) => {
             let name = names::shadow_name(node);
             of(
@@ -193,8 +195,6 @@ fn object(world: &World, write: &Write) -> Object {
             of("UpdatePolicy", name, world.policies.get(name).map(|policy| &policy.resource_version))
         }
         Write::StartHook { job, .. } => of("Job", job, None),
-        Write::SkipRemediation(machine, _) => {
-            of("Machine", &machine.1, world.machines.as_ref().and_then(|all| Some(&all.get(machine)?.resource_version)))
-        }
+        Write::SkipRemediation((_, name), _) => of("Machine", name, None),
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod drain;
 pub mod ledger;
+pub mod ledger_extensions;
 pub mod marks;
 pub mod names;
 pub mod policy;

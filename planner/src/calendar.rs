@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use models::{
-    ledger::ScheduleSeen,
     schedule::{Opening, Schedule},
     time::Time,
 };
@@ -18,30 +17,23 @@ pub(crate) enum Gap {
     Frozen { reason: String, opens: Option<Time> },
 }
 
-/// Answers already given in this pass, by policy, the second from which a node has waited, and urgency.
-pub(crate) type Gaps<'w> = BTreeMap<(&'w str, i64, bool), Gap>;
-
-/// Records since when each policy has had its triggers, so that an edit does not fire one that lies in the past.
-pub(crate) fn note_schedules(pass: &mut Pass) {
-    let triggered = pass.world.policies.values().filter(|p| p.rules.as_ref().is_ok_and(|r| r.schedule.has_trigger()));
-    let seen = triggered.map(|policy| {
-        let known = pass.ledger.schedules.get(&policy.name).filter(|seen| seen.fingerprint == policy.windows);
-        (policy.name.clone(), known.cloned().unwrap_or(ScheduleSeen { fingerprint: policy.windows, since: pass.now }))
-    });
-    pass.ledger.schedules = seen.collect();
+/// The answers already given in this pass, by policy and the second from which firings count.
+#[derive(Default)]
+pub(crate) struct Calendar<'w> {
+    /// These also depend on whether the update is expedited.
+    gaps: BTreeMap<(&'w str, i64, bool), Gap>,
+    firings: BTreeMap<(&'w str, i64), Option<Time>>,
 }
 
 impl<'w> Pass<'w> {
-    /// The gap for a node of `policy`. An expedited one heeds freezes only.
-    pub fn opening(&mut self, policy: &'w Policy, waiting_since: Time, expedited: bool) -> Gap {
-        // Without a trigger the answer is the same for every node.
-        let since = self.ledger.schedules.get(&policy.name).map_or(self.now, |seen| seen.since.max(waiting_since));
+    /// The gap for a node of `policy` that has been eligible since `since`. An expedited one heeds freezes only.
+    pub fn opening(&mut self, policy: &'w Policy, since: Time, expedited: bool) -> Gap {
+        let since = self.firings_count_from(policy, since);
         let key = (policy.name.as_str(), since.timestamp(), expedited);
-        if let Some(gap) = self.gaps.get(&key) {
+        if let Some(gap) = self.calendar.gaps.get(&key) {
             return gap.clone();
         }
-        let mut schedule = policy.rules.as_ref().map_or_else(|_| Schedule::default(), |rules| rules.schedule.clone());
-        schedule.freezes.extend_from_slice(&self.world.fleet.freezes);
+        let mut schedule = self.schedule(policy);
         schedule.windows.retain(|_| !expedited);
         let (gap, changes) = match schedule.opening(since, self.now) {
             Opening::Open { until } => (Gap::None, until),
@@ -50,8 +42,29 @@ impl<'w> Pass<'w> {
                 (Gap::Frozen { reason: freeze.reason.clone(), opens }, Some(freeze.until))
             }
         };
-        changes.map(|time| self.is_past(time));
-        self.gaps.insert(key, gap.clone());
+        if let Some(time) = changes {
+            self.wake_at(time);
+        }
+        self.calendar.gaps.insert(key, gap.clone());
         gap
+    }
+
+    /// The first firing that counts for a node of `policy` that has been eligible since `since`.
+    pub fn firing(&mut self, policy: &'w Policy, since: Time) -> Option<Time> {
+        let since = self.firings_count_from(policy, since);
+        let key = (policy.name.as_str(), since.timestamp());
+        if let Some(firing) = self.calendar.firings.get(&key) {
+            return *firing;
+        }
+        let next = self.schedule(policy).next_firing(since, self.now);
+        let firing = next.filter(|firing| self.is_past(*firing));
+        self.calendar.firings.insert(key, firing);
+        firing
+    }
+
+    fn schedule(&self, policy: &Policy) -> Schedule {
+        let mut schedule = policy.rules.as_ref().map_or_else(|_| Schedule::default(), |rules| rules.schedule.clone());
+        schedule.freezes.extend_from_slice(&self.world.fleet.freezes);
+        schedule
     }
 }

@@ -54,9 +54,10 @@ pub fn forecast(mut world: World, mut now: Time, each: Span, thinking: Duration)
     world.shadows.values_mut().flatten().for_each(download);
     // Nodes that are proving their health will succeed.
     let admissions = world.shadows.values_mut().flatten().filter_map(|shadow| shadow.spec.admission.as_mut());
-    admissions
-        .filter(|admission| admission.failure.is_none())
-        .for_each(|admission| admission.baseline = Default::default());
+    for admission in admissions.filter(|admission| admission.failure.is_none()) {
+        admission.baseline = Default::default();
+        world.ledger.extensions.slots.remove(&admission.id);
+    }
     while idle < IDLE_WAKES {
         let wake_at = settle(&mut world, now);
         if started.elapsed() > thinking {
@@ -85,7 +86,7 @@ pub fn forecast(mut world: World, mut now: Time, each: Span, thinking: Duration)
         (now, idle) = (now + each, 0);
     }
 
-    for member in member::all(&world).iter().filter(|member| member.node.hold.as_deref() != Some(ASIDE)) {
+    for member in member::all(&world, now).iter().filter(|member| member.node.hold.as_deref() != Some(ASIDE)) {
         match member.status().and_then(|status| Some((status.reason?, status.message.clone()?))) {
             None | Some((Reason::UpToDate, _)) => {}
             Some((Reason::Queued | Reason::Updating | Reason::Downloading, _)) if started.elapsed() > thinking => {
@@ -101,7 +102,7 @@ pub fn forecast(mut world: World, mut now: Time, each: Span, thinking: Duration)
 const ASIDE: &str = "\0";
 
 fn set_blocked_aside(world: &mut World, now: Time, forecast: &mut Forecast) {
-    let (members, mut budgets) = (member::all(world), Budgets::new(world));
+    let (members, mut budgets) = (member::all(world, now), Budgets::new(world));
     let mut pass = Pass::new(world, &members, now);
     for member in
         members.iter().filter(|member| member.admission().is_none() && queue::wanted(&mut pass, member).is_ok())
@@ -123,10 +124,12 @@ fn set_blocked_aside(world: &mut World, now: Time, forecast: &mut Forecast) {
 }
 
 fn settle(world: &mut World, now: Time) -> Option<Time> {
+    // The controller would have kept its heartbeats through the time that has been skipped.
+    world.ledger.extensions.triggers.values_mut().for_each(|heartbeat| *heartbeat = now);
     for _ in 0..PASSES {
         let plan = plan(world, now);
         if plan.writes.is_empty() {
-            return plan.wake_at;
+            return plan.deadline;
         }
         plan.writes.into_iter().for_each(|write| apply(world, write));
     }
@@ -140,7 +143,12 @@ fn shadow<'w>(world: &'w mut World, node: &str) -> Option<&'w mut Shadow> {
 /// Makes a write, and has the agent download at once whatever it orders.
 pub fn apply(world: &mut World, write: Write) {
     match write {
-        Write::Ledger(ledger) => (world.ledger.ledger, world.ledger.retry) = (*ledger, None),
+        Write::Ledger(ledger, extensions) => {
+            world.ledger.bytes = ledger.to_json().len() + extensions.to_json().map_or(0, |text| text.len());
+            world.ledger.ledger = *ledger;
+            world.ledger.extensions = *extensions;
+            world.ledger.retry = None;
+        }
         Write::Spec(node, spec) => {
             let Some(shadow) = shadow(world, &node) else { return };
             (shadow.spec, shadow.generation) = (*spec, shadow.generation + 1);
@@ -158,7 +166,7 @@ pub fn apply(world: &mut World, write: Write) {
         Write::PolicyStatus(name, status) => {
             _ = world.policies.entry(name).and_modify(|policy| policy.status = Some(*status))
         }
-        Write::StartHook { job, .. } => _ = world.hooks.insert(job, HookRun::Succeeded),
+        Write::StartHook { job, .. } => _ = world.hooks.insert(job, HookRun::Succeeded { at: Time::UNIX_EPOCH }),
         Write::CreateShadow(node) => {
             _ = world.shadows.insert(names::shadow_name(&node), Err("it is not there yet".into()))
         }

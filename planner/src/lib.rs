@@ -5,7 +5,9 @@
 //! the object that it was made from. So any of them may be lost, and the caches may be stale in any mix.
 
 mod calendar;
+mod conditions;
 mod decommission;
+mod extensions;
 mod flight;
 pub mod forecast;
 mod health;
@@ -13,33 +15,39 @@ mod member;
 mod offers;
 mod pass;
 mod plan;
+mod pod_health;
 mod queue;
 mod releases;
 mod rest;
+mod rollback;
 mod slots;
 mod status;
 mod target;
+mod trigger;
 mod workloads;
 pub mod world;
 
 #[cfg(test)]
 mod tests;
 
+pub use conditions::POLICY_LOST;
 use models::time::Time;
 pub use plan::{Plan, Write};
 pub use world::World;
 
 /// Decides what to do now.
 pub fn plan(world: &World, now: Time) -> Plan {
-    let members = member::all(world);
+    let members = member::all(world, now);
     let mut pass = pass::Pass::new(world, &members, now);
 
-    calendar::note_schedules(&mut pass);
+    trigger::begin(&mut pass);
     releases::note_offers(&mut pass);
     releases::retry(&mut pass);
     slots::blame(&mut pass);
     health::judge(&mut pass);
+    health::recovery::of_vanished_nodes(&mut pass);
     releases::halt_or_lift(&mut pass);
+    rollback::note(&mut pass);
 
     slots::advance(&mut pass);
     slots::adopt(&mut pass);
@@ -49,5 +57,7 @@ pub fn plan(world: &World, now: Time) -> Plan {
     decommission::take_stock(&mut pass);
 
     status::publish(&mut pass);
+    trigger::end(&mut pass);
+    extensions::tidy(&mut pass);
     pass.finish()
 }

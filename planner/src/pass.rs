@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use models::{
-    ledger::{Ledger, Slot},
+    ledger::{Ledger, Release},
+    ledger_extensions::LedgerExtensions,
     marks::Marks,
     policy::PrometheusGate,
     shadow::{BottlerocketShadowSpec, Reason, Step},
@@ -13,10 +14,12 @@ use models::{
 
 use crate::{
     Plan, World, Write,
-    calendar::Gaps,
+    calendar::Calendar,
+    conditions::NodeConditions,
     health::Health,
     member::{Each, Member},
     offers::{self, Offers},
+    trigger::Triggers,
     workloads::Workloads,
 };
 
@@ -27,13 +30,22 @@ pub(crate) struct Pass<'w> {
     pub now: Time,
     /// The ledger as it is to be. Nothing may be done on the strength of a slot that is only here.
     pub ledger: Ledger,
+    /// Its extensions, likewise.
+    pub extensions: LedgerExtensions,
+    /// About how large the two are.
+    pub ledger_bytes: usize,
     pub offers: BTreeMap<&'w str, Offers<'w>>,
     /// Whether a policy has finished with a version. Every node that comes after it asks the same.
     pub finished: BTreeMap<(String, Version), bool>,
-    pub gaps: Gaps<'w>,
+    pub calendar: Calendar<'w>,
+    pub triggers: Triggers<'w>,
+    /// The versions that some node is to be rolled back from, each with one such node.
+    pub rollbacks: BTreeMap<&'w Version, &'w str>,
+    /// The nodes' conditions as they are to be.
+    pub conditions: Each<NodeConditions>,
     pub health: BTreeMap<Version, Health>,
     pub verdicts: Each<Option<Verdict>>,
-    slotted: Each<bool>,
+    pub slotted: Each<bool>,
     workloads: Option<Workloads<'w>>,
     specs: Each<Option<Box<BottlerocketShadowSpec>>>,
     plan: Plan,
@@ -72,7 +84,12 @@ impl<'w> Pass<'w> {
             ledger: world.ledger.ledger.clone(),
             offers: offers::by_flavor(members),
             finished: BTreeMap::new(),
-            gaps: Gaps::new(),
+            extensions: world.ledger.extensions.clone(),
+            ledger_bytes: world.ledger.bytes,
+            calendar: Calendar::default(),
+            triggers: Triggers::new(),
+            rollbacks: BTreeMap::new(),
+            conditions: Each::from_fn(members, Member::conditions_now),
             health: BTreeMap::new(),
             verdicts: Each::of(members),
             slotted: Each::of(members),
@@ -100,9 +117,10 @@ impl<'w> Pass<'w> {
         self.has_slot(member) && self.ledger.slots.contains_key(member.name)
     }
 
-    pub fn give_slot(&mut self, member: &Member, slot: Slot) {
-        self.slotted[member] = true;
-        self.ledger.slots.insert(member.name.into(), slot);
+    /// A release in the ledger. One that is not there yet is first seen now.
+    pub fn release(&mut self, version: &Version) -> &mut Release {
+        let first_seen = self.now;
+        self.ledger.releases.entry(version.clone()).or_insert_with(|| Release { first_seen, ..Release::default() })
     }
 
     pub fn workloads(&mut self) -> &Workloads<'w> {
@@ -121,10 +139,20 @@ impl<'w> Pass<'w> {
 
     /// Whether a deadline has passed. If not, the controller will wake for it, so no wait can be forgotten.
     pub fn is_past(&mut self, deadline: Time) -> bool {
-        if self.now < deadline {
-            self.plan.wake_at = Some(self.plan.wake_at.map_or(deadline, |wake_at| wake_at.min(deadline)));
-        }
+        self.wake_at(deadline);
         deadline <= self.now
+    }
+
+    /// Has the controller plan again at `time`, unless that has passed or stands for "never".
+    pub fn wake_at(&mut self, time: Time) {
+        if self.now < time && time < Time::MAX_UTC {
+            self.plan.deadline = Some(self.plan.deadline.map_or(time, |deadline| deadline.min(time)));
+        }
+    }
+
+    /// Has the controller plan again at `time`, although no decision waits for it.
+    pub fn heartbeat_at(&mut self, time: Time) {
+        self.plan.wake_at = self.plan.wake_at.into_iter().chain([time]).min();
     }
 
     pub fn write(&mut self, write: Write) {
@@ -161,14 +189,14 @@ impl<'w> Pass<'w> {
 
     pub fn finish(mut self) -> Plan {
         let stored = &self.world.ledger;
-        let changed = self.ledger != stored.ledger || stored.retry.is_some();
-        let ledger = changed.then(|| Write::Ledger(self.ledger.into()));
+        let changed = self.ledger != stored.ledger || self.extensions != stored.extensions || stored.retry.is_some();
+        let ledger = changed.then(|| Write::Ledger(self.ledger.into(), self.extensions.into()));
         let specs = self
             .members
             .iter()
             .filter_map(|member| self.specs[member].take().map(|spec| Write::Spec(member.name.into(), spec)));
         let mut writes: Vec<_> = ledger.into_iter().chain(specs).chain(self.plan.writes).collect();
         writes.sort_by_key(|write| matches!(write, Write::Status(..) | Write::CreateShadow(_)));
-        Plan { writes, ..self.plan }
+        Plan { writes, wake_at: self.plan.wake_at.into_iter().chain(self.plan.deadline).min(), ..self.plan }
     }
 }

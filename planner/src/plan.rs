@@ -3,6 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use models::{
     ledger::Ledger,
+    ledger_extensions::LedgerExtensions,
     marks::Marks,
     policy::{PrometheusGate, UpdatePolicyStatus},
     shadow::{BottlerocketShadowSpec, BottlerocketShadowStatus, Reason, Step},
@@ -18,15 +19,17 @@ pub struct Plan {
     pub writes: Vec<Write>,
     /// The gates that some node waits behind, and that must therefore be read.
     pub gates: Vec<PrometheusGate>,
-    /// The next deadline. Plan again then, or as soon as anything changes.
+    /// When to plan again, unless something changes sooner.
     pub wake_at: Option<Time>,
+    /// The next time at which a decision may change. It is later than `wake_at` if only a heartbeat is due then.
+    pub(crate) deadline: Option<Time>,
 }
 
 /// One request to make. Each is conditional on the version of its object in the [`World`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Write {
-    /// Replace the ledger.
-    Ledger(Box<Ledger>),
+    /// Replace the ledger and its extensions.
+    Ledger(Box<Ledger>, Box<LedgerExtensions>),
     /// Create the shadow of this node.
     CreateShadow(String),
     /// Delete the shadow of this node.

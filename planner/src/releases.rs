@@ -3,12 +3,18 @@
 use std::collections::BTreeSet;
 
 use models::{
-    ledger::{Halt, Release, Rollout},
+    ledger::{Blame, Halt, Release, Rollout},
+    ledger_extensions::FailureExtension,
     shadow::{Cause, Reason},
-    version::{self, Version},
+    version::{self, Allow, Version},
 };
 
-use crate::{member::Member, pass::Pass};
+use crate::{
+    member::Member,
+    pass::Pass,
+    rollback,
+    target::{Target, Urgency},
+};
 
 /// Records when each version was first offered, and forgets those that nothing refers to any more.
 pub(crate) fn note_offers(pass: &mut Pass) {
@@ -17,29 +23,60 @@ pub(crate) fn note_offers(pass: &mut Pass) {
         return;
     }
     offered.extend(pass.world.ledger.ledger.slots.values().map(|slot| &slot.version));
-    let releases = &mut pass.ledger.releases;
-    releases.retain(|version, release| {
-        offered.contains(version) || !release.failures.is_empty() || release.watch.is_some()
+    let is_running = |version: &Version| pass.members.iter().any(|member| member.runs(version));
+    pass.ledger.releases.retain(|version, release| {
+        offered.contains(version) || !release.failures.is_empty() || release.watch.is_some() || is_running(version)
     });
     for version in offered {
-        releases.entry(version.clone()).or_insert_with(|| Release { first_seen: pass.now, ..Release::default() });
+        pass.release(version);
     }
 }
 
 /// Gives a halted release another chance, beginning with a canary, when somebody asks for it.
 pub(crate) fn retry(pass: &mut Pass) {
     let asked = pass.world.ledger.retry.as_deref().and_then(|text| version::parse(text).ok());
-    let Some(release) = asked.and_then(|version| pass.ledger.releases.get_mut(&version)) else { return };
+    let release = asked.and_then(|version| pass.ledger.releases.get_mut(&version));
+    let Some(release) = release.filter(|release| release.halt.is_some()) else { return };
     let failures = std::mem::take(&mut release.failures);
     // Whoever asks has seen these workloads fail. Holding them against the release would halt it again at once.
     if let Some(watch) = &mut release.watch {
         watch.overruled.extend(failures.values().filter_map(|blame| blame.revision));
     }
     release.vanished = 0;
-    if release.halt.take().is_some() {
-        for rollout in release.rollouts.values_mut() {
-            (rollout.canaries, rollout.canary_passed) = Default::default();
+    release.halt = None;
+    for rollout in release.rollouts.values_mut() {
+        rollout.canaries.clear();
+        rollout.canary_passed = false;
+    }
+}
+
+/// Counts a failure on `node` against a release. With `early`, it began within the node's rollback window.
+pub(crate) fn record_failure(pass: &mut Pass, version: &Version, node: &str, blame: Blame, early: bool) {
+    let member = pass.member(node).filter(|_| blame.revision.is_none());
+    let hooks = member.map(|member| member.after_reboot().to_vec()).unwrap_or_default();
+    let texts = hooks.iter().chain([&blame.policy, &blame.failure.message]);
+    if !pass.take_room_for_a_failure(2 * node.len() + texts.map(String::len).sum::<usize>()) {
+        let halt = Halt { since: pass.now, message: format!("{node}: {}", blame.failure.message) };
+        let release = pass.release(version);
+        release.halt.get_or_insert(halt);
+        // A halt needs one failure to stand on.
+        if !release.failures.is_empty() {
+            return;
         }
+    }
+    pass.release(version).failures.insert(node.into(), blame);
+    let mut extension = FailureExtension::default();
+    extension.early = early;
+    extension.hooks = hooks;
+    pass.extensions.releases.entry(version.clone()).or_default().failures.insert(node.into(), extension);
+}
+
+/// Begins a rollout anew, canary first, when its policy comes back to the version from one that it took up later.
+pub(crate) fn restart_on_return(pass: &mut Pass, member: &Member, target: &Target) {
+    let Some(policy) = member.policy.filter(|_| target.urgency != Urgency::Rollback) else { return };
+    if pass.has_moved_on(member, &policy.name, &target.version) {
+        let rollout = Rollout { started: pass.now, ..Rollout::default() };
+        pass.release(&target.version).rollouts.insert(policy.name.clone(), rollout);
     }
 }
 
@@ -49,7 +86,7 @@ pub(crate) fn halt_or_lift(pass: &mut Pass) {
     let halts: Vec<_> =
         failing.filter_map(|(version, release)| Some((version.clone(), cause_to_halt(pass, release)?))).collect();
     for (version, message) in halts {
-        pass.ledger.releases.entry(version).or_default().halt = Some(Halt { since: pass.now, message });
+        pass.release(&version).halt = Some(Halt { since: pass.now, message });
     }
     for release in pass.ledger.releases.values_mut().filter(|release| release.failures.is_empty()) {
         release.halt = None;
@@ -72,12 +109,12 @@ pub(crate) fn advance_rollouts(pass: &mut Pass) {
     let releases = pass.ledger.releases.iter().filter(|(_, release)| release.halt.is_none());
     let rollouts =
         releases.flat_map(|(version, release)| release.rollouts.iter().map(move |rollout| (version, rollout)));
-    let open = rollouts.filter(|(_, (_, rollout))| rollout.finished.is_none());
+    let open = rollouts.filter(|(_, (_, rollout))| rollout.finished.is_none() || !rollout.canary_passed);
     let open: Vec<_> =
         open.map(|(version, (policy, rollout))| (version.clone(), policy.clone(), rollout.clone())).collect();
     for (version, policy, rollout) in open {
         let rollout = advance_rollout(pass, &version, &policy, rollout);
-        pass.ledger.releases.entry(version).or_default().rollouts.insert(policy, rollout);
+        pass.release(&version).rollouts.insert(policy, rollout);
     }
 
     let watched = pass.ledger.releases.iter().filter(|(_, release)| release.failures.is_empty());
@@ -98,7 +135,7 @@ pub(crate) fn advance_rollouts(pass: &mut Pass) {
             || pass.doubt(&version).is_some()
             || pass.ledger.slots.values().any(|slot| slot.version == version);
         if !busy && pass.is_past(last_activity + linger) {
-            pass.ledger.releases.entry(version).or_default().watch = None;
+            pass.release(&version).watch = None;
         }
     }
 }
@@ -107,19 +144,26 @@ fn advance_rollout(pass: &mut Pass, version: &Version, policy: &str, mut rollout
     let Some(rules) = pass.world.policies.get(policy).and_then(|policy| policy.rules.as_ref().ok()) else {
         return rollout;
     };
-    if pass.doubt(version).is_some() {
+    if pass.doubt(version).is_some() || pass.rollbacks.contains_key(version) {
         return rollout;
     }
-    let is_done = |member: &Member| has_settled_on(member, version) && !pass.keeps_slot(member);
+    let is_done = |member: &Member| {
+        (has_settled_on(member, version) || rollback::has_left(pass, member, version)) && !pass.keeps_slot(member)
+    };
     let all_done = pass.nodes_in(policy).filter(|member| member.node.created <= rollout.started).all(is_done);
+
+    // After a retry there may be no node left to be the canary. One that joins later then becomes it.
+    let needs_no_canary = rollout.canaries.is_empty()
+        && pass.nodes_in(policy).all(is_done)
+        && pass.nodes_in(policy).any(|member| member.runs(version));
 
     let wanted = rules.canary_nodes.of(pass.nodes_in(policy).count());
     if !rollout.canary_passed && (rollout.canaries.len() >= wanted || (all_done && !rollout.canaries.is_empty())) {
         let last = rollout.canaries.values().max().copied();
         rollout.canary_passed = last.is_none_or(|last| pass.is_past(last + rules.canary_soak));
     }
-    if all_done && rollout.canary_passed {
-        rollout.finished = Some(pass.now);
+    if all_done && (rollout.canary_passed || needs_no_canary) {
+        rollout.finished.get_or_insert(pass.now);
     }
     rollout
 }
@@ -140,11 +184,25 @@ impl<'w> Pass<'w> {
     pub fn has_finished(&mut self, policy: &str, version: &Version) -> bool {
         let key = (policy.to_owned(), version.clone());
         let finished = self.finished.get(&key).copied().unwrap_or_else(|| match self.ledger.rollout(version, policy) {
-            Some(rollout) => rollout.finished.is_some(),
+            Some(rollout) => rollout.finished.is_some() && !self.is_to_return(policy, version),
             // Its nodes may have been launched with the version.
             None => self.nodes_in(policy).next().is_some() && self.nodes_in(policy).all(|member| member.runs(version)),
         });
         self.finished.insert(key, finished);
         finished
+    }
+
+    /// Whether `policy` is pinned to `version`, and has yet to bring a node back to it from a later one.
+    fn is_to_return(&self, policy: &str, version: &Version) -> bool {
+        self.nodes_in(policy).any(|member| {
+            let is_pinned = matches!(&member.rules().allow, Allow::Exactly(exact) if exact == version);
+            is_pinned && self.has_moved_on(member, policy, version)
+        })
+    }
+
+    /// Whether a node runs a version whose rollout `policy` began after that of `version`.
+    fn has_moved_on(&self, member: &Member, policy: &str, version: &Version) -> bool {
+        let started = |version: &Version| self.ledger.rollout(version, policy).map(|rollout| rollout.started);
+        started(version).is_some_and(|earlier| member.running.as_ref().and_then(started) > Some(earlier))
     }
 }

@@ -15,26 +15,37 @@ use crate::{
     Write, flight, health,
     member::Member,
     pass::{Pass, Verdict},
-    status, target,
+    releases, rollback, status, target,
     world::Shadow,
 };
 
-/// So many nodes in a row that are deleted during their update count against the release.
+/// So many nodes in a row that are deleted while they are down after their reboot count against the release.
 const VANISHED_IN_A_ROW: u32 = 3;
 
 /// Counts the failures of admitted nodes against their releases, once each.
 pub(crate) fn blame(pass: &mut Pass) {
     for (name, stored) in &pass.world.ledger.ledger.slots {
-        let admission = pass.member(name).and_then(Member::admission).filter(|admission| admission.id == stored.id);
+        let member = pass.member(name);
+        let admission = member.and_then(Member::admission).filter(|admission| admission.id == stored.id);
         let (Some(admission), Some(slot)) = (admission, pass.ledger.slots.get_mut(name)) else { continue };
         let order = &admission.order;
         let failure = admission.failure.clone().filter(|failure| failure.cause.blames_release());
         let blamed = std::mem::replace(&mut slot.blamed, failure.as_ref().map(|_| order.attempt.clone()));
-        slot.version = order.version.clone();
-        // A node that was broken already proves nothing about the version that was to repair it.
-        if let Some(failure) = failure.filter(|_| blamed != slot.blamed && !admission.repair) {
-            let release = pass.ledger.releases.entry(order.version.clone()).or_default();
-            release.failures.insert(name.clone(), Blame { failure, policy: slot.policy.clone(), revision: None });
+        // A repair is a new attempt in the old slot, under the policy that the node has by then.
+        let is_new_version = slot.version != order.version;
+        if is_new_version {
+            slot.version = order.version.clone();
+            slot.policy = member.and_then(|member| member.policy).map_or(&stored.policy, |own| &own.name).clone();
+        }
+        let (policy, is_counted) = (slot.policy.clone(), blamed == slot.blamed);
+        if is_new_version && member.is_some_and(|member| rollback::target(pass, member) != Some(&order.version)) {
+            note_admission(pass, &policy, &order.version);
+        }
+        // A node that was unhealthy already proves nothing by staying so. An image that does not boot is another matter.
+        let is_evidence = |failure: &Failure| !admission.repair || failure.cause == Cause::FellBack;
+        if let Some(failure) = failure.filter(|failure| !is_counted && is_evidence(failure)) {
+            let blame = Blame { failure, policy, revision: None };
+            releases::record_failure(pass, &order.version, name, blame, false);
         }
     }
 }
@@ -106,7 +117,7 @@ pub(crate) fn new_slot(pass: &Pass, member: &Member, shadow: &Shadow, version: V
 /// Records that `policy` is rolling `version` out, and takes notes for judging it.
 pub(crate) fn note_admission(pass: &mut Pass, policy: &str, version: &Version) {
     let now = pass.now;
-    let release = pass.ledger.releases.entry(version.clone()).or_default();
+    let release = pass.release(version);
     release.rollouts.entry(policy.into()).or_insert_with(|| Rollout { started: now, ..Rollout::default() });
     if release.watch.as_ref().is_none_or(|watch| watch.last_activity != now || watch.well.is_empty()) {
         health::take_notes(pass, version);
@@ -123,7 +134,11 @@ fn start<'w>(pass: &mut Pass<'w>, member: &Member<'w>, shadow: &Shadow, marks: &
         admission.ended = true;
         return pass.set_spec(member, flight::spec(shadow, State::Idle, admission, pass.now));
     }
+    let rolls_back = rollback::target(pass, member).is_some();
     let claimed = pass.edit_marks(member, |marks| {
+        if rolls_back {
+            marks.add(Mark::Steering);
+        }
         marks.record.claim = Some(slot.id.clone());
         marks.record.protected_until = None;
         Mark::PROTECTION.into_iter().for_each(|mark| marks.add(mark));
@@ -215,7 +230,6 @@ fn release_marks(pass: &Pass, marks: &mut Marks) {
 fn succeeded(pass: &mut Pass, member: &Member, slot: &Slot) {
     let Some(release) = pass.ledger.releases.get_mut(&slot.version) else { return };
     release.vanished = 0;
-    release.failures.retain(|node, blame| node != member.name || blame.revision.is_some());
     if let Some(watch) = &mut release.watch {
         watch.last_activity = pass.now;
     }
@@ -233,11 +247,16 @@ fn vanished(pass: &mut Pass, name: &str, slot: &Slot) {
         return;
     }
     pass.ledger.slots.remove(name);
-    let Some(release) = pass.ledger.releases.get_mut(&slot.version) else { return };
+    if !pass.extensions.slots.get(&slot.id).is_some_and(|slot| slot.down) {
+        return;
+    }
+    pass.extensions.releases.entry(slot.version.clone()).or_default().vanished.insert(name.into());
+    let release = pass.release(&slot.version);
     release.vanished += 1;
     if release.vanished >= VANISHED_IN_A_ROW {
         let message = format!("{VANISHED_IN_A_ROW} nodes in a row were deleted during their update");
-        let failure = Failure::new(Cause::Vanished, message);
-        release.failures.insert(name.into(), Blame { failure, policy: slot.policy.clone(), revision: None });
+        let blame =
+            Blame { failure: Failure::new(Cause::Vanished, message), policy: slot.policy.clone(), revision: None };
+        releases::record_failure(pass, &slot.version, name, blame, false);
     }
 }

@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use models::{
     policy::UpdatePolicyStatus,
-    shadow::{Admission, BottlerocketShadowStatus, Due, Durations, Order, Past, Reason},
+    shadow::{Admission, BottlerocketShadowStatus, Cause, Due, Durations, Failure, Order, Past, Reason},
     time::{self, Span, Time},
     version::Version,
 };
@@ -16,6 +16,7 @@ use crate::{
     flight,
     member::Member,
     pass::{Pass, Verdict},
+    rollback,
     world::{Policy, Shadow},
 };
 
@@ -50,7 +51,23 @@ pub(crate) fn publish(pass: &mut Pass) {
 /// Whether the shadow's history tells how the attempt ended.
 pub(crate) fn is_recorded(member: &Member, order: &Order) -> bool {
     let past = member.last_attempt().filter(|past| past.attempt == order.attempt);
-    past.is_some_and(|past| member.admission().is_none_or(|admission| admission.failure == past.failure))
+    // A workload's failure is added to an attempt that has itself succeeded.
+    let own_failure = past.map(|past| past.failure.as_ref().filter(|failure| !is_of_workload(failure)));
+    own_failure.is_some_and(|own| member.admission().is_none_or(|admission| admission.failure.as_ref() == own))
+}
+
+fn is_of_workload(failure: &Failure) -> bool {
+    failure.cause == Cause::WorkloadsFailed
+}
+
+/// Has the history tell of a workload that failed soon after the node's last update, for as long as that failure stands.
+fn amend_history(pass: &Pass, member: &Member, status: &mut Cow<BottlerocketShadowStatus>) {
+    let Some(index) = status.history.iter().rposition(|past| member.runs(&past.to)) else { return };
+    let update = &status.history[index];
+    let failure = rollback::failed_workload(pass, member, update).map(|blame| &blame.failure);
+    if update.failure.as_ref().is_none_or(is_of_workload) && update.failure.as_ref() != failure {
+        status.to_mut().history[index].failure = failure.cloned();
+    }
 }
 
 /// The shadow's status as it should be, unless it is. Only then is it copied, since nearly all are in every pass.
@@ -61,6 +78,7 @@ fn of_shadow(pass: &mut Pass, member: &Member, shadow: &Shadow, verdict: Verdict
     if let Some(past) = ended_attempt(pass, member, shadow) {
         record(status.to_mut(), past);
     }
+    amend_history(pass, member, &mut status);
     if status.due.as_ref().map(|due| &due.version) != verdict.due.as_ref() {
         status.to_mut().due = verdict.due.map(|version| Due { version, since: pass.now });
     }
@@ -74,8 +92,10 @@ fn of_shadow(pass: &mut Pass, member: &Member, shadow: &Shadow, verdict: Verdict
     };
     if status.reason != Some(verdict.reason)
         || status.conditions.iter().zip(health).filter(|pair| says(*pair)).count() < health.len()
+        || !pass.conditions[member].is_stored_as(&member.stored)
     {
-        let conditions = conditions(&status.conditions, health, verdict.reason, "", shadow.generation, pass.now);
+        let mut conditions = conditions(&status.conditions, health, verdict.reason, "", shadow.generation, pass.now);
+        conditions.extend(pass.conditions[member].write(pass.now));
         let status = status.to_mut();
         (status.reason, status.conditions) = (Some(verdict.reason), conditions);
     }

@@ -10,6 +10,7 @@ use models::{
 use crate::{
     member::Member,
     pass::{Pass, Verdict},
+    rollback,
 };
 
 /// The version that a node is to get.
@@ -37,8 +38,8 @@ pub(crate) fn of(pass: &mut Pass, member: &Member) -> Result<Target, Verdict> {
         ));
     };
     let rules = member.rules();
-    if let Some(version) = rollback(pass, member).filter(|_| report.version_lock.is_none()) {
-        return Ok(Target { version, urgency: Urgency::Rollback });
+    if let Some(version) = rollback::target(pass, member) {
+        return Ok(Target { version: version.clone(), urgency: Urgency::Rollback });
     }
     // An update that is under way outlasts a hiccup of the host; the agent says so if it does not.
     if let Some(error) = report.check_error.as_ref().filter(|_| member.admission().is_none()) {
@@ -55,11 +56,9 @@ pub(crate) fn of(pass: &mut Pass, member: &Member) -> Result<Target, Verdict> {
     let candidates = candidates(pass, report, running, allow, expedited.is_some() || rules.ignore_waves);
     let mut newest_wait = None;
     for version in candidates.into_iter().filter(|version| expedited.is_some() || !rules.skip.contains(version)) {
-        if let Some(halt) = pass.ledger.halt(&version) {
+        if let Some(why) = stop(pass, member, &version) {
             // No older version is tried in its place: one bad release should not set off a second rollout.
-            let halted =
-                Verdict::new(Reason::Halted, format!("{version} is halted after a failure on {}", halt.message));
-            return Err(newest_wait.unwrap_or(halted.due(&version)));
+            return Err(newest_wait.unwrap_or(Verdict::new(Reason::Halted, why).due(&version)));
         }
         match expedited.is_none().then(|| ripeness(pass, rules, &version)).flatten() {
             Some(wait) => newest_wait = newest_wait.or(Some(wait.due(&version))),
@@ -76,8 +75,9 @@ pub(crate) fn of(pass: &mut Pass, member: &Member) -> Result<Target, Verdict> {
 pub(crate) fn order(pass: &mut Pass, member: &Member, attempt: String, version: &Version) -> Order {
     let report = member.report();
     let listed = report.is_some_and(|report| report.available.contains(version));
-    let hurried =
-        member.rules().ignore_waves || expedite(pass, member.rules()).is_some() || rollback(pass, member).is_some();
+    let hurried = member.rules().ignore_waves
+        || expedite(pass, member.rules()).is_some()
+        || rollback::target(pass, member).is_some();
     let pin = report.is_some_and(|report| report.chosen.as_ref() != Some(version));
     Order { attempt, version: version.clone(), since: pass.now, pin, ignore_waves: pin && hurried && !listed }
 }
@@ -86,13 +86,16 @@ pub(crate) fn expedite<'r>(pass: &mut Pass, rules: &'r Rules) -> Option<&'r Expe
     rules.expedite.as_ref().filter(|expedite| !pass.is_past(expedite.until))
 }
 
-/// The version to return to, if the one that the node runs has failed on it and is halted.
-fn rollback(pass: &Pass, member: &Member) -> Option<Version> {
-    let running = member.running.as_ref().filter(|_| member.rules().rollback)?;
-    let release = pass.ledger.releases.get(running).filter(|release| release.halt.is_some())?;
-    release.failures.get(member.name)?;
-    let mut history = member.status()?.history.iter().rev();
-    history.find(|past| past.to == *running)?.from.clone().filter(|from| from != running)
+/// Why failures keep `version` from the node, if they do.
+fn stop(pass: &Pass, member: &Member, version: &Version) -> Option<String> {
+    if let Some(halt) = pass.ledger.halt(version) {
+        return Some(format!("{version} is halted after a failure on {}", halt.message));
+    }
+    if let Some(node) = pass.rollbacks.get(version) {
+        return Some(format!("{version} goes to no other node until {node} has rolled back from it"));
+    }
+    rollback::has_left(pass, member, version)
+        .then(|| format!("{version} has failed on this node, which waits for a newer version"))
 }
 
 /// What the host could install and the policy allows, the most wanted first.

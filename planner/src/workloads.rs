@@ -1,14 +1,19 @@
 //! How each workload is doing in the whole cluster. It is counted once a pass, however many nodes ask.
 
-use foldhash::{HashMap, HashSet};
-use models::time::Time;
+use foldhash::HashMap;
+use models::{drain::Role, shadow::Daemon, time::Time};
 
-use crate::world::{Condition, Pods};
+use crate::{
+    pass::Pass,
+    world::{Condition, Count, Pods, STATIC_POD},
+};
 
 #[derive(Default)]
 pub(crate) struct Workloads<'w> {
     by_name: HashMap<&'w str, Workload>,
-    ready_revisions: HashSet<u32>,
+    revisions: HashMap<u32, Count>,
+    /// Whether the scheduler finds no node for some pod that is not the operator's.
+    pub has_unschedulable: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -17,22 +22,34 @@ pub(crate) struct Workload {
     /// Since when the latest of its pods that are on their way has been.
     pub starting_since: Option<Time>,
     pub has_unschedulable: bool,
+    pub is_the_operators: bool,
+    /// How many of its pods have a node.
+    scheduled: u32,
 }
 
 impl<'w> Workloads<'w> {
     pub fn count(pods: &'w Pods) -> Self {
         let mut counted = Self::default();
-        for (template, count) in pods.counts().filter(|(_, count)| count.ready > 0) {
-            counted.by_name.entry(&template.workload).or_default().ready += count.ready;
-            counted.ready_revisions.insert(template.revision);
+        for (template, count) in pods.counts() {
+            let workload = counted.by_name.entry(&template.workload).or_default();
+            workload.ready += count.ready;
+            workload.scheduled += count.all;
+            workload.is_the_operators = template.role == Role::Operator;
+            let revision = counted.revisions.entry(template.revision).or_default();
+            revision.all += count.all;
+            revision.ready += count.ready;
         }
         for pod in pods.all().filter(|pod| pod.condition != Condition::Ready) {
             let workload = counted.by_name.entry(&pod.template.workload).or_default();
+            workload.scheduled -= u32::from(matches!(pod.condition, Condition::New | Condition::Unschedulable));
             match pod.condition {
                 Condition::New | Condition::Starting => {
                     workload.starting_since = workload.starting_since.max(Some(pod.since));
                 }
-                Condition::Unschedulable => workload.has_unschedulable = true,
+                Condition::Unschedulable => {
+                    workload.has_unschedulable = true;
+                    counted.has_unschedulable |= !workload.is_the_operators;
+                }
                 Condition::Ready | Condition::Broken | Condition::CrashLooping | Condition::Terminating => {}
             }
         }
@@ -43,7 +60,25 @@ impl<'w> Workloads<'w> {
         self.by_name.get(name).copied().unwrap_or_default()
     }
 
-    pub fn has_ready_pod(&self, revision: u32) -> bool {
-        self.ready_revisions.contains(&revision)
+    pub fn is_all_ready(&self, revision: u32) -> bool {
+        self.revisions.get(&revision).is_some_and(|count| count.ready == count.all)
+    }
+
+    pub fn has_pod(&self, revision: u32) -> bool {
+        self.revisions.contains_key(&revision)
+    }
+}
+
+impl Pass<'_> {
+    /// Whether a DaemonSet or a static pod that has no pod on some node may still want one there.
+    ///
+    /// A DaemonSet that has a pod on as many nodes as it wants has dropped that node, as by a change of its selector.
+    pub fn lacks_pods(&mut self, daemon: &Daemon) -> bool {
+        let is_static = daemon.workload.split('/').nth(1) == Some(STATIC_POD);
+        match self.world.daemon_sets.get(&daemon.workload) {
+            Some(wanted) => self.workloads().get(&daemon.workload).scheduled < *wanted,
+            // It has been deleted, or is of another API group. Then only its pods on other nodes tell.
+            None => is_static || self.workloads().revisions.get(&daemon.revision).is_some_and(|count| count.ready > 0),
+        }
     }
 }

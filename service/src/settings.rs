@@ -93,6 +93,14 @@ pub fn interval(text: &str) -> Result<Span, BadValue> {
         .ok_or_else(|| BadValue::new(text, "must be longer than zero", "2m"))
 }
 
+/// Reads a duration, or `never` as `None`.
+pub fn span_or_never(text: &str) -> Result<Option<Span>, BadValue> {
+    if text.trim().eq_ignore_ascii_case("never") {
+        return Ok(None);
+    }
+    text.parse().map(Some).map_err(|bad| BadValue { example: "24h, 0s or never", ..bad })
+}
+
 /// Reads the name of a Kubernetes object.
 pub fn name(text: &str) -> Result<String, BadValue> {
     models::names::check(text)

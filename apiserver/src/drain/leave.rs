@@ -4,8 +4,12 @@ use models::{
     drain::DrainRules,
     marks::Marks,
     shadow::{BottlerocketShadowSpec, BottlerocketShadowStatus, State, Step},
-    time::Span,
+    time::{Span, Time},
 };
+
+/// A controller that runs calls a drain off when its window closes. In case none does, the leave to cordon expires this
+/// long after the wait for load balancers should have ended.
+const CORDON_WITHIN: Span = Span::minutes(5);
 
 /// The controller's leave to drain a node, and its terms.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -16,6 +20,8 @@ pub struct Leave {
     pub rules: DrainRules,
     /// Whether to cordon even if a dry run is refused.
     pub try_blockers: bool,
+    /// The latest time for the cordon.
+    pub cordon_by: Option<Time>,
 }
 
 impl Leave {
@@ -38,6 +44,7 @@ impl Leave {
                 attempt: "brupop".into(),
                 rules: DrainRules::default(),
                 try_blockers: true,
+                cordon_by: None,
             });
         };
         let own = &admission.order.attempt;
@@ -52,11 +59,16 @@ impl Leave {
         {
             return None;
         }
-        let mut leave =
-            Self { attempt: own.clone(), rules: admission.drain.clone(), try_blockers: admission.try_blockers };
+        let mut leave = Self {
+            attempt: own.clone(),
+            rules: admission.drain.clone(),
+            try_blockers: admission.try_blockers,
+            cordon_by: admission.draining_since.map(|since| since + admission.drain.load_balancer_wait + CORDON_WITHIN),
+        };
         if attempt.is_none() {
             // Brupop's agent waits for load balancers itself, and cannot be deferred.
             (leave.rules.load_balancer_wait, leave.try_blockers) = (Span::ZERO, true);
+            leave.cordon_by = None;
         }
         Some(leave)
     }

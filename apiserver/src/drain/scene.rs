@@ -124,6 +124,12 @@ impl Scene {
 
     fn cordon(&self, mut record: DrainRecord, running: Vec<usize>, now: Time) -> Move {
         let rules = &self.leave.rules;
+        if self.leave.cordon_by.is_some_and(|latest| latest < now) {
+            return Move::Fail(Failure::new(
+                Cause::HandedBack,
+                "the drain began too long after the controller allowed it",
+            ));
+        }
         if let Some(until) = record.excluded_at.map(|at| at + rules.load_balancer_wait).filter(|until| now < *until) {
             let detail = format!("leaving load balancers until {}", time::show(until));
             return Move::Wait { step: Step::LeavingLoadBalancers, detail, until, awaited: Vec::new() };

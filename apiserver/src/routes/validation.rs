@@ -56,6 +56,12 @@ pub(super) async fn validate(
             }
         }
     }
+    if let Some(old) =
+        old.filter(|old| response.allowed && new.is_none_or(|new| new.spec.node_selector != old.spec.node_selector))
+    {
+        let fallen = tokio::time::timeout(LOOKUP_TIMEOUT, left_to_default(&cluster, old, new)).await;
+        response.warnings.get_or_insert_default().extend(fallen.ok().and_then(Result::ok).flatten());
+    }
     response.audit_annotations = changes(old, new);
     response.audit_annotations.insert("decision".into(), if response.allowed { "allowed" } else { "refused" }.into());
     Ok(Json(response.into_review()))
@@ -82,16 +88,47 @@ fn doubts(rules: &Rules, now: Time) -> Vec<String> {
     doubts.into_iter().filter(|(holds, _)| *holds).map(|(_, doubt)| doubt.to_owned()).collect()
 }
 
+fn selector(policy: &UpdatePolicy) -> Selector {
+    policy.spec.node_selector.as_ref().map(Selector::widest).unwrap_or_default()
+}
+
+/// The labels of the managed nodes that `policy` selects.
+async fn nodes_of(cluster: &Cluster, policy: &UpdatePolicy) -> kube::Result<Vec<Labels>> {
+    let managed = ListParams::default().labels(&format!("{}={}", names::INTERFACE_LABEL, names::INTERFACE_VERSION));
+    let nodes = Api::<PartialObjectMeta<Node>>::all(cluster.client.clone()).list(&managed.match_any()).await?;
+    let own = selector(policy);
+    Ok(nodes.iter().map(|node| Labels::from(node.labels())).filter(|labels| own.matches(labels)).collect())
+}
+
+/// A warning if deleting `old`, or replacing it with `new`, leaves any of its nodes with no policy of a user.
+async fn left_to_default(
+    cluster: &Cluster,
+    old: &UpdatePolicy,
+    new: Option<&UpdatePolicy>,
+) -> kube::Result<Option<String>> {
+    if old.is_generated() {
+        return Ok(None);
+    }
+    let all = Api::<UpdatePolicy>::all(cluster.client.clone()).list(&ListParams::default()).await?;
+    let others = all.iter().filter(|other| other.name_any() != old.name_any() && !other.is_generated());
+    let selectors = Vec::from_iter(others.chain(new).map(selector));
+    let mut nodes = nodes_of(cluster, old).await?;
+    nodes.retain(|labels| !selectors.iter().any(|selector| selector.matches(labels)));
+    let nodes = match nodes.len() {
+        0 => return Ok(None),
+        1 => "1 node".to_owned(),
+        count => format!("{count} nodes"),
+    };
+    Ok(Some(format!(
+        "this leaves {nodes} with no policy of yours; the generated policy default, if it is enabled, takes over after the chart's defaultPolicy.adoptAfter"
+    )))
+}
+
 async fn among_others(cluster: &Cluster, policy: &UpdatePolicy) -> kube::Result<Vec<String>> {
-    let selector = |policy: &UpdatePolicy| policy.spec.node_selector.as_ref().map(Selector::widest).unwrap_or_default();
     if policy.is_generated() {
         return Ok(vec!["this policy follows the chart's values, and any edit but a pause is undone".into()]);
     }
-    let managed = ListParams::default().labels(&format!("{}={}", names::INTERFACE_LABEL, names::INTERFACE_VERSION));
-    let nodes = Api::<PartialObjectMeta<Node>>::all(cluster.client.clone()).list(&managed.match_any()).await?;
-    let (nodes, own) = (nodes.iter().map(|node| Labels::from(node.labels())), selector(policy));
-    let nodes: Vec<_> = nodes.filter(|labels| own.matches(labels)).collect();
-
+    let nodes = nodes_of(cluster, policy).await?;
     let mut warnings = Vec::from_iter(
         nodes.is_empty().then(|| "spec.nodeSelector matches no node that is labelled for updates".to_owned()),
     );

@@ -11,13 +11,14 @@ use kube::Client;
 use models::{
     ledger::Ledger,
     shadow::{BottlerocketShadowStatus, Cause, Due, Past, Reason},
+    time::{Span, Time},
     version::Version,
 };
 use opentelemetry::{
     KeyValue,
     metrics::{Counter, Histogram},
 };
-use planner::{World, Write};
+use planner::{POLICY_LOST, World, Write};
 use service::{metrics::Metrics, traces::Trace};
 
 use self::{events::Events, notifications::Notifier};
@@ -26,12 +27,16 @@ use crate::Settings;
 const DURATION_BUCKETS: [f64; 12] = [1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1200.0, 3600.0, 86400.0];
 /// Events and notifications that wait to be sent. Beyond this they are dropped, never waited for.
 const BACKLOG: usize = 1000;
+/// A deleted policy takes all its nodes along. One notification stands for those that lose it within this time.
+const ONE_LOSS: Span = Span::minutes(10);
 
 pub(crate) struct Herald {
     events: Events,
     notifier: Notifier,
     /// For each node, the version that it was last said to be blocked on before any try.
     blocked: RefCell<HashMap<String, Version>>,
+    /// For each policy that nodes have lately lost, when a notification told of that.
+    lost_policies: RefCell<HashMap<String, Time>>,
     outcomes: Counter<u64>,
     durations: Histogram<f64>,
 }
@@ -50,6 +55,7 @@ impl Herald {
             notifier: Notifier::start(settings.notification_url_file.clone()),
             durations: durations.with_boundaries(DURATION_BUCKETS.into()).build(),
             blocked: RefCell::default(),
+            lost_policies: RefCell::default(),
             outcomes,
         }
     }
@@ -57,7 +63,7 @@ impl Herald {
     /// Tells of a write that has been made, while `world` is still as it was before.
     pub fn tell(&self, world: &World, write: &Write) {
         match write {
-            Write::Ledger(new) => self.ledger(world, new),
+            Write::Ledger(new, _) => self.ledger(world, new),
             Write::Status(node, status) => self.status(world, node, status),
             _ => tracing::debug!(?write),
         }
@@ -99,7 +105,9 @@ impl Herald {
             }
             for (policy, rollout) in &release.rollouts {
                 let (event, verb) = match (old.rollout(version, policy), rollout.finished) {
-                    (None, _) => ("RolloutStarted", "started"),
+                    (before, _) if before.is_none_or(|before| before.started != rollout.started) => {
+                        ("RolloutStarted", "started")
+                    }
                     (Some(before), Some(_)) if before.finished.is_none() => ("RolloutFinished", "finished"),
                     _ => continue,
                 };
@@ -151,12 +159,17 @@ impl Herald {
                 &format!("is blocked on {node}: {message}"),
             );
         }
-        let Some(past) = new.history.last().filter(|past| old.and_then(|old| old.history.last()) != Some(past)) else {
-            return;
-        };
+        if has_lost_its_policy(new) && !old.is_some_and(has_lost_its_policy) {
+            self.policy_lost(node, uid, old.and_then(|old| old.policy.as_deref()).unwrap_or_default(), new);
+        }
+        let last_known = old.and_then(|old| old.history.last());
+        let is_news = |past: &&Past| last_known.is_none_or(|known| known != *past && !is_amendment(known, past));
+        let Some(past) = new.history.last().filter(is_news) else { return };
         let trace = Trace::of(node, uid, &past.to);
         self.time_steps(&trace, past);
         match &past.failure {
+            // The ledger's write has told of a workload's failure.
+            Some(failure) if failure.cause == Cause::WorkloadsFailed => {}
             Some(failure) => self.failed(world, node, new.policy.as_deref(), &past.to, failure.cause, &failure.message),
             None => {
                 tracing::info!(node, version = %past.to, "updated");
@@ -164,6 +177,26 @@ impl Herald {
                 self.events.post(node, uid, "Normal", "Updated", &format!("runs {}", past.to));
                 trace.finish(new.due.as_ref().map_or(past.started, |due| due.since.min(past.started)), past.ended);
             }
+        }
+    }
+
+    fn policy_lost(&self, node: &str, uid: &str, policy: &str, status: &BottlerocketShadowStatus) {
+        let state = status.message.as_deref().filter(|_| status.reason == Some(Reason::NoPolicy));
+        let message =
+            format!("policy {policy} no longer governs {node}: {}", state.unwrap_or("it starts no new update"));
+        tracing::warn!(node, "{message}");
+        self.events.post(node, uid, "Warning", POLICY_LOST, &message);
+        let (now, mut told) = (service::now(), self.lost_policies.borrow_mut());
+        told.retain(|_, at| now < *at + ONE_LOSS);
+        if !told.contains_key(policy) {
+            told.insert(policy.into(), now);
+            self.notifier.send_message(
+                POLICY_LOST,
+                None,
+                Some(policy),
+                Some(node),
+                &format!("Bottlerocket updates: {message}"),
+            );
         }
     }
 
@@ -201,6 +234,17 @@ impl Herald {
         };
         self.notifier.send(event, version, policy, Some(node), &format!("{verb} on {node}: {message}"));
     }
+}
+
+fn has_lost_its_policy(status: &BottlerocketShadowStatus) -> bool {
+    status.conditions.iter().any(|condition| condition.type_ == POLICY_LOST && condition.status == "True")
+}
+
+/// Whether an attempt has only gained or lost the failure of a workload, which the ledger's write has told of.
+fn is_amendment(before: &Past, after: &Past) -> bool {
+    let is_of_workload =
+        |past: &Past| past.failure.as_ref().is_some_and(|failure| failure.cause == Cause::WorkloadsFailed);
+    before.attempt == after.attempt && (is_of_workload(before) || is_of_workload(after))
 }
 
 fn outcome(failure: Option<Cause>) -> [KeyValue; 1] {

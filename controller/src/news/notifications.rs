@@ -39,7 +39,17 @@ impl Notifier {
 
     /// `what` follows "Bottlerocket 1.2.3".
     pub fn send(&self, event: &str, version: &Version, policy: Option<&str>, node: Option<&str>, what: &str) {
-        let message = format!("Bottlerocket {version} {what}");
+        self.send_message(event, Some(version), policy, node, &format!("Bottlerocket {version} {what}"));
+    }
+
+    pub fn send_message(
+        &self,
+        event: &str,
+        version: Option<&Version>,
+        policy: Option<&str>,
+        node: Option<&str>,
+        message: &str,
+    ) {
         // Slack shows `text`, and would take a host's "<!channel>" in it as a call to everybody.
         let text = message.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
         let body = json!({"text": text, "message": message, "event": event, "version": version, "policy": policy, "node": node});

@@ -20,10 +20,12 @@ cleanupOnUninstall: true
 # policy selects. Without it, those nodes are not updated.
 defaultPolicy:
   enabled: true
+  # How long a node that has lost a policy of yours waits before `default` applies to it: a duration, or `never`.
+  adoptAfter: 24h
 # A count, or `unlimited`. Zero starts nothing.
 max_concurrent_updates: 1
 # In UTC: second, minute, hour, day of month, month, weekday, year. With `*` for the seconds it is a window; otherwise
-# every waiting node is updated from that time on.
+# it is a trigger, for the nodes that are eligible when it fires.
 scheduler_cron_expression: "* * * * * * *"
 # A daily window, as H:M:S in UTC. Both 0:0:0 means none; a cron other than the default wins.
 update_window_start: "0:0:0"

@@ -31,7 +31,8 @@ pub struct UpdatePolicySpec {
     /// The nodes to govern, among those that are labelled for updates. Default: all of them.
     pub node_selector: Option<LabelSelector>,
     /// Where policies overlap the highest priority wins, and then the first by name. The generated policy `default`
-    /// gets only the nodes that no other selects. Default: 0.
+    /// gets only the nodes that no other selects, and one that has lost its policy only after the chart's
+    /// `defaultPolicy.adoptAfter`. Default: 0.
     pub priority: Option<i64>,
     /// Start nothing, and hand back the nodes that have not committed to a reboot. Default: false.
     pub paused: Option<bool>,
@@ -103,8 +104,8 @@ pub struct RolloutSpec {
     pub min_node_age: Option<String>,
     /// Nodes that are NotReady, or cordoned by others, use up the limit too. Default: false.
     pub count_other_unavailable: Option<bool>,
-    /// After the canary, taint the waiting nodes `PreferNoSchedule`, so that pods move only once. Karpenter's nodes are
-    /// never tainted. Default: false.
+    /// After the canary, taint the waiting nodes `PreferNoSchedule`, so that pods move only once. This never taints
+    /// Karpenter's nodes. Default: false.
     pub steer_pods: Option<bool>,
 }
 
@@ -142,8 +143,8 @@ pub struct WindowSpec {
     /// The time of day at which it opens, such as `22:00`.
     pub start: Option<String>,
     /// When it opens: ordinary cron of five fields, or six or seven with the seconds first (there 1 is Sunday). With no
-    /// duration, `*` for the seconds is open while it matches, and anything else is a trigger that updates every node
-    /// that is waiting, however long that takes.
+    /// duration, `*` for the seconds is open while it matches, and anything else is a trigger. A firing counts for
+    /// the nodes that are eligible then, and lapses for one that anything but its turn holds back for an hour.
     pub cron: Option<String>,
     /// How long it stays open, such as `6h`.
     pub duration: Option<String>,
@@ -193,7 +194,7 @@ pub struct DrainSpec {
 pub struct GatesSpec {
     /// A running pod that matches any of these holds back the node that it runs on.
     pub blocking_pods: Option<Vec<LabelSelector>>,
-    /// A query that returns any series holds back every node.
+    /// A query that returns any series, or a warning, holds back every node.
     pub prometheus: Option<Vec<PrometheusGate>>,
 }
 
@@ -221,7 +222,8 @@ pub struct PrometheusGate {
 pub struct HooksSpec {
     /// Run before the node is cordoned.
     pub before_drain: Option<Vec<String>>,
-    /// Run once the node is back and healthy, before it is uncordoned. A failure counts against the release.
+    /// Run once the node is back and healthy, before it returns to service. A failure counts against the release,
+    /// unless the Job never had a pod.
     pub after_reboot: Option<Vec<String>>,
 }
 
@@ -262,6 +264,6 @@ pub enum DoNotDisrupt {
 pub enum FailureAction {
     /// Stop it.
     Halt,
-    /// Stop it, and return the failed nodes to their old version.
+    /// Also return a node to its old version, if it or a workload on it fails within `healthTimeout` plus the soak.
     Rollback,
 }

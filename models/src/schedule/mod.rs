@@ -67,18 +67,29 @@ impl Schedule {
         self.windows.iter().any(|window| matches!(window, Window::Trigger(_)))
     }
 
+    /// The first firing of a trigger after `since` that no freeze has spent by `now`. It may be still to come.
+    pub fn next_firing(&self, since: Time, now: Time) -> Option<Time> {
+        let since = self.unspent_since(since, self.freeze_at(now).map_or(now, |freeze| freeze.until));
+        let triggers = self.windows.iter().filter(|window| matches!(window, Window::Trigger(_)));
+        triggers.filter_map(|trigger| trigger.next_open(self.zone, since, since)).min()
+    }
+
     /// The freeze that is in force at `time`.
     pub fn freeze_at(&self, time: Time) -> Option<&Freeze> {
         self.freezes.iter().filter(|freeze| (freeze.from..freeze.until).contains(&time)).max_by_key(|f| f.until)
     }
 
+    /// A freeze spends the triggers that fired before its end. Otherwise the nodes would all start the moment that it
+    /// lifts, at an hour that nobody chose.
+    fn unspent_since(&self, since: Time, time: Time) -> Time {
+        let thawed = self.freezes.iter().map(|freeze| freeze.until).filter(|until| *until <= time);
+        thawed.map(|until| until - TimeDelta::seconds(1)).fold(since, Time::max)
+    }
+
     fn next_open(&self, waiting_since: Time, now: Time) -> Option<Time> {
         let mut time = now;
         loop {
-            // A freeze spends the triggers that fired before its end. Otherwise the nodes would all start the
-            // moment that it lifts, at an hour that nobody chose.
-            let thawed = self.freezes.iter().map(|freeze| freeze.until).filter(|until| *until <= time);
-            let since = thawed.map(|until| until - TimeDelta::seconds(1)).fold(waiting_since, Time::max);
+            let since = self.unspent_since(waiting_since, time);
             if !self.windows.is_empty() {
                 time = self.windows.iter().filter_map(|window| window.next_open(self.zone, since, time)).min()?;
             }

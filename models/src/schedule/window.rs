@@ -15,7 +15,7 @@ pub enum Window {
     Lasting(Cron, Span),
     /// Open while the wall clock matches.
     Matching(Cron),
-    /// At each firing, every node that is waiting gets updated, however long that takes.
+    /// Each firing opens for the nodes that are waiting then, and does not close by itself.
     Trigger(Cron),
 }
 

@@ -77,6 +77,12 @@ impl BottlerocketShadowStatus {
         true
     }
 
+    /// Whether the node runs `version`, or is due to get it.
+    pub fn runs_or_awaits(&self, version: &Version) -> bool {
+        self.due.as_ref().is_some_and(|due| due.version == *version)
+            || Version::parse(&self.current_version).is_ok_and(|running| running == *version)
+    }
+
     /// The agent's progress with `attempt`.
     pub fn progress(&self, attempt: &str) -> Option<&Progress> {
         self.agent.as_ref()?.progress.as_ref().filter(|progress| progress.attempt == attempt)

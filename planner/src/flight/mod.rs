@@ -2,9 +2,12 @@
 
 mod checks;
 mod hooks;
+mod monitor;
+mod undo;
 
 use models::{
     ledger::Slot,
+    ledger_extensions::SlotExtension,
     marks::{Mark, Marks},
     shadow::{Admission, BottlerocketShadowSpec, Cause, Commit, Failure, Order, Progress, Reason, State, Step},
     time::{self, Span, Time},
@@ -13,10 +16,12 @@ use models::{
 use self::hooks::Hooks;
 use crate::{
     Write,
+    conditions::Hold,
     member::Member,
     pass::{Pass, Verdict},
-    queue, slots, status,
-    target::{self, Urgency},
+    queue,
+    target::Urgency,
+    trigger,
     world::Shadow,
 };
 
@@ -46,6 +51,10 @@ pub(crate) fn advance<'w>(
     admission: &Admission,
 ) -> Verdict {
     let mut flight = Flight { pass, member, shadow, marks, slot, admission };
+    // This note outlives the Node and its shadow, and is the only evidence that the release may be why it was deleted.
+    if flight.commit().is_some() && member.node.ready_since.is_none() && marks.record.returned_at.is_none() {
+        flight.extension().down = true;
+    }
     let step = match (&admission.failure, shadow.spec.state) {
         (Some(failure), _) => Ok(flight.undo(failure)),
         (None, State::StagedAndPerformedUpdate) => flight.stage(),
@@ -56,7 +65,9 @@ pub(crate) fn advance<'w>(
         }
         (None, _) => Err(Failure::new(Cause::HandedBack, "the shadow's state was set by somebody else")),
     };
-    step.unwrap_or_else(|failure| flight.give_up(failure)).due(&admission.order.version)
+    let mut verdict = step.unwrap_or_else(|failure| flight.give_up(failure));
+    verdict.due.get_or_insert_with(|| admission.order.version.clone());
+    verdict
 }
 
 /// The spec that asks for `state` under `admission`.
@@ -85,10 +96,14 @@ pub(crate) fn download_failure(pass: &mut Pass, member: &Member, order: &Order) 
     silent.then(|| Failure::new(Cause::AgentSilent, format!("the agent has not answered for {patience}")))
 }
 
-/// Keeps MachineHealthChecks off a slot's Machine, or lets them on again. Returns whether it is as wanted.
+/// Keeps MachineHealthChecks off a slot's Machine, or lets them on again. Returns whether it is known to be as wanted.
 pub(crate) fn mark_machine(pass: &mut Pass, slot: &Slot, wanted: bool) -> bool {
-    let machine = slot.machine.as_ref().and_then(|name| Some((name, pass.world.machines.as_ref()?.get(name)?)));
-    let Some((name, machine)) = machine else { return true };
+    let Some((name, machines)) = slot.machine.as_ref().zip(pass.world.machines.as_ref()) else { return true };
+    if !machines.listed || machines.writing.contains(name) {
+        return false;
+    }
+    // A Machine that has been deleted needs no protection, and keeps no mark.
+    let Some(machine) = machines.known.get(name) else { return true };
     let done = if wanted { machine.skips_remediation } else { !machine.marked };
     if !done {
         pass.write(Write::SkipRemediation(name.clone(), wanted));
@@ -106,7 +121,7 @@ impl<'a> Flight<'a, '_> {
             return Ok(Verdict::updating(Step::Downloading, format!("making sure of the image of {}", order.version)));
         }
         if !machine_is_marked {
-            if self.pass.is_past(order.since + self.member.rules().health_timeout) {
+            if self.pass.is_past(order.since + self.member.health_timeout()) {
                 return Err(Failure::new(Cause::HostFailed, "its Machine could not be protected from remediation"));
             }
             return Ok(Verdict::updating(Step::Downloaded, "protecting its Machine from remediation"));
@@ -114,9 +129,12 @@ impl<'a> Flight<'a, '_> {
         if let Some(doubt) = self.pass.doubt(&order.version).filter(|_| urgency != Urgency::Rollback) {
             return Ok(Verdict::updating(Step::Downloaded, format!("not cordoned while {doubt}")));
         }
-        match self.run_hooks("before", &self.member.rules().before_drain) {
-            Hooks::Running(verdict) => return Ok(verdict),
-            Hooks::Failed(message) => return Err(Failure::new(Cause::HookFailed, message)),
+        if let Some(pod) = self.starting_daemon().filter(|_| !self.admission.repair && urgency != Urgency::Rollback) {
+            return Ok(Verdict::updating(Step::Downloaded, format!("waiting for pod {} to start", pod.path())));
+        }
+        match self.run_hooks("before", &self.member.rules().before_drain, order.since) {
+            Hooks::Starting(verdict) | Hooks::Running(verdict) => return Ok(verdict),
+            Hooks::CannotRun(message) | Hooks::Failed(message) => return Err(Failure::new(Cause::HookFailed, message)),
             Hooks::Done => {}
         }
         let (baseline, now) = (self.baseline(), self.pass.now);
@@ -134,7 +152,7 @@ impl<'a> Flight<'a, '_> {
         self.progress().and_then(|progress| progress.failure.clone()).map_or(Ok(()), Err)?;
         let rules = self.member.rules();
         if let Some(commit) = self.commit() {
-            let deadline = commit.at + rules.health_timeout;
+            let deadline = commit.at + self.member.health_timeout();
             return match self.pass.is_past(deadline) {
                 false => Ok(Verdict::updating(
                     Step::Rebooting,
@@ -159,127 +177,6 @@ impl<'a> Flight<'a, '_> {
         })
     }
 
-    fn monitor(&mut self) -> Result<Verdict, Failure> {
-        let rules = self.member.rules();
-        // If somebody has removed the record, there is nothing of ours to take off.
-        let returned_at = self.marks.record.returned_at.or((!self.has_record()).then(|| self.since()));
-        let healthy_since = match self.healthy_since() {
-            Ok(since) => since,
-            Err(trouble) => {
-                let since = returned_at.map(|at| at + rules.soak).or(self.commit().map(|commit| commit.at));
-                return match self.pass.is_past(since.unwrap_or(self.since()) + rules.health_timeout) {
-                    true => Err(Failure::new(Cause::Unhealthy, trouble)),
-                    false => Ok(Verdict::updating(Step::Rebooted, format!("waiting, as {trouble}"))),
-                };
-            }
-        };
-        let Some(returned_at) = returned_at else {
-            match self.run_hooks("after", &rules.after_reboot) {
-                Hooks::Running(verdict) => return Ok(verdict),
-                Hooks::Failed(message) => return Err(Failure::new(Cause::Unhealthy, message)),
-                Hooks::Done => self.return_to_service(),
-            }
-            return Ok(Verdict::updating(Step::Rebooted, "returning to service"));
-        };
-
-        // These waits are for the sake of the next node, and there will be none.
-        let is_last = self.pass.world.is_decommissioning();
-        if let Some(wait) = self.awaited_workload(returned_at).filter(|_| !is_last) {
-            return Ok(Verdict::updating(Step::Verifying, wait));
-        }
-        let soaked = healthy_since.max(returned_at) + rules.soak;
-        if rules.soak > Span::ZERO && !is_last && !self.pass.is_past(soaked) {
-            return Ok(Verdict::updating(Step::Soaking, format!("healthy, and watched until {}", time::show(soaked))));
-        }
-        self.go(State::Idle, |next| next.ended = true);
-        Ok(Verdict::updating(Step::Verifying, "healthy"))
-    }
-
-    fn give_up(&mut self, failure: Failure) -> Verdict {
-        // With no commit nothing is activated, and this very write keeps one from being made.
-        let ended =
-            self.commit().is_none() && !self.admission.inherited && !self.admission.repair && !self.has_arrived();
-        let state = if ended && !failure.cause.is_setback() { State::Idle } else { State::ErrorReset };
-        let verdict = Verdict::updating(Step::Undone, &failure.message);
-        self.go(state, |next| (next.failure, next.ended) = (Some(failure), ended));
-        verdict
-    }
-
-    /// Keeps a failed node out of service for as long as it may yet reboot, or is not well.
-    fn undo(&mut self, failure: &Failure) -> Verdict {
-        let undone = self.progress().is_some_and(|progress| progress.step == Step::Undone);
-        let overdue = self.pass.is_past(self.since() + self.member.rules().health_timeout);
-        let may_reboot = match self.commit() {
-            Some(_) => !self.has_rebooted(),
-            None => self.admission.inherited && !overdue,
-        };
-        if may_reboot && !undone {
-            if failure.cause == Cause::HostFailed && self.commit().is_some() && !self.never_went_down() {
-                return self.give_up(self.not_back());
-            }
-            return self.keep_out(failure, "the agent has not confirmed that the host will stay up");
-        }
-
-        let letting_go = self.pass.is_letting_go(self.member);
-        let touched = self.has_rebooted() || self.has_arrived() || self.admission.repair;
-        let hook = self.has_arrived().then(|| self.failed_hook("after", &self.member.rules().after_reboot)).flatten();
-        let trouble = self.healthy_since().err().or(hook).filter(|_| touched && !letting_go);
-        if !status::is_recorded(self.member, &self.admission.order) {
-            return Verdict::updating(Step::Undone, &failure.message);
-        }
-        match trouble {
-            Some(trouble) if undone => self.repair().unwrap_or_else(|| self.keep_out(failure, &trouble)),
-            Some(trouble) => self.keep_out(failure, &trouble),
-            None if self.has_arrived() && !letting_go => {
-                self.go(State::MonitoringUpdate, |next| next.failure = None);
-                Verdict::updating(Step::Rebooted, "recovered")
-            }
-            None => {
-                self.go(State::ErrorReset, |next| next.ended = true);
-                Verdict::updating(Step::Undone, &failure.message)
-            }
-        }
-    }
-
-    fn keep_out(&mut self, failure: &Failure, trouble: &str) -> Verdict {
-        let message = match failure.message == trouble {
-            true => format!("stays cordoned: {trouble}"),
-            false => format!("{}; stays cordoned: {trouble}", failure.message),
-        };
-        let overdue = self.pass.is_past(self.since() + self.member.rules().health_timeout);
-        if failure.cause != Cause::Unhealthy && !self.admission.repair && !overdue {
-            return Verdict::updating(Step::Undone, message);
-        }
-        // Autoscalers and health checks may replace it now. It is cordoned again only once, so a person who
-        // uncordons it is not fought.
-        mark_machine(self.pass, self.slot, false);
-        self.edit_own_marks(|marks| {
-            Mark::PROTECTION.into_iter().for_each(|mark| marks.remove(mark));
-            if marks.record.returned_at.take().is_some() {
-                marks.add(Mark::Cordon);
-            }
-        });
-        Verdict::new(Reason::Unhealthy, message)
-    }
-
-    /// Starts a rollback or a newer version in the slot that the node already holds.
-    fn repair(&mut self) -> Option<Verdict> {
-        let target = queue::wanted(self.pass, self.member).ok()?;
-        queue::opening(self.pass, self.member, &target).ok()?;
-        queue::backoff(self.pass, self.member, &target).ok()?;
-        if target.urgency != Urgency::Rollback {
-            slots::note_admission(self.pass, &self.slot.policy, &target.version);
-        }
-        let order = target::order(self.pass, self.member, self.shadow.next_attempt(), &target.version);
-        let from_version = self.member.running.clone();
-        self.go(State::StagedAndPerformedUpdate, |next| {
-            (next.order, next.from_version, next.failure) = (order, from_version, None);
-            (next.repair, next.try_blockers, next.inherited) = (true, true, false);
-            (next.draining_since, next.rebooted_at) = (None, None);
-        });
-        Some(Verdict::updating(Step::Downloading, format!("repairing with {}", target.version)))
-    }
-
     /// Before the commit: the urgency of the update, or why it is called off.
     fn still_wanted(&mut self) -> Result<Urgency, Failure> {
         let called_off = |verdict: Verdict| Failure::new(Cause::HandedBack, verdict.message);
@@ -290,12 +187,17 @@ impl<'a> Flight<'a, '_> {
             return halt.map_or(Ok(Urgency::Ordinary), |halt| Err(Failure::new(Cause::HandedBack, &halt.message)));
         }
         let target = queue::wanted(self.pass, self.member).map_err(called_off)?;
-        let cordoned = self.marks.record.drain.as_ref().is_some_and(|drain| drain.cordoned_at.is_some());
+        let cordoned = match self.admission.repair {
+            true => self.marks.has(Mark::Cordon),
+            false => self.marks.record.drain.as_ref().is_some_and(|drain| drain.cordoned_at.is_some()),
+        };
         if target.version != self.admission.order.version {
             return Err(Failure::new(Cause::Superseded, format!("it is to get {} instead", target.version)));
         }
-        if !cordoned && !self.admission.repair {
+        if !cordoned {
             queue::opening(self.pass, self.member, &target).map_err(called_off)?;
+            let hold = self.pass.doubt(&target.version).map(|_| Hold::Gate);
+            trigger::track(self.pass, self.member, Some(&target.version), hold);
             if self.member.is_cordoned_by_another() {
                 return Err(Failure::new(Cause::HandedBack, "somebody else has cordoned it"));
             }
@@ -303,12 +205,8 @@ impl<'a> Flight<'a, '_> {
         Ok(target.urgency)
     }
 
-    fn return_to_service(&mut self) {
-        let now = self.pass.now;
-        self.edit_own_marks(|marks| {
-            Mark::OUT_OF_SERVICE.into_iter().chain([Mark::Steering]).for_each(|mark| marks.remove(mark));
-            marks.record.returned_at = Some(now);
-        });
+    fn extension(&mut self) -> &mut SlotExtension {
+        self.pass.extensions.slots.entry(self.slot.id.clone()).or_default()
     }
 
     /// Changes the marks, unless the Node shows that this view of the shadow is behind.
@@ -362,7 +260,7 @@ impl<'a> Flight<'a, '_> {
     }
 
     fn not_back(&self) -> Failure {
-        let timeout = self.member.rules().health_timeout;
+        let timeout = self.member.health_timeout();
         Failure::new(Cause::Unhealthy, format!("the node was not back within {timeout} of its reboot"))
     }
 

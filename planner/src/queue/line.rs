@@ -34,6 +34,7 @@ enum Obstacle<'w> {
     Doubt,
     Limit,
     FleetLimit,
+    FullLedger,
     /// The value of the topology key whose turn it is.
     Zone(Option<&'w str>),
     Budget(&'w str),
@@ -148,7 +149,7 @@ impl<'w> Line<'w> {
             pass.set_spec(member, BottlerocketShadowSpec { download, ..rest::spec(pass, member) });
             // Karpenter takes a soft taint for a hard one, and would launch nodes to get round it.
             let steer = self.rules.steer_pods && canary_passed && others_first && !member.node.is_karpenters();
-            rest::tidy_marks(pass, member, steer);
+            rest::tidy_marks(pass, member, steer || target.urgency == Urgency::Rollback);
         }
     }
 
@@ -180,6 +181,9 @@ impl<'w> Line<'w> {
         if pass.ledger.slots.len() >= self.fleet_limit {
             return Some(Obstacle::FleetLimit);
         }
+        if !pass.has_room_for_a_slot() {
+            return Some(Obstacle::FullLedger);
+        }
         let own = topology(self.rules, member);
         if let Some(other) = self.zones.iter().find(|zone| **zone != own) {
             return Some(Obstacle::Zone(*other));
@@ -204,6 +208,7 @@ impl<'w> Line<'w> {
             Obstacle::Doubt => format!("nothing starts while {}", pass.doubt(version).unwrap_or_default()),
             Obstacle::Limit => self.no_slot(),
             Obstacle::FleetLimit => format!("waiting for a slot (at most {} in the whole fleet)", self.fleet_limit),
+            Obstacle::FullLedger => "waiting for a slot (the ledger has no room for more)".into(),
             Obstacle::Zone(zone) => {
                 let key = self.rules.topology_key.as_deref().unwrap_or_default();
                 format!("waiting for the nodes with {key}={}", zone.unwrap_or_default())

@@ -11,7 +11,7 @@ use models::{
     shadow::{Order, Reason},
     time::Span,
 };
-pub(crate) use standing::{backoff, opening, permitted, wanted};
+pub(crate) use standing::{opening, permitted, repair_standing, wanted};
 
 pub(crate) use self::budgets::Budgets;
 use self::line::Line;
@@ -19,7 +19,7 @@ use crate::{
     flight,
     member::Member,
     pass::{Pass, Verdict},
-    rest, status,
+    releases, rest, rollback, status,
     target::Target,
     world::{Condition, Pod, Shadow},
 };
@@ -75,6 +75,7 @@ fn candidates<'w>(pass: &mut Pass<'w>, budgets: &mut Budgets<'w>) -> Vec<Candida
             (_, Err(verdict)) => verdict,
             (Some((_, failure)), Ok(target)) => Verdict::new(Reason::Queued, failure.message).due(&target.version),
             (None, Ok(target)) => {
+                releases::restart_on_return(pass, member, &target);
                 let download = download.filter(|order| order.version == target.version);
                 let downloaded =
                     member.report().is_some_and(|report| report.downloaded.as_ref() == Some(&target.version));
@@ -91,9 +92,11 @@ fn candidates<'w>(pass: &mut Pass<'w>, budgets: &mut Budgets<'w>) -> Vec<Candida
                 continue;
             }
         };
+        // A node that is to roll back gets no new pods meanwhile, unless a pause may keep it waiting for long.
+        let steer = verdict.reason != Reason::Paused && rollback::target(pass, member).is_some();
         pass.verdicts[member] = Some(verdict);
         pass.set_spec(member, rest::spec(pass, member));
-        rest::tidy_marks(pass, member, false);
+        rest::tidy_marks(pass, member, steer);
     }
     candidates
 }

@@ -1,6 +1,7 @@
 //! Everything that can keep one node from starting, apart from the other nodes.
 
 use models::{
+    names,
     policy::Limit,
     shadow::{Cause, Reason},
     time::{self, Span, Time},
@@ -8,9 +9,11 @@ use models::{
 
 use crate::{
     calendar::Gap,
+    conditions::Hold,
     member::Member,
     pass::{Pass, Verdict},
     target::{self, Target, Urgency},
+    trigger,
 };
 
 const LONGEST_BACKOFF: Span = Span::minutes(24 * 60);
@@ -23,41 +26,82 @@ pub(super) fn standing<'w>(
     member: &Member<'w>,
     other_ready_nodes: bool,
 ) -> Result<Target, Verdict> {
-    let target = wanted(pass, member)?;
-    let checks = available(pass, member, &target, other_ready_nodes)
-        .and_then(|()| opening(pass, member, &target))
-        .and_then(|()| backoff(pass, member, &target))
-        .and_then(|()| gates(pass, member, &target));
+    let target = wanted_and_tracked(pass, member)?;
+    let available = available(pass, member, &target, other_ready_nodes);
+    timed(pass, member, target, available, gates)
+}
+
+/// The same for a node that an update has left unhealthy. It has a slot already, and is in no state to pass a gate.
+pub(crate) fn repair_standing<'w>(pass: &mut Pass<'w>, member: &Member<'w>) -> Result<Target, Verdict> {
+    let target = wanted_and_tracked(pass, member)?;
+    timed(pass, member, target, Ok(()), |_, _, _| Ok(()))
+}
+
+fn wanted_and_tracked<'w>(pass: &mut Pass<'w>, member: &Member<'w>) -> Result<Target, Verdict> {
+    wanted(pass, member)
+        .inspect_err(|verdict| trigger::track(pass, member, verdict.due.as_ref(), Some(Hold::NotEligible)))
+}
+
+/// Checks whether it is the time for a node that has a target, and tells its policy's trigger what holds it back.
+fn timed<'w>(
+    pass: &mut Pass<'w>,
+    member: &Member<'w>,
+    target: Target,
+    available: Result<(), Verdict>,
+    gates: fn(&mut Pass, &Member, &Target) -> Result<(), Verdict>,
+) -> Result<Target, Verdict> {
+    let backoff = backoff(pass, member, &target);
+    let mut hold = (available.is_err() || backoff.is_err()).then_some(Hold::NotEligible);
+    let mut checks = available.and_then(|()| opening(pass, member, &target)).and(backoff);
+    if checks.is_ok() {
+        checks = gates(pass, member, &target);
+        hold = (checks.is_err() || pass.doubt(&target.version).is_some()).then_some(Hold::Gate);
+    }
+    trigger::track(pass, member, Some(&target.version), hold);
     checks.map_err(|verdict| verdict.due(&target.version)).map(|()| target)
 }
 
 /// The node's target, if it has one and nobody objects. Losing this hands back a node that has not committed.
 pub(crate) fn wanted(pass: &mut Pass, member: &Member) -> Result<Target, Verdict> {
-    governed(member)?;
+    governed(pass, member)?;
     let target = target::of(pass, member)?;
     permitted(pass, member).map_err(|verdict| verdict.due(&target.version))?;
     Ok(target)
 }
 
-fn governed(member: &Member) -> Result<(), Verdict> {
+fn governed(pass: &mut Pass, member: &Member) -> Result<(), Verdict> {
     match member.policy {
         None if !member.node.managed => Err(Verdict::new(Reason::NoPolicy, "the node's label was taken off")),
-        None => Err(Verdict::new(Reason::NoPolicy, "no UpdatePolicy selects the node")),
+        None => Err(Verdict::new(Reason::NoPolicy, without_policy(pass, member))),
         Some(policy) => policy.rules.as_ref().map(drop).map_err(|mistake| {
             Verdict::new(Reason::InvalidPolicy, format!("policy {} is invalid: {mistake}", policy.name))
         }),
     }
 }
 
+fn without_policy(pass: &mut Pass, member: &Member) -> String {
+    let has_default = pass.world.policies.get(names::DEFAULT_POLICY).is_some_and(|policy| policy.generated);
+    let Some(lost_at) = member.policy_lost.filter(|_| has_default) else {
+        return "no UpdatePolicy selects the node".into();
+    };
+    let Some(wait) = pass.world.fleet.adopt_after else {
+        return "the node has lost its UpdatePolicy, and waits for another, since defaultPolicy.adoptAfter is never"
+            .into();
+    };
+    pass.wake_at(lost_at + wait);
+    let adopted_at = time::show(lost_at + wait);
+    format!("the node has lost its UpdatePolicy; policy default takes over at {adopted_at} (defaultPolicy.adoptAfter)")
+}
+
 /// Whether anybody has said no.
-pub(crate) fn permitted(pass: &Pass, member: &Member) -> Result<(), Verdict> {
-    governed(member)?;
+pub(crate) fn permitted(pass: &mut Pass, member: &Member) -> Result<(), Verdict> {
+    governed(pass, member)?;
     let (world, node, rules) = (pass.world, member.node, member.rules());
     let refuse = |reason, what: &str, why: &str| {
         Err(Verdict::new(reason, if why.is_empty() { what.to_owned() } else { format!("{what}: {why}") }))
     };
     let is_zero = |limit: Limit| limit.of(1) == 0;
-    let machine = node.machine.as_ref().and_then(|name| world.machines.as_ref()?.get(name));
+    let machine = node.machine.as_ref().and_then(|name| world.machines.as_ref()?.known.get(name));
 
     if world.is_decommissioning() {
         refuse(Reason::Paused, "the operator is decommissioned", "")
@@ -84,7 +128,7 @@ fn available(pass: &mut Pass, member: &Member, target: &Target, other_ready_node
     let unavailable = |message: &str| Err(Verdict::new(Reason::Unavailable, message));
     let (node, min_age) = (member.node, member.rules().min_node_age);
     let unknown_machine =
-        pass.world.machines.as_ref().zip(node.machine.as_ref()).filter(|(all, own)| !all.contains_key(own));
+        pass.world.machines.as_ref().zip(node.machine.as_ref()).filter(|(all, own)| !all.known.contains_key(own));
     if let Err(bad) = &node.marks {
         unavailable(&bad.to_string())
     } else if node.ready_since.is_none() {
@@ -95,8 +139,9 @@ fn available(pass: &mut Pass, member: &Member, target: &Target, other_ready_node
         unavailable("the kubelet reports no boot ID, so a reboot could not be seen")
     } else if !other_ready_nodes {
         unavailable("every other node is NotReady, and the last one working is not drained")
-    } else if let Some((_, (namespace, name))) = unknown_machine {
-        unavailable(&format!("its Machine {namespace}/{name} was not found in the management cluster"))
+    } else if let Some((machines, (namespace, name))) = unknown_machine {
+        let why = if machines.listed { "was not found in" } else { "has not been read yet from" };
+        unavailable(&format!("its Machine {namespace}/{name} {why} the management cluster"))
     } else if min_age > Span::ZERO && target.urgency != Urgency::Rollback && !pass.is_past(node.created + min_age) {
         Err(Verdict::new(Reason::TooNew, format!("the node is too new until {}", time::show(node.created + min_age))))
     } else {
@@ -110,8 +155,7 @@ pub(crate) fn opening<'w>(pass: &mut Pass<'w>, member: &Member<'w>, target: &Tar
     let Some(policy) = member.policy.filter(|_| target.urgency != Urgency::Rollback && !crosses_freezes) else {
         return Ok(());
     };
-    let due = member.status().and_then(|status| status.due.as_ref()).filter(|due| due.version == target.version);
-    let waiting_since = due.map_or(pass.now, |due| due.since);
+    let waiting_since = trigger::eligible_since(pass, member, Some(&target.version)).unwrap_or(pass.now);
     let until = |opens: Option<Time>| {
         opens.map_or("for good: the schedule never opens again".into(), |t| format!("until {}", time::show(t)))
     };
@@ -131,7 +175,7 @@ pub(crate) fn opening<'w>(pass: &mut Pass<'w>, member: &Member<'w>, target: &Tar
 }
 
 /// Whether enough time has passed since the node's last failure, or its cause has gone.
-pub(crate) fn backoff(pass: &mut Pass, member: &Member, target: &Target) -> Result<(), Verdict> {
+fn backoff(pass: &mut Pass, member: &Member, target: &Target) -> Result<(), Verdict> {
     let last = member.last_attempt().and_then(|past| Some((past, past.failure.as_ref()?)));
     let Some((past, failure)) = last.filter(|(_, failure)| failure.cause.is_setback()) else { return Ok(()) };
     let budget_gave_way = failure.budget.as_ref().is_some_and(|then| {
@@ -157,7 +201,9 @@ fn gates(pass: &mut Pass, member: &Member, target: &Target) -> Result<(), Verdic
     let pods = member.pods;
     for pod in pods.iter().filter(|pod| super::is_evicted(pod, rules)) {
         if let Some(why) = rules.drain.forbids(pod.template.role, pod.protected_until, pass.now) {
-            pod.protected_until.map(|until| pass.is_past(until));
+            if let Some(until) = pod.protected_until {
+                pass.wake_at(until);
+            }
             return Err(Verdict::new(Reason::Blocked, format!("pod {} {why}", pod.path())));
         }
     }
@@ -177,7 +223,7 @@ fn gates(pass: &mut Pass, member: &Member, target: &Target) -> Result<(), Verdic
     rules.prometheus.iter().for_each(|gate| pass.read_gate(gate));
     for gate in &rules.prometheus {
         let reading = pass.world.gates.get(gate);
-        let fresh = reading.filter(|reading| !pass.is_past(reading.at + GATE_FRESHNESS));
+        let fresh = reading.filter(|reading| pass.now < reading.at + GATE_FRESHNESS);
         if let Some(why) = fresh.map_or(Some("it has not been read yet"), |reading| reading.closed.as_deref()) {
             return Err(Verdict::new(Reason::GateClosed, format!("gate {} is closed: {why}", gate.name)));
         }

@@ -1,6 +1,6 @@
 //! Standing down.
 
-use models::marks::{Mark, Record};
+use models::marks::Record;
 
 use super::*;
 

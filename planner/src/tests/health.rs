@@ -2,24 +2,6 @@
 
 use super::*;
 
-const TIMEOUT: Span = Span::minutes(10);
-
-/// The canary `a` is done, `b` is draining, and `prepare` has set the scene before any of it.
-fn after_the_canary(policy: Value, prepare: impl FnOnce(&mut Cluster)) -> Cluster {
-    let mut cluster = Cluster::new(5, policy);
-    prepare(&mut cluster);
-    cluster.settle();
-    assert_eq!(cluster.reboot("a"), "b");
-    cluster
-}
-
-/// Moves `web1` from `b` to the canary, where it is in `state`, and lets `b` come back.
-fn move_to_canary(cluster: &mut Cluster, state: &str) -> String {
-    cluster.pod("web1", "b", "gone");
-    cluster.pod("web100", "a", state);
-    cluster.reboot("b")
-}
-
 #[test]
 fn a_pod_that_was_well_and_does_not_start_stops_admissions_and_then_halts() {
     let mut cluster = after_the_canary(json!({}), |cluster| cluster.pod("web1", "b", "ready"));
@@ -30,7 +12,8 @@ fn a_pod_that_was_well_and_does_not_start_stops_admissions_and_then_halts() {
     cluster.says("c", Reason::Halted, "pod shop/web100 is not Ready on a");
 
     cluster.pod("web100", "a", "ready");
-    assert_eq!(cluster.settle(), "c", "the recovery withdraws the failure");
+    assert_eq!(cluster.pass_time(Span::minutes(14)), "");
+    assert_eq!(cluster.pass_time(Span::minutes(1)), "c", "15 minutes of health withdraw the failure");
 }
 
 #[test]
@@ -79,8 +62,9 @@ fn neither_is_a_bad_deployment_nor_a_pod_with_nowhere_to_go() {
     cluster.pod("fresh1", "a", "crashing");
     cluster.pod("web1", "b", "gone");
     cluster.pod("web2", "", "unschedulable");
-    assert_eq!(cluster.reboot("b"), "b", "the scheduler gets a moment to use the node");
-    assert_eq!(cluster.wait(Span::seconds(15)), "c");
+    assert_eq!(cluster.reboot("b"), "b", "the next drain would take more of its pods");
+    assert_eq!(cluster.wait(Span::minutes(9)), "b");
+    assert_eq!(cluster.wait(Span::minutes(1)), "c");
     cluster.wait(TIMEOUT);
     assert!(!cluster.is_halted());
 }

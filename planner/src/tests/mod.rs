@@ -2,13 +2,19 @@
 
 mod decommission;
 mod health;
+mod hours;
 mod queue;
+mod rollback;
 mod stored;
+mod verdicts;
 mod versions;
 mod world;
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::{core::v1 as core, policy::v1::PodDisruptionBudget};
 use models::{
+    marks::{DrainRecord, Mark},
     names,
     policy::UpdatePolicy,
     shadow::{BottlerocketShadow, BottlerocketShadowStatus, Reason, Report, State},
@@ -17,9 +23,14 @@ use models::{
 };
 use serde_json::{Value, json};
 
-use crate::{World, forecast, plan, world::Shadow};
+use crate::{
+    World, forecast, plan,
+    world::{Node, Shadow},
+};
 
 const DAY: Span = Span::minutes(24 * 60);
+/// The default of `failure.healthTimeout`.
+const TIMEOUT: Span = Span::minutes(10);
 
 fn v(text: &str) -> Version {
     text.parse().unwrap()
@@ -28,12 +39,15 @@ fn v(text: &str) -> Version {
 struct Cluster {
     world: World,
     now: Time,
+    /// When each pod was first put on its node.
+    scheduled: BTreeMap<String, String>,
 }
 
 impl Cluster {
     /// Nodes `a`, `b` and so on, on 1.20.0 and offered 1.21.0, under one policy.
     fn new(nodes: usize, policy: Value) -> Self {
-        let mut cluster = Self { world: World::default(), now: "2026-06-01T12:00:00Z".parse().unwrap() };
+        let mut cluster =
+            Self { world: World::default(), now: "2026-06-01T12:00:00Z".parse().unwrap(), scheduled: BTreeMap::new() };
         ('a'..='z').take(nodes).for_each(|name| cluster.join(&name.to_string(), json!({})));
         cluster.policy("all", policy);
         cluster
@@ -104,6 +118,41 @@ impl Cluster {
         self.settle()
     }
 
+    /// Lets time pass with a controller that wakes for every deadline.
+    fn pass_time(&mut self, span: Span) -> String {
+        let end = self.now + span;
+        self.settle();
+        while let Some(wake_at) = plan(&self.world, self.now).wake_at.filter(|wake_at| *wake_at < end) {
+            self.now = wake_at;
+            self.settle();
+        }
+        self.wait(Span::between(self.now, end))
+    }
+
+    fn node(&mut self, name: &str) -> &mut Node {
+        self.world.nodes.get_mut(name).unwrap()
+    }
+
+    fn has(&mut self, node: &str, mark: Mark) -> bool {
+        self.settle();
+        self.node(node).marks.as_ref().unwrap().has(mark)
+    }
+
+    /// Cordons an admitted node, as its drain does.
+    fn cordon(&mut self, node: &str) {
+        let attempt = self.shadow(node).spec.order().unwrap().attempt.clone();
+        let drain = DrainRecord { attempt, cordoned_at: Some(self.now), ..DrainRecord::default() };
+        let marks = self.node(node).marks.as_mut().unwrap();
+        marks.add(Mark::Cordon);
+        marks.record.drain = Some(drain);
+    }
+
+    fn has_finished(&mut self, version: &str) -> bool {
+        self.settle();
+        self.world.ledger.ledger.rollout(&v(version), "all").is_some_and(|rollout| rollout.finished.is_some())
+    }
+
+    /// Lets time pass with no controller, and then settles.
     fn wait(&mut self, span: Span) -> String {
         self.now = self.now + span;
         self.settle()
@@ -131,8 +180,13 @@ impl Cluster {
     }
 
     /// Puts a pod on a node. Its name is its workload's with a number; `state` is `ready`, `starting`, `crashing`,
-    /// `restarted`, `unschedulable` or `gone`.
+    /// `unschedulable` or `gone`, or else Ready after a restart: `restarted` (an error), `exited` (code 0), `rebooted`
+    /// (with its host) or `flapping` (one of several).
     fn pod(&mut self, name: &str, node: &str, state: &str) {
+        self.edited_pod(name, node, state, |_| ());
+    }
+
+    fn edited_pod(&mut self, name: &str, node: &str, state: &str, edit: impl FnOnce(&mut Value)) {
         let (workload, now) = (name.trim_end_matches(char::is_numeric), models::time::show(self.now));
         let kind = if workload == "daemon" { "DaemonSet" } else { "ReplicaSet" };
         let owner =
@@ -142,16 +196,29 @@ impl Cluster {
         if state == "crashing" {
             container["state"] = json!({"waiting": {"reason": "CrashLoopBackOff"}});
         }
-        if ["crashing", "restarted"].contains(&state) {
-            container["lastState"] = json!({"terminated": {"exitCode": 1, "finishedAt": now}});
-        }
-        let ready = json!({"type": "Ready", "status": if ["ready", "restarted"].contains(&state) { "True" } else { "False" }, "lastTransitionTime": now});
-        let scheduled = json!({"type": "PodScheduled", "status": if node.is_empty() { "False" } else { "True" }});
-        let pod = json!({
+        let a_moment_ago = models::time::show(self.now - Span::seconds(40).duration());
+        container["lastState"]["terminated"] = match state {
+            "crashing" | "restarted" => json!({"exitCode": 1, "finishedAt": now}),
+            "exited" => json!({"exitCode": 0, "finishedAt": now}),
+            "rebooted" => json!({"exitCode": 255, "reason": "Unknown", "finishedAt": now}),
+            "flapping" => json!({"exitCode": 1, "startedAt": a_moment_ago, "finishedAt": now}),
+            _ => Value::Null,
+        };
+        container["restartCount"] = json!(if state == "flapping" { 2 } else { 1 });
+        let is_ready = !["starting", "crashing", "unschedulable", "gone"].contains(&state);
+        let ready =
+            json!({"type": "Ready", "status": if is_ready { "True" } else { "False" }, "lastTransitionTime": now});
+        let since = self.scheduled.entry(format!("{name} on {node}")).or_insert(now);
+        let scheduled = json!({"type": "PodScheduled", "status": if node.is_empty() { "False" } else { "True" }, "lastTransitionTime": since});
+        let mut pod = json!({
             "metadata": {"name": name, "namespace": "shop", "uid": format!("{name}-{node}"), "labels": {"app": workload}, "ownerReferences": [owner]},
             "spec": {"nodeName": node, "terminationGracePeriodSeconds": if workload == "patient" { 3600 } else { 30 }},
             "status": {"phase": if state == "gone" { "Failed" } else { "Running" }, "conditions": [ready, scheduled], "containerStatuses": [container]},
         });
+        if name.starts_with("static") {
+            pod["metadata"]["annotations"] = json!({"kubernetes.io/config.mirror": ""});
+        }
+        edit(&mut pod);
         self.world.pods.apply(&serde_json::from_value(pod).unwrap(), "brupop");
     }
 
@@ -166,4 +233,20 @@ impl Cluster {
         self.settle();
         self.world.ledger.ledger.halt(&v("1.21.0")).is_some()
     }
+}
+
+/// The canary `a` is done, `b` is draining, and `prepare` has set the scene before any of it.
+fn after_the_canary(policy: Value, prepare: impl FnOnce(&mut Cluster)) -> Cluster {
+    let mut cluster = Cluster::new(5, policy);
+    prepare(&mut cluster);
+    cluster.settle();
+    assert_eq!(cluster.reboot("a"), "b");
+    cluster
+}
+
+/// Moves `web1` from `b` to the canary, where it is in `state`, and lets `b` come back.
+fn move_to_canary(cluster: &mut Cluster, state: &str) -> String {
+    cluster.pod("web1", "b", "gone");
+    cluster.pod("web100", "a", state);
+    cluster.reboot("b")
 }

@@ -1,7 +1,6 @@
 //! Who goes when.
 
 use models::{
-    marks::Mark,
     policy::Limit,
     shadow::{Cause, Failure},
 };
@@ -107,11 +106,12 @@ fn a_trigger_takes_the_nodes_that_were_waiting_however_long_they_take() {
     assert_eq!(cluster.wait(Span::minutes(6 * 60 + 1)), "a");
     cluster.join("c", json!({}));
 
-    // A check that fails meanwhile does not cost a node its place.
+    // A check that fails for a while does not cost a node its place.
     cluster.report("b").check_error = Some("no route".into());
     assert_eq!(cluster.reboot("a"), "");
+    cluster.pass_time(Span::minutes(30));
     cluster.report("b").check_error = None;
-    assert_eq!(cluster.wait(DAY), "b");
+    assert_eq!(cluster.settle(), "b");
     cluster.says("c", Reason::OutsideWindow, "until 2026-06-08T18:00:00Z");
 }
 

@@ -1,7 +1,5 @@
 //! What is kept of the cluster.
 
-use std::collections::BTreeMap;
-
 use super::*;
 use crate::world::{Condition, Pod, Pods};
 

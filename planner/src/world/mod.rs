@@ -2,6 +2,7 @@
 
 mod budget;
 mod cursor;
+mod machines;
 mod node;
 mod pod;
 mod pods;
@@ -15,8 +16,10 @@ pub use budget::Budget;
 use cursor::Cursor;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
+pub use machines::{Machine, MachineName, Machines};
 use models::{
     ledger::{self, BadLedger, Ledger},
+    ledger_extensions::{self, LedgerExtensions},
     names,
     policy::{Limit, PrometheusGate},
     schedule::Freeze,
@@ -25,7 +28,10 @@ use models::{
     time::{Span, Time},
 };
 pub use node::Node;
-pub(crate) use pod::{Condition, Pod, Template};
+#[cfg(test)]
+pub(crate) use node::whole_quantity;
+pub(crate) use pod::{Condition, Pod, RESTART_MEMORY, STATIC_POD, Template};
+pub(crate) use pods::Count;
 pub use pods::Pods;
 pub use policy::Policy;
 pub use shadow::{Shadow, VersionLists};
@@ -47,16 +53,22 @@ pub struct World {
     pub version_lists: VersionLists,
     /// The pods that have not finished.
     pub pods: Pods,
+    /// The names of the CSI drivers that are registered on each node that has any.
+    pub csi_drivers: BTreeMap<String, Vec<String>>,
+    /// How many pods each DaemonSet should have, by `namespace/DaemonSet/name`.
+    pub daemon_sets: BTreeMap<String, u32>,
     /// The PodDisruptionBudgets, by namespace and name.
     pub budgets: BTreeMap<(String, String), Budget>,
     /// The suspended CronJobs that hooks may name.
     pub hook_templates: BTreeSet<String>,
     /// The hooks' Jobs, by name.
     pub hooks: BTreeMap<String, HookRun>,
+    /// The hooks' Jobs that could not be created, by name.
+    pub refused_hooks: BTreeMap<String, HookRefusal>,
     /// The last readings of Prometheus gates.
     pub gates: BTreeMap<PrometheusGate, GateReading>,
     /// The Cluster API Machines, if that integration is on.
-    pub machines: Option<BTreeMap<MachineName, Machine>>,
+    pub machines: Option<Machines>,
     /// The IDs of the slots that this process has settled; see [`Write::Settle`](crate::Write::Settle).
     pub settled: BTreeSet<String>,
     /// What a request to decommission must name to be meant for this installation.
@@ -90,6 +102,11 @@ impl World {
         self.shadows.get(&names::shadow_name(node))?.as_ref().ok()?.status.as_ref()
     }
 
+    /// The status of every shadow that has one.
+    pub fn statuses(&self) -> impl Iterator<Item = &BottlerocketShadowStatus> {
+        self.shadows.values().flatten().filter_map(|shadow| shadow.status.as_ref())
+    }
+
     /// Whether the chart, the pre-delete hook or the plugin has asked the operator to stand down.
     pub fn is_decommissioning(&self) -> bool {
         self.fleet.decommission || self.ledger.decommission.as_ref() == Some(&self.installation)
@@ -111,6 +128,8 @@ pub struct Fleet {
     pub retry_backoff: Span,
     /// How long an emptied node stays protected from autoscalers after its update.
     pub autoscaler_grace: Span,
+    /// How long a node that has lost a user's policy waits before the generated `default` applies. `None` is for ever.
+    pub adopt_after: Option<Span>,
 }
 
 impl Default for Fleet {
@@ -122,6 +141,7 @@ impl Default for Fleet {
             freezes: Vec::new(),
             retry_backoff: Span::minutes(1),
             autoscaler_grace: Span::minutes(2),
+            adopt_after: Some(Span::minutes(24 * 60)),
         }
     }
 }
@@ -131,6 +151,10 @@ impl Default for Fleet {
 pub struct StoredLedger {
     /// The content.
     pub ledger: Ledger,
+    /// Its extensions.
+    pub extensions: LedgerExtensions,
+    /// The size of both, as they are stored.
+    pub bytes: usize,
     /// The version that was read.
     pub resource_version: String,
     /// The reason for a pause of the whole fleet.
@@ -144,9 +168,11 @@ pub struct StoredLedger {
 impl TryFrom<&ConfigMap> for StoredLedger {
     type Error = BadLedger;
     fn try_from(stored: &ConfigMap) -> Result<Self, BadLedger> {
-        let text = stored.data.as_ref().and_then(|data| data.get(ledger::KEY));
+        let text = |key| stored.data.as_ref()?.get(key).map(String::as_str);
         Ok(Self {
-            ledger: text.map(|text| Ledger::parse(text)).transpose()?.unwrap_or_default(),
+            ledger: text(ledger::KEY).map(Ledger::parse).transpose()?.unwrap_or_default(),
+            extensions: text(ledger_extensions::KEY).map(LedgerExtensions::parse).transpose()?.unwrap_or_default(),
+            bytes: stored.data.iter().flatten().map(|(_, text)| text.len()).sum(),
             resource_version: stored.resource_version().unwrap_or_default(),
             paused: stored.annotations().get(names::PAUSE_ANNOTATION).map(|reason| one_line(reason)),
             retry: stored.annotations().get(names::RETRY_ANNOTATION).cloned(),
@@ -164,11 +190,30 @@ pub enum HookRun {
         since: Time,
         /// Its `activeDeadlineSeconds`, or zero.
         allowed: Span,
+        /// Whether it has got as far as a pod. A quota or an admission webhook can keep it from that.
+        has_pod: bool,
     },
     /// Complete.
-    Succeeded,
-    /// It failed, or could not be made.
-    Failed(String),
+    Succeeded {
+        /// When.
+        at: Time,
+    },
+    /// It failed.
+    Failed {
+        /// Why.
+        why: String,
+        /// Whether it had got as far as a pod.
+        had_pod: bool,
+    },
+}
+
+/// The last failure to create a hook's Job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HookRefusal {
+    /// When.
+    pub at: Time,
+    /// The error.
+    pub why: String,
 }
 
 /// One reading of a Prometheus gate.
@@ -178,20 +223,4 @@ pub struct GateReading {
     pub at: Time,
     /// Why the gate is closed, if it is.
     pub closed: Option<String>,
-}
-
-/// The namespace and name of a Machine.
-pub type MachineName = (String, String);
-
-/// A Cluster API Machine.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Machine {
-    /// The version that was read.
-    pub resource_version: String,
-    /// Whether it is being deleted.
-    pub deleting: bool,
-    /// Whether it has the annotation `cluster.x-k8s.io/skip-remediation`.
-    pub skips_remediation: bool,
-    /// Whether we put it there.
-    pub marked: bool,
 }

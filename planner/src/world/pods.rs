@@ -25,7 +25,7 @@ pub struct Pods {
 /// How many pods share a template.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Count {
-    all: u32,
+    pub all: u32,
     pub ready: u32,
 }
 

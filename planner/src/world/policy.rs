@@ -33,6 +33,13 @@ pub struct Policy {
     pub status: Option<UpdatePolicyStatus>,
 }
 
+impl Policy {
+    /// Its rules, if it is valid and a user made it.
+    pub(crate) fn users_rules(&self) -> Option<&Rules> {
+        self.rules.as_ref().ok().filter(|_| !self.generated)
+    }
+}
+
 impl From<UpdatePolicy> for Policy {
     fn from(policy: UpdatePolicy) -> Self {
         let spec = &policy.effective_spec();

@@ -21,6 +21,7 @@ use crate::{
 };
 
 pub(super) const NAMESPACE: &str = "brupop-bottlerocket-aws";
+pub(super) const CSI_DRIVER: &str = "ebs.csi.aws.com";
 pub(super) const GPU: &str = "nvidia.com/gpu";
 
 pub(super) struct Cluster {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use kube::ResourceExt;
 use models::{
-    ledger, names,
+    ledger, ledger_extensions, names,
     policy::{FreezeSpec, PrometheusGate, UpdatePolicy},
     schedule::Tz,
     shadow::{BottlerocketShadow, Reason},
@@ -12,19 +12,20 @@ use models::{
 };
 use planner::{
     World, Write,
-    world::{Fleet, GateReading, HookRun, Machine, Pods, StoredLedger},
+    world::{Fleet, GateReading, HookRefusal, HookRun, Machine, Machines, Pods, StoredLedger},
 };
 use serde_json::Value;
 
 use super::{
-    cluster::{Changes, Cluster, Job, NAMESPACE},
-    script::Cue,
+    cluster::{CSI_DRIVER, Changes, Cluster, Job, NAMESPACE},
+    script::{Cue, Kind},
 };
 use crate::host::Defect;
 
 /// From a change to the plan that follows it, and from a plan to its writes.
 const LATENCY: Span = Span::millis(40);
 const HOOK_TIME: Span = Span::seconds(20);
+const JOB_TTL: Span = Span::minutes(3 * 24 * 60);
 
 /// One run of the controller's process.
 pub(super) struct Controller {
@@ -89,7 +90,7 @@ impl Controller {
             cluster.violate("never is not a time", "the controller waits for the end of time".into());
         }
         let has_work = !plan.writes.is_empty() || plan.gates != self.gates;
-        let hook_ends = cluster.jobs.values().map(|job| job.ends);
+        let hook_ends = cluster.jobs.values().flat_map(|job| [job.ends, job.ends + JOB_TTL]);
         let news = hook_ends.chain(self.machines_listed_at).filter(|at| *at > now);
         self.wake_at = news.chain(plan.wake_at).chain(has_work.then_some(now + LATENCY)).min();
         self.writes = plan.writes;
@@ -101,6 +102,9 @@ impl Controller {
         let (changes, world, now) = (std::mem::take(&mut cluster.changes), &mut self.world, cluster.now);
         for machine in changes.nodes.iter().map(|node| &cluster.nodes[*node]) {
             world.nodes.remove(&machine.name);
+            world
+                .csi_drivers
+                .insert(machine.name.clone(), Vec::from_iter(machine.csi_driver_registered.then(|| CSI_DRIVER.into())));
             if machine.present {
                 world.nodes.insert(machine.name.clone(), (&machine.node).into());
             }
@@ -123,6 +127,12 @@ impl Controller {
             let budgets = cluster.budgets().into_iter();
             world.budgets = budgets.map(|budget| (("shop".into(), budget.name_any()), (&budget).into())).collect();
         }
+        for (index, workload) in
+            cluster.workloads.iter().enumerate().filter(|(_, own)| own.spec.kind == Kind::DaemonSet)
+        {
+            let wanted = (0..cluster.nodes.len()).filter(|node| cluster.wants(index, *node)).count();
+            world.daemon_sets.insert(["shop/DaemonSet/", workload.spec.name].concat(), wanted as u32);
+        }
         if changes.policies {
             let objects = cluster.policies.values().filter_map(|object| serde_json::from_value(object.clone()).ok());
             world.policies = objects.map(|policy: UpdatePolicy| (policy.name_any(), policy.into())).collect();
@@ -134,12 +144,13 @@ impl Controller {
             }
             world.settled.retain(|id| world.ledger.ledger.slots.values().any(|slot| slot.id == *id));
         }
-        cluster.jobs.retain(|_, job| now < job.ends + Span::minutes(3 * 24 * 60));
+        cluster.jobs.retain(|_, job| now < job.ends + JOB_TTL);
+        world.hooks.retain(|name, _| cluster.jobs.contains_key(name));
         for (name, job) in &cluster.jobs {
             let run = match job {
-                _ if now < job.ends => HookRun::Running { since: job.created, allowed: Span::ZERO },
-                Job { succeeds: true, .. } => HookRun::Succeeded,
-                _ => HookRun::Failed("BackoffLimitExceeded".into()),
+                _ if now < job.ends => HookRun::Running { since: job.created, allowed: Span::ZERO, has_pod: true },
+                Job { succeeds: true, .. } => HookRun::Succeeded { at: job.ends },
+                _ => HookRun::Failed { why: "BackoffLimitExceeded".into(), had_pod: true },
             };
             world.hooks.insert(name.clone(), run);
         }
@@ -154,16 +165,19 @@ impl Controller {
                     Machine { skips_remediation: marked, marked, ..Machine::default() },
                 )
             });
-            world.machines = Some(machines.collect());
+            world.machines =
+                Some(Machines { listed: listed_at <= now, known: machines.collect(), ..Machines::default() });
         }
     }
 
     fn write(&mut self, cluster: &mut Cluster, write: Write) {
         match write {
-            Write::Ledger(content) => {
+            Write::Ledger(content, extensions) => {
                 if cluster.ledger.resource_version().unwrap_or_default() == self.world.ledger.resource_version {
                     cluster.edit_ledger(|stored| {
-                        stored.data = Some(BTreeMap::from([(ledger::KEY.into(), content.to_json())]));
+                        let mut data = BTreeMap::from([(ledger::KEY.into(), content.to_json())]);
+                        data.extend(extensions.to_json().map(|text| (ledger_extensions::KEY.into(), text)));
+                        stored.data = Some(data);
                         stored.annotations_mut().remove(names::RETRY_ANNOTATION);
                     });
                     cluster.needs_recording = true;
@@ -215,7 +229,7 @@ impl Controller {
             }
             Write::StartHook { job, cron_job, node } => {
                 if cluster.refuses_jobs {
-                    self.world.hooks.insert(job, HookRun::Failed("exceeded quota".into()));
+                    self.world.refused_hooks.insert(job, HookRefusal { at: cluster.now, why: "exceeded quota".into() });
                     return;
                 }
                 let defect = cluster.number_of(&node).and_then(|node| cluster.defect(node));
@@ -266,6 +280,9 @@ fn fleet(values: &Value) -> Fleet {
     Fleet {
         max_unavailable: limit.unwrap_or(default.max_unavailable),
         freezes: freezes.iter().filter_map(|freeze| freeze.check(Tz::UTC).ok()).collect(),
+        adopt_after: values["defaultPolicy"]["adoptAfter"]
+            .as_str()
+            .map_or(default.adopt_after, |text| text.parse().ok()),
         ..default
     }
 }

@@ -248,3 +248,6 @@ impl<'s> Run<'s> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -223,7 +223,7 @@ spec:
                     nullable: true
                     type: array
                   prometheus:
-                    description: A query that returns any series holds back every node.
+                    description: A query that returns any series, or a warning, holds back every node.
                     items:
                       description: A gate that is closed while a query returns any series.
                       properties:
@@ -256,8 +256,8 @@ spec:
                 properties:
                   afterReboot:
                     description: >-
-                      Run once the node is back and healthy, before it is uncordoned. A failure
-                      counts against the release.
+                      Run once the node is back and healthy, before it returns to service. A failure
+                      counts against the release, unless the Job never had a pod.
                     items:
                       type: string
                     nullable: true
@@ -318,7 +318,7 @@ spec:
                 nullable: true
                 type: boolean
               priority:
-                description: "Where policies overlap the highest priority wins, and then the first by name. The generated policy `default` gets only the nodes that no other selects. Default: 0."
+                description: "Where policies overlap the highest priority wins, and then the first by name. The generated policy `default` gets only the nodes that no other selects, and one that has lost its policy only after the chart's `defaultPolicy.adoptAfter`. Default: 0."
                 format: int64
                 nullable: true
                 type: integer
@@ -356,7 +356,7 @@ spec:
                     nullable: true
                     type: string
                   steerPods:
-                    description: "After the canary, taint the waiting nodes `PreferNoSchedule`, so that pods move only once. Karpenter's nodes are never tainted. Default: false."
+                    description: "After the canary, taint the waiting nodes `PreferNoSchedule`, so that pods move only once. This never taints Karpenter's nodes. Default: false."
                     nullable: true
                     type: boolean
                   topologyKey:
@@ -399,7 +399,7 @@ spec:
                       description: "A maintenance window: `start` and `duration` with optional `days`, or `cron` with an optional `duration`."
                       properties:
                         cron:
-                          description: "When it opens: ordinary cron of five fields, or six or seven with the seconds first (there 1 is Sunday). With no duration, `*` for the seconds is open while it matches, and anything else is a trigger that updates every node that is waiting, however long that takes."
+                          description: "When it opens: ordinary cron of five fields, or six or seven with the seconds first (there 1 is Sunday). With no duration, `*` for the seconds is open while it matches, and anything else is a trigger. A firing counts for the nodes that are eligible then, and lapses for one that anything but its turn holds back for an hour."
                           nullable: true
                           type: string
                         days:

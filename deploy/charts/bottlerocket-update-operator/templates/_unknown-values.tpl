@@ -10,7 +10,7 @@ image:
 image_pull_secrets:
 decommission:
 cleanupOnUninstall:
-defaultPolicy: {enabled}
+defaultPolicy: {enabled, adoptAfter}
 max_concurrent_updates:
 scheduler_cron_expression:
 update_window_start:

@@ -2,6 +2,7 @@
 {{- $settings := dict
   "DECOMMISSION" .Values.decommission
   "DEFAULT_POLICY_ENABLED" .Values.defaultPolicy.enabled
+  "DEFAULT_POLICY_ADOPT_AFTER" .Values.defaultPolicy.adoptAfter
   "MAX_CONCURRENT_UPDATE" .Values.max_concurrent_updates
   "SCHEDULER_CRON_EXPRESSION" .Values.scheduler_cron_expression
   "UPDATE_WINDOW_START" .Values.update_window_start

@@ -40,7 +40,7 @@ impl Controller {
         };
         for write in planner::plan(&world, now).writes {
             let version = match &write {
-                Write::Ledger(_) => &world.ledger.resource_version,
+                Write::Ledger(..) => &world.ledger.resource_version,
                 Write::Marks(node, _) | Write::Settle { node, .. } => &world.nodes[node].resource_version,
                 Write::Spec(node, _) | Write::Status(node, _) | Write::DeleteShadow(node) => world.shadows
                     [&names::shadow_name(node)]

@@ -5,6 +5,7 @@
 //! and relabels at any moment. The promises are checked after every step. Then the faults stop, and it must all end.
 
 mod controller;
+mod drain;
 mod node;
 mod request;
 mod store;

@@ -1,20 +1,17 @@
 //! A machine: its host, its kubelet, one pod, and the agent.
 
-use agent::{
-    host::{Host as Observed, HostError, Status},
-    machine::{Action, Agent, Orders, Outcome, Timing},
-};
+use agent::machine::{Action, Agent, Orders, Outcome, Timing};
 use brupop_integ::host::{Defect, Host, Release, Repository};
 use fastrand::Rng;
 use models::{
     marks::Mark,
     names,
-    protocol::{HostSettings, SavedSettings},
+    protocol::SavedSettings,
     shadow::BottlerocketShadowStatus,
     time::{Span, Time},
     version::Version,
 };
-use serde_json::json;
+use simulation::fleet::{act_on_host, observe};
 
 use super::{
     Setup, Verdict,
@@ -115,7 +112,7 @@ impl Machine {
             self.process = None;
             return Ok(());
         }
-        let observed = observe(&mut self.host)?;
+        let observed = observe(&mut self.host).map_err(|error| error.to_string())?;
         let process = self.process.get_or_insert_with(|| Process {
             agent: Agent::resume(store.shadow(&self.name).and_then(|shadow| shadow.status.as_ref()), now),
             cursors: [store.nodes.end(), store.shadows.end()],
@@ -147,48 +144,23 @@ impl Machine {
         };
         process.seen = seen;
 
-        let mut ask = |method, path: &str, body: String| match self.host.request(method, path, body.as_bytes()).code {
-            _ if faults.as_mut().is_some_and(|rng| rng.u8(..10) == 0) => Err(HostError::NoAnswer("lost".into())),
-            200..300 => Ok(()),
-            423 => Err(HostError::Busy),
-            code => Err(HostError::Refused(code.to_string())),
+        let request = |method: &str, path: &str, body: &[u8]| {
+            let reply = self.host.request(method, path, body);
+            faults.as_mut().is_none_or(|rng| rng.u8(..10) > 0).then_some(reply)
         };
-        let outcome = match process.agent.next(&orders, Ok(&observed), TIMING, now) {
-            Action::Wait(_) => return Ok(()),
-            Action::Run(command) => {
-                let noun = if command.name() == "refresh" { "updates" } else { "update" };
-                Outcome::Ran(command, ask("POST", &format!("/actions/{}-{noun}", command.name()), String::new()))
+        match process.agent.next(&orders, Ok(&observed), TIMING, now) {
+            Action::Wait(_) => {}
+            action @ (Action::Run(_) | Action::Set(_) | Action::Reboot) => {
+                if let Some(outcome) = act_on_host(action, request) {
+                    process.agent.learn(outcome, now);
+                }
             }
-            Action::Set(wanted) => {
-                let body =
-                    json!({"updates": {"version-lock": wanted.version_lock, "ignore-waves": wanted.ignore_waves}});
-                Outcome::Set(
-                    ask("PATCH", "/settings", body.to_string())
-                        .and_then(|()| ask("POST", "/tx/commit_and_apply", String::new())),
-                )
-            }
-            Action::Reboot => Outcome::Reboot(ask("POST", "/actions/reboot", String::new())),
             action => {
                 self.calls += 1;
                 process.waiting = Some(self.calls);
                 requests.push(Request::Agent(Call { node, id: self.calls }, action));
-                return Ok(());
             }
-        };
-        process.agent.learn(outcome, now);
+        }
         Ok(())
     }
-}
-
-fn observe(host: &mut Host) -> Result<Observed, String> {
-    let os = serde_json::from_str(&host.request("GET", "/os", b"").body).map_err(|error| error.to_string())?;
-    let reply = host.request("GET", "/updates/status", b"");
-    let status = match reply.code {
-        423 => None,
-        404 => Some(Status::default()),
-        _ => Some(serde_json::from_str(&reply.body).map_err(|error| error.to_string())?),
-    };
-    let settings =
-        HostSettings { version_lock: host.settings.version_lock.clone(), ignore_waves: host.settings.ignore_waves };
-    Ok(Observed { os, settings, status })
 }

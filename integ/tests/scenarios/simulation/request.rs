@@ -1,18 +1,15 @@
 //! Requests that are under way. A drain is several reads and writes, and anything may happen between any two.
 
-use std::collections::BTreeMap;
+use std::task::Poll;
 
 use agent::machine::{Action, Outcome};
-use apiserver::drain::{Leave, Move, Resident, Scene};
-use models::{
-    drain::Role,
-    names,
-    protocol::{DrainProgress, SavedSettings},
-    shadow::Commit,
-};
-use planner::{Write, world::Node};
+use models::{names, protocol::SavedSettings};
+use planner::Write;
 
-use super::{Simulation, Unconditional};
+use super::{
+    Simulation, Unconditional,
+    drain::{Drain, Reply, Step},
+};
 
 #[derive(Clone, Copy)]
 pub struct Call {
@@ -21,25 +18,21 @@ pub struct Call {
 }
 
 pub enum Request {
-    Controller {
-        controller: usize,
-        version: String,
-        write: Write,
-    },
+    Controller { controller: usize, version: String, write: Write },
     Agent(Call, Action),
-    /// The apiserver has read the Node.
-    DrainBegun(Call, String, Node),
-    /// It has read the shadow, of this version, and the pods as well.
-    Draining(Call, Node, String, Box<Scene>),
+    Draining(Call, Drain),
 }
 
 impl Request {
     pub fn is_decisive(&self) -> bool {
-        matches!(self, Self::Draining(..) | Self::Controller { write: Write::Ledger(_), .. })
+        match self {
+            Self::Draining(_, drain) => drain.is_about_to_write(),
+            other => matches!(other, Self::Controller { write: Write::Ledger(..), .. }),
+        }
     }
 
     pub fn fail(self, simulation: &mut Simulation) {
-        if let Self::Agent(call, _) | Self::DrainBegun(call, ..) | Self::Draining(call, ..) = self {
+        if let Self::Agent(call, _) | Self::Draining(call, ..) = self {
             simulation.answer(call, None);
         }
     }
@@ -50,8 +43,7 @@ impl Request {
                 return simulation.write(controller, &version, write, answer_lost);
             }
             Self::Agent(call, action) => (call, simulation.serve(call, action)),
-            Self::DrainBegun(call, attempt, node) => (call, simulation.look(call, &attempt, node)),
-            Self::Draining(call, node, version, scene) => (call, simulation.drain(call, node, version, scene)),
+            Self::Draining(call, drain) => (call, simulation.drain(call, drain)),
         };
         match answer {
             Answer::Later(request) => simulation.requests.push(*request),
@@ -64,10 +56,6 @@ enum Answer {
     Later(Box<Request>),
     /// With no outcome for an error.
     Now(Option<Outcome>),
-}
-
-fn progress(progress: DrainProgress) -> Answer {
-    Answer::Now(Some(Outcome::Drain(progress)))
 }
 
 impl Simulation {
@@ -86,9 +74,11 @@ impl Simulation {
             .is_none_or(|v| v == self.store.ledger.last().resource_version);
         let store = &mut self.store;
         match write {
-            Write::Ledger(ledger) if may_admit => {
+            Write::Ledger(ledger, extensions) if may_admit => {
                 let version = store.next_version();
-                store.ledger.edit(|stored| (stored.ledger, stored.resource_version) = (*ledger, version));
+                store.ledger.edit(|stored| {
+                    (stored.ledger, stored.extensions, stored.resource_version) = (*ledger, *extensions, version)
+                });
             }
             Write::CreateShadow(node) => store.create_shadow(&node),
             Write::DeleteShadow(node)
@@ -128,70 +118,42 @@ impl Simulation {
                 });
                 Answer::Now(taken.then_some(Outcome::Reported))
             }
-            Action::Drain(attempt) => {
-                Answer::Later(Request::DrainBegun(call, attempt, store.node(name).clone()).into())
-            }
+            Action::Drain(attempt) => self.drain(call, Drain::new(attempt, self.reply(call, false))),
             _ => Answer::Now(None),
         }
     }
 
-    fn look(&mut self, call: Call, attempt: &str, node: Node) -> Answer {
-        let (machine, marks) = (&self.machines[call.node], node.marks.clone().unwrap_or_default());
-        let Some(shadow) = self.store.shadow(&machine.name) else { return Answer::Now(None) };
-        let Some(leave) = Leave::of(&shadow.spec, shadow.status.as_ref(), &marks, Some(attempt)) else {
-            return progress(DrainProgress::NotAdmitted);
+    /// Carries out the request that a drain waits for, and lets it go on to its next.
+    fn drain(&mut self, call: Call, mut drain: Drain) -> Answer {
+        let name = self.machines[call.node].name.clone();
+        let done = match drain.take_step() {
+            None | Some(Step::Read) => true,
+            Some(Step::Mark(version, marks)) => {
+                let version = self.condition(Unconditional::Cordon, &version);
+                self.store.edit_node(&name, version, |node| node.marks = Ok(*marks))
+            }
+            Some(Step::Commit(version, status)) => {
+                let version = self.condition(Unconditional::Commit, &version);
+                self.store
+                    .edit_shadow(&name, version, |shadow| shadow.status.get_or_insert_default().commit = status.commit)
+            }
+            Some(Step::Evict) => {
+                let pod = &mut self.machines[call.node].pod;
+                *pod = pod.map(|_| true);
+                true
+            }
+            // The call ends here, as when its connection is lost, and the agent asks again.
+            Some(Step::Wait) => return Answer::Now(None),
         };
-        if let Some(commit) = shadow.status.as_ref().and_then(|status| status.commit(attempt)) {
-            return progress(DrainProgress::Committed(commit.clone()));
+        match drain.resume(self.reply(call, !done), self.now) {
+            Poll::Ready(progress) => Answer::Now(progress.ok().map(Outcome::Drain)),
+            Poll::Pending => Answer::Later(Request::Draining(call, drain).into()),
         }
-        let pods = Vec::from_iter(machine.pod.map(|evicted| Resident {
-            namespace: "default".into(),
-            name: "web".into(),
-            uid: "web".into(),
-            role: Role::Replica,
-            critical: false,
-            ignores_cordon: false,
-            budget: None,
-            forbidden: None,
-            stops_by: evicted.then_some(self.now),
-        }));
-        let scene = Scene {
-            leave,
-            marks,
-            listed_at: self.now,
-            pods,
-            dry_run: Some(BTreeMap::new()),
-            refused: BTreeMap::new(),
-            volumes: Some(Vec::new()),
-        };
-        Answer::Later(Request::Draining(call, node, shadow.resource_version.clone(), scene.into()).into())
     }
 
-    fn drain(&mut self, call: Call, mut node: Node, shadow_version: String, mut scene: Box<Scene>) -> Answer {
-        let name = self.machines[call.node].name.clone();
-        match scene.next(self.now) {
-            Move::Mark(marks) => {
-                let version = self.condition(Unconditional::Cordon, &node.resource_version);
-                if !self.store.edit_node(&name, version, |node| node.marks = Ok(*marks)) {
-                    return Answer::Now(None);
-                }
-                (node, scene.marks) = (self.store.node(&name).clone(), self.store.marks(&name).clone());
-            }
-            Move::Evict(_) => {
-                self.machines[call.node].pod.iter_mut().for_each(|evicted| *evicted = true);
-                scene.pods[0].stops_by = Some(self.now);
-            }
-            Move::Commit => {
-                let commit = Commit { attempt: scene.leave.attempt, boot_id: node.boot_id, at: self.now };
-                let version = self.condition(Unconditional::Commit, &shadow_version);
-                let won = self.store.edit_shadow(&name, version, |shadow| {
-                    shadow.status.get_or_insert_default().commit = Some(commit.clone())
-                });
-                return if won { progress(DrainProgress::Committed(commit)) } else { Answer::Now(None) };
-            }
-            Move::Fail(failure) => return progress(DrainProgress::Failed(failure)),
-            Move::Wait { .. } | Move::DryRun(_) | Move::ListVolumes => return Answer::Now(None),
-        }
-        Answer::Later(Request::Draining(call, node, shadow_version, scene).into())
+    fn reply(&self, call: Call, conflict: bool) -> Reply {
+        let machine = &self.machines[call.node];
+        let (node, shadow) = (self.store.node(&machine.name).clone(), self.store.shadow(&machine.name).cloned());
+        Reply { node, shadow, pod: machine.pod, conflict }
     }
 }

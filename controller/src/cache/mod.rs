@@ -1,11 +1,13 @@
 //! The planner's [`World`], kept current by watches and by the answers to our own writes.
 
+mod kinds;
+
 use std::{collections::BTreeSet, fmt::Debug};
 
 use futures::{Stream, StreamExt, stream};
-use k8s_openapi::api::{core::v1 as core, policy::v1::PodDisruptionBudget};
+use k8s_openapi::api::{apps::v1::DaemonSet, core::v1 as core, policy::v1::PodDisruptionBudget, storage::v1::CSINode};
 use kube::{
-    Api, Client, Resource, ResourceExt,
+    Api, Client, Resource,
     core::DeserializeGuard,
     runtime::watcher::{Config, Event},
 };
@@ -14,10 +16,7 @@ use models::{
     policy::{UpdatePolicy, UpdatePolicySpec},
     shadow::BottlerocketShadow,
 };
-use planner::{
-    World,
-    world::{Node, Pods, Shadow, StoredLedger, put},
-};
+use planner::{World, world::Pods};
 use serde::de::DeserializeOwned;
 use service::{Trouble, decommission, describe};
 use tokio::sync::mpsc;
@@ -54,6 +53,8 @@ pub(crate) trait Cached: Resource + Clone + DeserializeOwned + Debug + Send + 's
     fn trim(&mut self) {}
     /// Returns whether that could change a plan.
     fn store(self, cache: &mut Cache) -> bool;
+    /// Notes that a list has ended.
+    fn listed(_cache: &mut Cache) {}
     /// Drops the objects for which `keep` is false.
     fn retain(cache: &mut Cache, keep: impl Fn(&Self::Key) -> bool);
 }
@@ -94,6 +95,8 @@ impl Watches {
         );
         watches.add::<UpdatePolicy>(cache, Api::all(client.clone()), Config::default());
         watches.add::<PodDisruptionBudget>(cache, Api::all(client.clone()), Config::default());
+        watches.add::<CSINode>(cache, Api::all(client.clone()), Config::default());
+        watches.add::<DaemonSet>(cache, Api::all(client.clone()), Config::default());
         watches.add_pods(cache, client, namespace.to_owned());
         watches.add_installation(cache, client.clone(), namespace.to_owned());
         watches
@@ -113,6 +116,11 @@ impl Watches {
                 && sender.send(change).await.is_ok()
             {}
         });
+    }
+
+    /// A way to change the cache from a task that is no watch.
+    pub fn sender(&self) -> mpsc::Sender<Change> {
+        self.sender.clone()
     }
 
     /// Waits for a change that could change a plan.
@@ -196,6 +204,7 @@ pub(crate) fn changes<K: Cached>(events: impl Stream<Item = Event<K>>) -> impl S
                 let listed = std::mem::take(&mut listed);
                 Box::new(move |cache| {
                     K::retain(cache, |key| listed.contains(key));
+                    K::listed(cache);
                     cache.unsynced.remove(K::WHAT);
                     true
                 })
@@ -216,144 +225,4 @@ pub(crate) fn changes<K: Cached>(events: impl Stream<Item = Event<K>>) -> impl S
 pub(crate) fn is_behind(object: &impl Resource, known: Option<&String>) -> bool {
     let number = |version: Option<&String>| version?.parse::<u64>().ok();
     number(object.meta().resource_version.as_ref()).zip(number(known)).is_some_and(|(seen, known)| seen <= known)
-}
-
-impl Cached for core::Node {
-    const WHAT: &'static str = "Nodes";
-    type Key = String;
-
-    fn key(&self) -> String {
-        self.name_any()
-    }
-
-    fn trim(&mut self) {
-        // The other entries tell whether somebody else wants a mark of ours too.
-        let managers = self.metadata.managed_fields.iter_mut();
-        managers.for_each(|entries| entries.retain(|entry| entry.subresource.as_deref() != Some("status")));
-        self.status
-            .iter_mut()
-            .for_each(|status| (status.images, status.capacity, status.allocatable) = (None, None, None));
-    }
-
-    fn store(self, cache: &mut Cache) -> bool {
-        let known = cache.world.nodes.get_mut(&self.key());
-        if is_behind(&self, known.as_ref().map(|node| &node.resource_version)) {
-            return false;
-        }
-        let node = Node::from(&self);
-        // Most changes to a Node are the kubelet's heartbeats.
-        known.into_iter().for_each(|known| known.resource_version = node.resource_version.clone());
-        put(&mut cache.world.nodes, self.key(), node)
-    }
-
-    fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
-        cache.world.nodes.retain(|name, _| keep(name));
-    }
-}
-
-impl Cached for DeserializeGuard<BottlerocketShadow> {
-    const WHAT: &'static str = "BottlerocketShadows";
-    type Key = String;
-
-    fn key(&self) -> String {
-        self.name_any()
-    }
-
-    fn trim(&mut self) {
-        self.meta_mut().managed_fields = None;
-    }
-
-    fn store(self, cache: &mut Cache) -> bool {
-        let (name, shadows) = (self.key(), &cache.world.shadows);
-        if is_behind(&self, shadows.get(&name).and_then(|shadow| Some(&shadow.as_ref().ok()?.resource_version))) {
-            return false;
-        }
-        let shadow = self.0.map(Shadow::from).map_err(|invalid| models::text::one_line(&invalid.error));
-        if let Some(error) = shadow.as_ref().err().filter(|_| shadows.get(&name) != Some(&shadow)) {
-            tracing::warn!(
-                "the shadow {name} cannot be read, so its node is left as it is; repair or delete it: {error}"
-            );
-        }
-        cache.world.store_shadow(name, shadow)
-    }
-
-    fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
-        cache.world.shadows.retain(|name, _| keep(name));
-    }
-}
-
-impl Cached for UpdatePolicy {
-    const WHAT: &'static str = "UpdatePolicies";
-    type Key = String;
-
-    fn key(&self) -> String {
-        self.name_any()
-    }
-
-    fn store(mut self, cache: &mut Cache) -> bool {
-        let name = self.key();
-        if is_behind(&self, cache.world.policies.get(&name).map(|policy| &policy.resource_version)) {
-            return false;
-        }
-        if name == names::DEFAULT_POLICY {
-            cache.default_policy.0 = Some(self.clone());
-        }
-        // The settings count from the start, not from when the stored copy has caught up with them.
-        match &cache.default_policy.1 {
-            _ if !self.is_generated() => {}
-            Some(wanted) => self.spec = self.regenerated(wanted),
-            None => return cache.world.policies.remove(&name).is_some() || cache.is_synced(),
-        }
-        put(&mut cache.world.policies, name, self.into())
-    }
-
-    fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
-        cache.world.policies.retain(|name, _| keep(name));
-        cache.default_policy.0.take_if(|policy| !keep(&policy.name_any()));
-    }
-}
-
-impl Cached for PodDisruptionBudget {
-    const WHAT: &'static str = "PodDisruptionBudgets";
-    type Key = (String, String);
-
-    fn key(&self) -> Self::Key {
-        (self.namespace().unwrap_or_default(), self.name_any())
-    }
-
-    fn store(self, cache: &mut Cache) -> bool {
-        put(&mut cache.world.budgets, self.key(), (&self).into())
-    }
-
-    fn retain(cache: &mut Cache, keep: impl Fn(&Self::Key) -> bool) {
-        cache.world.budgets.retain(|name, _| keep(name));
-    }
-}
-
-impl Cached for core::ConfigMap {
-    const WHAT: &'static str = "the ledger";
-    type Key = ();
-
-    fn key(&self) {}
-
-    fn store(self, cache: &mut Cache) -> bool {
-        if is_behind(&self, Some(&cache.world.ledger.resource_version)) {
-            return false;
-        }
-        match StoredLedger::try_from(&self) {
-            Ok(stored) => {
-                let held = |id: &String| stored.ledger.slots.values().any(|slot| slot.id == *id);
-                cache.world.settled.retain(held);
-                (cache.world.ledger, cache.ledger_fault) = (stored, None);
-            }
-            Err(bad) => cache.ledger_fault = Some(LedgerFault::Unreadable(bad.to_string())),
-        }
-        true
-    }
-
-    fn retain(cache: &mut Cache, keep: impl Fn(&()) -> bool) {
-        if !keep(&()) {
-            cache.ledger_fault = Some(LedgerFault::Missing);
-        }
-    }
 }
