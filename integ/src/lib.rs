@@ -8,6 +8,7 @@ mod admin;
 pub mod bench;
 mod cluster;
 mod control_plane;
+mod facts;
 pub mod host;
 pub mod kind;
 mod kubelet;

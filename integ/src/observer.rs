@@ -1,4 +1,5 @@
-//! Checks the seven promises during every scenario, from outside and with none of the operator's logic.
+//! Checks the promises during every scenario, from outside and with none of the operator's logic. At the end it also
+//! asks the simulation's oracles.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,14 +9,16 @@ use std::{
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
+use simulation::oracle::History;
 
 use crate::{
     LABEL, NAMESPACE, View,
     cluster::Cluster,
+    facts,
     host::{Defect, Host, Settings},
 };
 
-const LOAD_BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+pub(crate) const LOAD_BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const PROTECTIONS: [&str; 2] = ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
 
 /// What the observer has been told to expect, and what it has seen.
@@ -40,6 +43,7 @@ pub struct Observer {
     /// When the last cordon was lifted.
     pub last_uncordon: Option<Instant>,
     pub(crate) broken: Vec<String>,
+    pub(crate) history: History,
     out: BTreeSet<String>,
     cordoned_at: BTreeMap<String, Instant>,
 }
@@ -61,6 +65,7 @@ fn is_cordoned(node: &Value) -> bool {
 /// Promise 1: the limit. A watch shows Nodes in the order in which they were written, so the count is exact.
 pub(crate) fn node_changed(cluster: &Rc<Cluster>, old: Option<&Value>, new: Option<&Value>) {
     let node = new.or(old).map(name).unwrap_or_default();
+    facts::node_changed(cluster, node);
     let observer = &mut *cluster.observer.borrow_mut();
     if observer.marked_by_others.contains(node) {
         observer.out.remove(node);
@@ -116,18 +121,6 @@ pub(crate) fn drained(node: &Value, pods: &Value) -> Result<()> {
     Ok(())
 }
 
-/// Promise 4, one half: a good release is never halted.
-pub(crate) fn config_map_changed(cluster: &Rc<Cluster>, _: Option<&Value>, _: Option<&Value>) {
-    let (ledger, observer) = (cluster.view.borrow().ledger(), &mut *cluster.observer.borrow_mut());
-    for (version, release) in &cluster.repository.borrow().releases {
-        let halt = &ledger["releases"][version.to_string()]["halt"];
-        observer.halt_expected |= release.defect.is_some();
-        if halt.is_object() && !observer.halt_expected {
-            observer.broken.push(format!("contained: the good release {version} was halted: {}", halt["message"]));
-        }
-    }
-}
-
 /// Promises 3 and 5, which hold once things have come to rest: no trace, and every node says why.
 pub(crate) fn loose_ends(cluster: &Cluster) -> Vec<String> {
     let (view, observer) = (cluster.view.borrow(), cluster.observer.borrow());
@@ -169,10 +162,10 @@ pub(crate) fn traces<'v>(view: &'v View, host: &Host, owners: &Settings, theirs:
     traces
 }
 
-/// What only the whole history shows: promises 2, 4, 6 and 7.
+/// What only the whole history shows: promises 2, 4, 6, 7 and 8, each policy's limit, and the canaries.
 pub(crate) fn review(cluster: &Cluster) -> Result<Vec<String>> {
     let (observer, machines) = (cluster.observer.borrow(), cluster.machines.borrow());
-    let mut broken = Vec::new();
+    let mut broken = Vec::from_iter(observer.history.review().iter().map(ToString::to_string));
     for (version, release) in cluster.repository.borrow().releases.iter().filter(|_| !observer.second_reboot_expected) {
         let reboots = machines
             .values()
@@ -183,7 +176,9 @@ pub(crate) fn review(cluster: &Cluster) -> Result<Vec<String>> {
         }
         let allowed = match release.defect {
             None => usize::MAX,
-            Some(Defect::AppsCrash | Defect::AppsHang) => observer.limit.saturating_add(1),
+            Some(Defect::AppsCrash | Defect::AppsHang | Defect::AppsFlap | Defect::DaemonsFlap) => {
+                observer.limit.saturating_add(1)
+            }
             Some(_) => 1,
         };
         if reboots.iter().sum::<usize>() > allowed {

@@ -112,6 +112,8 @@ impl Scenario {
         let limit = &self.values["max_concurrent_updates"];
         cluster.observer.borrow_mut().limit =
             limit.as_u64().map_or(if limit.is_null() { 1 } else { usize::MAX }, |n| n as usize);
+        // A busy machine can leave the operator, or the observer's own watches, this far behind.
+        cluster.observer.borrow_mut().history.lag = chrono::TimeDelta::seconds(20);
         Ok(Sandbox::new(cluster, self.values.clone()))
     }
 

@@ -64,24 +64,28 @@ pub fn chaos(seed: u64, nodes: usize) -> Result<()> {
 /// A good release, while nodes come and go and workloads misbehave as they do on any day. It must not be halted.
 pub fn ordinary_day(seed: u64, nodes: usize) -> Result<()> {
     let limit = nodes.div_ceil(10).max(2);
+    let began = Instant::now();
     scenario(nodes).limit(limit).set("agent.updateCheckInterval", "5s").run(async |s| {
         s.patience.set(Duration::from_secs(900));
-        // Short enough to run out during the rollout, or a wrong verdict would never be reached.
-        s.policy("all", &format!("{{rollout: {{maxUnavailable: {limit}}}, failure: {{healthTimeout: 20s}}}}")).await?;
+        // The health timeout must run out during the rollout, or a wrong verdict would never be reached. Healthy nodes
+        // must beat it, so it grows on a machine that was slow to start the cluster.
+        let timeout = began.elapsed().as_secs().max(20);
+        let spec = format!("{{rollout: {{maxUnavailable: {limit}}}, failure: {{healthTimeout: {timeout}s}}}}");
+        s.policy("all", &spec).await?;
         let shop = Workload::deployment("shop", 4);
         s.deploy(Workload::deployment("web", nodes).budget("50%")).await?;
         s.deploy(shop.clone()).await?;
         s.deploy(Workload::daemon_set("logs")).await?;
-        s.deploy(Workload::deployment("slow", 2).annotated("sandbox/start-ms", "3000")).await?;
+        s.deploy(Workload::deployment("slow", 2).starts_in(3000)).await?;
         for always_broken in [
-            Workload::deployment("crasher", 3).that("crashes").that("flaps"),
+            Workload::deployment("crasher", 3).that("flaps"),
             Workload::stateful_set("hanger", 1).that("hangs"),
             Workload::deployment("homeless", 2).with("nodeSelector", json!({"no": "where"})),
         ] {
             s.apply(&always_broken.manifest()).await?;
         }
         s.until("they are seen to crash", |view| {
-            view.pods_of("crasher").any(|pod| pod["status"]["containerStatuses"][0]["restartCount"] == 1)
+            view.pods_of("crasher").filter(|pod| Sandbox::restart_count(pod) > 0).count() == 3
         })
         .await?;
         s.publish(NEW)?;

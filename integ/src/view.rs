@@ -11,7 +11,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use crate::{NAMESPACE, cluster::Cluster, kubelet, observer};
+use crate::{NAMESPACE, cluster::Cluster, facts, kubelet, observer};
 
 /// Objects by name. One that is missing reads as JSON's null, as do its fields.
 #[derive(Default)]
@@ -116,9 +116,9 @@ pub(crate) fn watch(cluster: &Rc<Cluster>) {
         ("", "v1", "Service", |view| &mut view.services, |_, _, _| {}),
         ("", "v1", "Node", |view| &mut view.nodes, observer::node_changed),
         ("", "v1", "Pod", |view| &mut view.pods, kubelet::pod_changed),
-        ("", "v1", "ConfigMap", |view| &mut view.config_maps, observer::config_map_changed),
-        (ours, "v2", "BottlerocketShadow", |view| &mut view.shadows, |_, _, _| {}),
-        (ours, "v1", "UpdatePolicy", |view| &mut view.policies, |_, _, _| {}),
+        ("", "v1", "ConfigMap", |view| &mut view.config_maps, facts::config_map_changed),
+        (ours, "v2", "BottlerocketShadow", |view| &mut view.shadows, facts::shadow_changed),
+        (ours, "v1", "UpdatePolicy", |view| &mut view.policies, facts::policy_changed),
     ];
     for (group, version, kind, part, react) in kinds {
         let (client, resource) =

@@ -64,6 +64,16 @@ impl Workload {
         self.annotated(&format!("sandbox/{habit}"), "")
     }
 
+    /// With pods that take so long to start, after a reboot too.
+    pub fn starts_in(self, millis: u64) -> Self {
+        self.annotated("sandbox/start-ms", &millis.to_string())
+    }
+
+    /// With pods that are Ready only while the workload `other` has a Ready pod.
+    pub fn needs(self, other: &str) -> Self {
+        self.annotated("sandbox/needs", other)
+    }
+
     /// With an annotation on its pods.
     pub fn annotated(mut self, key: &str, value: &str) -> Self {
         self.template["metadata"]["annotations"][key] = json!(value);
@@ -74,6 +84,18 @@ impl Workload {
     pub fn with(mut self, field: &str, value: Value) -> Self {
         self.template["spec"][field] = value;
         self
+    }
+
+    /// The mirror pod that the kubelet of `node` would create for it as a static pod. `owner` refers to the Node.
+    pub(crate) fn mirror_pod(&self, node: &str, owner: Value) -> Value {
+        let mut pod = self.template.clone();
+        pod["metadata"]["name"] = json!(format!("{}-{node}", self.name));
+        pod["metadata"]["ownerReferences"] = json!([owner]);
+        pod["metadata"]["annotations"]["kubernetes.io/config.source"] = json!("file");
+        pod["metadata"]["annotations"]["kubernetes.io/config.hash"] = json!(self.name);
+        pod["metadata"]["annotations"]["kubernetes.io/config.mirror"] = json!(self.name);
+        pod["spec"]["nodeName"] = json!(node);
+        pod
     }
 
     /// Its objects, for `kubectl apply`.

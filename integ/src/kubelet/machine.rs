@@ -21,6 +21,8 @@ use crate::{
 
 /// Stands for the 40 seconds that Kubernetes takes to notice a silent node. A quick reboot never shows.
 const SILENCE_NOTICED: Duration = Duration::from_secs(1);
+const GPU: &str = "nvidia.com/gpu";
+const CSI_NODES: &str = "/apis/storage.k8s.io/v1/csinodes";
 
 pub(crate) struct Machine {
     pub name: String,
@@ -34,6 +36,8 @@ pub(crate) struct Machine {
     /// Follows the fault of that name, so that a thousand servers do not wake at every change in the cluster.
     pub socket_dead: watch::Sender<bool>,
     pub pods: RefCell<BTreeMap<String, watch::Sender<Value>>>,
+    gpus: Cell<u32>,
+    csi_drivers: RefCell<Vec<String>>,
     serial: u32,
 }
 
@@ -58,6 +62,8 @@ impl Machine {
             power: watch::Sender::new(Power::On),
             socket_dead: watch::Sender::new(false),
             pods: RefCell::default(),
+            gpus: Cell::new(0),
+            csi_drivers: RefCell::default(),
             serial,
         });
         cluster.machines.borrow_mut().insert(name.into(), machine.clone());
@@ -84,13 +90,15 @@ impl Machine {
         self.host.borrow_mut().boot(&cluster.repository.borrow());
         cluster.changed();
         self.stay_down_while(cluster, || self.defect(cluster) == Some(Defect::NoKubelet)).await?;
+        self.post_csi_drivers(cluster).await?;
         // The pods may start before the Node's new boot ID is posted, as they can under a real kubelet.
         self.switch(Power::On);
         self.post_status(cluster).await?;
-        if self.defect(cluster) == Some(Defect::NodeNotReady) {
+        if matches!(self.defect(cluster), Some(Defect::NodeNotReady | Defect::NoGpu | Defect::NoCsiDriver)) {
             let boots = self.host.borrow().boots;
             cluster.wait(|| self.defect(cluster).is_none() || self.host.borrow().boots != boots).await;
             if self.host.borrow().boots == boots {
+                self.post_csi_drivers(cluster).await?;
                 self.post_status(cluster).await?;
             }
         }
@@ -114,6 +122,34 @@ impl Machine {
         self.power.send_if_modified(|power| *power != Power::Scrapped && std::mem::replace(power, to) != to);
     }
 
+    /// Does what a device plugin has the kubelet do.
+    pub async fn offer_gpus(&self, cluster: &Cluster, count: u32) -> Result<()> {
+        self.gpus.set(count);
+        let room = self.room(cluster);
+        self.patch_status(cluster, json!({"capacity": room, "allocatable": room})).await
+    }
+
+    /// Registers a CSI driver. Only a machine that has one gets a CSINode, which `owner` then owns.
+    pub async fn register_csi_driver(&self, cluster: &Cluster, driver: &str, owner: Value) -> Result<()> {
+        self.csi_drivers.borrow_mut().push(driver.into());
+        let csi_node = json!({"metadata": {"name": self.name, "ownerReferences": [owner]}, "spec": {"drivers": []}});
+        cluster.insist("POST", CSI_NODES, Some(csi_node)).await?;
+        self.post_csi_drivers(cluster).await
+    }
+
+    async fn post_csi_drivers(&self, cluster: &Cluster) -> Result<()> {
+        let mut names = self.csi_drivers.borrow().clone();
+        if names.is_empty() {
+            return Ok(());
+        }
+        if self.defect(cluster) == Some(Defect::NoCsiDriver) {
+            names.clear();
+        }
+        let drivers: Vec<Value> = names.iter().map(|name| json!({"name": name, "nodeID": self.name})).collect();
+        let patch = json!({"spec": {"drivers": drivers}});
+        cluster.insist("PATCH", &format!("{CSI_NODES}/{}", self.name), Some(patch)).await.map(drop)
+    }
+
     async fn post_status(&self, cluster: &Cluster) -> Result<()> {
         self.patch_status(cluster, self.status(cluster)).await
     }
@@ -127,8 +163,19 @@ impl Machine {
         Ok(())
     }
 
+    fn room(&self, cluster: &Cluster) -> Value {
+        let mut room = json!({"cpu": "4", "memory": "16Gi", "pods": "110"});
+        if self.gpus.get() > 0 {
+            // A kubelet goes on listing a resource whose plugin has gone, with a count of zero.
+            let working = if self.defect(cluster) == Some(Defect::NoGpu) { 0 } else { self.gpus.get() };
+            room[GPU] = json!(working.to_string());
+        }
+        room
+    }
+
     fn status(&self, cluster: &Cluster) -> Value {
-        let (host, room) = (self.host.borrow(), json!({"cpu": "4", "memory": "16Gi", "pods": "110"}));
+        let room = self.room(cluster);
+        let host = self.host.borrow();
         json!({
             "capacity": room, "allocatable": room,
             "conditions": [ready(if self.defect(cluster) == Some(Defect::NodeNotReady) { "False" } else { "True" })],

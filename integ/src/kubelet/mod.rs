@@ -4,6 +4,7 @@ mod container;
 mod machine;
 mod pod;
 pub(crate) mod services;
+mod status;
 
 use std::{rc::Rc, time::Duration};
 

@@ -6,21 +6,24 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use tokio::{sync::watch::Receiver, time::sleep};
 
-use super::{Container, Machine, machine::Power, timestamp};
+use super::{Container, Machine, machine::Power, status::Status};
 use crate::{cluster::Cluster, host::Defect};
 
-/// Stands for the kubelet's back-off of ten seconds and more.
+/// The operator's programs get no back-off, since scenarios kill them again and again.
 const RESTART_DELAY: Duration = Duration::from_millis(300);
-const CRASH_LOOP_DELAY: Duration = Duration::from_secs(1);
+/// Stands for the kubelet's first back-off, of ten seconds.
+const FIRST_BACK_OFF: Duration = Duration::from_millis(500);
+/// Stands for its longest, of five minutes.
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(4);
+/// How long a pod that flaps is Ready. Timestamps have whole seconds, and must show that it was.
+const BETWEEN_CRASHES: Duration = Duration::from_secs(2);
 
 struct Pod {
     cluster: Rc<Cluster>,
     machine: Rc<Machine>,
     object: Receiver<Value>,
     container: Option<Rc<Container>>,
-    starts: u32,
-    last_end: Value,
-    ready: Option<(bool, String)>,
+    status: Status,
 }
 
 /// Runs a pod until it is gone.
@@ -28,15 +31,7 @@ pub(super) async fn run(cluster: Rc<Cluster>, machine: Rc<Machine>, mut object: 
     let first = object.borrow().clone();
     let container = Container::of(&cluster, &machine, &first);
     let (mut power, mut exists) = (machine.power.subscribe(), object.clone());
-    let mut pod = Pod {
-        cluster: cluster.clone(),
-        machine,
-        object: object.clone(),
-        container,
-        starts: 0,
-        last_end: Value::Null,
-        ready: None,
-    };
+    let mut pod = Pod { cluster: cluster.clone(), machine, object: object.clone(), container, status: Status::new() };
     let life = async {
         loop {
             let state = *power.borrow_and_update();
@@ -50,7 +45,10 @@ pub(super) async fn run(cluster: Rc<Cluster>, machine: Rc<Machine>, mut object: 
                         }
                         pod.stop().await
                     }
-                    Power::Lost => pod.post("Running", false, json!({"running": {}})).await.and(pending().await),
+                    Power::Lost => {
+                        pod.lose_contact().await?;
+                        pending().await
+                    }
                     Power::Off => pending().await,
                     Power::Scrapped => Ok(()),
                 }
@@ -60,7 +58,6 @@ pub(super) async fn run(cluster: Rc<Cluster>, machine: Rc<Machine>, mut object: 
                 _ = power.changed() => {}
             }
             pod.container.iter().for_each(|container| container.kill());
-            pod.last_end = json!({"exitCode": 255, "reason": "Unknown", "finishedAt": timestamp()});
         }
     };
     let ended = tokio::select! {
@@ -83,16 +80,19 @@ fn path(pod: &Value) -> String {
     format!("/api/v1/namespaces/{}/pods/{}", field("namespace"), field("name"))
 }
 
+fn annotation<'p>(pod: &'p Value, key: &str) -> Option<&'p str> {
+    pod["metadata"]["annotations"][format!("sandbox/{key}")].as_str()
+}
+
 impl Pod {
     /// Runs the pod for as long as its host is up. Until it has started, its status is that from before the boot.
     async fn live(&mut self) -> Result<()> {
         let finished = ["Succeeded", "Failed"].iter().any(|phase| self.object.borrow()["status"]["phase"] == *phase);
         if !finished {
+            self.status.note_boot();
             sleep(self.duration("start").unwrap_or(self.cluster.pace.pod_start)).await;
             match self.container.clone() {
-                Some(container) if self.object.borrow()["spec"]["restartPolicy"] == "Never" => {
-                    self.run_once(&container).await?
-                }
+                Some(container) if self.never_restarts() => self.run_once(&container).await?,
                 Some(container) => self.supervise(&container).await?,
                 None => self.pretend().await?,
             }
@@ -102,14 +102,14 @@ impl Pod {
 
     async fn supervise(&mut self, container: &Container) -> Result<()> {
         loop {
-            self.starts += 1;
+            self.status.start();
             container.start(&self.cluster).await?;
             let ready = async {
                 if !container.becomes_ready_within(Duration::from_secs(1)).await {
-                    self.post("Running", false, json!({"running": {}})).await?;
+                    self.post("Running", false).await?;
                     container.becomes_ready_within(Duration::MAX).await;
                 }
-                self.post("Running", true, json!({"running": {}})).await?;
+                self.post("Running", true).await?;
                 container.set_ready(&self.cluster);
                 pending::<Result<()>>().await
             };
@@ -119,48 +119,83 @@ impl Pod {
             }
             container.kill();
             self.cluster.meter.missed.update(|missed| missed + 1);
-            self.last_end = json!({"exitCode": 137, "reason": "Error", "finishedAt": timestamp()});
-            self.post("Running", false, json!({"terminated": self.last_end})).await?;
+            self.status.terminate(137, "Error");
+            self.post("Running", false).await?;
             sleep(RESTART_DELAY).await;
         }
     }
 
     async fn run_once(&mut self, container: &Container) -> Result<()> {
+        self.status.start();
         container.start(&self.cluster).await?;
-        self.post("Running", true, json!({"running": {}})).await?;
+        self.post("Running", true).await?;
         let succeeded = container.ended().await;
         self.finish(succeeded).await
     }
 
     async fn finish(&mut self, succeeded: bool) -> Result<()> {
-        let (phase, code) = if succeeded { ("Succeeded", 0) } else { ("Failed", 1) };
-        self.post(phase, false, json!({"terminated": {"exitCode": code, "finishedAt": timestamp()}})).await
+        let (phase, exit_code, reason) = if succeeded { ("Succeeded", 0, "Completed") } else { ("Failed", 1, "Error") };
+        self.status.terminate(exit_code, reason);
+        self.post(phase, false).await
     }
 
+    /// Starts the container again whenever it crashes: at once the first time, and then ever later.
     async fn pretend(&mut self) -> Result<()> {
-        self.starts += 1;
-        while self.has("crashes") || self.suffers(Defect::DaemonsCrash) || self.suffers(Defect::AppsCrash) {
-            // With no readiness probe, a pod is Ready between its crashes.
-            if self.has("flaps") {
-                self.post("Running", true, json!({"running": {}})).await?;
-                sleep(RESTART_DELAY).await;
+        let mut back_off = Duration::ZERO;
+        loop {
+            self.status.start();
+            if self.flaps() {
+                // With no readiness probe, a pod is Ready between its crashes.
+                self.post("Running", true).await?;
+                sleep(BETWEEN_CRASHES).await;
+            } else if !self.crashes() {
+                let mut object = self.object.clone();
+                let last_request = self.setting("restart");
+                tokio::select! {
+                    finished = self.serve() => return finished,
+                    Ok(_) = object.wait_for(|pod| annotation(pod, "restart") != last_request.as_deref()) => {}
+                }
             }
-            self.last_end = json!({"exitCode": 1, "reason": "Error", "finishedAt": timestamp()});
-            self.post("Running", false, json!({"waiting": {"reason": "CrashLoopBackOff"}})).await?;
-            sleep(CRASH_LOOP_DELAY).await;
-            self.starts += 1;
+
+            if self.never_restarts() {
+                return self.finish(false).await;
+            }
+            self.status.terminate(1, "Error");
+            if !back_off.is_zero() {
+                self.status.back_off();
+            }
+            self.post("Running", false).await?;
+            sleep(back_off).await;
+            back_off = (back_off * 2).clamp(FIRST_BACK_OFF, LONGEST_BACK_OFF);
         }
-        if self.has("hangs") || self.suffers(Defect::AppsHang) {
-            self.post("Running", false, json!({"running": {}})).await?;
-            self.cluster.wait(|| !self.has("hangs") && !self.suffers(Defect::AppsHang)).await;
+    }
+
+    /// The life of a container that does not crash. Only that of a Job ends.
+    async fn serve(&mut self) -> Result<()> {
+        if self.hangs() {
+            self.post("Running", false).await?;
+            self.cluster.wait(|| !self.hangs()).await;
         }
-        self.post("Running", true, json!({"running": {}})).await?;
-        if let Some(duration) = self.duration("runs") {
-            sleep(duration).await;
-            self.cluster.wait(|| !self.has("lingers")).await;
-            self.finish(!self.has("fails")).await?;
+        if let Some(app) = self.setting("needs") {
+            return self.depend_on(&app).await;
         }
-        Ok(())
+        self.post("Running", true).await?;
+        let Some(duration) = self.duration("runs") else { return pending().await };
+        sleep(duration).await;
+        self.cluster.wait(|| !self.has("lingers")).await;
+        let succeeded = !self.has("fails");
+        self.finish(succeeded).await
+    }
+
+    /// Keeps the pod Ready only while `app` has a Ready pod.
+    async fn depend_on(&mut self, app: &str) -> Result<()> {
+        let cluster = self.cluster.clone();
+        let is_served = || cluster.view.borrow().ready(app) > 0;
+        loop {
+            let ready = is_served();
+            self.post("Running", ready).await?;
+            cluster.wait(|| is_served() != ready).await;
+        }
     }
 
     async fn stop(&mut self) -> Result<()> {
@@ -172,36 +207,61 @@ impl Pod {
         Ok(())
     }
 
-    async fn post(&mut self, phase: &str, ready: bool, state: Value) -> Result<()> {
-        let (_, since) = self.ready.take().filter(|(was, _)| *was == ready).unwrap_or_else(|| (ready, timestamp()));
-        self.ready = Some((ready, since.clone()));
+    /// Does what the node lifecycle controller does to the pods of a silent node.
+    async fn lose_contact(&mut self) -> Result<()> {
+        if self.status.is_running() {
+            self.post("Running", false).await?;
+        }
+        Ok(())
+    }
+
+    async fn post(&mut self, phase: &str, ready: bool) -> Result<()> {
         let pod = self.object.borrow().clone();
-        let container = json!({
-            "name": pod["spec"]["containers"][0]["name"], "image": "simulated", "imageID": "", "ready": ready,
-            "containerID": format!("sandbox://{}-{}", pod["metadata"]["uid"], self.starts),
-            "restartCount": self.starts.saturating_sub(1), "state": state, "lastState": {"terminated": self.last_end},
-        });
-        let condition =
-            json!({"type": "Ready", "status": if ready { "True" } else { "False" }, "lastTransitionTime": since});
-        let status = json!({"phase": phase, "conditions": [condition], "containerStatuses": [container], "startTime": pod["metadata"]["creationTimestamp"]});
+        let status = self.status.report(&pod, phase, ready);
         let patch = json!({"metadata": {"uid": pod["metadata"]["uid"]}, "status": status});
         self.cluster.insist("PATCH", &format!("{}/status", path(&pod)), Some(patch)).await.map(drop)
     }
 
-    fn suffers(&self, defect: Defect) -> bool {
-        let is_daemon = self.object.borrow()["metadata"]["ownerReferences"][0]["kind"] == "DaemonSet";
-        self.machine.defect(&self.cluster) == Some(defect) && is_daemon == (defect == Defect::DaemonsCrash)
+    fn crashes(&self) -> bool {
+        let defects = [Defect::DaemonsCrash, Defect::StaticPodsCrash, Defect::AppsCrash];
+        self.has("crashes") || self.suffers(&defects)
+    }
+
+    fn flaps(&self) -> bool {
+        self.has("flaps") || self.suffers(&[Defect::DaemonsFlap, Defect::AppsFlap])
+    }
+
+    fn hangs(&self) -> bool {
+        self.has("hangs") || self.suffers(&[Defect::AppsHang])
+    }
+
+    /// Whether the host's version has one of these defects, and it strikes this kind of pod.
+    fn suffers(&self, defects: &[Defect]) -> bool {
+        let Some(defect) = self.machine.defect(&self.cluster) else { return false };
+        let pod = self.object.borrow();
+        let strikes = match pod["metadata"]["ownerReferences"][0]["kind"].as_str() {
+            Some("DaemonSet") => matches!(defect, Defect::DaemonsCrash | Defect::DaemonsFlap),
+            Some("Node") => defect == Defect::StaticPodsCrash,
+            _ => matches!(defect, Defect::AppsCrash | Defect::AppsFlap | Defect::AppsHang),
+        };
+        strikes && defects.contains(&defect)
+    }
+
+    fn never_restarts(&self) -> bool {
+        self.object.borrow()["spec"]["restartPolicy"] == "Never"
     }
 
     fn has(&self, habit: &str) -> bool {
-        self.object.borrow()["metadata"]["annotations"][format!("sandbox/{habit}")].is_string()
+        self.setting(habit).is_some()
     }
 
     fn duration(&self, of: &str) -> Option<Duration> {
-        self.object.borrow()["metadata"]["annotations"][format!("sandbox/{of}-ms")]
-            .as_str()?
-            .parse()
-            .ok()
-            .map(Duration::from_millis)
+        let millis = self.setting(&format!("{of}-ms"))?;
+        millis.parse().ok().map(Duration::from_millis)
+    }
+
+    fn setting(&self, key: &str) -> Option<String> {
+        let pod = self.object.borrow();
+        annotation(&pod, key).map(str::to_owned)
     }
 }

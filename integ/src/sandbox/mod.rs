@@ -1,5 +1,8 @@
 //! What a scenario can do and see.
 
+mod kubelets;
+mod time;
+
 use std::{
     cell::{Cell, Ref, RefCell, RefMut},
     collections::BTreeMap,
@@ -18,6 +21,7 @@ use serde_json::{Value, json};
 use crate::{
     ControlPlane, LABEL, NAMESPACE, OLD, OPERATOR_CHART, View, Workload,
     cluster::Cluster,
+    facts,
     host::{Command, Defect, Host, Release, Repository},
     kubelet::{self, Container, Machine, Power, services},
     observer::Observer,
@@ -45,6 +49,7 @@ impl Deref for Sandbox {
 /// Looking and waiting.
 impl Sandbox {
     pub(crate) fn new(cluster: Rc<Cluster>, values: Value) -> Self {
+        cluster.observer.borrow_mut().history.values.set(service::now(), values.clone());
         Self { cluster, patience: Cell::new(Duration::from_secs(120)), values: RefCell::new(values) }
     }
 
@@ -169,6 +174,7 @@ impl Sandbox {
     /// Changes the update repository.
     pub fn repository(&self, edit: impl FnOnce(&mut Repository)) {
         edit(&mut self.cluster.repository.borrow_mut());
+        facts::repository_changed(&self.cluster);
         self.cluster.changed();
     }
 
@@ -257,6 +263,7 @@ impl Sandbox {
     /// Changes a top-level value of the operator's chart, and applies it again.
     pub async fn upgrade(&self, key: &str, value: impl Into<Value>) -> Result<()> {
         self.values.borrow_mut()[key] = value.into();
+        self.observer().history.values.set(service::now(), self.values.borrow().clone());
         self.install(OPERATOR_CHART).await
     }
 
