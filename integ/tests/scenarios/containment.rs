@@ -5,9 +5,8 @@
 
 use crate::prelude::*;
 
-const IMPATIENT: &str = "{failure: {healthTimeout: 1s}}";
-
-async fn halted(s: &Sandbox, text: &str) -> Result<()> {
+/// Waits until the release is halted, and checks that the halt's message holds `text`.
+pub async fn halted(s: &Sandbox, text: &str) -> Result<()> {
     s.until("the release is halted", |view| {
         view.is_halted(NEW) && view.policies.keys().any(|p| view.policy(p)["reason"] == "Halted")
     })
@@ -17,15 +16,19 @@ async fn halted(s: &Sandbox, text: &str) -> Result<()> {
 }
 
 /// Publishes a release that leaves node-1 unhealthy, and waits until it is halted for that.
-async fn break_the_canary(s: &Sandbox, defect: Defect, trouble: &str) -> Result<()> {
+pub async fn break_the_canary(s: &Sandbox, defect: Defect, trouble: &str) -> Result<()> {
+    s.policy("all", "{rollout: {maxUnavailable: 3}}").await?;
     s.deploy(Workload::daemon_set("logs")).await?;
     hold(s, "node-2 node-3").await?;
     s.publish_bad(NEW, defect)?;
     s.until("the canary boots", |_| s.host("node-1", |host| host.boots == 1).unwrap_or(false)).await?;
     unhold(s).await?;
     s.says("node-3", "Queued", "canary").await?;
-    s.until("the trouble shows", |view| defect == Defect::NoKubelet || view.says("node-1", "Updating", trouble))
-        .await?;
+    s.until("the trouble shows", |view| match defect {
+        Defect::NoKubelet => view.node("node-1")["status"]["conditions"][0]["status"] == "Unknown",
+        _ => view.says("node-1", "Updating", trouble),
+    })
+    .await?;
     s.policy("all", IMPATIENT).await?;
     halted(s, trouble).await?;
     s.says("node-1", "Unhealthy", "stays cordoned").await?;
@@ -83,6 +86,9 @@ fn contained_a_node_that_never_returns_is_the_only_one_and_its_late_return_lifts
         break_the_canary(s, Defect::NoKubelet, "not back within").await?;
         s.policy("all", "{}").await?;
         s.release(NEW, |release| release.defect = None)?;
+        s.until("it is back in service", |view| !view.is_cordoned("node-1")).await?;
+        assert!(s.view().ledger()["slots"]["node-1"].is_object(), "it keeps its slot until its recovery has lasted");
+        s.skip_recovery(NEW).await?;
         s.all_run(NEW).await?;
         assert_eq!(s.view().status("node-1")["crash_count"], 0);
         Ok(())
@@ -127,13 +133,27 @@ fn taking_the_label_off_frees_an_unhealthy_node() -> Result<()> {
     })
 }
 
+/// Whether nothing is on its way that a short health timeout could catch: no node to or from its reboot, and no pod
+/// but on an updated node.
+fn stands_still(view: &View) -> bool {
+    let rests = |node: &String| {
+        let is_out = view.is_cordoned(node) || view.shadow(node)["spec"]["state"] == "RebootedIntoUpdate";
+        !is_out || view.status(node)["step"] == "Blocked"
+    };
+    let has_arrived = |pod: &Value| {
+        let node = pod["spec"]["nodeName"].as_str().unwrap_or_default();
+        pod["status"]["containerStatuses"][0]["ready"] == true || view.status(node)["current_version"] == NEW
+    };
+    view.nodes.keys().all(rests) && view.pods_of("web").all(has_arrived)
+}
+
 async fn break_the_apps(s: &Sandbox, defect: Defect, web: Workload) -> Result<()> {
+    s.policy("all", "{rollout: {maxUnavailable: 2}}").await?;
     s.deploy(web).await?;
     s.publish_bad(NEW, defect)?;
     let doubts = |view: &View, node: &String| {
         view.status(node)["message"].as_str().is_some_and(|m| m.contains("was well before"))
     };
-    let stands_still = |view: &View| view.shadows.values().all(|shadow| shadow["status"]["step"] != "Rebooting");
     s.until("a doubt stops the rollout", |view| view.nodes.keys().any(|node| doubts(view, node)) && stands_still(view))
         .await?;
     s.policy("all", "{rollout: {maxUnavailable: 2}, failure: {healthTimeout: 5s}}").await?;
@@ -160,8 +180,17 @@ fn contained_hanging_applications_under_a_budget_do_too_and_recovery_lifts_the_h
         assert!(s.view().ready("web") >= 12 && s.reboots().iter().sum::<usize>() <= 3, "{:?}", s.reboots());
         s.policy("all", "{rollout: {maxUnavailable: 2}}").await?;
         s.release(NEW, |release| release.defect = None)?;
+        s.until("every pod is Ready", |view| view.ready("web") == 18).await?;
+        s.skip_recovery(NEW).await?;
         s.all_run(NEW).await
     })
+}
+
+/// Whether the ledger says that a node has gone down for its reboot. Only then does its deletion count.
+fn is_known_to_be_down(s: &Sandbox, node: &str) -> bool {
+    let ledger = s.view().ledger();
+    let slot = ledger["slots"][node]["id"].as_str().unwrap_or_default();
+    s.ledger_extensions()["slots"][slot]["down"] == true
 }
 
 #[test]
@@ -172,12 +201,11 @@ fn three_nodes_that_vanish_in_a_row_halt_the_release() -> Result<()> {
         s.publish(NEW)?;
         for _ in 0..3 {
             assert!(!s.view().is_halted(NEW));
-            let down = |view: &View| {
-                view.nodes.keys().find(|node| s.host(node, |host| host.rebooting).unwrap_or(false)).cloned()
-            };
+            let down = |view: &View| view.nodes.keys().find(|node| is_known_to_be_down(s, node)).cloned();
             s.until("one goes down", |view| down(view).is_some()).await?;
             let node = down(&s.view()).context("none")?;
             s.remove_node(&node).await?;
+            s.until("its Node is gone", |view| view.node(&node).is_null()).await?;
         }
         halted(s, "3 nodes in a row").await
     })

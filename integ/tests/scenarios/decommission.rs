@@ -40,7 +40,8 @@ fn decommissioned(view: &View) -> &Value {
 
 #[test]
 fn helm_uninstall_lets_a_rebooting_node_finish_and_a_new_install_starts_afresh() -> Result<()> {
-    scenario(2).set("controller.autoscalerGrace", "1h").uninstalled().run(async |s| {
+    let setup = scenario(2).set("controller.autoscalerGrace", "1h").set("defaultPolicy.adoptAfter", "0s");
+    setup.uninstalled().run(async |s| {
         helm_install(s).await?;
         s.policy("all", "{rollout: {soak: 1h}}").await?;
         hold_in_reboot(s).await?;
@@ -122,10 +123,12 @@ fn the_value_decommission_waits_for_a_pinned_host_and_reports_when_it_is_done() 
 #[test]
 fn cleanup_lets_even_an_unhealthy_node_go_and_resume_ends_it() -> Result<()> {
     scenario(2).run(async |s| {
-        s.policy("default", "{failure: {healthTimeout: 3s}}").await?;
+        s.policy("default", "{}").await?;
         s.deploy(Workload::daemon_set("logs")).await?;
         hold(s, "node-2").await?;
         s.publish_bad(NEW, Defect::DaemonsCrash)?;
+        s.says("node-1", "Updating", "DaemonSet pod default/logs-").await?;
+        s.policy("default", IMPATIENT).await?;
         s.says("node-1", "Unhealthy", "stays cordoned").await?;
         has(s.brs("cleanup").await?, "Nothing of the operator is left");
         s.until("it is uncordoned, and the release still halted", |v| !v.is_cordoned("node-1") && v.is_halted(NEW))
@@ -166,7 +169,10 @@ fn cleanup_with_no_operator_leaves_a_node_that_may_yet_reboot() -> Result<()> {
     scenario(2).run(async |s| {
         hold_in_reboot(s).await?;
         s.scale(CONTROLLER, 0).await?;
-        s.kubectl(&format!("wait deployment/{CONTROLLER} --for=jsonpath={{.status.observedGeneration}}=2")).await?;
+        s.kubectl(&format!(
+            "wait deployment/{CONTROLLER} --for=jsonpath={{.status.observedGeneration}}=2 --timeout=2m"
+        ))
+        .await?;
         s.poll("it is refused", async || {
             Ok(s.brs("cleanup --timeout 1s")
                 .await

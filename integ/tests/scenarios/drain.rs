@@ -1,6 +1,6 @@
 //! Which pods are evicted, in what order, and what is waited for.
 
-use std::time::{Duration, Instant};
+use chrono::{DateTime, TimeDelta, Utc};
 
 use crate::prelude::*;
 
@@ -130,14 +130,22 @@ fn a_pod_that_comes_straight_back_is_evicted_once_and_then_left() -> Result<()> 
 #[test]
 fn a_node_leaves_its_load_balancers_well_before_it_is_cordoned() -> Result<()> {
     scenario(1).set("exclude_from_lb_wait_time_in_sec", "3").run(async |s| {
+        let nodes = s.record("v1", "Node", "node-1").await?;
+        let shadows = s.record("brupop.bottlerocket.aws/v2", "BottlerocketShadow", "brs-node-1").await?;
         s.publish(NEW)?;
-        s.until("it is labelled", |view| view.node("node-1")["metadata"]["labels"][LOAD_BALANCER_LABEL] == "True")
-            .await?;
-        let labelled = Instant::now();
-        s.says("node-1", "Updating", "leaving load balancers").await?;
-        s.until("it is cordoned", |view| view.is_cordoned("node-1")).await?;
-        // The watch that showed the label may have been late.
-        assert!(labelled.elapsed() > Duration::from_secs(2), "{:?}", labelled.elapsed());
-        s.all_run(NEW).await
+        let is_cordoned = |node: &Value| node["spec"]["unschedulable"] == true;
+        s.until("it is cordoned", |_| nodes.borrow().iter().any(is_cordoned)).await?;
+        let cordoned = Utc::now();
+        s.all_run(NEW).await?;
+
+        let is_labelled = |node: &Value| node["metadata"]["labels"][LOAD_BALANCER_LABEL] == "True";
+        assert!(nodes.borrow().iter().take_while(|node| !is_cordoned(node)).any(is_labelled));
+        // The wait is reckoned from the controller's timestamp, since a late watch would make it look shorter.
+        let draining_since = |shadow: &Value| -> Option<DateTime<Utc>> {
+            shadow["spec"]["admission"]["draining_since"].as_str()?.parse().ok()
+        };
+        let began = shadows.borrow().iter().find_map(draining_since).context("no drain began")?;
+        assert!(cordoned - began >= TimeDelta::seconds(3), "{began} to {cordoned}");
+        Ok(())
     })
 }

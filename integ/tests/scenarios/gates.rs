@@ -1,7 +1,9 @@
 //! Gates, against a real Prometheus, and hooks.
 
-use std::{net::SocketAddr, process::Stdio};
+use std::{cell::Cell, net::SocketAddr, process::Stdio, rc::Rc};
 
+use hyper::{Request, Response, body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream},
@@ -36,7 +38,19 @@ pub async fn prometheus(s: &Sandbox, tls: bool, config: Value) -> Result<(Child,
     Ok((command.current_dir(s.path("")).stderr(Stdio::null()).kill_on_drop(true).spawn()?, address))
 }
 
-fn gate(url: &str, query: &str, more: &str) -> String {
+/// Answers every request with what `body` holds at the time.
+pub async fn serve(listener: TcpListener, content_type: &'static str, body: Rc<Cell<&'static str>>) {
+    while let Ok((stream, _)) = listener.accept().await {
+        let body = body.clone();
+        let answer = service_fn(move |_: Request<Incoming>| {
+            let response = Response::builder().header("Content-Type", content_type).body(body.get().to_owned());
+            std::future::ready(response)
+        });
+        tokio::task::spawn_local(http1::Builder::new().serve_connection(TokioIo::new(stream), answer));
+    }
+}
+
+pub fn gate(url: &str, query: &str, more: &str) -> String {
     format!("{{gates: {{prometheus: [{{name: no-pages, url: '{url}', query: '{query}', {more}}}]}}}}")
 }
 
@@ -47,13 +61,19 @@ fn a_prometheus_gate_holds_while_it_cannot_be_read_or_returns_a_series() -> Resu
         s.policy("all", &gate(&url, "vector(1)", "")).await?;
         s.publish(NEW)?;
         s.says("node-1", "GateClosed", "gate no-pages is closed: it cannot be read").await?;
-        let _running = prometheus(s, false, json!({})).await?;
+        let target = SocketAddr::from((s.address(3), 9100));
+        let job = json!({"job_name": "app", "static_configs": [{"targets": [target.to_string()]}]});
+        let config = json!({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]});
+        let _running = prometheus(s, false, config).await?;
         s.says("node-1", "GateClosed", "the query returns").await?;
         s.policy("all", &gate(&url, "ALERTS{", "")).await?;
         s.says("node-1", "GateClosed", "parse error").await?;
 
-        // This one opens by itself.
-        s.policy("all", &gate(&url, &format!("vector(time()) < {}", chrono::Utc::now().timestamp() + 3), "")).await?;
+        // This gate opens with no change in the cluster, once Prometheus can scrape its target.
+        s.policy("all", &gate(&url, "absent(up == 1)", "")).await?;
+        s.says("node-1", "GateClosed", "the query returns").await?;
+        let listener = TcpListener::bind(target).await?;
+        tokio::task::spawn_local(serve(listener, "text/plain; version=0.0.4", Rc::new(Cell::new("alive 1\n"))));
         s.all_run(NEW).await
     })
 }
@@ -111,17 +131,17 @@ fn a_blocking_pod_and_a_hold_keep_only_their_own_node() -> Result<()> {
         s.policy("all", "{gates: {blockingPods: [{matchLabels: {app: backup}}]}}").await?;
         s.publish(NEW)?;
         s.run(&["node-3"], NEW).await?;
-        assert!(
-            s.view().says("node-1", "GateClosed", "pod default/backup-")
-                && s.view().says("node-2", "Held", "debugging")
-        );
+        s.says("node-1", "GateClosed", "pod default/backup-").await?;
+        s.says("node-2", "Held", "debugging").await?;
+        assert_eq!(s.reboots(), [0, 0, 1]);
         s.kubectl("annotate -n default pods -l app=backup sandbox/lingers-").await?;
         unhold(s).await?;
         s.all_run(NEW).await
     })
 }
 
-async fn hook(s: &Sandbox, name: &str, habit: &str) -> Result<()> {
+/// Defines a hook whose pod has this habit.
+pub async fn hook(s: &Sandbox, name: &str, habit: &str) -> Result<()> {
     let job: Value = serde_json::from_str(&Workload::job(name, 100).that(habit).manifest())?;
     let spec = json!({"schedule": "@yearly", "suspend": true, "jobTemplate": {"spec": job["items"][0]["spec"]}});
     s.apply(&json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": name}, "spec": spec}).to_string())

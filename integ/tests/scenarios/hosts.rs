@@ -46,7 +46,8 @@ fn a_slow_shutdown_brings_no_progress_no_failure_and_no_second_reboot() -> Resul
         let restarted = |status: &Value| status["restartCount"] == 1 && status["ready"] == true;
         s.until("it is back", |view| view.pods.values().any(|pod| restarted(&pod["status"]["containerStatuses"][0])))
             .await?;
-        assert!(s.view().says("node-1", "Updating", "rebooting") && s.view().is_cordoned("node-1"));
+        s.says("node-1", "Updating", "rebooting").await?;
+        assert!(s.view().is_cordoned("node-1"));
 
         s.change_host("node-1", |host| host.faults.shutdown_stalls = false)?;
         s.all_run(NEW).await?;

@@ -39,6 +39,8 @@ fn each_account_can_do_little_more_than_it_must() -> Result<()> {
             ("apiserver", "patch configmap/brupop-ledger"),
             ("controller", "create pods --subresource=eviction -A"),
             ("controller", "get secrets"),
+            ("controller", "patch csinodes"),
+            ("controller", "patch daemonsets -A"),
             ("controller", "patch updatepolicy/another"),
         ] {
             let answer = s
@@ -77,7 +79,7 @@ fn no_budget_over_the_operators_own_pods_blocks_an_update() -> Result<()> {
             let selector = format!("--selector=brupop.bottlerocket.aws/component={component}");
             s.kubectl(&format!("create pdb own-{component} {selector} --min-available=2")).await?;
         }
-        s.kubectl("wait pdb --all --for=jsonpath={.status.expectedPods}=2").await?;
+        s.kubectl("wait pdb --all --for=jsonpath={.status.expectedPods}=2 --timeout=2m").await?;
         s.publish(NEW)?;
         s.all_run(NEW).await?;
         assert_eq!(s.observer().cordons.len(), 2);

@@ -1,4 +1,4 @@
-//! Scenarios: the real programs on a real control plane. In each, the observer also checks the seven promises.
+//! Scenarios: the real programs on a real control plane. In each, the observer also checks the promises.
 
 mod api;
 mod chaos;
@@ -8,6 +8,7 @@ mod decommission;
 mod drain;
 mod gates;
 mod hosts;
+mod hours;
 mod install;
 mod neighbours;
 mod plugin;
@@ -21,6 +22,7 @@ mod takeover;
 mod telemetry;
 mod tls;
 mod traces;
+mod verdicts;
 mod versions;
 mod webhook;
 
@@ -35,6 +37,8 @@ mod prelude {
     pub use serde_json::{Value, json};
 
     pub const NEWER: &str = "1.22.0";
+    /// A policy that ends a wait for health at once. Apply it only when no healthy node or pod is on its way.
+    pub const IMPATIENT: &str = "{failure: {healthTimeout: 1s}}";
     pub const LOAD_BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
     pub fn shadow_path(version: &str, node: &str) -> String {
@@ -59,6 +63,22 @@ mod prelude {
 
     pub async fn unhold(s: &Sandbox) -> Result<()> {
         s.kubectl("annotate nodes --all brupop.bottlerocket.aws/hold-").await.map(drop)
+    }
+
+    /// Waits until the controller has made another pass, by an edit of the policy `all` that changes no rule.
+    pub async fn next_pass(s: &Sandbox) -> Result<()> {
+        let path = "/apis/brupop.bottlerocket.aws/v1/updatepolicies/all";
+        let before = s.request("GET", path, None).await?;
+        let patch = json!({"spec": {"priority": before["metadata"]["generation"]}});
+        let after = s.request("PATCH", path, Some(patch)).await?;
+        let generation = &after["metadata"]["generation"];
+        s.until("the controller has made a pass", |view| view.policy("all")["observedGeneration"] == *generation).await
+    }
+
+    /// Replaces the controllers with ones that know only what is stored.
+    pub async fn restart_controllers(s: &Sandbox) -> Result<()> {
+        s.scale("brupop-controller-deployment", 0).await?;
+        s.scale("brupop-controller-deployment", 2).await
     }
 
     pub async fn drain_is_held(s: &Sandbox) -> Result<()> {

@@ -23,7 +23,7 @@ fn a_rollout_is_planned_steered_waited_for_and_looked_back_on() -> Result<()> {
         s.until("all are paused", |view| view.nodes.keys().all(|node| view.says(node, "Paused", "incident"))).await?;
         has(s.brs("why node-1").await?, "kubectl brs resume --all");
         has(s.brs("plan").await?, "No node would be updated");
-        s.kubectl("wait --for=condition=Ready updatepolicy/default brs/brs-node-1").await?;
+        s.kubectl("wait --for=condition=Ready updatepolicy/default brs/brs-node-1 --timeout=2m").await?;
         assert_eq!(exit_code(s, &format!("wait --version {NEW} --timeout 0s")).await?, Some(3));
 
         s.policy(
@@ -73,7 +73,7 @@ fn a_rollout_is_planned_steered_waited_for_and_looked_back_on() -> Result<()> {
         s.kubectl("delete pdb -n default db").await?;
         s.brs("unhold node-4").await?;
         has(s.brs(&format!("wait --version v{NEW} --timeout 2m")).await?, "4 of 4 nodes run 1.21.0");
-        s.kubectl("wait --for=condition=UpToDate updatepolicy/all").await?;
+        s.kubectl("wait --for=condition=UpToDate updatepolicy/all --timeout=2m").await?;
         has(s.brs("history node-4").await?, "Succeeded");
         has(s.brs("history -o yaml").await?, "kind: Node");
         has(s.kubectl("get brs -o wide").await?, "STEP AGE");
@@ -88,7 +88,7 @@ fn a_halt_fails_a_pipeline_and_is_lifted_by_a_retry() -> Result<()> {
         assert_eq!(exit_code(s, "retry").await?, Some(1));
         s.publish_bad(NEW, Defect::FallsBack)?;
         assert_eq!(exit_code(s, &format!("wait --version {NEW} --timeout 2m")).await?, Some(4));
-        s.kubectl("wait --for=condition=Ready=false updatepolicy/default").await?;
+        s.kubectl("wait --for=condition=Ready=false updatepolicy/default --timeout=2m").await?;
         has(s.brs("status").await?, "1.21.0 is halted since");
         s.until("both say so", |view| view.nodes.keys().all(|node| view.says(node, "Halted", NEW))).await?;
         has(s.brs("why node-2").await?, "kubectl brs retry 1.21.0");

@@ -39,7 +39,17 @@ fn a_window_opens_by_itself_and_its_status_says_when() -> Result<()> {
         s.publish(NEW)?;
         s.says("node-1", "OutsideWindow", &later.format("%FT%TZ").to_string()).await?;
         assert_eq!(s.view().policy("nights")["nextOpening"], later.format("%FT%TZ").to_string());
-        s.policy("nights", &window(Utc::now() + TimeDelta::seconds(4))).await?;
+
+        // The download stalls, so that a window which was open before the controller saw it can be moved again.
+        s.change_host("node-1", |host| host.faults.download_stalls = true)?;
+        s.ahead_of_time(async |opens| {
+            s.policy("nights", &window(opens)).await?;
+            let waits = || s.view().says("node-1", "OutsideWindow", &opens.format("%FT%TZ").to_string());
+            s.poll("the node waits, or the window is open", async || Ok(waits() || opens <= Utc::now())).await?;
+            Ok(waits())
+        })
+        .await?;
+        s.change_host("node-1", |host| host.faults.download_stalls = false)?;
         s.all_run(NEW).await
     })
 }

@@ -1,6 +1,6 @@
 //! The main job.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 
 use chrono::{TimeDelta, Utc};
 
@@ -34,18 +34,13 @@ fn every_labelled_node_is_updated_once_within_the_limit_and_the_budget() -> Resu
 #[test]
 fn a_node_goes_through_the_states_of_brupop_in_order() -> Result<()> {
     scenario(2).run(async |s| {
+        let shadows = s.record("brupop.bottlerocket.aws/v2", "BottlerocketShadow", "brs-node-2").await?;
         s.publish(NEW)?;
-        let states = RefCell::new(Vec::new());
-        s.until("node-2 is at rest again", |view| {
-            states.borrow_mut().push(view.shadow("node-2")["spec"]["state"].clone());
-            states.borrow_mut().dedup();
-            view.status("node-2")["history"][0]["to"] == NEW
-        })
-        .await?;
-        assert_eq!(
-            *states.borrow(),
-            ["Idle", "StagedAndPerformedUpdate", "RebootedIntoUpdate", "MonitoringUpdate", "Idle"]
-        );
+        let is_done = |shadow: &Value| shadow["status"]["history"][0]["to"] == NEW;
+        s.until("node-2 is at rest again", |_| shadows.borrow().iter().any(is_done)).await?;
+        let mut states: Vec<Value> = shadows.borrow().iter().map(|shadow| shadow["spec"]["state"].clone()).collect();
+        states.dedup();
+        assert_eq!(states, ["Idle", "StagedAndPerformedUpdate", "RebootedIntoUpdate", "MonitoringUpdate", "Idle"]);
         s.all_run(NEW).await
     })
 }
@@ -138,7 +133,7 @@ fn the_standby_takes_over_from_a_leader_that_is_frozen() -> Result<()> {
         let leader = s.leader().await?;
         leader.freeze(true);
         s.publish(NEW)?;
-        s.until("a node is admitted", |view| view.nodes.keys().any(|node| view.is_cordoned(node))).await?;
+        s.until("a node is admitted", |_| !s.observer().cordons.is_empty()).await?;
         leader.freeze(false);
         s.all_run(NEW).await
     })

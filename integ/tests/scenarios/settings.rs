@@ -32,6 +32,7 @@ fn a_bad_setting_ends_the_program_naming_the_setting_the_value_and_an_example() 
         ("controller", "EXCLUDE_FROM_LB_WAIT_TIME_IN_SEC", "1.5"),
         ("controller", "FLEET_FREEZES", "christmas"),
         ("controller", "FLEET_PAUSED", "perhaps"),
+        ("controller", "DEFAULT_POLICY_ADOPT_AFTER", "soon"),
         ("controller", "LEASE_DURATION", "10ms"),
         ("agent", "MY_NODE_NAME", "Not/A/Name"),
         ("agent", "UPDATE_CHECK_INTERVAL", "0s"),

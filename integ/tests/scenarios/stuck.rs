@@ -4,6 +4,9 @@ use crate::{drain::refuse_evictions, prelude::*};
 
 const BRIEF: &str = "{drain: {blockedTimeout: 2s, timeout: 2s, volumeDetachTimeout: 2s}}";
 
+/// A back-off that no scenario outlasts, so that only a change to a budget can bring another try.
+const LONG_BACKOFF: &str = "1h";
+
 /// Waits until node-1 has been tried and handed back, and node-2 is done.
 async fn handed_back(s: &Sandbox, reason: &str, text: &str) -> Result<()> {
     s.until(&format!("node-1 is handed back with {text}"), |view| {
@@ -33,7 +36,7 @@ fn database(replicas: usize) -> Workload {
 
 #[test]
 fn never_stuck_a_blocked_node_goes_last_briefly_and_moves_nothing_and_follows_once_the_budget_is_gone() -> Result<()> {
-    scenario(3).run(async |s| {
+    scenario(3).set("controller.retryBackoff", LONG_BACKOFF).run(async |s| {
         s.deploy(database(1).budget(0)).await?;
         s.deploy(Workload::pod("bystander").on("node-1")).await?;
         s.policy("all", BRIEF).await?;
@@ -42,8 +45,8 @@ fn never_stuck_a_blocked_node_goes_last_briefly_and_moves_nothing_and_follows_on
         assert_eq!(s.observer().cordons[2..], ["node-1"]);
         assert_eq!((s.view().ready("bystander"), &s.view().status("node-1")["crash_count"]), (1, &json!(1)));
 
+        s.policy("all", "{}").await?;
         s.kubectl("delete pdb -n default db").await?;
-        s.patience.set(std::time::Duration::from_secs(60));
         s.all_run(NEW).await
     })
 }
@@ -66,14 +69,14 @@ fn a_database_that_gives_way_only_when_it_sees_the_cordon_is_updated() -> Result
 
 #[test]
 fn a_drain_that_blocks_later_ends_at_its_deadline_and_is_tried_again() -> Result<()> {
-    scenario(2).run(async |s| {
+    scenario(2).set("controller.retryBackoff", LONG_BACKOFF).run(async |s| {
         // The first pod's replacement has nowhere to go, so the budget never lets the second one leave.
         s.deploy(database(2).budget(1)).await?;
         s.policy("all", BRIEF).await?;
         s.publish(NEW)?;
         handed_back(s, "BackingOff", "budget db allows no eviction").await?;
+        s.policy("all", "{}").await?;
         s.apply(&database(2).budget(2).manifest()).await?;
-        s.patience.set(std::time::Duration::from_secs(60));
         s.all_run(NEW).await
     })
 }

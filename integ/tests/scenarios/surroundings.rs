@@ -1,6 +1,6 @@
 //! When something around the operator is broken: one clear message, few requests, and the other nodes carry on.
 
-use std::time::Instant;
+use chrono::{DateTime, Utc};
 
 use crate::prelude::*;
 
@@ -8,23 +8,26 @@ fn warnings(s: &Sandbox, pod: &str, text: &str) -> Result<usize> {
     Ok(s.logs(pod)?.lines().filter(|line| line.contains("WARN") && line.contains(text)).count())
 }
 
+/// When the API server got each request of an agent for shadows.
+fn requests_for_shadows(s: &Sandbox) -> Result<Vec<DateTime<Utc>>> {
+    let mut times = Vec::new();
+    for event in s.audit()? {
+        let by_agent = event["user"]["username"].as_str().is_some_and(|user| user.contains("agent"));
+        if by_agent && event["objectRef"]["resource"] == "bottlerocketshadows" {
+            let received = event["requestReceivedTimestamp"].as_str().context("no time")?;
+            times.push(received.parse::<DateTime<Utc>>()?);
+        }
+    }
+    Ok(times)
+}
+
 #[test]
 fn a_missing_crd_costs_one_message_and_ever_fewer_requests() -> Result<()> {
     scenario(1).uninstalled().run(async |s| {
         s.install("bottlerocket-update-operator").await?;
-        let lists = || -> Result<usize> {
-            let by_agent =
-                |event: &&Value| event["user"]["username"].as_str().is_some_and(|user| user.contains("agent"));
-            Ok(s.audit()?
-                .iter()
-                .filter(by_agent)
-                .filter(|event| event["objectRef"]["resource"] == "bottlerocketshadows")
-                .count())
-        };
-        s.poll("the agent has tried", async || Ok(lists()? >= 1)).await?;
-        let first = Instant::now();
-        s.poll("it has tried eight times", async || Ok(lists()? >= 8)).await?;
-        assert!(first.elapsed().as_secs() >= 5, "eight tries within {:?}", first.elapsed());
+        s.poll("the agent has tried eight times", async || Ok(requests_for_shadows(s)?.len() >= 8)).await?;
+        let tries = requests_for_shadows(s)?;
+        assert!((tries[7] - tries[0]).num_seconds() >= 5, "{tries:?}");
         assert_eq!(
             warnings(s, "brupop-agent", "its CRD is missing (ours come with the chart bottlerocket-shadow)")?,
             1

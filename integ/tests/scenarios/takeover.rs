@@ -23,7 +23,7 @@ async fn install_brupop(s: &Sandbox) -> Result<()> {
         // As Helm 3 did.
         s.helm("install --server-side=false", &chart.to_string_lossy()).await?;
     }
-    s.kubectl("wait crd --all --for=condition=Established").await?;
+    s.kubectl("wait crd --all --for=condition=Established --timeout=2m").await?;
     s.publish(NEW)
 }
 

@@ -1,19 +1,24 @@
 //! Events, metrics, traces and notifications.
 
-use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeSet,
+    rc::Rc,
+    time::Duration,
+};
 
 use http_body_util::BodyExt;
 use hyper::{Request, Response, body::Incoming, server::conn::http1, service::service_fn};
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use prost::Message;
-use tokio::net::TcpListener;
+use tokio::{io::AsyncReadExt, net::TcpListener, time::timeout};
 
 use crate::{gates::prometheus, prelude::*};
 
-type Bodies = Rc<RefCell<Vec<Vec<u8>>>>;
+pub type Bodies = Rc<RefCell<Vec<Vec<u8>>>>;
 
 /// A server that keeps the body of each request, and its URL.
-async fn receiver(s: &Sandbox) -> Result<(String, Bodies)> {
+pub async fn receiver(s: &Sandbox) -> Result<(String, Bodies)> {
     let (listener, bodies) = (TcpListener::bind((s.address(3), 0)).await?, Bodies::default());
     let (url, kept) = (format!("http://{}", listener.local_addr()?), bodies.clone());
     tokio::task::spawn_local(async move {
@@ -79,7 +84,8 @@ fn one_nodes_update_is_one_trace_across_all_three_programs() -> Result<()> {
     })
 }
 
-async fn notify_at(s: &Sandbox, url: &str) -> Result<()> {
+/// Installs the operator, with its notifications going to `url`.
+pub async fn notify_at(s: &Sandbox, url: &str) -> Result<()> {
     s.kubectl(&format!("create namespace {NAMESPACE}")).await?;
     s.kubectl(&format!("create secret generic hook --from-literal=url={url}/T0/s3cret")).await?;
     install_with(s, "notifications", json!({"secretName": "hook"})).await
@@ -140,12 +146,23 @@ fn steps_and_failures_are_events_and_what_matters_is_notified() -> Result<()> {
 
 #[test]
 fn a_receiver_that_never_answers_delays_nothing() -> Result<()> {
-    scenario(2).uninstalled().run(async |s| {
+    scenario(1).set("controller.retryBackoff", "1s").uninstalled().run(async |s| {
         let deaf = TcpListener::bind((s.address(3), 0)).await?;
         notify_at(s, &format!("http://{}", deaf.local_addr()?)).await?;
+        // Each download that fails is notified, and moves no controller.
+        s.change_host("node-1", |host| host.faults.download_error = Some("No space left on device".into()))?;
         s.publish(NEW)?;
-        // Its tries for the first notification alone take fifty seconds.
-        s.patience.set(std::time::Duration::from_secs(45));
+        let edits = Cell::new(0);
+        s.poll("the controller sees an edit while a notification waits for its answer", async || {
+            let (mut connection, _) = timeout(s.patience.get(), deaf.accept()).await??;
+            edits.set(edits.get() + 1);
+            s.policy("all", &format!("{{priority: {}}}", edits.get())).await?;
+            let mut request = Vec::new();
+            let closed = timeout(Duration::from_millis(100), connection.read_to_end(&mut request)).await;
+            Ok(closed.is_err())
+        })
+        .await?;
+        s.change_host("node-1", |host| host.faults.download_error = None)?;
         s.all_run(NEW).await?;
         assert!(!s.logs("brupop-controller")?.contains("s3cret"));
         Ok(())

@@ -1,6 +1,6 @@
 //! TLS with nothing else installed, and with certificates from outside.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Instant};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 
@@ -12,7 +12,16 @@ fn trusted(view: &View) -> String {
 
 #[test]
 fn the_authority_is_renewed_with_no_restart_and_no_failed_request() -> Result<()> {
-    scenario(1).set("apiserver.certificateLifetime", "24s").run(async |s| {
+    let began = Instant::now();
+    scenario(1).uninstalled().run(async |s| {
+        // Clients have an eighth of the lifetime to learn of a new authority, so a slow machine gets a longer one.
+        let lifetime = (began.elapsed().as_secs() * 4).max(24);
+        s.install(CRD_CHART).await?;
+        s.upgrade("apiserver", json!({"certificateLifetime": format!("{lifetime}s")})).await?;
+        s.operator_is_up().await?;
+        let v1 = shadow_path("v1", "node-1");
+        s.poll("shadows are converted", async || s.request("GET", &v1, None).await.map(|_| true)).await?;
+
         let first = trusted(&s.view());
         let pids = || BTreeSet::from_iter(s.processes("apiserver").iter().map(|process| process.pid()));
         let before = pids();
@@ -20,7 +29,7 @@ fn the_authority_is_renewed_with_no_restart_and_no_failed_request() -> Result<()
         while trusted(&s.view()).contains(first.lines().nth(2).context("no authority")?) {
             let (http, url) = s.apiserver().await?;
             assert_eq!(http.get(format!("{url}/ping")).send().await?.status(), 200);
-            s.request("GET", &shadow_path("v1", "node-1"), None).await?;
+            s.request("GET", &v1, None).await?;
             tokio::time::sleep(std::time::Duration::from_millis(200)).await;
         }
         assert_eq!(pids(), before);

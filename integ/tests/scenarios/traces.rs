@@ -91,6 +91,9 @@ fn no_trace_the_label_comes_off_during_the_wait_for_load_balancers() -> Result<(
         hold(s, "node-2").await?;
         s.publish(NEW)?;
         s.says("node-1", "Updating", "leaving load balancers").await?;
+        s.until("it is labelled", |view| view.node("node-1")["metadata"]["labels"][LOAD_BALANCER_LABEL] == "True")
+            .await?;
+        assert!(!s.view().is_cordoned("node-1"));
         unlabel(s).await?;
         is_let_go(s).await
     })

@@ -3,7 +3,7 @@
 use crate::prelude::*;
 
 /// Until its authority is published, Kubernetes lets every policy through.
-async fn webhook_is_in_force(s: &Sandbox) -> Result<()> {
+pub async fn webhook_is_in_force(s: &Sandbox) -> Result<()> {
     let bad = json!({"apiVersion": "brupop.bottlerocket.aws/v1", "kind": "UpdatePolicy", "metadata": {"name": "x"}, "spec": {"version": {"allow": "?"}}});
     let path = "/apis/brupop.bottlerocket.aws/v1/updatepolicies?dryRun=All";
     s.poll("the webhook refuses", async || Ok(s.request("POST", path, Some(bad.clone())).await.is_err())).await

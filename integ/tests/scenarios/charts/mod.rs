@@ -257,6 +257,16 @@ fn decommissioning_reaches_the_controller_and_the_notes_say_how_to_wait() -> Res
 }
 
 #[test]
+fn the_wait_before_the_default_policy_adopts_a_node_reaches_the_controller() -> Result<()> {
+    for (values, expected) in [(json!({}), "24h"), (set("defaultPolicy.adoptAfter", json!("never")), "never")] {
+        let objects = render(&values)?;
+        assert_eq!(variable(find(&objects, CONTROLLER)?, "DEFAULT_POLICY_ADOPT_AFTER"), Some(expected));
+        assert!(!notes(&values)?.contains("WARNING"), "{values}");
+    }
+    Ok(())
+}
+
+#[test]
 fn the_only_hook_is_a_cleanup_job_whose_name_changes_with_its_pod() -> Result<()> {
     let name_with = |values: Value| -> Result<String> {
         let objects = render(&values)?;

@@ -1,0 +1,304 @@
+//! A bad release stays stopped, and a good one is not blamed for what it did not do.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeSet,
+    time::Instant,
+};
+
+use crate::{
+    containment::{break_the_canary, halted},
+    gates::hook,
+    prelude::*,
+};
+
+const NODES: [&str; 3] = ["node-1", "node-2", "node-3"];
+
+/// Deploys two replicas of `web` on node-3, and holds that node. Their label decides where further replicas can go.
+async fn web_on_an_old_node(s: &Sandbox, web: Workload) -> Result<()> {
+    s.policy("all", "{}").await?;
+    s.kubectl("label node node-3 web=yes").await?;
+    s.deploy(web.with("nodeSelector", json!({"web": "yes"}))).await?;
+    s.kubectl("label node node-3 web-").await?;
+    hold(s, "node-3").await
+}
+
+async fn scale_web(s: &Sandbox, replicas: usize) -> Result<()> {
+    s.kubectl(&format!("scale -n default deployment web --replicas={replicas}")).await.map(drop)
+}
+
+/// The pods of `web` on a node, each with its restart count.
+fn web_on(view: &View, node: &str) -> Vec<(String, u64)> {
+    let mut pods = Vec::new();
+    for (name, pod) in &view.pods {
+        if pod["metadata"]["labels"]["app"] == "web" && pod["spec"]["nodeName"] == node {
+            pods.push((name.clone(), Sandbox::restart_count(pod)));
+        }
+    }
+    pods
+}
+
+fn web_crashes_on(view: &View, node: &str) -> bool {
+    web_on(view, node).iter().any(|(_, restarts)| *restarts >= 2)
+}
+
+fn halt(s: &Sandbox) -> Value {
+    s.view().ledger()["releases"][NEW]["halt"].clone()
+}
+
+/// Has the release halted for replicas that crash on node-1, and then leaves only the halt in the other nodes' way.
+async fn halt_for_crashes(s: &Sandbox, defect: Defect) -> Result<Value> {
+    web_on_an_old_node(s, Workload::deployment("web", 2)).await?;
+    hold(s, "node-2").await?;
+    s.publish_bad(NEW, defect)?;
+    s.run(&["node-1"], NEW).await?;
+    s.kubectl("label node node-1 web=yes").await?;
+    scale_web(s, 4).await?;
+    s.until("replicas crash on node-1", |view| web_crashes_on(view, "node-1")).await?;
+    s.policy("all", IMPATIENT).await?;
+    halted(s, "keeps crashing").await?;
+    s.policy("all", "{}").await?;
+    unhold(s).await?;
+    s.says("node-2", "Halted", NEW).await?;
+    Ok(halt(s))
+}
+
+/// Checks that `first` is still the halt, before and after a restart of the controllers.
+async fn halt_stays(s: &Sandbox, first: &Value) -> Result<()> {
+    next_pass(s).await?;
+    assert_eq!(halt(s), *first);
+    restart_controllers(s).await?;
+    next_pass(s).await?;
+    assert_eq!(halt(s), *first);
+    assert_eq!(s.observer().cordons, ["node-1"]);
+    Ok(())
+}
+
+#[test]
+fn contained_a_halt_outlasts_a_restart_on_an_old_node_and_of_the_controller() -> Result<()> {
+    scenario(3).run(async |s| {
+        let first = halt_for_crashes(s, Defect::AppsCrash).await?;
+        let (old, _) = web_on(&s.view(), "node-3").pop().context("no replica is on node-3")?;
+        s.restart_container(&old).await?;
+        halt_stays(s, &first).await
+    })
+}
+
+#[test]
+fn contained_pods_that_run_between_their_crashes_bring_one_halt_which_stays() -> Result<()> {
+    scenario(3).run(async |s| {
+        let first = halt_for_crashes(s, Defect::AppsFlap).await?;
+        let before = web_on(&s.view(), "node-1");
+        s.kubectl("delete pods -n default -l app=web --field-selector=spec.nodeName=node-1").await?;
+        s.until("new pods have been Ready, and have crashed", |view| {
+            let is_new = |name: &String| before.iter().all(|(old, _)| old != name);
+            web_on(view, "node-1").iter().any(|(name, restarts)| is_new(name) && *restarts >= 2)
+        })
+        .await?;
+        halt_stays(s, &first).await
+    })
+}
+
+#[test]
+fn the_time_that_a_replica_was_unschedulable_is_not_held_against_the_node_it_lands_on() -> Result<()> {
+    scenario(3).run(async |s| {
+        web_on_an_old_node(s, Workload::deployment("web", 2).starts_in(2000)).await?;
+        scale_web(s, 3).await?;
+        s.until("a replica is unschedulable", |view| {
+            view.pods_of("web").any(|pod| pod["status"]["conditions"][0]["reason"] == "Unschedulable")
+        })
+        .await?;
+        let unschedulable = Instant::now();
+        hold(s, "node-2").await?;
+        s.publish(NEW)?;
+        s.run(&["node-1"], NEW).await?;
+
+        // The replica's start must beat the timeout, so that is at least as long as the node's whole update took.
+        let timeout = unschedulable.elapsed().as_secs().max(15);
+        s.policy("all", &format!("{{failure: {{healthTimeout: {timeout}s}}}}")).await?;
+        s.poll("it has been so for longer than the timeout", async || Ok(unschedulable.elapsed().as_secs() > timeout))
+            .await?;
+        s.kubectl("label node node-1 web=yes").await?;
+        s.until("it has started", |view| view.ready("web") == 3).await?;
+        next_pass(s).await?;
+        assert_eq!(s.view().ledger()["releases"][NEW]["failures"], Value::Null);
+        Ok(())
+    })
+}
+
+#[test]
+fn contained_a_release_that_takes_the_gpus_away_is_halted_at_the_canary() -> Result<()> {
+    scenario(3).limit(3).run(async |s| {
+        for node in NODES {
+            s.add_gpus(node, 2).await?;
+        }
+        break_the_canary(s, Defect::NoGpu, "the Node offers 0 of nvidia.com/gpu, and offered 2 before").await
+    })
+}
+
+#[test]
+fn contained_a_release_that_takes_a_csi_driver_away_is_halted_at_the_canary() -> Result<()> {
+    scenario(3).limit(3).run(async |s| {
+        for node in NODES {
+            s.add_csi_driver(node, "ebs.csi.aws.com").await?;
+        }
+        break_the_canary(s, Defect::NoCsiDriver, "CSI driver ebs.csi.aws.com is not registered").await
+    })
+}
+
+/// Whether the static pod `etcd` serves on a node. After a boot its mirror pod says Ready until it has started again.
+fn etcd_is_up(s: &Sandbox, view: &View, node: &str) -> bool {
+    let Some(pod) = view.pods.get(&format!("etcd-{node}")) else { return false };
+    let restarts = Sandbox::restart_count(pod);
+    let has_started = s.host(node, |host| !host.rebooting && u64::from(host.boots) == restarts).unwrap_or(false);
+    has_started && pod["status"]["containerStatuses"][0]["ready"] == true
+}
+
+#[test]
+fn of_three_static_pods_that_are_slow_to_start_at_most_one_is_down() -> Result<()> {
+    scenario(3).run(async |s| {
+        s.deploy_static(Workload::pod("etcd").starts_in(3000)).await?;
+        s.kubectl("annotate -n default pod etcd-node-1 sandbox/hangs=").await?;
+        hold(s, "node-2 node-3").await?;
+        s.publish(NEW)?;
+        s.says("node-1", "Updating", "static pod default/etcd-node-1 is not Ready").await?;
+        unhold(s).await?;
+        s.kubectl("annotate -n default pod etcd-node-1 sandbox/hangs-").await?;
+
+        let most_down = Cell::new(0);
+        s.until("all are back", |view| {
+            let down = NODES.iter().filter(|node| !etcd_is_up(s, view, node)).count();
+            most_down.set(down.max(most_down.get()));
+            down == 0 && s.reboots() == [1, 1, 1]
+        })
+        .await?;
+        assert_eq!(most_down.get(), 1);
+        s.all_run(NEW).await
+    })
+}
+
+#[test]
+fn never_stuck_a_lone_node_whose_daemon_needs_an_evicted_pod_is_uncordoned_and_finishes() -> Result<()> {
+    scenario(1).run(async |s| {
+        s.deploy(Workload::deployment("dns", 1)).await?;
+        s.deploy(Workload::daemon_set("mesh").needs("dns")).await?;
+        s.publish(NEW)?;
+        s.says("node-1", "Updating", "DaemonSet pod default/mesh-").await?;
+        s.all_run(NEW).await?;
+        s.until("both are Ready", |view| view.ready("dns") == 1 && view.ready("mesh") == 1).await?;
+        assert_eq!(s.view().status("node-1")["history"][0]["failure"], Value::Null);
+        Ok(())
+    })
+}
+
+/// Makes a quota that allows no Job, and waits until it is in force.
+async fn forbid_jobs(s: &Sandbox) -> Result<()> {
+    s.kubectl("create quota no-jobs --hard=count/jobs.batch=0").await?;
+    // Admission goes by the status, and the sandbox runs no controller that would write it.
+    let none = json!({"count/jobs.batch": "0"});
+    let path = format!("/api/v1/namespaces/{NAMESPACE}/resourcequotas/no-jobs/status");
+    s.request("PATCH", &path, Some(json!({"status": {"hard": none, "used": none}}))).await?;
+    s.poll("the quota is in force", async || {
+        let answer = s.kubectl("create job probe --image=simulated --dry-run=server").await;
+        Ok(answer.is_err_and(|error| error.to_string().contains("exceeded quota")))
+    })
+    .await
+}
+
+#[test]
+fn a_hook_that_a_quota_refuses_is_tried_again_and_blames_no_release() -> Result<()> {
+    scenario(1).run(async |s| {
+        let patient = "{hooks: {afterReboot: [smoke]}}";
+        hook(s, "smoke", "succeeds").await?;
+        forbid_jobs(s).await?;
+        s.policy("all", patient).await?;
+        s.publish(NEW)?;
+        s.says("node-1", "Updating", "cannot create Job").await?;
+        s.policy("all", "{hooks: {afterReboot: [smoke]}, failure: {healthTimeout: 1s}}").await?;
+        s.says("node-1", "Unhealthy", "cannot create Job").await?;
+
+        s.policy("all", patient).await?;
+        assert_eq!(s.view().ledger()["releases"][NEW]["failures"], Value::Null);
+        s.kubectl("delete quota no-jobs").await?;
+        s.until("the hook has run", |view| view.pods_of("smoke").any(|pod| pod["status"]["phase"] == "Succeeded"))
+            .await?;
+        s.all_run(NEW).await
+    })
+}
+
+fn is_steered_from(view: &View, node: &str) -> bool {
+    let mut taints = view.node(node)["spec"]["taints"].as_array().into_iter().flatten();
+    taints.any(|taint| taint["key"] == "brupop.bottlerocket.aws/update-pending")
+}
+
+fn remembers_failed_workloads(view: &View, node: &str) -> bool {
+    let mut history = view.status(node)["history"].as_array().into_iter().flatten();
+    history.any(|past| past["to"] == NEW && past["failure"]["cause"] == "WorkloadsFailed")
+}
+
+#[test]
+fn a_rollback_keeps_pods_off_the_other_failed_node_and_the_history_tells_why() -> Result<()> {
+    scenario(3).run(async |s| {
+        let failed = ["node-1", "node-2"];
+        web_on_an_old_node(s, Workload::deployment("web", 2)).await?;
+        let published = Instant::now();
+        s.publish_bad(NEW, Defect::AppsCrash)?;
+        s.run(&failed, NEW).await?;
+        s.kubectl("label node node-1 node-2 web=yes").await?;
+        scale_web(s, 6).await?;
+        s.until("replicas crash on both", |view| failed.iter().all(|node| web_crashes_on(view, node))).await?;
+
+        // Only a failure that began within the timeout is rolled back, so the timeout spans all that has happened.
+        let timeout = published.elapsed().as_secs() + 1;
+        s.policy("all", &format!("{{failure: {{healthTimeout: {timeout}s}}}}")).await?;
+        s.until("both have failed", |view| {
+            let ledger = view.ledger();
+            failed.iter().all(|node| ledger["releases"][NEW]["failures"][node].is_object())
+        })
+        .await?;
+        s.kubectl("label node node-3 web=yes").await?;
+
+        let runs_new = |node: &str| s.host(node, |host| host.version.to_string() == NEW).unwrap_or(false);
+        let exposed = RefCell::new(BTreeSet::<String>::new());
+        let steered = Cell::new(false);
+        let both_are_back = |view: &View| {
+            for node in failed.into_iter().filter(|node| runs_new(node)) {
+                exposed.borrow_mut().extend(web_on(view, node).into_iter().map(|(name, _)| name));
+                steered.set(steered.get() || is_steered_from(view, node));
+            }
+            !failed.into_iter().any(runs_new)
+        };
+        tokio::try_join!(
+            s.until("both are rolled back", both_are_back),
+            s.policy("all", "{failure: {action: Rollback}}")
+        )?;
+        assert_eq!(exposed.borrow().len(), 4, "replacements ran on the bad version too: {exposed:?}");
+        assert!(steered.get());
+
+        s.run(&failed, OLD).await?;
+        s.until("both say why", |view| failed.iter().all(|node| remembers_failed_workloads(view, node))).await?;
+        s.until("every replica is Ready", |view| view.ready("web") == 6).await?;
+        assert!(s.view().is_halted(NEW));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_daemon_that_is_no_longer_wanted_on_a_node_is_not_waited_for() -> Result<()> {
+    scenario(2).run(async |s| {
+        s.kubectl("label nodes --all logs=yes").await?;
+        s.deploy(Workload::daemon_set("logs").with("nodeSelector", json!({"logs": "yes"}))).await?;
+        s.change_host("node-1", |host| host.faults.boot_stalls = true)?;
+        hold(s, "node-2").await?;
+        s.publish(NEW)?;
+        s.until("node-1 goes down", |_| s.reboots() == [1, 0]).await?;
+        s.kubectl("label node node-1 logs-").await?;
+        s.until("its pod is deleted", |view| {
+            let is_kept = |pod: &Value| pod["metadata"]["deletionTimestamp"].is_null();
+            !view.pods_of("logs").any(|pod| pod["spec"]["nodeName"] == "node-1" && is_kept(pod))
+        })
+        .await?;
+        s.change_host("node-1", |host| host.faults.boot_stalls = false)?;
+        s.run(&["node-1"], NEW).await
+    })
+}
