@@ -57,7 +57,7 @@ pub(crate) fn begin(pass: &mut Pass) {
 pub(crate) fn track<'w>(pass: &mut Pass<'w>, member: &Member<'w>, version: Option<&Version>, hold: Option<Hold>) {
     let Some(policy) = triggered_policy(pass, member) else { return };
     let since = eligible_since(pass, member, version);
-    let firing = since.and_then(|since| pass.firing(policy, since));
+    let firing = firing(pass, member, version);
     let held_back = match (firing, hold) {
         (Some(firing), Some(hold)) => Some(match pass.conditions[member].held_back {
             Some((since, earlier)) => (since, hold.max(earlier)),
@@ -92,6 +92,13 @@ pub(crate) fn end(pass: &mut Pass) {
         }
         pass.extensions.triggers.extend(heartbeat.map(|at| (policy.into(), at)));
     }
+}
+
+/// The first firing that counts for a node that is due `version`.
+pub(crate) fn firing<'w>(pass: &mut Pass<'w>, member: &Member<'w>, version: Option<&Version>) -> Option<Time> {
+    let policy = triggered_policy(pass, member)?;
+    let since = eligible_since(pass, member, version)?;
+    pass.firing(policy, since)
 }
 
 /// Since when firings count for a node that is due `version`. They count afresh for each version and policy.

@@ -48,7 +48,7 @@ fn timed<'w>(
     member: &Member<'w>,
     target: Target,
     available: Result<(), Verdict>,
-    gates: fn(&mut Pass, &Member, &Target) -> Result<(), Verdict>,
+    gates: fn(&mut Pass<'w>, &Member<'w>, &Target) -> Result<(), Verdict>,
 ) -> Result<Target, Verdict> {
     let backoff = backoff(pass, member, &target);
     let mut hold = (available.is_err() || backoff.is_err()).then_some(Hold::NotEligible);
@@ -196,7 +196,7 @@ fn backoff(pass: &mut Pass, member: &Member, target: &Target) -> Result<(), Verd
     Err(Verdict::new(reason, format!("{}; next try at {}", failure.message, time::show(retry_at))))
 }
 
-fn gates(pass: &mut Pass, member: &Member, target: &Target) -> Result<(), Verdict> {
+fn gates<'w>(pass: &mut Pass<'w>, member: &Member<'w>, target: &Target) -> Result<(), Verdict> {
     let rules = member.rules();
     let pods = member.pods;
     for pod in pods.iter().filter(|pod| super::is_evicted(pod, rules)) {
@@ -222,7 +222,9 @@ fn gates(pass: &mut Pass, member: &Member, target: &Target) -> Result<(), Verdic
     }
     rules.prometheus.iter().for_each(|gate| pass.read_gate(gate));
     for gate in &rules.prometheus {
-        let reading = pass.world.gates.get(gate);
+        // Another policy may have had the same gate read just before this one's trigger fired.
+        let firing = trigger::firing(pass, member, Some(&target.version));
+        let reading = pass.world.gates.get(gate).filter(|reading| Some(reading.at) >= firing);
         let fresh = reading.filter(|reading| pass.now < reading.at + GATE_FRESHNESS);
         if let Some(why) = fresh.map_or(Some("it has not been read yet"), |reading| reading.closed.as_deref()) {
             return Err(Verdict::new(Reason::GateClosed, format!("gate {} is closed: {why}", gate.name)));

@@ -70,6 +70,17 @@ fn a_gate_is_judged_in_the_hour_after_the_firing() {
 }
 
 #[test]
+fn a_reading_from_before_the_firing_opens_no_gate() {
+    let gates = json!({"prometheus": [{"name": "quiet", "url": "http://prometheus", "query": "ALERTS"}]});
+    let mut cluster = Cluster::new(1, on_saturdays(json!({"gates": gates})));
+    cluster.pass_time(TO_SATURDAY);
+    let gate = cluster.world.policies["all"].rules.as_ref().unwrap().prometheus[0].clone();
+    let at = cluster.now - Span::seconds(1).duration();
+    cluster.world.gates.insert(gate, GateReading { at, closed: None });
+    cluster.says("a", Reason::GateClosed, "not been read yet");
+}
+
+#[test]
 fn a_firing_lapses_in_an_hour_with_no_controller() {
     for (minutes, admitted) in [(59, "a"), (61, "")] {
         let mut cluster = Cluster::new(1, on_saturdays(json!({})));
