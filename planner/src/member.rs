@@ -96,7 +96,9 @@ impl<'w> Member<'w> {
 
     /// When the node was first seen on the version of its present admission, or else of its last update.
     pub fn rebooted_at(&self) -> Option<Time> {
-        let recorded = || self.last_update().and_then(|past| Some(past.ended - past.durations.health?.duration()));
+        // The history rounds durations down, and the result must not come after the node's return or its first pods.
+        let before_end = |past: &Past| Some(past.ended - (past.durations.health? + Span::millis(1)).duration());
+        let recorded = || self.last_update().and_then(before_end);
         self.admission().and_then(|admission| admission.rebooted_at).or_else(recorded)
     }
 

@@ -11,12 +11,13 @@ use models::{
     version::Version,
 };
 
-use crate::{member::Member, pass::Pass};
+use crate::{member::Member, pass::Pass, status};
 
 /// Keeps the rollback windows, and notes the versions that some node is to be taken back from.
 pub(crate) fn note(pass: &mut Pass) {
     for member in pass.members {
-        let opened = member.returned_at().filter(|_| member.admission().is_some() || is_open(pass, member));
+        let returned_at = member.returned_at().or_else(|| has_just_succeeded(member).then_some(pass.now));
+        let opened = returned_at.filter(|_| member.admission().is_some() || is_open(pass, member));
         pass.conditions[member].rollback_window = opened;
         if let Some(running) = member.running.as_ref().filter(|_| target(pass, member).is_some()) {
             pass.rollbacks.entry(running).or_insert(member.name);
@@ -30,11 +31,9 @@ pub(crate) fn target<'w>(pass: &Pass, member: &Member<'w>) -> Option<&'w Version
         return None;
     }
     let update = member.last_update()?;
-    let failed_node = update.failure.as_ref().is_some_and(|failure| failure.cause == Cause::Unhealthy)
-        && !member
-            .admission()
-            .and_then(|admission| pass.extensions.slots.get(&admission.id))
-            .is_some_and(|slot| slot.failed_late);
+    let slot = member.admission().and_then(|admission| pass.extensions.slots.get(&admission.id));
+    let failed_late = slot.is_some_and(|slot| slot.failed_late);
+    let failed_node = !failed_late && update.failure.as_ref().is_some_and(|failure| failure.cause == Cause::Unhealthy);
     let is_unhealthy = match member.admission() {
         // A retry forgets the failure in the ledger, but the node is as unhealthy as before.
         Some(admission) if admission.order.attempt == update.attempt => failed_node && admission.failure.is_some(),
@@ -62,6 +61,14 @@ pub(crate) fn is_in_window(member: &Member, since: Time) -> bool {
     let Some(returned_at) = member.returned_at() else { return false };
     let after_arrival = |arrival: Time| arrival <= since && since <= arrival + length(member);
     since <= returned_at + length(member) || first_arrival(member).is_some_and(after_arrival)
+}
+
+/// Whether the node's update is over and not yet in its history. The Node's record of the return may be gone by then, if
+/// the writes to the status have met conflicts.
+fn has_just_succeeded(member: &Member) -> bool {
+    member.admission().is_some_and(|admission| {
+        admission.ended && admission.failure.is_none() && !status::is_recorded(member, &admission.order)
+    })
 }
 
 /// Whether the window of a node that has given up its slot is still to come or to end, or holds an open doubt.

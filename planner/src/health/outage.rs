@@ -79,13 +79,14 @@ fn begins(pass: &mut Pass, tally: &Tally) -> bool {
 fn follow(pass: &mut Pass, revision: u32, outage: &mut Outage, tally: &Tally) -> Option<Excuse> {
     let broken = tally.unhealthy_on_old.iter().filter(|unhealthy| is_broken(pass, unhealthy, tally)).count();
     let is_widespread = is_widespread(broken, tally);
+    let has_fresh_pod = tally.fresh_until.iter().min().is_some_and(|until| !pass.is_past(*until));
     if outage.recovering_since.is_none() {
         let now = at_its_worst(tally);
         if is_widespread {
             outage.most_unhealthy = outage.most_unhealthy.max(now.most_unhealthy);
         }
         let is_better = now.fewest_healthy > outage.fewest_healthy
-            || (!tally.has_unhealthy_pod() && pass.workloads().is_all_ready(revision));
+            || (!tally.has_unhealthy_pod() && !has_fresh_pod && pass.workloads().is_all_ready(revision));
         let old_are_healthy = tally.healthy_on_old > 0 && tally.unhealthy_on_old.is_empty();
         if !(is_better || (old_are_healthy && tally.unhealthy_on_new.len() > outage.most_unhealthy)) {
             outage.fewest_healthy = now.fewest_healthy;
@@ -99,7 +100,7 @@ fn follow(pass: &mut Pass, revision: u32, outage: &mut Outage, tally: &Tally) ->
     if !is_widespread {
         return (!is_over).then_some(Excuse::Recovering { until });
     }
-    if is_over || tally.healthy_on_old + tally.healthy_on_new <= outage.fewest_healthy {
+    if is_over || tally.lastingly_healthy() <= outage.fewest_healthy {
         *outage = at_its_worst(tally);
     }
     Some(Excuse::Outage)
@@ -107,7 +108,7 @@ fn follow(pass: &mut Pass, revision: u32, outage: &mut Outage, tally: &Tally) ->
 
 fn at_its_worst(tally: &Tally) -> Outage {
     let mut outage = Outage::default();
-    outage.fewest_healthy = tally.healthy_on_old + tally.healthy_on_new;
+    outage.fewest_healthy = tally.lastingly_healthy();
     outage.most_unhealthy = tally.unhealthy_on_old.len() + tally.unhealthy_on_new.len();
     outage
 }

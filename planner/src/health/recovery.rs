@@ -86,7 +86,9 @@ fn read_revision(pass: &mut Pass, version: &Version, node: &str, revision: u32, 
     let member = pass.member(node);
     // A node that has left the release, as by a rollback, never recovered on it.
     let has_left = member.is_some_and(|member| !(member.runs(version) && is_in_service(member)));
-    if has_left || tally.healthy_on_new <= tally.unhealthy_on_new.len() {
+    // A node that is down has shed its pods, and may have been brought down by the release.
+    let is_down = member.is_some_and(|member| member.node.ready_since.is_none());
+    if has_left || is_down || tally.healthy_on_new <= tally.unhealthy_on_new.len() {
         return Reading::NotHealthy;
     }
     let own = Vec::from_iter(member.into_iter().flat_map(judged_pods).filter(|pod| pod.template.revision == revision));

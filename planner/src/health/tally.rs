@@ -16,12 +16,17 @@ use crate::{
     world::{Condition, Pod},
 };
 
+/// A new pod of a crashing workload passes for healthy until it has crashed twice, which may take this long.
+const FRESH: Span = Span::minutes(1);
+
 #[derive(Default)]
 pub(super) struct Tally<'w> {
     pub healthy_on_old: usize,
     pub unhealthy_on_old: Vec<Unhealthy<'w>>,
     pub healthy_on_new: usize,
     pub unhealthy_on_new: Vec<Unhealthy<'w>>,
+    /// For each healthy pod that was only just scheduled, when it will have run for long enough to show something.
+    pub fresh_until: Vec<Time>,
     /// The last restart of any of the healthy pods on new nodes.
     pub last_restart_on_new: Option<Time>,
     /// The shortest health timeout of the new nodes that have an unhealthy pod.
@@ -40,17 +45,27 @@ impl Tally<'_> {
     pub fn has_unhealthy_pod(&self) -> bool {
         !(self.unhealthy_on_old.is_empty() && self.unhealthy_on_new.is_empty())
     }
+
+    /// The healthy pods on all nodes, without those that were only just scheduled.
+    pub fn lastingly_healthy(&self) -> usize {
+        self.healthy_on_old + self.healthy_on_new - self.fresh_until.len()
+    }
 }
 
 /// Tallies the fleet's pods. A pod that `watch` excuses by name loses its excuse once it is healthy on an old node.
 pub(super) fn by_revision<'w>(pass: &mut Pass<'w>, version: &Version, watch: &mut Watch) -> Tallies<'w> {
     let mut tallies = Tallies::new();
+    let fresh_since = pass.now - FRESH.duration();
     for member in pass.members {
         let is_new = member.runs(version);
         let counts = if is_new { is_governed(pass, member) && is_in_service(member) } else { is_baseline(member) };
         for pod in judged_pods(member).filter(|_| counts) {
             let tally = tallies.entry(pod.template.revision).or_default();
-            match (is_new, pod_health::trouble(pass, member, pod)) {
+            let trouble = pod_health::trouble(pass, member, pod);
+            if trouble.is_none() && pod.scheduled() > fresh_since {
+                tally.fresh_until.push(pod.scheduled() + FRESH);
+            }
+            match (is_new, trouble) {
                 (false, None) => {
                     tally.healthy_on_old += 1;
                     // Only a DaemonSet's or a StatefulSet's pod keeps its name, and so has a use for an excuse.

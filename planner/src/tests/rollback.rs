@@ -41,6 +41,25 @@ fn the_first_pods_on_a_node_roll_it_back_however_late_they_come() {
 }
 
 #[test]
+fn the_window_opens_though_no_status_was_written_while_the_node_returned() {
+    let mut cluster = Cluster::new(2, rolling_back());
+    cluster.node("b").hold = Some(String::new());
+    cluster.pod("web1", "b", "ready");
+    cluster.settle();
+    forecast::arrive(&mut cluster.world, "a", cluster.now);
+    for _ in 0..20 {
+        let writes = plan(&cluster.world, cluster.now).writes.into_iter();
+        for write in writes.filter(|write| !matches!(write, crate::Write::Status(..))) {
+            forecast::apply(&mut cluster.world, write);
+        }
+    }
+    assert_eq!(cluster.settle(), "");
+    cluster.pod("web2", "a", "starting");
+    cluster.wait(TIMEOUT);
+    assert_eq!(cluster.target("a").unwrap(), "1.20.0");
+}
+
+#[test]
 fn pods_are_kept_off_a_node_that_is_to_roll_back_and_its_history_tells_why() {
     let mut cluster = two_updated_and_one_held();
     cluster.pod("web2", "a", "crashing");

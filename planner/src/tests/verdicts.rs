@@ -355,6 +355,7 @@ fn an_outage_that_is_over_excuses_no_pod_that_a_later_drain_moves() {
         cluster.pod("web1", "b", "ready");
         ["web2", "web3", "web4"].iter().for_each(|pod| cluster.pod(pod, "e", "ready"));
     });
+    cluster.pass_time(Span::minutes(1));
     cluster.pod("web2", "e", "crashing");
     cluster.settle();
     cluster.pod("web2", "e", "gone");
@@ -422,4 +423,38 @@ fn a_forecast_does_not_take_lost_gpus_for_recovered() {
     cluster.wait(TIMEOUT);
     let forecast = forecast::forecast(cluster.world, cluster.now, Span::minutes(5), std::time::Duration::MAX);
     assert_eq!((forecast.waves.len(), forecast.left.len()), (0, 2));
+}
+
+#[test]
+fn a_new_pod_that_is_ready_for_a_moment_does_not_end_an_outage() {
+    let mut cluster = after_the_canary(json!({}), |cluster| cluster.pod("web1", "e", "ready"));
+    cluster.world.ledger.paused = Some(String::new());
+    cluster.pod("web1", "e", "crashing");
+    cluster.pass_time(Span::minutes(5));
+    cluster.pod("web1", "e", "gone");
+    cluster.pod("web2", "a", "ready");
+    cluster.pass_time(Span::seconds(20));
+    cluster.pod("web2", "a", "crashing");
+    cluster.pass_time(DAY);
+    assert!(!cluster.is_halted());
+}
+
+#[test]
+fn a_failure_stands_while_its_node_is_down_though_the_workload_is_healthy_elsewhere() {
+    let mut cluster = Cluster::new(3, json!({}));
+    cluster.node("c").hold = Some(String::new());
+    cluster.pod("web1", "c", "ready");
+    cluster.settle();
+    cluster.reboot("a");
+    cluster.reboot("b");
+    cluster.pod("web2", "a", "starting");
+    cluster.wait(TIMEOUT);
+    cluster.node("a").ready_since = None;
+    cluster.pod("web2", "a", "gone");
+    cluster.pod("web3", "b", "ready");
+    cluster.pass_time(DAY);
+    assert!(cluster.is_halted());
+    cluster.node("a").ready_since = Some(cluster.now);
+    cluster.pass_time(Span::minutes(16));
+    assert!(!cluster.is_halted());
 }
