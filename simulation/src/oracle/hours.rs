@@ -52,7 +52,9 @@ impl Case<'_> {
             return Ok(());
         }
         let published = self.history.releases.get(self.attempt.version).map_or(time, |release| release.published);
-        let mut lapses = policy.triggers(published, time).into_iter().rev().map(|firing| self.counts(firing, time));
+        // A node that is pinned to a version is due for it before it is published.
+        let due = if policy.pin().is_some() { published - TimeDelta::weeks(1) } else { published };
+        let mut lapses = policy.triggers(due, time).into_iter().rev().map(|firing| self.counts(firing, time));
         match lapses.next() {
             Some(Ok(())) => Ok(()),
             _ if lapses.any(|earlier| earlier.is_ok()) => Ok(()),
@@ -94,7 +96,8 @@ impl Case<'_> {
             if *release.halted.at(time) {
                 return Err("while that version was halted".into());
             }
-            if time < release.published + policy.duration("/version/minAge") {
+            let min_age = policy.duration("/version/minAge");
+            if !min_age.is_zero() && time < release.published + min_age {
                 return Err("while that version was too new".into());
             }
         }

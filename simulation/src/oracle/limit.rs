@@ -7,7 +7,7 @@ pub(super) fn check(history: &History, attempts: &[Attempt], attempt: &Attempt, 
     let is_out = |other: &&Attempt| (other.admitted..other.ended).contains(&at) && other.node.at(at).cordoned;
     let out = Vec::from_iter(attempts.iter().filter(is_out));
     // A limit that is lowered recalls no node, so the highest one since the first of these admissions counts.
-    let first = out.iter().map(|other| other.admitted).min().unwrap_or(at);
+    let first = out.iter().map(|other| slot_given(attempts, other)).min().unwrap_or(at);
     let times = history.regroupings(first - history.lag, at + history.lag);
 
     let fleet_limit = |time: &Time| {
@@ -40,4 +40,10 @@ pub(super) fn check(history: &History, attempts: &[Attempt], attempt: &Attempt, 
         return Err(format!("together with a node that has another {key}"));
     }
     Ok(())
+}
+
+/// When the node got its slot. A repair keeps the slot of the attempt before it.
+fn slot_given(attempts: &[Attempt], attempt: &Attempt) -> Time {
+    let mut own = attempts.iter().filter(|other| other.name == attempt.name && other.admitted <= attempt.admitted);
+    own.rfind(|other| !other.is_repair).map_or(attempt.admitted, |first| first.admitted)
 }
