@@ -72,6 +72,7 @@ impl Suite {
             (values["image"], values["createNamespace"]) = (json!(self.image), json!(true));
             values["agent"]["updateCheckInterval"] = json!("2s");
             values["apiserver"]["certificateLifetime"] = json!("40s");
+            values["defaultPolicy"]["adoptAfter"] = json!("5s");
         }
         self.helm_with(command, chart, &values).await
     }
