@@ -42,7 +42,7 @@ pub(crate) fn node_changed(cluster: &Cluster, name: &str) {
         has_replicas: true,
         harmed_by: (!spares_the_node).then(|| running.clone()),
         troubled: defect.is_some() || observer.halt_expected,
-        singled_out: false,
+        singled_out: Default::default(),
         running: Some(running),
     };
     timeline.set(Utc::now(), facts);

@@ -52,6 +52,9 @@ pub struct SlotExtension {
     /// The CSI drivers that were registered on it then.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub drivers: Vec<String>,
+    /// Whether the generated policy admitted the node. A user's policy that was named `default` before has no say in it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub generated_policy: bool,
     /// Whether the Node was seen NotReady after its commit, and has not been healthy since.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub down: bool,

@@ -21,6 +21,7 @@ impl Pass<'_> {
         let mut extension = SlotExtension::default();
         extension.resources = member.node.resources.iter().cloned().collect();
         extension.drivers = self.world.csi_drivers.get(member.name).cloned().unwrap_or_default();
+        extension.generated_policy = member.policy.is_some_and(|policy| policy.generated);
         let offers = extension.resources.keys().chain(&extension.drivers).map(|name| name.len() + 32).sum::<usize>();
         let machine = slot.machine.as_ref().map_or(0, |(namespace, name)| namespace.len() + name.len());
         self.ledger_bytes += ENTRY_BYTES + member.name.len() + slot.policy.len() + machine + offers;

@@ -168,7 +168,11 @@ impl<'w> Member<'w> {
 
     fn rules_to_keep(&self, world: &'w World) -> Option<&'w HealthRules> {
         self.admission()?;
-        let admitted_by = &world.ledger.ledger.slots.get(self.name)?.policy;
+        let slot = world.ledger.ledger.slots.get(self.name)?;
+        if world.ledger.extensions.slots.get(&slot.id).is_some_and(|slot| slot.generated_policy) {
+            return None;
+        }
+        let admitted_by = &slot.policy;
         let is_intact = |policy: Option<&Policy>| policy.is_some_and(|policy| policy.users_rules().is_some());
         let is_lost = !(is_intact(world.policies.get(admitted_by)) && is_intact(self.policy));
         world.ledger.extensions.policies.get(admitted_by).filter(|_| is_lost)

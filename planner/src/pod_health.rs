@@ -12,6 +12,8 @@ use crate::{
 const CRASH_LOOP_PATIENCE: Span = Span::minutes(2);
 /// A pod with no readiness probe is Ready for a moment after each restart. After a back-off it must stay so this long.
 const READY_AFTER_BACK_OFF: Span = Span::seconds(30);
+/// A pod that has stayed Ready for so long since its last crash fails only if it crashes again.
+const READY_AFTER_CRASH: Span = Span::minutes(5);
 
 /// What is wrong with a pod.
 #[derive(Clone, Copy, Debug)]
@@ -56,7 +58,8 @@ pub(crate) fn trouble(pass: &mut Pass, member: &Member, pod: &Pod) -> Option<Pod
     }
 
     let unready_since = (!is_ready).then(|| pod.since.max(member.node.ready_since.unwrap_or_default()));
-    let loop_fails_at = loop_deadline.filter(|deadline| is_backing_off || last_restart >= Some(*deadline));
+    let recent_restart = last_restart.filter(|last| !is_ready || pass.now < *last + READY_AFTER_CRASH);
+    let loop_fails_at = loop_deadline.filter(|deadline| is_backing_off || recent_restart >= Some(*deadline));
     Some(PodTrouble {
         since: unready_since.into_iter().chain(looping_since.filter(|_| is_crashing)).min().unwrap_or(pod.since),
         fails_at: unready_since.map(|since| since + timeout).into_iter().chain(loop_fails_at).min(),

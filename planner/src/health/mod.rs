@@ -38,17 +38,29 @@ pub(crate) struct Health {
 
 /// Opens doubts, records failures and withdraws them, for every release that is being watched.
 pub(crate) fn judge(pass: &mut Pass) {
-    let watched: Vec<_> =
-        pass.ledger.releases.iter().filter_map(|(v, r)| Some((v.clone(), r.watch.clone()?))).collect();
-    for (version, mut watch) in watched {
-        let is_in_use = pass.members.iter().any(|member| member.runs(&version))
-            || pass.ledger.slots.values().any(|slot| slot.version == version);
-        if is_in_use {
-            let health = judge_release(pass, &version, &mut watch);
-            pass.release(&version).watch = Some(watch);
-            pass.health.insert(version, health);
-        }
+    let releases = Vec::from_iter(pass.ledger.releases.iter().map(|(v, release)| (v.clone(), release.watch.clone())));
+    for (version, watch) in releases {
+        let has_slot = pass.ledger.slots.values().any(|slot| slot.version == version);
+        let health = match watch {
+            Some(mut watch) if has_slot || pass.members.iter().any(|member| member.runs(&version)) => {
+                let health = judge_release(pass, &version, &mut watch);
+                pass.release(&version).watch = Some(watch);
+                health
+            }
+            None if has_slot => outages_only(pass, &version),
+            _ => continue,
+        };
+        pass.health.insert(version, health);
     }
+}
+
+/// The version that a node rolls back to is not watched. An outage on other versions still excuses that node's pods.
+fn outages_only(pass: &mut Pass, version: &Version) -> Health {
+    let mut watch = Watch::default();
+    let tallies = tally::by_revision(pass, version, &mut watch);
+    let excuses = outage::excuses(pass, version, &mut watch, &tallies);
+    let is_broken = |revision: &u32| tallies.get(revision).is_some_and(Tally::is_mostly_unhealthy_on_old);
+    Health { broken_everywhere: excuses.into_keys().filter(is_broken).collect(), ..Health::default() }
 }
 
 fn judge_release(pass: &mut Pass, version: &Version, watch: &mut Watch) -> Health {
@@ -62,7 +74,7 @@ fn judge_release(pass: &mut Pass, version: &Version, watch: &mut Watch) -> Healt
     for (revision, tally) in suspects {
         let grace = match excuses.get(revision) {
             Some(Excuse::Outage) => {
-                if tally.unhealthy_on_old.len() > tally.healthy_on_old {
+                if tally.is_mostly_unhealthy_on_old() {
                     health.broken_everywhere.push(*revision);
                 }
                 continue;

@@ -46,6 +46,10 @@ impl Tally<'_> {
         !(self.unhealthy_on_old.is_empty() && self.unhealthy_on_new.is_empty())
     }
 
+    pub fn is_mostly_unhealthy_on_old(&self) -> bool {
+        self.unhealthy_on_old.len() > self.healthy_on_old
+    }
+
     /// The healthy pods on all nodes, without those that were only just scheduled.
     pub fn lastingly_healthy(&self) -> usize {
         self.healthy_on_old + self.healthy_on_new - self.fresh_until.len()

@@ -116,6 +116,20 @@ fn a_node_that_loses_its_policy_waits_before_the_default_adopts_it() {
 }
 
 #[test]
+fn the_rules_that_are_kept_for_a_users_default_do_not_pass_to_nodes_of_the_generated_one() {
+    let mut cluster = Cluster::new(1, json!({}));
+    cluster.world.policies.clear();
+    cluster.policy("default", json!({"rollout": {"soak": "30d", "canary": {"nodes": 0}}}));
+    cluster.settle();
+    assert_eq!(cluster.reboot("a"), "a");
+    cluster.policy("default", json!({"rollout": {"maxUnavailable": 2, "canary": {"nodes": 0}}}));
+    cluster.world.policies.get_mut("default").unwrap().generated = true;
+    cluster.join("b", json!({}));
+    assert_eq!(cluster.settle(), "ab");
+    assert_eq!(cluster.reboot("b"), "a", "only a soaks");
+}
+
+#[test]
 fn never_is_not_a_time() {
     let mut cluster = Cluster::new(1, json!({"paused": true}));
     cluster.world.fleet.adopt_after = None;

@@ -116,3 +116,20 @@ fn a_tolerated_failure_rolls_its_node_back_once_and_the_rollout_finishes_without
     cluster.says("b", Reason::Halted, "has failed on this node");
     assert!(cluster.has_finished("1.21.0") && !cluster.is_halted());
 }
+
+#[test]
+fn an_outage_during_a_rollback_is_not_held_against_the_old_version() {
+    let mut cluster = two_updated_and_one_held();
+    for (pod, node) in [("daemon1", "a"), ("daemon2", "b"), ("daemon3", "c")] {
+        cluster.pod(pod, node, "ready");
+    }
+    cluster.pod("web2", "a", "starting");
+    assert_eq!(cluster.wait(TIMEOUT), "a");
+    forecast::arrive(&mut cluster.world, "a", cluster.now);
+    for (pod, node) in [("daemon1", "a"), ("daemon2", "b"), ("daemon3", "c")] {
+        cluster.pod(pod, node, "crashing");
+    }
+    cluster.pod("web2", "a", "gone");
+    assert_eq!(cluster.pass_time(DAY), "");
+    assert_eq!(cluster.world.ledger.ledger.halt(&v("1.20.0")), None);
+}

@@ -458,3 +458,52 @@ fn a_failure_stands_while_its_node_is_down_though_the_workload_is_healthy_elsewh
     cluster.pass_time(Span::minutes(16));
     assert!(!cluster.is_halted());
 }
+
+/// `web100` on the canary and `web2` on an old node are Ready, and nothing more is admitted.
+fn with_a_pod_on_each_version() -> Cluster {
+    let mut cluster = after_the_canary(json!({}), |cluster| {
+        cluster.pod("web1", "b", "ready");
+        cluster.pod("web2", "e", "ready");
+    });
+    cluster.node("c").hold = Some(String::new());
+    cluster.node("d").hold = Some(String::new());
+    cluster.node("e").hold = Some(String::new());
+    move_to_canary(&mut cluster, "ready");
+    cluster
+}
+
+#[test]
+fn crash_loops_that_a_new_controller_finds_on_every_version_are_an_outage() {
+    let mut cluster = with_a_pod_on_each_version();
+    cluster.wait(Span::minutes(30));
+    cluster.world.pods = Default::default();
+    let crash_again = |cluster: &mut Cluster, name, node| {
+        cluster.edited_pod(name, node, "flapping", |pod| {
+            pod["status"]["containerStatuses"][0]["restartCount"] = json!(9);
+        });
+    };
+    for _ in 0..4 {
+        crash_again(&mut cluster, "web100", "a");
+        cluster.now = cluster.now + Span::minutes(3);
+        crash_again(&mut cluster, "web2", "e");
+        assert!(!cluster.is_halted());
+    }
+}
+
+#[test]
+fn a_pod_that_has_long_been_ready_does_not_fail_when_the_grace_of_its_outage_ends() {
+    let mut cluster = with_a_pod_on_each_version();
+    cluster.wait(Span::minutes(2));
+    cluster.pod("web100", "a", "flapping");
+    cluster.edited_pod("web2", "e", "starting", |pod| {
+        pod["status"]["containerStatuses"][0]["state"] = json!({"waiting": {"reason": "ErrImagePull"}});
+    });
+    cluster.pass_time(Span::minutes(1));
+    cluster.pod("web100", "a", "flapping");
+    cluster.pass_time(Span::minutes(2));
+    cluster.pod("web2", "e", "ready");
+    cluster.pass_time(Span::minutes(1));
+    cluster.pod("web100", "a", "flapping");
+    cluster.pass_time(Span::minutes(14) + Span::seconds(30));
+    assert!(!cluster.is_halted());
+}

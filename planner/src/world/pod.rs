@@ -66,7 +66,8 @@ pub(crate) struct Particulars {
     pub restarted_at: Option<Time>,
     /// The restart before that one, if the two are one crash loop.
     pub restarted_before: Option<Time>,
-    /// The first of the restarts that have followed each other up to the last one.
+    /// The first of the restarts that have followed each other up to the last one. It is long ago for a pod that was
+    /// deep in a crash loop when it was first seen, since nothing tells when that loop began.
     pub first_restart: Option<Time>,
     /// When its last crash loop began: at its second restart, or its first back-off.
     pub looping_since: Option<Time>,
@@ -205,6 +206,7 @@ impl Particulars {
         let (ended_at, started_at) = ends.max().unzip();
         // The container that ended last was itself a restart, unless it was the pod's first.
         let restarted_before = started_at.flatten().filter(|started| ended_at < Some(*started + RESTART_MEMORY));
+        let is_deep_in_loop = restarted_before.is_some() && containers().any(|container| container.restart_count > 2);
         let backed_off = condition == Condition::CrashLooping;
         let ids: Vec<_> = containers().filter_map(|container| container.container_id.as_deref()).collect();
         Self {
@@ -213,7 +215,7 @@ impl Particulars {
             ended_at,
             restarted_at: ended_at,
             restarted_before,
-            first_restart: restarted_before.or(ended_at),
+            first_restart: if is_deep_in_loop { Some(Time::UNIX_EPOCH) } else { restarted_before.or(ended_at) },
             looping_since: (backed_off || restarted_before.is_some()).then(|| ended_at.unwrap_or(since)),
             backed_off,
             has_been_ready: condition == Condition::Ready,

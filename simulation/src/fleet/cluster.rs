@@ -70,6 +70,8 @@ pub(super) struct Machine {
     pub skips_remediation: bool,
     /// Whether it has lost its power.
     pub power_cut: bool,
+    /// What was wrong with the version that it joined with.
+    pub launched_with_defect: Option<Defect>,
     /// The version that failed to boot at its last reboot.
     pub fell_back_from: Option<semver::Version>,
 }

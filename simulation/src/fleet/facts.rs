@@ -158,7 +158,11 @@ fn node(cluster: &Cluster, number: usize, before: &Node) -> Node {
     let has_symptom = |pod: &Pod| cluster.symptom_of_release(pod).is_some() || has_unrelated_fault(cluster, pod);
     let hook_fails = cluster.defect(number) == Some(Defect::AppsCrash) && machine.admission().is_some();
     // What a node never had on another version, no release has taken from it.
-    let was_updated = machine.host.reboots.last() == Some(&machine.host.version) && machine.host.reboots.len() == 1;
+    let was_updated = machine.host.reboots.last() == Some(&machine.host.version)
+        && machine.host.reboots.len() == 1
+        && machine.launched_with_defect != cluster.defect(number);
+    let singled_out = pods().filter(|pod| is_singled_out(cluster, pod));
+    let singled_out = singled_out.map(|pod| cluster.workloads[pod.workload].spec.name);
     let is_harmed = was_updated && (node_is_harmed || pods().any(|pod| shows_harm(cluster, pod)));
     Node {
         labels,
@@ -174,7 +178,7 @@ fn node(cluster: &Cluster, number: usize, before: &Node) -> Node {
         }),
         harmed_by: machine.fell_back_from.clone().or(is_harmed.then(|| machine.host.version.clone())),
         troubled: machine.power_cut || node_is_harmed || hook_fails || pods().any(has_symptom),
-        singled_out: machine.power_cut || pods().any(|pod| is_singled_out(cluster, pod)),
+        singled_out: singled_out.chain(machine.power_cut.then_some("the power supply")).collect(),
     }
 }
 

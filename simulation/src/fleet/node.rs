@@ -32,6 +32,7 @@ impl Cluster {
         node.annotations_mut().insert("cluster.x-k8s.io/machine".into(), name.clone());
         node.annotations_mut().insert("cluster.x-k8s.io/cluster-namespace".into(), "default".into());
         self.nodes.push(Machine {
+            launched_with_defect: self.repository.defect(&version),
             host: Host::new(&name, version),
             name,
             spec,

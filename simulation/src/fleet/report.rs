@@ -46,7 +46,8 @@ pub fn search(seeds: Range<u64>) -> Vec<Failure> {
 /// Tells what happens under a seed. If it breaks a promise, this is the story of a shrunk script, up to that moment.
 pub fn story(seed: u64) -> String {
     let mut script = Script::of(seed);
-    if let Some(violation) = script.run(false).violations.first() {
+    // Each run of a script that never comes to rest takes seconds, and its story shows the loop without shrinking.
+    if let Some(violation) = script.run(false).violations.first().filter(|first| first.oracle != "at rest") {
         script = shrink(script, violation);
     }
     let outcome = script.run(true);

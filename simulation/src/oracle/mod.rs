@@ -11,7 +11,11 @@ mod policy;
 mod timeline;
 mod verdicts;
 
-use std::{collections::BTreeMap, fmt, rc::Rc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    rc::Rc,
+};
 
 use chrono::{DateTime, TimeDelta, Utc};
 pub use policy::Policy;
@@ -69,8 +73,9 @@ pub struct Node {
     pub harmed_by: Option<Version>,
     /// Whether it or one of its pods is unhealthy, for whatever cause.
     pub troubled: bool,
-    /// Whether a fault that has nothing to do with a release strikes it, and no node on another version.
-    pub singled_out: bool,
+    /// The faults that have nothing to do with a release and strike it, but no node on another version. Each is named
+    /// after the workload that it strikes.
+    pub singled_out: BTreeSet<&'static str>,
 }
 
 /// A release.

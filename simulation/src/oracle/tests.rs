@@ -144,7 +144,7 @@ fn a_good_release_is_halted() {
     only_objects_when_broken("good release", |broken| {
         let mut history = fleet(json!({}));
         history.update("a", 10, 21);
-        history.edit(if broken { "b" } else { "a" }, 20, |node| node.singled_out = true);
+        history.edit(if broken { "b" } else { "a" }, 20, |node| node.singled_out = ["web"].into());
         history.release().halted.set(minute(30), true);
         history
     });

@@ -1,5 +1,7 @@
 //! A bad release stops and stays stopped, a good one is not stopped, and late trouble reboots nothing.
 
+use std::collections::BTreeSet;
+
 use chrono::TimeDelta;
 use semver::Version;
 
@@ -39,18 +41,27 @@ fn may_end(history: &History, version: &Version, release: &Release, began: Time,
         return true;
     }
     // The failure may have been an unrelated fault, which must then have been over for as long.
-    let mut faults = history.nodes.values().flat_map(|node| node.stretches(|facts| is_singled_out(facts, version)));
-    faults.any(|(start, end)| start <= began && end <= healthy_from)
+    unrelated_faults(history, version).into_iter().any(|(start, end)| start <= began && end <= healthy_from)
 }
 
 fn was_singled_out(history: &History, version: &Version, before: Time) -> bool {
-    let mut faults = history.nodes.values().flat_map(|node| node.stretches(|facts| is_singled_out(facts, version)));
-    faults.any(|(start, end)| start <= before && end - start >= BLIP)
+    unrelated_faults(history, version).into_iter().any(|(start, end)| start <= before && end - start >= BLIP)
 }
 
-fn is_singled_out(facts: &Node, version: &Version) -> bool {
-    let admitted = facts.attempt.as_ref().map(|(_, version)| version);
-    facts.singled_out && (facts.running.as_ref() == Some(version) || admitted == Some(version))
+/// The start and end of each unrelated fault that struck a node with `version`, and none with another.
+fn unrelated_faults(history: &History, version: &Version) -> Vec<(Time, Time)> {
+    let has_version = |facts: &Node| {
+        let admitted = facts.attempt.as_ref().map(|(_, version)| version);
+        facts.running.as_ref() == Some(version) || admitted == Some(version)
+    };
+    let mut stretches = Vec::new();
+    for node in history.nodes.values() {
+        let faults = BTreeSet::from_iter(node.entries().flat_map(|(_, facts)| &facts.singled_out));
+        for fault in faults {
+            stretches.extend(node.stretches(|facts| facts.singled_out.contains(fault) && has_version(facts)));
+        }
+    }
+    stretches
 }
 
 /// Checks that no node had been harmed by the version of `attempt` for so long that the operator must have known.
