@@ -22,7 +22,7 @@ defaultPolicy:
   enabled: true
   # How long a node that has lost a policy of yours waits before `default` applies to it: a duration, or `never`.
   adoptAfter: 24h
-# A count, or `unlimited`. Zero starts nothing.
+# A count, a percentage or `unlimited`. Zero starts nothing.
 max_concurrent_updates: 1
 # In UTC: second, minute, hour, day of month, month, weekday, year. With `*` for the seconds it is a window; otherwise
 # it is a trigger, for the nodes that are eligible when it fires.
@@ -38,7 +38,8 @@ fleet:
   # A count, a percentage or `unlimited`.
   maxUnavailable: unlimited
   paused: false
-  # For example [{from: "2026-12-20", until: "2027-01-04", reason: year end}].
+  # At most 200, such as [{from: "2026-12-20", until: "2027-01-04", timeZone: Europe/Paris, reason: year end}].
+  # `timeZone` is an IANA name, for the dates and times that give no offset. Without it they are in UTC.
   freezes: []
 
 # Policies may run hooks. This lets the controller create Jobs in its namespace, which is a lot to grant in kube-system.
@@ -84,6 +85,7 @@ controller:
   autoscalerGrace: 2m
   annotations: {}
   labels: {}
+  # These override the chart's prometheus.io/scrape, prometheus.io/port and prometheus.io/path.
   podAnnotations: {}
   podLabels: {}
   extraEnv: []
@@ -130,9 +132,12 @@ prometheus:
   controller:
     serviceMonitor:
       enabled: false
+      # For the serviceMonitorSelector of your Prometheus.
+      labels: {}
   apiserver:
     serviceMonitor:
       enabled: false
+      labels: {}
   # A PrometheusRule with the alerts of files/alerts.yaml. They need both the controller and the apiserver scraped.
   rules:
     enabled: false

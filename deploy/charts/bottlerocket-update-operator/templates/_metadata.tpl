@@ -22,6 +22,16 @@ app.kubernetes.io/component: {{ . }}
 {{- include "brupop.stringMap" (concat (list $defaults) (rest .) (list $selector)) }}
 {{- end }}
 
+{{/*
+Where to scrape the controller. Every replica counts the whole fleet at /metrics. Only the leader does at this path, so
+scraping them all counts it once.
+*/}}
+{{- define "brupop.scrapeAnnotations" -}}
+prometheus.io/scrape: "true"
+prometheus.io/port: "8080"
+prometheus.io/path: /metrics/leader
+{{- end }}
+
 {{- define "brupop.serviceAccountName" -}}
 brupop-{{ . }}-service-account
 {{- end }}

@@ -6,9 +6,10 @@
 {{- $own := get $values $component -}}
 labels:
   {{- include "brupop.labelsWith" (list $component $values.podLabels $own.podLabels) | nindent 2 }}
-{{- with $own.podAnnotations }}
+{{- $scrape := eq $component "controller" | ternary (include "brupop.scrapeAnnotations" . | fromYaml) dict }}
+{{- if or $scrape $own.podAnnotations }}
 annotations:
-  {{- include "brupop.stringMap" (list .) | nindent 2 }}
+  {{- include "brupop.stringMap" (list $scrape $own.podAnnotations) | nindent 2 }}
 {{- end }}
 {{- end }}
 

@@ -27,7 +27,7 @@ apiserver_internal_port:
 apiserver_service_port:
 networkPolicy: {enabled, metricsFrom}
 certManager: {enabled}
-prometheus: {controller: {serviceMonitor: {enabled}}, apiserver: {serviceMonitor: {enabled}}, rules: {enabled, labels}}
+prometheus: {controller: {serviceMonitor: {enabled, labels}}, apiserver: {serviceMonitor: {enabled, labels}}, rules: {enabled, labels}}
 grafana: {dashboard: {enabled}}
 notifications: {secretName}
 tracing: {endpoint}

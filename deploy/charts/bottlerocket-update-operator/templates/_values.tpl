@@ -7,7 +7,7 @@
 
 {{/* Not empty if the value is true. To a plain `if`, the string "false" is true as well. */}}
 {{- define "brupop.isTrue" -}}
-{{ if eq (toString .) "true" }}true{{ end }}
+{{ if eq (toString . | trim | lower) "true" }}true{{ end }}
 {{- end }}
 
 {{/* A list of maps as one map of strings, in which later maps win. A null removes its key. */}}

@@ -28,6 +28,8 @@ spec:
     spec:
       {{- include "brupop.podSpec" $apiserver | nindent 6 }}
       {{- include "brupop.placement" $apiserver | nindent 6 }}
+      # It finishes its evictions before it exits.
+      terminationGracePeriodSeconds: 30
       {{- if include "brupop.isTrue" .Values.apiserver.hostNetwork }}
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet

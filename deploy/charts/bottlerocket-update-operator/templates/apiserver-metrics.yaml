@@ -3,7 +3,9 @@ apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   name: brupop-apiserver
-  {{- include "brupop.metadata" (list . "apiserver") | nindent 2 }}
+  namespace: {{ quote .Values.namespace }}
+  labels:
+    {{- include "brupop.labelsWith" (list "apiserver" .Values.prometheus.apiserver.serviceMonitor.labels) | nindent 4 }}
 spec:
   selector:
     matchLabels:

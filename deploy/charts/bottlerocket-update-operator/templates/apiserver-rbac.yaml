@@ -61,6 +61,12 @@ rules:
     resources: [configmaps]
     resourceNames: [brupop-trust]
     verbs: [list, watch, create, patch]
+  {{- if include "brupop.isTrue" .Values.hooks.enabled }}
+  # To warn of a policy whose hook does not exist.
+  - apiGroups: [batch]
+    resources: [cronjobs]
+    verbs: [list]
+  {{- end }}
   {{- if include "brupop.isTrue" .Values.certManager.enabled }}
   - apiGroups: [""]
     resources: [secrets]

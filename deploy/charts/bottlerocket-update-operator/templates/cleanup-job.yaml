@@ -1,4 +1,7 @@
-{{- /* The cleanup pod of (list $ jobName). It is the controller's program, under a label that no selector matches. */}}
+{{- /*
+The cleanup pod of (list $ jobName). It is the controller's program, under a label that no selector matches. With the
+controller's label and no LEASE_DURATION, it would be taken for Brupop 1's controller.
+*/}}
 {{- define "brupop.cleanupPod" -}}
 {{- $root := first . }}
 {{- $controller := list $root "controller" }}
@@ -32,9 +35,22 @@ spec:
         {{- include "brupop.env" (list $root "controller" (dict "PRE_DELETE_JOB" (last .)) dict) | nindent 8 }}
 {{- end }}
 
+{{- /* The immutable part of the spec of (list $ jobName). */}}
+{{- define "brupop.cleanupSpec" -}}
+{{- if semverCompare ">=1.26-0" (first .).Capabilities.KubeVersion.Version -}}
+# Code 3 means that no controller is Ready, which retries would only hide. This needs the pod's restartPolicy to be Never.
+podFailurePolicy:
+  rules:
+    - action: FailJob
+      onExitCodes: {containerName: brupop, operator: In, values: [3]}
+{{ end -}}
+template:
+  {{- include "brupop.cleanupPod" . | nindent 2 }}
+{{- end }}
+
 {{- if include "brupop.isTrue" .Values.cleanupOnUninstall }}
-{{- /* A Job's template is immutable, so for whoever applies this at every deployment, a new template is a new Job. */}}
-{{- $hash := include "brupop.cleanupPod" (list . nil) | fromYaml | toJson | sha256sum | trunc 8 }}
+{{- /* For whoever applies this at every deployment, a change to what is immutable must be a new Job. */}}
+{{- $hash := include "brupop.cleanupSpec" (list . nil) | fromYaml | toJson | sha256sum | trunc 8 }}
 {{- $name := print "brupop-cleanup-" $hash -}}
 # Has the controller undo its marks before Helm removes it. Unless Helm itself created this Job, it does nothing.
 apiVersion: batch/v1
@@ -49,6 +65,5 @@ spec:
   backoffLimit: 3
   activeDeadlineSeconds: 1800
   ttlSecondsAfterFinished: 3600
-  template:
-    {{- include "brupop.cleanupPod" (list . $name) | nindent 4 }}
+  {{- include "brupop.cleanupSpec" (list . $name) | nindent 2 }}
 {{- end }}

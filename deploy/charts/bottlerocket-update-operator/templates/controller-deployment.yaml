@@ -1,4 +1,6 @@
 {{- $controller := list . "controller" }}
+{{- $replicas := toString .Values.controller.replicas | atoi }}
+{{- $repels := (.Values.placement.controller.podAntiAffinity | default dict).requiredDuringSchedulingIgnoredDuringExecution }}
 {{- $settings := dict
   "DECOMMISSION" .Values.decommission
   "DEFAULT_POLICY_ENABLED" .Values.defaultPolicy.enabled
@@ -12,7 +14,7 @@
   "FLEET_PAUSED" .Values.fleet.paused
   "FLEET_FREEZES" .Values.fleet.freezes
   "RETRY_BACKOFF" .Values.controller.retryBackoff
-  "LEASE_DURATION" .Values.controller.leaseDuration
+  "LEASE_DURATION" (.Values.controller.leaseDuration | default "15s")
   "AUTOSCALER_GRACE" .Values.controller.autoscalerGrace
   "HOOKS_ENABLED" .Values.hooks.enabled
   "CLUSTER_API_ENABLED" .Values.clusterApi.enabled
@@ -33,10 +35,17 @@ metadata:
   name: brupop-controller-deployment
   {{- include "brupop.workloadMetadata" $controller | nindent 2 }}
 spec:
-  replicas: {{ toString .Values.controller.replicas | atoi }}
-  # Brupop 1's controller takes no Lease, so it must be gone before this one starts.
+  replicas: {{ $replicas }}
+  # Old and new pods overlap, and Brupop 1's controller takes no Lease. So the controller admits nothing while a pod has
+  # this selector's label and no variable LEASE_DURATION: these pods must always set it, and no other may have the label.
   strategy:
-    type: Recreate
+    type: RollingUpdate
+    # Both fields are spelt out so that going back to Recreate removes them. Kubernetes refuses Recreate beside its own
+    # defaults for them, which server-side apply would leave.
+    rollingUpdate:
+      maxSurge: 1
+      # The last old pod stays until a new one is Ready, unless it is the only replica and may repel its successor.
+      maxUnavailable: {{ if or (gt $replicas 1) $repels }}1{{ else }}0{{ end }}
   selector:
     matchLabels:
       {{- include "brupop.selector" "controller" | nindent 6 }}

@@ -1,6 +1,4 @@
-{{- /* Every replica counts the whole fleet at /metrics. Only the leader does here, so scraping them all counts it once. */}}
-{{- $path := "/metrics/leader" }}
-{{- $scrape := dict "prometheus.io/scrape" true "prometheus.io/port" 8080 "prometheus.io/path" $path -}}
+{{- $scrape := include "brupop.scrapeAnnotations" . | fromYaml -}}
 apiVersion: v1
 kind: Service
 metadata:
@@ -23,12 +21,14 @@ apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   name: brupop-controller
-  {{- include "brupop.metadata" (list . "controller") | nindent 2 }}
+  namespace: {{ quote .Values.namespace }}
+  labels:
+    {{- include "brupop.labelsWith" (list "controller" .Values.prometheus.controller.serviceMonitor.labels) | nindent 4 }}
 spec:
   selector:
     matchLabels:
       {{- include "brupop.selector" "controller" | nindent 6 }}
   endpoints:
     - port: main
-      path: {{ $path }}
+      path: {{ get $scrape "prometheus.io/path" }}
 {{- end }}

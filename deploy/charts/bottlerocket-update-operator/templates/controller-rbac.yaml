@@ -13,6 +13,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  # The Events of Nodes live in `default`. A Role there would not survive kustomize's `namespace`, which moves it.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
   # To know what a node must offer again after its reboot.
   - apiGroups: [apps]
     resources: [daemonsets]
@@ -86,32 +90,3 @@ rules:
     resourceNames: {{ toJson . }}
     verbs: [get]
   {{- end }}
----
-# Nodes have no namespace, so their Events live in `default`.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: brupop-controller-events
-  namespace: default
-  labels:
-    {{- include "brupop.labels" "controller" | nindent 4 }}
-rules:
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: brupop-controller-events
-  namespace: default
-  labels:
-    {{- include "brupop.labels" "controller" | nindent 4 }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: brupop-controller-events
-subjects:
-  - kind: ServiceAccount
-    name: {{ include "brupop.serviceAccountName" "controller" }}
-    namespace: {{ quote .Values.namespace }}
