@@ -1,7 +1,10 @@
 //! Which pods a drain moves, and within what time.
 
 use k8s_openapi::{
-    api::core::v1::{Pod, Toleration},
+    api::{
+        core::v1::{Pod, Toleration},
+        policy::v1::PodDisruptionBudget,
+    },
     apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference},
 };
 use kube::ResourceExt;
@@ -17,6 +20,9 @@ use crate::{
 
 /// Karpenter's annotation for a pod or a node that must be left alone.
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+
+/// The condition that a shadow has after a drain moved every other pod in vain. Its message lists the obstacles.
+pub const MOVED_IN_VAIN: &str = "DrainedInVain";
 
 /// How to drain a node: the `drain` section of its policy, with the defaults filled in.
 #[skip_serializing_none]
@@ -135,6 +141,28 @@ pub fn is_finished(pod: &Pod) -> bool {
 pub fn is_ready(pod: &Pod) -> bool {
     let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
     pod.metadata.deletion_timestamp.is_none() && conditions.any(|c| c.type_ == "Ready" && c.status == "True")
+}
+
+/// Whether `budget` has no Ready pod, and would let its pods go if it were told to allow unhealthy ones.
+pub fn guards_only_unready_pods(budget: &PodDisruptionBudget) -> bool {
+    !allows_unhealthy(budget)
+        && budget.status.as_ref().is_some_and(|own| own.current_healthy == 0 && own.expected_pods > 0)
+}
+
+/// Whether Kubernetes evicts a running pod that is not Ready even while `budget` allows no disruption.
+pub fn lets_unready_go(budget: &PodDisruptionBudget) -> bool {
+    let Some(status) = &budget.status else { return allows_unhealthy(budget) };
+    allows_unhealthy(budget) || (status.desired_healthy > 0 && status.current_healthy >= status.desired_healthy)
+}
+
+fn allows_unhealthy(budget: &PodDisruptionBudget) -> bool {
+    budget.spec.as_ref().and_then(|spec| spec.unhealthy_pod_eviction_policy.as_deref()) == Some("AlwaysAllow")
+}
+
+/// Says that a budget refuses the eviction of a pod, and what would help if none of its pods is Ready.
+pub fn refused_by_budget(budget: &str, pod: &str, none_is_ready: bool) -> String {
+    let advice = "; none of its pods is Ready, so repair them or set its unhealthyPodEvictionPolicy to AlwaysAllow";
+    format!("budget {budget} allows no eviction of pod {pod}{}", if none_is_ready { advice } else { "" })
 }
 
 /// Whether others may need `pod` in order to stop cleanly, as they do a storage or network driver.

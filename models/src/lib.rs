@@ -10,6 +10,7 @@ pub mod protocol;
 pub mod schedule;
 pub mod selector;
 pub mod shadow;
+pub mod stored;
 pub mod text;
 pub mod time;
 pub mod version;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use serde_with::skip_serializing_none;
 
-use crate::{drain::DO_NOT_DISRUPT, names, protocol::SavedSettings, time::Time};
+use crate::{drain::DO_NOT_DISRUPT, names, protocol::SavedSettings, stored::UnknownFields, time::Time};
 
 const STEERING_TAINT: &str = "brupop.bottlerocket.aws/update-pending";
 
@@ -115,14 +115,19 @@ pub struct Marks {
     foreign: BTreeSet<Mark>,
     /// Every taint but ours. A patch replaces the whole list.
     other_taints: Vec<Taint>,
+    /// What a later release has added to the record.
+    unknown: UnknownFields,
 }
 
 impl Marks {
     /// Reads the marks of `node`.
     pub fn of(node: &Node) -> Result<Self, BadRecord> {
-        let record = node.annotations().get(names::MARKS_ANNOTATION).map(|text| serde_json::from_str(text));
-        let record = record.transpose().map_err(|error| BadRecord(error.to_string()))?.unwrap_or_default();
-        let mut marks = Self { record, ..Self::default() };
+        let mut marks = Self::default();
+        if let Some(text) = node.annotations().get(names::MARKS_ANNOTATION) {
+            let bad = |error: serde_json::Error| BadRecord(crate::text::one_line(&error.to_string()));
+            marks.record = serde_json::from_str(text).map_err(bad)?;
+            marks.unknown = UnknownFields::of(&serde_json::from_str(text).map_err(bad)?, &json!(marks.record));
+        }
 
         for mark in Mark::OUT_OF_SERVICE.into_iter().chain(Mark::PROTECTION) {
             let Some((path, _)) = mark.field() else { continue };
@@ -195,16 +200,17 @@ impl Marks {
     pub fn without_ours(&self) -> Self {
         let mut marks = self.clone();
         Mark::OUT_OF_SERVICE.into_iter().chain(Mark::PROTECTION).chain([Mark::Steering]).for_each(|m| marks.remove(m));
-        Self { record: Record::default(), ..marks }
+        Self { record: Record::default(), unknown: UnknownFields::default(), ..marks }
     }
 
     /// The merge patch that turns these marks into `next`, on the version of the Node that they were read from.
     pub fn patch(&self, next: &Self, resource_version: &str) -> Value {
         let record = &next.record;
         let keep_agent = record.claim.is_some() || record.host_settings.is_some();
+        let annotation = Some(next.unknown.restore(json!(record))).filter(|record| *record != json!({}));
         let mut patch = json!({"metadata": {
             "resourceVersion": resource_version,
-            "annotations": {names::MARKS_ANNOTATION: (*record != Record::default()).then(|| json!(record).to_string())},
+            "annotations": {names::MARKS_ANNOTATION: annotation.map(|record| record.to_string())},
             "labels": {names::KEEP_AGENT_LABEL: keep_agent.then_some("true")},
         }});
         for &mark in self.present.symmetric_difference(&next.present) {
@@ -270,6 +276,14 @@ mod tests {
         assert_eq!(patch["spec"], json!({"unschedulable": true}));
         assert_eq!(patch["metadata"]["annotations"][names::MARKS_ANNOTATION], r#"{"marks":["cordon"]}"#);
         assert_eq!(patch["metadata"]["resourceVersion"], "7");
+    }
+
+    #[test]
+    fn a_field_of_a_later_release_is_kept() {
+        let marks = cordoned(r#"{"marks":["cordon"],"later":7}"#, &[]);
+        let mut next = marks.clone();
+        next.remove(Mark::Cordon);
+        assert_eq!(marks.patch(&next, "7")["metadata"]["annotations"][names::MARKS_ANNOTATION], r#"{"later":7}"#);
     }
 
     #[test]

@@ -26,13 +26,19 @@ pub fn one_line(text: &str) -> String {
     format!("{} ... {}", line[..head].trim_end(), line[tail..].trim_start())
 }
 
+/// The start of a text that may be of any length, for quoting it in a message.
+pub(crate) fn cut_short(text: &str) -> String {
+    const LIMIT: usize = 200;
+    if text.len() <= LIMIT { text.to_owned() } else { format!("{}...", &text[..text.floor_char_boundary(LIMIT)]) }
+}
+
 fn is_direction_override(c: char) -> bool {
     matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// A value that cannot be used, in words for the person who wrote it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{value:?} {problem}; for example: {example}")]
+#[error("{:?} {problem}; for example: {example}", cut_short(.value))]
 pub struct BadValue {
     /// What was written.
     pub value: String,

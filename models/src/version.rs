@@ -7,9 +7,14 @@ use semver::VersionReq;
 
 use crate::text::BadValue;
 
-/// Reads a version, with or without a leading `v`.
+/// No version is longer than so many bytes.
+pub const LONGEST: usize = 64;
+
+/// Reads a version, with or without a leading `v` and the commit that image names put after it.
 pub fn parse(text: &str) -> Result<Version, BadValue> {
-    without_v(text).parse().map_err(|_| BadValue::new(text, "is not a version of three numbers", "1.21.0"))
+    let bare = bare(text);
+    let version = bare.parse().ok().filter(|_| bare.len() <= LONGEST);
+    version.ok_or_else(|| BadValue::new(text, "is not a version of three numbers", "1.21.0"))
 }
 
 /// The version in a Node's `osImage`, such as `Bottlerocket OS 1.25.0 (aws-k8s-1.30)`.
@@ -17,9 +22,15 @@ pub fn of_os_image(os_image: &str) -> Option<Version> {
     parse(os_image.strip_prefix("Bottlerocket OS ")?.split(' ').next()?).ok()
 }
 
-fn without_v(text: &str) -> &str {
+/// Turns `v1.21.0-0a1b2c3d` into `1.21.0`. Semantic versioning would take the commit for a pre-release.
+fn bare(text: &str) -> &str {
     let text = text.trim();
-    text.strip_prefix(['v', 'V']).unwrap_or(text)
+    let text = text.strip_prefix(['v', 'V']).unwrap_or(text);
+    let is_commit = |word: &str| (7..=40).contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    match text.split_once(['-', '+']) {
+        Some((version, suffix)) if is_commit(suffix.trim_end_matches("-dirty")) => version,
+        _ => text,
+    }
 }
 
 /// Which versions a policy allows.
@@ -74,7 +85,7 @@ fn comparators(range: &str) -> Vec<String> {
         if operator.is_empty() && !number.contains(['x', 'X', '*']) {
             operator.push('=');
         }
-        comparators.push(std::mem::take(&mut operator) + without_v(number));
+        comparators.push(std::mem::take(&mut operator) + bare(number));
     }
     comparators.extend((!operator.is_empty()).then_some(operator));
     comparators
@@ -102,6 +113,17 @@ mod tests {
         for text in ["1.20.0", "v1.20.0", "=1.20.0", " V1.20.0 "] {
             assert_eq!(text.parse(), Ok(Allow::Exactly(Version::new(1, 20, 0))), "{text}");
         }
+    }
+
+    #[test]
+    fn the_commit_in_an_image_name_is_no_pre_release() {
+        for text in ["1.20.3-0a1b2c3d", "v1.20.3-01234567", "1.20.3+0a1b2c3d", "1.20.3-0a1b2c3d-dirty"] {
+            assert_eq!(parse(text), Ok(Version::new(1, 20, 3)), "{text}");
+            assert_eq!(admitted(text), ["1.20.3"]);
+            assert_eq!(admitted(&format!("<={text}")), ["1.19.0", "1.20.0", "1.20.3"]);
+        }
+        assert_eq!(parse("1.20.3-rc1").unwrap().pre.as_str(), "rc1");
+        assert!(parse(&format!("1.20.3-{}", "x".repeat(LONGEST))).is_err());
     }
 
     #[test]

@@ -2,6 +2,7 @@
 //!
 //! [`UpdatePolicySpec`] is what people write, and takes any text. [`Rules`] is what it means, once checked.
 
+mod bounds;
 mod limit;
 mod rules;
 mod spec;

@@ -99,6 +99,7 @@ impl Default for Rules {
 impl UpdatePolicySpec {
     /// Checks the spec, and returns its meaning or its first mistake.
     pub fn rules(&self) -> Result<Rules, Invalid> {
+        super::bounds::check(self)?;
         let default = Rules::default();
         let version = self.version.clone().unwrap_or_default();
         let rollout = self.rollout.clone().unwrap_or_default();
@@ -281,6 +282,35 @@ mod tests {
             error.to_string(),
             r#"spec.schedule.windows[0].start: "25:00" is not a time of day; for example: 22:00:00"#
         );
+    }
+
+    #[test]
+    fn weekdays_and_zero_are_read_as_people_type_them() {
+        let spec = |days, zero| json!({"version": {"minAge": zero}, "schedule": {"windows": [{"days": days, "start": "2:00", "duration": "1h"}]}});
+        assert_eq!(
+            rules(spec(["Tues", "Thurs"], json!(0))).unwrap(),
+            rules(spec(["Tue", "Thu"], json!("0s"))).unwrap()
+        );
+        assert!(
+            rules(json!({"version": {"minAge": 7}})).unwrap_err().to_string().contains("not a duration with a unit")
+        );
+    }
+
+    #[test]
+    fn a_part_that_is_too_large_is_named_with_its_limit_in_a_short_message() {
+        let (window, freeze) = (json!({"cron": "@daily"}), json!({"from": "2026-01-01", "until": "2026-01-02"}));
+        assert!(rules(json!({"schedule": {"windows": vec![&window; 100], "freezes": vec![&freeze; 200]}})).is_ok());
+        for (spec, words) in [
+            (
+                json!({"schedule": {"windows": vec![&window; 300]}}),
+                "spec.schedule.windows: \"300 entries\" are more than the limit of 100",
+            ),
+            (json!({"schedule": {"freezes": vec![&freeze; 300]}}), "limit of 200"),
+            (json!({"version": {"allow": "é".repeat(300 << 10)}}), "is longer than 4096 bytes"),
+        ] {
+            let message = rules(spec).unwrap_err().to_string();
+            assert!(message.contains(words) && message.len() < 400, "{message}");
+        }
     }
 
     #[test]

@@ -66,6 +66,8 @@ pub struct VersionSpec {
     /// Versions never to install.
     pub skip: Option<Vec<String>>,
     /// How long this cluster must have been offered a version, such as `7d`. Default: 0s.
+    #[serde(default, deserialize_with = "duration")]
+    #[schemars(with = "Option<IntOrString>")]
     pub min_age: Option<String>,
     /// Policies that must have finished with a version first.
     pub after: Option<Vec<String>>,
@@ -99,8 +101,12 @@ pub struct RolloutSpec {
     /// A new version's first nodes go alone.
     pub canary: Option<CanarySpec>,
     /// How long each node must stay healthy before its slot is free. Default: 0s.
+    #[serde(default, deserialize_with = "duration")]
+    #[schemars(with = "Option<IntOrString>")]
     pub soak: Option<String>,
     /// Leave nodes alone until they are this old. Default: 0s.
+    #[serde(default, deserialize_with = "duration")]
+    #[schemars(with = "Option<IntOrString>")]
     pub min_node_age: Option<String>,
     /// Nodes that are NotReady, or cordoned by others, use up the limit too. Default: false.
     pub count_other_unavailable: Option<bool>,
@@ -117,6 +123,8 @@ pub struct CanarySpec {
     /// How many: a count or a percentage. Zero turns the canary off. Default: 1.
     pub nodes: Option<IntOrString>,
     /// How long the others wait after the last of them is done. Default: 0s.
+    #[serde(default, deserialize_with = "duration")]
+    #[schemars(with = "Option<IntOrString>")]
     pub soak: Option<String>,
 }
 
@@ -147,6 +155,8 @@ pub struct WindowSpec {
     /// the nodes that are eligible then, and lapses for one that anything but its turn holds back for an hour.
     pub cron: Option<String>,
     /// How long it stays open, such as `6h`.
+    #[serde(default, deserialize_with = "duration")]
+    #[schemars(with = "Option<IntOrString>")]
     pub duration: Option<String>,
 }
 
@@ -170,14 +180,25 @@ pub struct FreezeSpec {
 pub struct DrainSpec {
     /// Hand the node back after this long, and try later. A pod that is stopping still gets its whole grace period.
     /// Default: 15m.
+    #[serde(default, deserialize_with = "duration")]
+    #[schemars(with = "Option<IntOrString>")]
     pub timeout: Option<String>,
-    /// How long to keep a node cordoned for pods whose eviction is refused from the start. Default: 2m.
+    /// How long to try only the pods whose eviction is refused. After that the others are moved, once for each
+    /// obstacle, in case that frees them. Default: 2m.
+    #[serde(default, deserialize_with = "duration")]
+    #[schemars(with = "Option<IntOrString>")]
     pub blocked_timeout: Option<String>,
     /// Cordon, and let the pods of Jobs finish for up to this long before evicting. Default: 0s.
+    #[serde(default, deserialize_with = "duration")]
+    #[schemars(with = "Option<IntOrString>")]
     pub wait_for_jobs: Option<String>,
     /// Take the node out of load balancers this long before the cordon. Default: 0s, which leaves them alone.
+    #[serde(default, deserialize_with = "duration")]
+    #[schemars(with = "Option<IntOrString>")]
     pub load_balancer_wait: Option<String>,
     /// Hand the node back if its volumes take longer to detach. Zero does not wait for them. Default: 2m.
+    #[serde(default, deserialize_with = "duration")]
+    #[schemars(with = "Option<IntOrString>")]
     pub volume_detach_timeout: Option<String>,
     /// Pods to leave on the node. They restart with it.
     pub skip_pods: Option<LabelSelector>,
@@ -233,6 +254,8 @@ pub struct HooksSpec {
 #[serde(rename_all = "camelCase")]
 pub struct FailureSpec {
     /// How long a node has to come back healthy, and a pod to become Ready on it. Default: 10m.
+    #[serde(default, deserialize_with = "duration")]
+    #[schemars(with = "Option<IntOrString>")]
     pub health_timeout: Option<String>,
     /// Halt the release when this many nodes have failed: a count or a percentage. A failed canary always halts it.
     /// Default: 1.
@@ -266,4 +289,12 @@ pub enum FailureAction {
     Halt,
     /// Also return a node to its old version, if it or a workload on it fails within `healthTimeout` plus the soak.
     Rollback,
+}
+
+/// Reads the text of a duration. YAML makes a number of a bare `0`.
+fn duration<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    Ok(Option::deserialize(deserializer)?.map(|written| match written {
+        IntOrString::Int(number) => number.to_string(),
+        IntOrString::String(text) => text,
+    }))
 }

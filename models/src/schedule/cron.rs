@@ -101,7 +101,10 @@ pub(super) fn ordinary_weekdays(field: &str) -> Option<String> {
 }
 
 fn weekday(text: &str) -> Option<usize> {
-    let named = || text.trim().parse::<chrono::Weekday>().ok().map(|day| day.num_days_from_sunday() as usize);
+    const NAMES: [&str; 7] = ["sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday"];
+    // Any start of a name will do, as in "Tues" and "Thurs".
+    let typed = text.trim().to_lowercase();
+    let named = || NAMES.iter().position(|name| typed.len() >= 3 && name.starts_with(&typed));
     text.parse().ok().filter(|number| *number <= 7).or_else(named)
 }
 

@@ -95,7 +95,8 @@ impl Schedule {
             }
             match self.freeze_at(time) {
                 Some(freeze) => time = freeze.until,
-                None => return Some(time),
+                // A freeze until 9999-12-31 means "for good", and Kubernetes cannot store a later time.
+                None => return Some(time).filter(|time| chrono::Datelike::year(time) < 9999),
             }
         }
     }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::text::one_line;
+use crate::{text::one_line, version::Version};
 
 /// Why an attempt was given up.
 #[skip_serializing_none]
@@ -22,6 +22,12 @@ impl Failure {
     /// A failure with no budget behind it.
     pub fn new(cause: Cause, message: impl AsRef<str>) -> Self {
         Self { cause, message: one_line(message.as_ref()), budget: None }
+    }
+
+    /// The failure of a host that came back on neither its old version nor the `wanted` one. It blames no release.
+    pub fn booted_another(running: &Version, wanted: &Version) -> Self {
+        let message = format!("the host booted {running}, not {wanted}; something else changed its spare partition");
+        Self::new(Cause::Interrupted, message)
     }
 }
 
@@ -53,7 +59,7 @@ pub enum Cause {
     AgentSilent,
     /// A hook's Job failed or was overdue.
     HookFailed,
-    /// Evictions were refused from the start, and no other pod was moved.
+    /// The drain was blocked from the start, and no other pod was moved.
     Blocked,
     /// The drain did not end in time.
     DrainTimedOut,

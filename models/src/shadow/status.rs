@@ -83,6 +83,23 @@ impl BottlerocketShadowStatus {
             || Version::parse(&self.current_version).is_ok_and(|running| running == *version)
     }
 
+    /// The first version or ID that is longer than [`LONGEST`](crate::version::LONGEST). These cannot be cut short
+    /// as messages are, since they are compared.
+    pub fn overlong_field(&self) -> Option<&'static str> {
+        let mut lengths =
+            vec![("current_version", self.current_version.len()), ("target_version", self.target_version.len())];
+        lengths.extend(self.state_transition_failure_timestamp.iter().map(|time| ("the failure's time", time.len())));
+        if let Some(report) = &self.agent {
+            let listed = report.available.iter().chain(&report.held_by_waves);
+            let versions = listed.chain(&report.chosen).chain(&report.downloaded);
+            // Only a pre-release or a build can make a version long.
+            let suffixed = versions.filter(|version| !version.pre.is_empty() || !version.build.is_empty());
+            lengths.extend(suffixed.map(|version| ("a version on offer", version.to_string().len())));
+            lengths.extend(report.progress.iter().map(|progress| ("the attempt", progress.attempt.len())));
+        }
+        lengths.into_iter().find(|(_, length)| *length > crate::version::LONGEST).map(|(field, _)| field)
+    }
+
     /// The agent's progress with `attempt`.
     pub fn progress(&self, attempt: &str) -> Option<&Progress> {
         self.agent.as_ref()?.progress.as_ref().filter(|progress| progress.attempt == attempt)
