@@ -142,6 +142,11 @@ impl Ended {
         self.stderr.as_deref().unwrap_or_default()
     }
 
+    /// Whether this activation failed for the state of the partition, which no wait will change.
+    pub fn blames_partition(&self) -> bool {
+        self.stderr().contains("Could not mark inactive partition")
+    }
+
     /// Whether this prepare wrote `version`. The downloader chooses afresh, and its log alone tells what it chose.
     pub fn wrote(&self, version: &Version) -> bool {
         let named =

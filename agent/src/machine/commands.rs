@@ -22,6 +22,8 @@ pub(super) struct Commands {
     tries: [u8; 4],
     /// Failures in a row, of anything.
     failures: u8,
+    /// When the first and the last of them were.
+    failing: Option<(Time, Time)>,
     last_error: Option<String>,
     quiet_until: Time,
 }
@@ -44,8 +46,20 @@ impl Commands {
         self.failures
     }
 
+    /// Whether nothing has succeeded between two failures that are so far apart.
+    pub fn has_failed_for(&self, span: Span) -> bool {
+        self.failing.is_some_and(|(first, last)| first + span <= last)
+    }
+
     pub fn forget_tries(&mut self) {
-        (self.tries, self.failures, self.last_error) = Default::default();
+        self.tries = Default::default();
+        self.forget_failures();
+    }
+
+    fn forget_failures(&mut self) {
+        self.failures = 0;
+        self.failing = None;
+        self.last_error = None;
     }
 
     pub fn started(&mut self, command: Command, result: Result<(), HostError>, now: Time) {
@@ -90,7 +104,7 @@ impl Commands {
             Some(last) => Err(one_line(&format!("the host's {} failed: {}", command.name(), last.stderr()))),
         };
         match &result {
-            Ok(()) => (self.failures, self.last_error) = (0, None),
+            Ok(()) => self.forget_failures(),
             Err(error) => self.failed(error.clone(), now),
         }
         Some((command, result))
@@ -103,6 +117,8 @@ impl Commands {
 
     fn failed(&mut self, error: String, now: Time) {
         self.quiet_until = now + Span::millis(250).times(1 << self.failures.min(7));
-        (self.failures, self.last_error) = (self.failures.saturating_add(1), Some(error));
+        self.failures = self.failures.saturating_add(1);
+        self.failing = Some((self.failing.map_or(now, |(first, _)| first), now));
+        self.last_error = Some(error);
     }
 }

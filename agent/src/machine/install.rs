@@ -1,21 +1,20 @@
-//! One attempt: download, drain, activate, reboot; or undo.
+//! One attempt up to its commit: the order and the host go in, and the next step of the download or the drain comes out.
 
 use models::{
-    protocol::{DrainProgress, HostSettings},
+    protocol::DrainProgress,
     shadow::{Cause, Failure, Order, State, Step},
     time::{Span, Time},
 };
 
 use super::{Action, Agent, Orders, Timing};
-use crate::host::{Command, Host, HostError, Status};
+use crate::host::{Command, Host, Status};
 
 /// How long an attempt may take to get its image, waits for the host's lock included.
 const DOWNLOAD_DEADLINE: Span = Span::minutes(25);
-const FRESH_INTENT: Span = Span::seconds(10);
 /// Enough to outlast the delay with which the host applies a pin.
-const REFRESH_TRIES: u8 = 5;
+pub(super) const REFRESH_TRIES: u8 = 5;
 const PREPARE_TRIES: u8 = 2;
-const SWITCH_TRIES: u8 = 3;
+pub(super) const SWITCH_TRIES: u8 = 3;
 
 impl Agent {
     /// The next action of the attempt, or none if it leaves the host alone for now.
@@ -29,19 +28,15 @@ impl Agent {
         now: Time,
     ) -> Option<Action> {
         self.attempt.as_ref()?;
-        let spec = orders.spec.as_ref().filter(|_| order.is_some());
-        let (state, admission) = (spec.map(|spec| spec.state), spec.and_then(|spec| spec.admission.as_deref()));
-        let called_off = state == Some(State::ErrorReset) || admission.is_some_and(|a| a.failure.is_some());
-
-        if let Some(order) = order.filter(|_| !called_off) {
-            if host.os.version_id == order.version {
+        if let Some(order) = order {
+            if host.os.version_id == order.version && !orders.is_called_off() {
                 self.set_step(Step::Rebooted)?.failure = None;
                 return None;
             }
-            if self.progress().is_none_or(|progress| progress.failure.is_none() && progress.step != Step::Undone) {
+            if self.is_pursuing(orders, order, host) {
                 let next = match self.commit() {
-                    Some(_) => self.reboot(orders, order, status, timing, now).map(Some),
-                    None => self.prepare(order, state, host, status, now),
+                    Some(_) => self.reboot(orders, order, host, status, timing, now).map(Some),
+                    None => self.prepare(orders, order, host, status, now),
                 };
                 match next {
                     Ok(action) => return action.map(|action| self.paced(action, now)),
@@ -49,7 +44,27 @@ impl Agent {
                 }
             }
         }
-        self.undo(orders, admission.is_some_and(|admission| admission.inherited), status, timing, now)
+        let inherited = order.is_some() && orders.admission().is_some_and(|admission| admission.inherited);
+        self.undo(orders, inherited, status, timing, now)
+    }
+
+    /// Whether the attempt is still on its way to the version.
+    pub(super) fn is_pursuing(&self, orders: &Orders, order: &Order, host: &Host) -> bool {
+        let is_given_up =
+            self.progress().is_some_and(|progress| progress.failure.is_some() || progress.step == Step::Undone);
+        !is_given_up && !orders.is_called_off() && host.os.version_id != order.version
+    }
+
+    /// Whether the spare partition holds the version, and a check for this attempt has shown it to be on offer.
+    pub(super) fn has_image(&self, order: &Order) -> bool {
+        self.is_verified() && self.facts.report.downloaded.as_ref() == Some(&order.version)
+    }
+
+    /// Takes in a prepare that succeeded. If it wrote another version or none, the offer has changed since the check.
+    pub(super) fn prepared(&mut self, status: &Status, order: Option<&Order>) {
+        if let (Some(attempt), Some(order), Some(last)) = (&mut self.attempt, order, &status.most_recent_command) {
+            attempt.verified &= last.wrote(&order.version);
+        }
     }
 
     pub(super) fn while_busy(&mut self, order: Option<&Order>, now: Time) -> Action {
@@ -70,37 +85,41 @@ impl Agent {
     /// Everything before the commit.
     fn prepare(
         &mut self,
+        orders: &Orders,
         order: &Order,
-        state: Option<State>,
         host: &Host,
         status: &Status,
         now: Time,
     ) -> Result<Option<Action>, Failure> {
-        if let Some(action) = self.download(order, host, status, now)? {
+        if !self.has_image(order) {
+            let action = self.download(orders, order, host, status, now)?;
             if self.step().is_some() {
                 self.set_step(Step::Downloading);
             }
             return Ok(Some(action));
         }
-        if let Some(action) = self.pin.towards(&host.settings, None, now) {
+        if let Some(action) = self.change_settings(orders, Some(order), host, now) {
             return Ok(Some(action));
         }
         if self.step().is_none_or(|step| step == Step::Downloading) {
             self.set_step(Step::Downloaded);
         }
-        Ok(match state {
+        Ok(match orders.spec.as_ref().map(|spec| spec.state) {
             Some(State::RebootedIntoUpdate) => Some(self.commands.paced(Action::Drain(order.attempt.clone()), now)),
             _ => None,
         })
     }
 
     /// The next step towards having the image, whole and still on offer, on the spare partition.
-    fn download(&self, order: &Order, host: &Host, status: &Status, now: Time) -> Result<Option<Action>, Failure> {
+    fn download(
+        &self,
+        orders: &Orders,
+        order: &Order,
+        host: &Host,
+        status: &Status,
+        now: Time,
+    ) -> Result<Action, Failure> {
         let version = &order.version;
-        let verified = self.attempt.as_ref().is_some_and(|attempt| attempt.verified);
-        if verified && self.facts.report.downloaded.as_ref() == Some(version) {
-            return Ok(None);
-        }
         let give_up =
             |otherwise: String| Failure::new(Cause::DownloadFailed, self.commands.last_error().unwrap_or(&otherwise));
         if self.is_overdue(now) || self.commands.failures() >= REFRESH_TRIES {
@@ -109,13 +128,11 @@ impl Agent {
         if let Some(lock) = self.facts.report.version_lock.as_ref().filter(|_| order.pin) {
             return Err(Failure::new(Cause::Superseded, format!("the host's owner has locked it to {lock}")));
         }
-        let ignore_waves = order.ignore_waves || self.pin.owners(&host.settings).ignore_waves;
-        let pinned = order.pin.then(|| HostSettings { version_lock: format!("v{version}"), ignore_waves });
-        if let Some(action) = self.pin.towards(&host.settings, pinned, now) {
-            return Ok(Some(action));
+        if let Some(action) = self.change_settings(orders, Some(order), host, now) {
+            return Ok(action);
         }
 
-        let (command, tries, otherwise) = if !verified || status.chosen() != Some(version) {
+        let (command, tries, otherwise) = if !self.is_verified() || status.chosen() != Some(version) {
             (Command::Refresh, REFRESH_TRIES, format!("the host is not offered {version}"))
         } else if status.activated().is_some() {
             (Command::Deactivate, SWITCH_TRIES, "the host keeps another image activated".into())
@@ -123,79 +140,7 @@ impl Agent {
             let said = status.most_recent_command.as_ref().map(|last| last.stderr()).unwrap_or_default();
             (Command::Prepare, PREPARE_TRIES, format!("the host did not download {version}; it said: {said}"))
         };
-        if self.commands.tries(command) < tries { Ok(Some(Action::Run(command))) } else { Err(give_up(otherwise)) }
-    }
-
-    /// Everything after the commit. Nothing is downloaded here, so a node that fell back cannot be rebooted again.
-    fn reboot(
-        &mut self,
-        orders: &Orders,
-        order: &Order,
-        status: &Status,
-        timing: Timing,
-        now: Time,
-    ) -> Result<Action, Failure> {
-        let version = &order.version;
-        let interrupted = |message| Err(Failure::new(Cause::Interrupted, message));
-        if self.has_rebooted(orders, status) {
-            return match self.reboot_asked_at() {
-                Some(_) => Err(Failure::new(
-                    Cause::FellBack,
-                    format!("{version} did not boot, and the host fell back to {}", self.facts.running),
-                )),
-                None => interrupted("the host restarted before the image was activated"),
-            };
-        }
-        if let Some(until) =
-            self.reboot_asked_at().map(|asked| asked + timing.reboot_retry).filter(|until| now < *until)
-        {
-            return Ok(Action::Wait(until));
-        }
-        if orders.uncordoned.as_ref() == Some(&order.attempt) {
-            return interrupted("somebody uncordoned the node before its reboot");
-        }
-        if status.staged() != Some(version) {
-            return interrupted("the downloaded image is gone from the host");
-        }
-        if status.activated().is_none() {
-            return match self.commands.tries(Command::Activate) < SWITCH_TRIES {
-                true => Ok(Action::Run(Command::Activate)),
-                false => Err(Failure::new(
-                    Cause::HostFailed,
-                    self.commands.last_error().unwrap_or("the image does not stay activated"),
-                )),
-            };
-        }
-        // The report goes out before the request, so a restarted agent knows that the host may be going down. If it
-        // was long on its way it is renewed, since the wait for the shutdown is reckoned from the time in it.
-        let noted = self.attempt.as_mut().is_some_and(|attempt| std::mem::replace(&mut attempt.about_to_reboot, true));
-        if let Some(progress) = self.set_step(Step::Rebooting) {
-            progress.reboot_asked_at =
-                progress.reboot_asked_at.filter(|at| noted && now < *at + FRESH_INTENT).or(Some(now));
-        }
-        Ok(self.commands.paced(Action::Reboot, now))
-    }
-
-    /// Makes sure that the host neither goes down nor would boot our image, and then says so.
-    fn undo(&mut self, orders: &Orders, inherited: bool, status: &Status, timing: Timing, now: Time) -> Option<Action> {
-        if self.step() == Some(Step::Undone) {
-            return None;
-        }
-        let going_down_until = self.reboot_asked_at().map(|asked| asked + timing.reboot_retry);
-        if let Some(until) = going_down_until.filter(|until| now < *until && !self.has_rebooted(orders, status)) {
-            return Some(Action::Wait(until));
-        }
-        // Before the commit an activated image is somebody else's, and stays.
-        if status.activated().is_some() && (self.commit().is_some() || inherited) {
-            if let (Some(error), Some(progress)) = (self.commands.last_error(), &mut self.facts.report.progress) {
-                progress.detail = Some(error.into());
-            }
-            return Some(self.paced(Action::Run(Command::Deactivate), now));
-        }
-        self.set_step(Step::Undone);
-        self.commands.forget_tries();
-        self.next_check = self.next_check.min(now);
-        None
+        if self.commands.tries(command) < tries { Ok(Action::Run(command)) } else { Err(give_up(otherwise)) }
     }
 
     pub(super) fn drained(&mut self, progress: DrainProgress, now: Time) {
@@ -212,28 +157,8 @@ impl Agent {
         }
     }
 
-    pub(super) fn asked_to_reboot(&mut self, result: Result<(), HostError>, now: Time) {
-        match result {
-            // The shutdown can cut the answer off.
-            Ok(()) | Err(HostError::NoAnswer(_)) => self.attempt.iter_mut().for_each(|a| a.about_to_reboot = false),
-            Err(HostError::Unreachable(_) | HostError::Busy) => self.commands.pause(now),
-            Err(HostError::Refused(error)) => {
-                self.facts.report.progress.iter_mut().for_each(|progress| progress.reboot_asked_at = None);
-                self.fail(Failure::new(Cause::HostFailed, error));
-            }
-        }
-    }
-
-    fn reboot_asked_at(&self) -> Option<Time> {
-        self.progress()?
-            .reboot_asked_at
-            .filter(|_| self.attempt.as_ref().is_some_and(|attempt| !attempt.about_to_reboot))
-    }
-
-    /// A boot wipes the host's update status, which guards against a Node that is seen out of date, and is all there is
-    /// to go by if the commit was deleted with its shadow.
-    fn has_rebooted(&self, orders: &Orders, status: &Status) -> bool {
-        self.commit().is_none_or(|commit| commit.boot_id != orders.boot_id) && status.activated().is_none()
+    fn is_verified(&self) -> bool {
+        self.attempt.as_ref().is_some_and(|attempt| attempt.verified)
     }
 
     fn is_overdue(&self, now: Time) -> bool {

@@ -6,23 +6,29 @@ mod commands;
 mod install;
 mod offers;
 mod pin;
+mod rate;
+mod reboot;
+mod settings;
 
 use models::{
     protocol::{DrainProgress, HostSettings, SavedSettings},
     shadow::{
-        BottlerocketShadowSpec, BottlerocketShadowStatus, Cause, Commit, Failure, Order, Progress, Report, State, Step,
+        Admission, BottlerocketShadowSpec, BottlerocketShadowStatus, Cause, Commit, Failure, Order, Progress, Report,
+        State, Step,
     },
     text::one_line,
     time::{Span, Time},
 };
 
-use self::{commands::Commands, pin::Pin};
+use self::{commands::Commands, pin::Pin, rate::WriteLimit};
 use crate::host::{Command, Host, HostError, Status};
 
 /// How long the host's API may fail before an attempt is given up.
 const HOST_PATIENCE: Span = Span::minutes(2);
 /// An attempt that is over sooner than this is reported once, when it is.
 const WORTH_REPORTING: Span = Span::seconds(10);
+/// A changed report waits no longer than this for the agent's other work.
+const REPORT_WITHIN: Span = Span::seconds(10);
 
 /// What the agent sees of its shadow and its Node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -35,6 +41,17 @@ pub struct Orders {
     pub boot_id: String,
     /// The attempt whose cordon somebody has lifted.
     pub uncordoned: Option<String>,
+}
+
+impl Orders {
+    fn admission(&self) -> Option<&Admission> {
+        self.spec.as_ref()?.admission.as_deref()
+    }
+
+    fn is_called_off(&self) -> bool {
+        self.spec.as_ref().is_some_and(|spec| spec.state == State::ErrorReset)
+            || self.admission().is_some_and(|admission| admission.failure.is_some())
+    }
 }
 
 /// The settings that decisions depend on.
@@ -105,6 +122,9 @@ pub struct Agent {
     next_check: Time,
     next_look_past_waves: Time,
     host_failing_since: Option<Time>,
+    /// Since when a changed report has been waiting for its next try.
+    unreported_since: Option<Time>,
+    writes: WriteLimit,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -114,6 +134,10 @@ struct Attempt {
     /// A check made for this attempt has shown that the version is still on offer.
     verified: bool,
     commit: Option<Commit>,
+    /// A check made after the commit has shown that the version has not been recalled.
+    still_offered: bool,
+    /// How many such checks have not listed the version.
+    checks_in_vain: u8,
     /// The intent to reboot is noted, and the host has not been asked yet.
     about_to_reboot: bool,
 }
@@ -128,7 +152,7 @@ impl Agent {
             since: now,
             verified: progress.step != Step::Downloading,
             commit: status.commit(&progress.attempt).cloned(),
-            about_to_reboot: false,
+            ..Attempt::default()
         });
         Self { reported: status.agent.is_some().then(|| facts.clone()), facts, attempt, ..Self::default() }
     }
@@ -168,22 +192,33 @@ impl Agent {
             self.set_step(Step::Downloading);
         }
         self.summarize(spec, order);
-        self.pin.about_to(&action);
 
+        let must_report = self.must_report(orders, &action, now);
+        let is_write = must_report || matches!(action, Action::Save(_) | Action::Forget(_) | Action::Set(_));
+        if is_write && let Err(allowed_at) = self.writes.take(now) {
+            return Action::Wait(allowed_at);
+        }
+        if must_report {
+            self.unreported_since = None;
+            self.facts.report.sequence = self.facts.report.sequence.wrapping_add(1);
+            return Action::Report(self.facts.status().into());
+        }
+        self.pin.about_to(&action);
+        action
+    }
+
+    /// Whether a report goes out before `action`.
+    fn must_report(&mut self, orders: &Orders, action: &Action, now: Time) -> bool {
+        if orders.spec.is_none() || self.facts.running.is_empty() || self.reported.as_ref() == Some(&self.facts) {
+            self.unreported_since = None;
+            return false;
+        }
+        let is_overdue = *self.unreported_since.get_or_insert(now) + REPORT_WITHIN <= now;
         // What only concerns the host goes ahead even while the apiserver is out of reach.
         let can_wait = matches!(action, Action::Wait(_) | Action::Drain(_) | Action::Reboot);
         // A check is soon over, and one report then does for both. That the host is back cannot wait.
         let is_back = self.reported.as_ref().is_none_or(|reported| reported.running != self.facts.running);
-        if can_wait
-            && (is_back || !self.commands.is_checking(now))
-            && orders.spec.is_some()
-            && !self.facts.running.is_empty()
-            && self.reported.as_ref() != Some(&self.facts)
-        {
-            self.facts.report.sequence = self.facts.report.sequence.wrapping_add(1);
-            return Action::Report(self.facts.status().into());
-        }
-        action
+        is_overdue || (can_wait && (is_back || !self.commands.is_checking(now)))
     }
 
     /// Takes in what came of the last action.
@@ -221,13 +256,15 @@ impl Agent {
         }
         self.note_host(host);
         let Some(status) = &host.status else { return self.while_busy(order, now) };
-        if let Some((Command::Refresh, result)) = self.commands.settle(status, now) {
-            self.refreshed(result, status, order, timing, now);
+        match self.commands.settle(status, now) {
+            Some((Command::Refresh, result)) => self.refreshed(result, status, order, timing, now),
+            Some((Command::Prepare, Ok(()))) => self.prepared(status, order),
+            _ => {}
         }
         self.note_image(status);
 
         let installing = self.install(orders, order, host, status, timing, now);
-        installing.unwrap_or_else(|| self.at_rest(orders, host, now))
+        installing.unwrap_or_else(|| self.at_rest(orders, order, host, now))
     }
 
     fn without_host(&mut self, error: &str, now: Time) -> Action {
@@ -285,13 +322,16 @@ impl Agent {
         }
     }
 
+    /// Notes the version on the spare partition, if the agent has seen it written. The host's own label may be wrong.
     fn note_image(&mut self, status: &Status) {
         let known = self.facts.report.downloaded.take();
         let trusted = |staged: &&_| match &status.most_recent_command {
             Some(last) if last.is(Command::Prepare) => last.wrote(staged),
             // A failed activation may mean that the partition is not valid after all.
             Some(last) if last.is(Command::Activate) && !last.succeeded() && self.commit().is_none() => false,
-            _ => known.as_ref() == Some(*staged) || status.activated().is_some(),
+            // Somebody else has activated it, and may have written another image first.
+            _ if status.activated().is_some() && self.commit().is_none() => false,
+            _ => known.as_ref() == Some(*staged),
         };
         self.facts.report.downloaded = status.staged().filter(trusted).cloned();
     }

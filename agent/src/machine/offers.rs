@@ -1,7 +1,7 @@
 //! Checking what the host is offered.
 
 use models::{
-    protocol::{HostSettings, MOST_VERSIONS},
+    protocol::MOST_VERSIONS,
     shadow::{Cause, Failure, Order},
     text::one_line,
     time::{Span, Time},
@@ -17,28 +17,29 @@ const CHECKS_FOR_EACH_LOOK: u64 = 10;
 
 impl Agent {
     /// With nothing to install: gives back the settings, and checks when a check is due.
-    pub(super) fn at_rest(&mut self, orders: &Orders, host: &Host, now: Time) -> Action {
-        let scouting = orders.spec.as_ref().is_some_and(|spec| spec.look_past_waves);
-        if !scouting {
+    pub(super) fn at_rest(&mut self, orders: &Orders, order: Option<&Order>, host: &Host, now: Time) -> Action {
+        if !orders.spec.as_ref().is_some_and(|spec| spec.look_past_waves) {
             self.facts.report.held_by_waves.clear();
             self.next_look_past_waves = Time::default();
         }
-        let owners = self.pin.owners(&host.settings);
-        // An attempt wants the owner's settings back, and would undo each look before it began.
-        let has_order = orders.spec.as_ref().is_some_and(|spec| spec.order().is_some());
-        let look =
-            scouting && !has_order && !owners.ignore_waves && self.next_look_past_waves <= now && now < self.next_check;
-        let wanted = look.then_some(HostSettings { ignore_waves: true, ..owners });
+        let is_check_due = self.next_check <= now || self.is_look_past_waves_due(orders, host, now);
         if self.commands.failures() > 0
             && let Some(error) = self.commands.last_error()
         {
             self.facts.report.check_error = Some(error.into());
         }
-        match self.pin.towards(&host.settings, wanted, now) {
+        match self.change_settings(orders, order, host, now) {
             Some(action) => self.paced(action, now),
-            None if look || self.next_check <= now => self.paced(Action::Run(Command::Refresh), now),
+            None if is_check_due => self.paced(Action::Run(Command::Refresh), now),
             None => Action::Wait(self.next_check),
         }
+    }
+
+    /// Whether to check with `ignore-waves` now. The ordinary check comes first, and an attempt has no time for this one.
+    pub(super) fn is_look_past_waves_due(&self, orders: &Orders, host: &Host, now: Time) -> bool {
+        let is_asked = orders.spec.as_ref().is_some_and(|spec| spec.look_past_waves && spec.order().is_none());
+        let is_time = self.next_look_past_waves <= now && now < self.next_check;
+        is_asked && is_time && !self.pin.owners(&host.settings).ignore_waves
     }
 
     pub(super) fn paced(&self, action: Action, now: Time) -> Action {
@@ -90,8 +91,11 @@ impl Agent {
             (Some(_), _) => {}
         }
 
-        let unverified = self.attempt.as_mut().filter(|attempt| !attempt.verified && result.is_ok());
-        let Some((attempt, order)) = unverified.zip(order) else { return };
+        let Some(order) = order.filter(|_| result.is_ok()) else { return };
+        if self.commit().is_some() {
+            return self.checked_after_commit(status, order, now);
+        }
+        let Some(attempt) = self.attempt.as_mut().filter(|attempt| !attempt.verified) else { return };
         attempt.verified = status.chosen() == Some(&order.version);
         if !attempt.verified && (order.pin || self.pin.borrowed().is_some()) {
             self.commands.pause(now);

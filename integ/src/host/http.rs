@@ -9,15 +9,18 @@ use tokio::net::UnixStream;
 
 use super::Reply;
 
-/// Hands each request's method, target and body to `answer`. If that gives no reply, the connection is cut.
-pub(crate) async fn converse(stream: UnixStream, answer: impl Fn(&str, &str, &[u8]) -> Option<Reply>) {
+/// Hands each request's method, target, content type and body to `answer`. If that gives no reply, the connection is cut.
+pub(crate) async fn converse(stream: UnixStream, answer: impl Fn(&str, &str, Option<&str>, &[u8]) -> Option<Reply>) {
     let respond = async |request: Request<Incoming>| {
         let (head, body) = request.into_parts();
         let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
         let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
-        let reply = answer(head.method.as_str(), target, &body).ok_or(io::ErrorKind::ConnectionReset)?;
-        let content_type = if reply.code == 200 { "application/json" } else { "text/plain" };
-        let response = Response::builder().status(reply.code).header("Content-Type", content_type);
+        let content_type = head.headers.get("Content-Type").and_then(|value| value.to_str().ok());
+        let reply = answer(head.method.as_str(), target, content_type, &body).ok_or(io::ErrorKind::ConnectionReset)?;
+        let mut response = Response::builder().status(reply.code);
+        if let Some(content_type) = reply.content_type {
+            response = response.header("Content-Type", content_type);
+        }
         response.body(reply.body).map_err(io::Error::other)
     };
     let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service_fn(&respond)).await;

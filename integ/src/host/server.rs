@@ -21,15 +21,16 @@ pub(crate) async fn serve(cluster: Rc<Cluster>, machine: Rc<Machine>) -> Result<
                 _ = dead.wait_for(|dead| *dead) => break,
             };
             let (shared, machine) = (cluster.clone(), machine.clone());
-            tokio::task::spawn_local(converse(stream, move |method, target, body| {
-                answer(&shared, &machine, method, target, body)
+            tokio::task::spawn_local(converse(stream, move |method, target, content_type, body| {
+                let reply = machine.host.borrow_mut().request_with(method, target, content_type, body);
+                deliver(&shared, &machine, reply)
             }));
         }
     }
 }
 
-fn answer(cluster: &Rc<Cluster>, machine: &Rc<Machine>, method: &str, target: &str, body: &[u8]) -> Option<Reply> {
-    let reply = machine.host.borrow_mut().request(method, target, body);
+/// Starts the work that a reply announces, and returns the reply unless it is lost.
+fn deliver(cluster: &Rc<Cluster>, machine: &Rc<Machine>, reply: Reply) -> Option<Reply> {
     machine.requests.set(machine.requests.get() + 1);
     if let Some(started) = reply.started {
         cluster.spawn(work(cluster.clone(), machine.clone(), started));

@@ -48,8 +48,8 @@ pub async fn host() -> Result<()> {
     fs::set_permissions(SOCKET, fs::Permissions::from_mode(0o660))?;
     loop {
         let host = host.clone();
-        spawn_local(converse(listener.accept().await?.0, move |method, target, body| {
-            let reply = host.borrow_mut().request(method, target, body);
+        spawn_local(converse(listener.accept().await?.0, move |method, target, content_type, body| {
+            let reply = host.borrow_mut().request_with(method, target, content_type, body);
             if let Some(started) = reply.started {
                 let work = work(host.clone(), started);
                 spawn_local(async { work.await.inspect_err(|error| eprintln!("{error:#}")) });

@@ -5,11 +5,15 @@ use serde_json::{Value, json};
 
 use super::{Command, Host, State, VARIANT};
 
+pub(super) const JSON: &str = "application/json";
+
 /// An answer, and what it sets going.
 #[derive(Debug)]
 pub struct Reply {
     /// The HTTP status.
     pub code: u16,
+    /// The header `Content-Type`. Most errors have none.
+    pub content_type: Option<&'static str>,
     /// JSON for a 200, and plain text for an error.
     pub body: String,
     /// What goes on in the background.
@@ -28,12 +32,12 @@ pub enum Started {
 }
 
 impl Reply {
-    fn text(code: u16, body: &str) -> Self {
-        Self { code, body: body.into(), started: None }
+    pub(super) fn text(code: u16, body: &str) -> Self {
+        Self { code, content_type: None, body: body.into(), started: None }
     }
 
-    fn json(body: &Value) -> Self {
-        Self::text(200, &body.to_string())
+    pub(super) fn json(body: &Value) -> Self {
+        Self { content_type: Some(JSON), ..Self::text(200, &body.to_string()) }
     }
 
     fn starting(self, started: Started) -> Self {
@@ -42,10 +46,16 @@ impl Reply {
 }
 
 impl Host {
-    /// Answers a request.
+    /// Answers a request whose body, if it has one, is declared to be JSON.
     pub fn request(&mut self, method: &str, target: &str, body: &[u8]) -> Reply {
+        self.request_with(method, target, Some(JSON), body)
+    }
+
+    /// Answers a request.
+    pub fn request_with(&mut self, method: &str, target: &str, content_type: Option<&str>, body: &[u8]) -> Reply {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
-        let transaction = query.split('&').find_map(|pair| pair.strip_prefix("tx=")).unwrap_or("default");
+        let parameter = |name: &str| query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
+        let transaction = parameter("tx").unwrap_or("default");
         match (method, path) {
             _ if self.faults.junk => Reply::text(200, "\u{1b}[2J<html>\0 not what you asked for"),
             ("GET", "/os") => Reply::json(&json!({
@@ -58,12 +68,16 @@ impl Host {
             ("POST", "/actions/activate-update") => self.start(Command::Activate),
             ("POST", "/actions/deactivate-update") => self.start(Command::Deactivate),
             ("POST", "/actions/reboot") => self.reboot(),
-            ("GET", "/settings") if query.ends_with('=') => Reply::text(400, "Input cannot be empty"),
-            ("GET", "/settings") => Reply::json(&json!({
-                "updates": {"version-lock": self.settings.version_lock, "ignore-waves": self.settings.ignore_waves},
-            })),
-            ("PATCH", "/settings") => self.patch_settings(transaction, body),
-            ("POST", "/tx/commit_and_apply") => self.commit(transaction),
+            ("GET", "/settings") => self.read_settings(parameter("keys"), parameter("prefix")),
+            ("PATCH", "/settings") => self.patch_settings(transaction, content_type, body),
+            ("GET", "/tx") => self.read_transaction(transaction),
+            ("DELETE", "/tx") => self.delete_transaction(transaction),
+            ("GET", "/tx/list") => Reply::json(&self.transactions.keys().cloned().collect()),
+            ("POST", "/tx/commit") => self.commit(transaction, None),
+            ("POST", "/tx/commit_and_apply") => self.commit(transaction, Some(Started::Apply)),
+            ("POST", "/tx/apply") => {
+                Reply { content_type: Some(JSON), ..Reply::text(204, "") }.starting(Started::Apply)
+            }
             _ => Reply::text(404, ""),
         }
     }
@@ -79,26 +93,29 @@ impl Host {
 
     fn update_status(&self) -> Reply {
         if self.is_locked() {
-            return Reply::text(423, "Unable to obtain shared lock for reading update status");
+            let cause = "Resource temporarily unavailable (os error 11)";
+            return Reply::text(423, &format!("Unable to obtain shared lock for reading update status: {cause}"));
         }
-        let Some(status) = &self.status else { return Reply::text(404, "Update status is uninitialized") };
+        let Some(status) = &self.status else {
+            return Reply::text(404, "Update status is uninitialized, refresh-updates to initialize it");
+        };
         let image = |version: &Version| json!({"arch": "x86_64", "version": version.to_string(), "variant": VARIANT});
-        let last = status.last.as_ref().map(|(command, result)| {
+        let last = status.last.as_ref().map(|ended| {
             json!({
-                "cmd_type": format!("{command:?}").to_lowercase(),
-                "cmd_status": if result.is_ok() { "Success" } else { "Failed" },
+                "cmd_type": format!("{:?}", ended.command).to_lowercase(),
+                "cmd_status": if ended.exit_status == 0 { "Success" } else { "Failed" },
                 // A host's clock need not be right.
                 "timestamp": format!("2020-01-01T00:00:00.{:09}Z", self.commands.len()),
-                "exit_status": i32::from(result.is_err()),
-                "stderr": result.as_ref().unwrap_or_else(|error| error),
+                "exit_status": ended.exit_status,
+                "stderr": ended.stderr,
             })
         });
         Reply::json(&json!({
             "update_state": format!("{:?}", status.state),
             "available_updates": status.available.iter().map(Version::to_string).collect::<Vec<_>>(),
             "chosen_update": status.chosen.as_ref().map(image),
-            "active_partition": {"image": image(&self.version), "next_to_boot": !self.spare_boots_next},
-            "staging_partition": status.staging.as_ref().map(|v| json!({"image": image(v), "next_to_boot": self.spare_boots_next})),
+            "active_partition": {"image": image(&self.version), "next_to_boot": status.running_boots_next},
+            "staging_partition": status.staging.as_ref().map(|v| json!({"image": image(v), "next_to_boot": status.state == State::Ready})),
             "most_recent_command": last,
         }))
     }
@@ -107,11 +124,10 @@ impl Host {
         if self.is_locked() {
             return Reply::text(423, "Update lock held");
         }
-        // Even a command that is refused creates the status.
-        let status = self.status.get_or_insert_default();
+        let status = self.status();
         match (command, status.state) {
             (Command::Prepare, State::Available | State::Staged) if status.chosen.is_none() => {
-                Reply::text(404, "No update available")
+                Reply::text(404, "Previously chosen Update no longer exists")
             }
             (Command::Refresh, _)
             | (Command::Prepare, State::Available | State::Staged)
@@ -126,40 +142,10 @@ impl Host {
 
     fn reboot(&mut self) -> Reply {
         if self.faults.refuses_reboot {
-            return Reply::text(500, "Failed to reboot, exit code: 1, stderr: Operation inhibited by \"backup\"");
+            return Reply::text(500, "Failed to reboot, exit code: 1, stderr: stand-in: operation inhibited\n");
         }
-        self.reboots.push(self.spare.clone().filter(|_| self.spare_boots_next).unwrap_or_else(|| self.version.clone()));
+        self.reboots.push(self.activated().unwrap_or(&self.version).clone());
         let first = !std::mem::replace(&mut self.rebooting, true);
         Reply { started: first.then_some(Started::Reboot), ..Reply::text(204, "") }
-    }
-
-    fn patch_settings(&mut self, transaction: &str, body: &[u8]) -> Reply {
-        let body: Value = serde_json::from_slice(body).unwrap_or_default();
-        let valid = |(key, value): (&String, &Value)| match (key.as_str(), value) {
-            ("version-lock", Value::String(lock)) => {
-                lock == "latest" || Version::parse(lock.strip_prefix('v').unwrap_or(lock)).is_ok()
-            }
-            ("ignore-waves", Value::Bool(_)) | ("version-lock" | "ignore-waves", Value::Null) => true,
-            _ => false,
-        };
-        let Some(updates) = body["updates"].as_object().filter(|updates| updates.iter().all(valid)) else {
-            return Reply::text(400, "Json deserialize error");
-        };
-        let pending = self.transactions.entry(transaction.into()).or_default();
-        updates.iter().filter(|(_, value)| !value.is_null()).for_each(|(key, value)| pending[key] = value.clone());
-        Reply::text(204, "")
-    }
-
-    fn commit(&mut self, transaction: &str) -> Reply {
-        let Some(Value::Object(pending)) = self.transactions.remove(transaction) else {
-            return Reply::text(422, "Tried to commit with no pending changes");
-        };
-        if let Some(lock) = pending.get("version-lock").and_then(Value::as_str) {
-            self.settings.version_lock = lock.into();
-        }
-        if let Some(ignore) = pending.get("ignore-waves").and_then(Value::as_bool) {
-            self.settings.ignore_waves = ignore;
-        }
-        Reply::json(&pending.keys().map(|key| format!("settings.updates.{key}")).collect()).starting(Started::Apply)
     }
 }

@@ -1,12 +1,17 @@
 //! A simulated Bottlerocket host. [`Host`] is its state and its API, with no clock and no I/O.
 
 mod api;
+mod disk;
 mod repository;
+mod settings;
+mod updater;
 
 pub use api::{Reply, Started};
-pub use repository::{Defect, Release, Repository};
+pub use repository::{Defect, ImageFault, Release, Repository};
 use semver::Version;
 use serde::{Deserialize, Serialize};
+
+use self::disk::Disk;
 
 /// The variant of every simulated host.
 pub const VARIANT: &str = "aws-k8s-1.34";
@@ -16,6 +21,8 @@ pub const VARIANT: &str = "aws-k8s-1.34";
 pub struct Host {
     /// Its node's name, by which release waves single it out.
     pub name: String,
+    /// Its place in release waves. A host with 0 is in the first.
+    pub seed: u32,
     /// The version that runs.
     pub version: Version,
     /// What is wrong with it.
@@ -32,10 +39,9 @@ pub struct Host {
     pub commands: Vec<Command>,
     /// The generated files that commands read. They lag behind the settings.
     applied: Settings,
-    transactions: std::collections::BTreeMap<String, serde_json::Value>,
-    /// What is really on the spare partition, if it is valid.
-    spare: Option<Version>,
-    spare_boots_next: bool,
+    /// The pending settings under `updates`, by transaction.
+    transactions: std::collections::BTreeMap<String, serde_json::Map<String, serde_json::Value>>,
+    disk: Disk,
     /// It lives in /run, and so is lost at every boot.
     status: Option<Status>,
     running: Option<Command>,
@@ -107,7 +113,16 @@ struct Status {
     chosen: Option<Version>,
     /// The last refresh's choice, which need not be what the downloader wrote.
     staging: Option<Version>,
-    last: Option<(Command, Result<String, String>)>,
+    /// What the API believes. It looks at the disk only once after each boot.
+    running_boots_next: bool,
+    last: Option<Ended>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Ended {
+    command: Command,
+    exit_status: u8,
+    stderr: String,
 }
 
 impl Host {
@@ -115,6 +130,8 @@ impl Host {
     pub fn new(name: &str, version: Version) -> Self {
         Self {
             name: name.into(),
+            seed: 1500,
+            disk: Disk::new(version.clone()),
             version,
             faults: Faults::default(),
             settings: Settings::default(),
@@ -124,8 +141,6 @@ impl Host {
             commands: Vec::new(),
             applied: Settings::default(),
             transactions: Default::default(),
-            spare: None,
-            spare_boots_next: false,
             status: None,
             running: None,
         }
@@ -133,7 +148,12 @@ impl Host {
 
     /// Whether any boot, a crash too, would start another version.
     pub fn is_activated(&self) -> bool {
-        self.spare_boots_next
+        self.activated().is_some()
+    }
+
+    /// That version.
+    pub fn activated(&self) -> Option<&Version> {
+        self.disk.activated()
     }
 
     /// The command that holds the lock.
@@ -161,58 +181,25 @@ impl Host {
         }
     }
 
-    /// Ends the command that is running, and records its result.
-    pub fn finish(&mut self, repository: &Repository) {
-        let Some(command) = self.running.take() else { return };
-        let mut status = self.status.take().unwrap_or_default();
-        // Every command loads the repository first, activate and deactivate included.
-        let result = match &repository.error {
-            Some(error) => Err(error.clone()),
-            None => self.work(command, &mut status, repository),
-        };
-        if command == Command::Refresh && matches!(status.state, State::Idle | State::Available) {
-            status.state = if result.is_ok() && status.chosen.is_some() { State::Available } else { State::Idle };
-        }
-        self.commands.push(command);
-        self.status = Some(Status { last: Some((command, result)), ..status });
-    }
-
-    fn work(&mut self, command: Command, status: &mut Status, repository: &Repository) -> Result<String, String> {
-        let (available, chosen) = repository.offer(&self.name, &self.version, &self.applied);
-        match command {
-            Command::Refresh => (status.available, status.chosen) = (available, chosen),
-            Command::Prepare => {
-                if let Some(version) = &chosen {
-                    self.spare = None;
-                    self.faults.download_error.clone().map_or(Ok(()), Err)?;
-                    self.spare = Some(version.clone());
-                }
-                (status.state, status.staging) = (State::Staged, status.chosen.clone());
-                return Ok(
-                    chosen.map_or("No update required\n".into(), |version| format!("Starting update to {version}\n"))
-                );
-            }
-            Command::Activate if self.spare.is_none() || self.faults.activation_fails => {
-                return Err("Inactive partition not available for upgrade\n".into());
-            }
-            Command::Activate => (status.state, self.spare_boots_next) = (State::Ready, true),
-            Command::Deactivate => (status.state, self.spare_boots_next) = (State::Staged, false),
-        }
-        Ok(String::new())
-    }
-
-    /// Boots. An activated image gets one try, and falling back leaves no trace.
+    /// Boots. An activated image gets one try, and falling back leaves no trace in the API.
     pub fn boot(&mut self, repository: &Repository) {
-        let tried = self.spare.take().filter(|_| self.spare_boots_next);
-        if let Some(version) = tried.filter(|version| repository.defect(version) != Some(Defect::FallsBack)) {
+        self.abandon_command(repository);
+        if let Some(version) = self.disk.boot(|version| repository.defect(version) != Some(Defect::FallsBack)) {
             self.version = version;
         }
-        (self.status, self.running, self.spare_boots_next, self.rebooting) = (None, None, false, false);
+        self.status = None;
+        self.rebooting = false;
         self.transactions.clear();
         self.apply_settings();
         self.boots += 1;
     }
+
+    /// The update status. Any command creates it, even one that is refused.
+    fn status(&mut self) -> &mut Status {
+        let running_boots_next = !self.is_activated();
+        self.status.get_or_insert_with(|| Status { running_boots_next, ..Status::default() })
+    }
 }
 
 #[cfg(test)]
-mod tests;
+mod transcripts;

@@ -1,11 +1,9 @@
-//! The update repository, and how a host chooses from it.
+//! The update repository.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use semver::Version;
 use serde::{Deserialize, Serialize};
-
-use super::Settings;
 
 /// The update repository.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -25,6 +23,19 @@ pub struct Release {
     pub held_from: BTreeSet<String>,
     /// It is no longer offered, and hosts that run it choose a downgrade.
     pub recalled: bool,
+    /// Why it cannot be downloaded.
+    pub image: Option<ImageFault>,
+}
+
+/// Why a release cannot be downloaded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ImageFault {
+    /// Its root image is not in the repository.
+    Missing,
+    /// Its root image fails its checksum.
+    Damaged,
+    /// No migration of settings leads to it.
+    NoMigration,
 }
 
 /// What can be wrong with a release.
@@ -58,19 +69,5 @@ impl Repository {
     /// What is wrong with a version.
     pub fn defect(&self, version: &Version) -> Option<Defect> {
         self.releases.get(version)?.defect
-    }
-
-    /// The versions that a host could install, newest first, and the one that it would.
-    pub(super) fn offer(&self, host: &str, running: &Version, settings: &Settings) -> (Vec<Version>, Option<Version>) {
-        let reached =
-            |release: &Release| !release.recalled && (settings.ignore_waves || !release.held_from.contains(host));
-        let available: Vec<_> =
-            self.releases.iter().rev().filter(|(_, release)| reached(release)).map(|(v, _)| v.clone()).collect();
-        let recalled = self.releases.get(running).is_some_and(|release| release.recalled);
-        let chosen = available.iter().find(|version| match settings.version_lock.as_str() {
-            "latest" => *version > running || recalled,
-            lock => version.to_string() == lock.trim_start_matches('v') && *version != running,
-        });
-        (available.clone(), chosen.cloned())
     }
 }
