@@ -35,6 +35,14 @@ struct Probes {
 }
 
 pub(crate) async fn run(settings: Settings) -> anyhow::Result<()> {
+    if let Some(wait) =
+        settings.exclude_from_lb_wait_time_in_sec.as_ref().filter(|wait| !["", "0"].contains(&wait.trim()))
+    {
+        tracing::warn!(
+            "EXCLUDE_FROM_LB_WAIT_TIME_IN_SEC={wait} has no effect on the agent; set the chart's \
+             exclude_from_lb_wait_time_in_sec, or a policy's drain.loadBalancerWait"
+        );
+    }
     let client = service::client::connect(settings.common.kubeconfig.as_deref()).await?;
     let host = HostClient::new(&settings.host_socket).context("cannot set up the client for the host")?;
     let mut apiserver = Apiserver::new(&settings, client.clone());
@@ -44,7 +52,7 @@ pub(crate) async fn run(settings: Settings) -> anyhow::Result<()> {
         (Trouble::new("reach the apiserver"), Trouble::new("use the host's API"));
 
     while watches.view.node.is_none() || !watches.view.shadow_known {
-        watches.changed().await;
+        wait_for_a_change(&mut watches).await;
     }
     let mut agent = resume(&watches.view);
     let (mut seen, mut running) = (View::default(), None);
@@ -61,8 +69,8 @@ pub(crate) async fn run(settings: Settings) -> anyhow::Result<()> {
 
         watches.catch_up();
         let view = watches.view.clone();
-        let Some(node) = &view.node else {
-            watches.changed().await;
+        let Some(node) = view.node.as_ref().filter(|_| view.fault().is_none()) else {
+            wait_for_a_change(&mut watches).await;
             continue;
         };
         if view.status != seen.status || view.orders.spec.is_some() != seen.orders.spec.is_some() {
@@ -151,6 +159,13 @@ fn resume(view: &View) -> Agent {
     let from_node = view.node.as_ref().and_then(|node| node.version.as_ref()).map(BottlerocketShadowStatus::running);
     let status = view.status.clone().filter(|_| view.own_orders().spec.is_some());
     Agent::resume(status.or(from_node).as_ref(), now())
+}
+
+async fn wait_for_a_change(watches: &mut Watches) {
+    if let Some(fault) = watches.view.fault() {
+        tracing::warn!("the agent leaves its host as it is, since {fault}");
+    }
+    watches.changed().await;
 }
 
 async fn wait(watches: &mut Watches, until: Time) {

@@ -41,6 +41,10 @@ pub struct Settings {
     #[arg(long, env = "PROBE_PORT", default_value = "8080", value_parser = settings::port)]
     pub(crate) probe_port: u16,
 
+    /// Brupop's agent reads this. Here it is the controller's setting, and the agent only warns that it is misplaced
+    #[arg(long, env = "EXCLUDE_FROM_LB_WAIT_TIME_IN_SEC", hide = true)]
+    pub(crate) exclude_from_lb_wait_time_in_sec: Option<String>,
+
     #[command(flatten)]
     pub(crate) common: Common,
 }

@@ -5,7 +5,7 @@ use futures::{
     stream::{self, LocalBoxStream},
 };
 use k8s_openapi::api::core::v1::Node;
-use kube::{Api, Client, ResourceExt, core::DeserializeGuard};
+use kube::{Api, Client, ResourceExt};
 use models::{
     marks::{Mark, Marks},
     names,
@@ -13,12 +13,13 @@ use models::{
     shadow::{self, BottlerocketShadow, BottlerocketShadowStatus},
     version::{self, Version},
 };
+use service::Checked;
 
 use crate::machine::Orders;
 
 enum Change {
     Node(Option<Box<Node>>),
-    Shadow(Option<Box<DeserializeGuard<BottlerocketShadow>>>),
+    Shadow(Option<Box<Checked<BottlerocketShadow>>>),
 }
 
 pub(crate) struct Watches {
@@ -35,6 +36,10 @@ pub(crate) struct View {
     /// The agent's part of the status. The controller's part changes often, and is nothing to act on.
     pub status: Option<BottlerocketShadowStatus>,
     shadow_owner: Option<String>,
+    /// Why the shadow cannot be read. The rest of the view is then as it was before.
+    shadow_fault: Option<String>,
+    /// Why the Node's marks cannot be read.
+    marks_fault: Option<String>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -49,7 +54,7 @@ impl Watches {
     pub fn start(client: &Client, namespace: &str, node: &str) -> Self {
         let nodes = service::watch_one(Api::all(client.clone()), node, "this agent's Node");
         let shadows = Api::namespaced(client.clone(), namespace);
-        let shadows = service::watch_one(shadows, &names::shadow_name(node), "this node's BottlerocketShadow");
+        let shadows = service::watch_one_checked(shadows, &names::shadow_name(node), "this node's BottlerocketShadow");
         let nodes = nodes.map(|node| Change::Node(node.map(Box::new)));
         let changes = stream::select(nodes, shadows.map(|shadow| Change::Shadow(shadow.map(Box::new))));
         Self { changes: changes.boxed_local(), view: View::default() }
@@ -75,6 +80,11 @@ impl Watches {
 }
 
 impl View {
+    /// Why the agent cannot tell what it is to do. It must then do nothing: an empty shadow would mean "undo the update".
+    pub fn fault(&self) -> Option<&str> {
+        self.shadow_fault.as_deref().or(self.marks_fault.as_deref())
+    }
+
     /// The orders, unless the shadow is that of an earlier node of the same name.
     pub fn own_orders(&self) -> Orders {
         let foreign =
@@ -86,9 +96,9 @@ impl View {
         match change {
             Change::Node(node) => self.node = node.map(|node| self.read_node(&node)),
             Change::Shadow(shadow) => {
-                let shadow = shadow.and_then(|shadow| {
-                    shadow.0.inspect_err(|invalid| tracing::warn!("this node's shadow cannot be read: {invalid}")).ok()
-                });
+                let shadow = shadow.map(|shadow| shadow.whole()).transpose();
+                self.shadow_fault = shadow.as_ref().err().map(|fault| format!("its shadow cannot be read: {fault}"));
+                let Ok(shadow) = shadow else { return };
                 self.shadow_known = true;
                 self.shadow_owner =
                     shadow.as_ref().and_then(|s| shadow::owner(&s.metadata)).map(|owner| owner.uid.clone());
@@ -106,7 +116,9 @@ impl View {
 
     fn read_node(&mut self, node: &Node) -> OwnNode {
         let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
-        let marks = Marks::of(node).unwrap_or_default();
+        let marks = Marks::of(node);
+        self.marks_fault = marks.as_ref().err().map(ToString::to_string);
+        let marks = marks.unwrap_or_default();
         let lifted =
             marks.record.drain.as_ref().filter(|drain| drain.cordoned_at.is_some() && !marks.has(Mark::Cordon));
         self.orders.uncordoned = lifted.map(|drain| drain.attempt.clone());

@@ -14,9 +14,9 @@ use k8s_openapi::api::{
 };
 use kube::Api;
 use models::{names, protocol};
-use service::client::{post_params, timely};
+use service::client::{self, post_params, timely};
 
-use crate::{cluster::Cluster, error::Error};
+use crate::{cluster::Cluster, connections, error::Error};
 
 /// An agent whose token has been checked.
 pub(crate) struct Caller {
@@ -25,6 +25,8 @@ pub(crate) struct Caller {
     pub node_uid: String,
 }
 
+/// A ServiceAccount's token is about 1 KiB.
+const LONGEST_TOKEN: usize = 16 << 10;
 /// How long a good review is believed. It is how long the token of a pod that is gone can still act on its node.
 const REVIEW_LIFETIME: Duration = Duration::from_secs(30);
 
@@ -59,6 +61,9 @@ async fn authenticate(cluster: &Cluster, request: &HttpRequest) -> Result<Caller
         |name| request.headers().get(name).and_then(|value| value.to_str().ok()).filter(|text| !text.is_empty());
     let token =
         header(protocol::TOKEN_HEADER).ok_or(Error::Unauthenticated("the header BrupopK8sAuthToken is missing"))?;
+    if token.len() > LONGEST_TOKEN {
+        return Err(Error::Unauthenticated("the token is longer than 16 KiB"));
+    }
     let identity = match cluster.reviews.recall(token, Instant::now()) {
         Some(identity) => identity,
         None => review(cluster, token).await?,
@@ -67,18 +72,24 @@ async fn authenticate(cluster: &Cluster, request: &HttpRequest) -> Result<Caller
     let required =
         |name| header(name).map(str::to_owned).ok_or_else(|| Error::Malformed(format!("the header {name} is missing")));
     let caller = Caller { node: required(protocol::NODE_NAME_HEADER)?, node_uid: required(protocol::NODE_UID_HEADER)? };
-    let node = match identity.node {
-        Some(node) => Some(node),
-        // Before Kubernetes 1.30 a token does not name the node.
-        None => {
-            let pod = timely(Api::<Pod>::namespaced(cluster.client.clone(), &cluster.namespace).get_opt(&identity.pod))
-                .await?;
+    let is_outdated = identity.node_uid.as_ref().is_some_and(|uid| *uid != caller.node_uid);
+    let node = match identity.node.clone() {
+        Some(node) if !is_outdated => Some(node),
+        // Before Kubernetes 1.30 a token does not name the node. And when a Node is created anew under a running pod,
+        // the pod's token names the old one until it is renewed.
+        _ => {
+            let pods = Api::<Pod>::namespaced(cluster.client.clone(), &cluster.namespace);
+            let pod = client::get(&pods, &identity.pod).await?;
             pod.filter(|pod| pod.metadata.uid.as_ref() == Some(&identity.pod_uid)).and_then(|pod| pod.spec?.node_name)
         }
     };
-    if node.as_ref() != Some(&caller.node) || identity.node_uid.is_some_and(|uid| uid != caller.node_uid) {
+    if node.as_ref() != Some(&caller.node) {
         return Err(caller.not_its_node());
     }
+    if is_outdated {
+        cluster.node(&caller).await?;
+    }
+    connections::trust(request);
     Ok(caller)
 }
 

@@ -7,7 +7,7 @@ use models::{
     names,
     shadow::{self, BottlerocketShadow, BottlerocketShadowStatus},
 };
-use service::client::{self, timely};
+use service::client;
 
 use crate::{
     auth::{Caller, Reviews},
@@ -51,15 +51,16 @@ impl Cluster {
     }
 
     pub async fn node(&self, caller: &Caller) -> Result<OwnNode, Error> {
-        let node = timely(self.nodes().get_opt(&caller.node)).await?;
+        let node = client::get(&self.nodes(), &caller.node).await?;
         OwnNode::read(
             node.filter(|node| node.uid().as_ref() == Some(&caller.node_uid)).ok_or_else(|| caller.not_its_node())?,
         )
     }
 
     pub async fn shadow(&self, caller: &Caller) -> Result<BottlerocketShadow, Error> {
-        let shadow = timely(self.shadows().get_opt(&names::shadow_name(&caller.node))).await?;
-        let shadow = shadow.ok_or(Error::NotFound("the node has no shadow"))?;
+        let shadow = client::get_checked(&self.shadows(), &names::shadow_name(&caller.node)).await?;
+        let shadow = shadow.ok_or(Error::NotFound("the node has no shadow"))?.whole();
+        let shadow = shadow.map_err(|fault| Error::Refused(format!("the node's shadow cannot be read: {fault}")))?;
         match shadow::owner(&shadow.metadata) {
             Some(owner) if owner.uid != caller.node_uid => {
                 Err(Error::Forbidden("the shadow is that of another node of this name".into()))
@@ -78,7 +79,9 @@ impl Cluster {
         status: &BottlerocketShadowStatus,
     ) -> Result<(), Error> {
         let version = shadow.resource_version().unwrap_or_default();
-        let stored = client::replace(&self.shadows(), &shadow.name_any(), &version, "/status", status).await?;
+        let stored =
+            client::update(&self.shadows(), &shadow.name_any(), &version, "status", shadow.status.as_ref(), status)
+                .await?;
         // Kubernetes drops the fields that a CRD does not know, and calls that a success.
         match status.agent.is_some() && stored.status.is_none_or(|stored| stored.agent.is_none()) {
             true => Err(Error::Refused("the CRD is still Brupop's; upgrade the chart bottlerocket-shadow".into())),

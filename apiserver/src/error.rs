@@ -14,6 +14,9 @@ pub enum Error {
     Malformed(String),
     #[error("the body is larger than {0} bytes")]
     TooLarge(usize),
+    /// Other requests needed the memory.
+    #[error("the apiserver is short of memory for request bodies; try again")]
+    Overloaded,
     #[error("{0}")]
     NotFound(&'static str),
     /// The request is fine, but the node is in no state for it.
@@ -39,7 +42,7 @@ impl ResponseError for Error {
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::Refused(_) => StatusCode::CONFLICT,
-            Self::Kubernetes(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Overloaded | Self::Kubernetes(_) => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
 }

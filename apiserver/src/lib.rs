@@ -5,6 +5,7 @@
 
 mod auth;
 mod cluster;
+mod connections;
 pub mod drain;
 mod error;
 mod routes;
@@ -24,6 +25,8 @@ pub use settings::Settings;
 
 /// A Service goes on sending connections for a moment after its pod is told to stop.
 const ENDPOINT_REMOVAL: Duration = Duration::from_secs(1);
+/// An eviction's request has a shorter timeout, and the pod a longer grace period.
+const LAST_EVICTIONS: Duration = Duration::from_secs(25);
 /// Longer than kube-apiserver keeps an idle connection, so that none is closed just as a webhook call is sent on it.
 const KEEP_ALIVE: Duration = Duration::from_secs(120);
 
@@ -35,6 +38,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         stopped = async {
             service::terminated().await?;
             tokio::time::sleep(ENDPOINT_REMOVAL).await;
+            drain::finish_evictions(LAST_EVICTIONS).await;
             Ok(())
         } => stopped,
     }
@@ -68,6 +72,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
         .workers(2)
         .keep_alive(KEEP_ALIVE)
         .disable_signals()
+        .on_connect(connections::admit)
         // A drain that its agent has walked away from must stop evicting.
         .h1_allow_half_closed(false)
         .listen_rustls_0_23(listener, tls)

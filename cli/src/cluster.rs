@@ -1,9 +1,9 @@
 //! Finding the operator, and reading what it has written.
 
-use std::{collections::BTreeMap, fmt::Debug, path::Path};
+use std::{collections::BTreeMap, convert::identity, path::Path};
 
 use anyhow::{Context, Result, bail};
-use futures::{StreamExt, stream};
+use futures::{Stream, StreamExt, stream};
 use k8s_openapi::{
     NamespaceResourceScope,
     api::{apps::v1::Deployment, core::v1::ConfigMap},
@@ -12,18 +12,21 @@ use kube::{
     Api, Client, Config, Resource, ResourceExt,
     api::ListParams,
     config::{KubeConfigOptions, Kubeconfig},
-    core::DeserializeGuard,
     runtime::watcher::{self, Event},
 };
 use models::{
     names,
-    policy::UpdatePolicy,
+    schedule::Cron,
     shadow::{self, BottlerocketShadow, BottlerocketShadowStatus},
+    text::BadValue,
     time::Span,
 };
 use planner::world::{self, StoredLedger};
-use serde::de::DeserializeOwned;
-use service::client::{self, list};
+use service::{
+    Checked,
+    client::{self, list, list_checked},
+    policy::{ReadPolicy, StoredPolicy},
+};
 
 pub(crate) struct Cluster {
     pub client: Client,
@@ -33,9 +36,9 @@ pub(crate) struct Cluster {
 /// What the operator says of the cluster.
 #[derive(Default)]
 pub(crate) struct Fleet {
-    pub policies: BTreeMap<String, UpdatePolicy>,
+    pub policies: BTreeMap<String, ReadPolicy>,
     /// By their own names.
-    pub shadows: BTreeMap<String, DeserializeGuard<BottlerocketShadow>>,
+    pub shadows: BTreeMap<String, Checked<BottlerocketShadow>>,
     pub ledgers: BTreeMap<String, ConfigMap>,
     pub settings: world::Fleet,
 }
@@ -93,15 +96,16 @@ impl Cluster {
         }
         let any = ListParams::default;
         let read = tokio::try_join!(
-            list(self.all(), any()),
-            list(self.own(), any()),
+            list(self.all::<StoredPolicy>(), any()),
+            list_checked(self.own(), any()),
             list(self.own(), any().fields(&ledger_selector()))
         );
         let (policies, shadows, ledgers) =
             read.context("cannot read the operator's objects; `kubectl brs doctor` may say why")?;
         // Whoever may not read the Deployment still gets the rest.
         let settings = fleet_settings(self).await.unwrap_or_default();
-        Ok(Fleet { settings, policies: by_name(policies), shadows: by_name(shadows), ledgers: by_name(ledgers) })
+        let policies = policies.iter().map(|stored| (stored.name_any(), stored.read())).collect();
+        Ok(Fleet { settings, policies, shadows: by_name(shadows), ledgers: by_name(ledgers) })
     }
 
     /// Calls `look` now and after each change, until it has an answer.
@@ -109,10 +113,13 @@ impl Cluster {
         // A plain read first, so that a lack of rights is an error and not a silent wait.
         let mut fleet = self.fleet().await?;
         let any = watcher::Config::default;
+        let what = "the operator's objects";
+        let policies = service::watch(self.all::<StoredPolicy>(), any(), what);
+        let ledgers = service::watch(self.own(), any().fields(&ledger_selector()), what);
         let mut changes = stream::select_all([
-            changes(self.all(), any(), |fleet| &mut fleet.policies),
-            changes(self.own(), any(), |fleet| &mut fleet.shadows),
-            changes(self.own(), any().fields(&ledger_selector()), |fleet| &mut fleet.ledgers),
+            changes(policies, |stored| stored.read(), |fleet| &mut fleet.policies),
+            changes(service::watch_checked(self.own(), any(), what), identity, |fleet| &mut fleet.shadows),
+            changes(ledgers, identity, |fleet| &mut fleet.ledgers),
         ]);
         loop {
             if let Some(answer) = look(&fleet)? {
@@ -133,28 +140,26 @@ impl Cluster {
 
 type Change = Box<dyn FnOnce(&mut Fleet)>;
 
-fn changes<K>(
-    api: Api<K>,
-    config: watcher::Config,
-    part: fn(&mut Fleet) -> &mut BTreeMap<String, K>,
-) -> stream::LocalBoxStream<'static, Change>
-where
-    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-{
+fn changes<K: Resource + 'static, T: 'static>(
+    events: impl Stream<Item = Event<K>> + 'static,
+    read: fn(K) -> T,
+    part: fn(&mut Fleet) -> &mut BTreeMap<String, T>,
+) -> stream::LocalBoxStream<'static, Change> {
     let mut listed = BTreeMap::new();
-    let changes = service::watch(api, config, "the operator's objects").filter_map(move |event| {
+    let changes = events.filter_map(move |event| {
         std::future::ready(match event {
             Event::Init => {
                 listed.clear();
                 None
             }
-            Event::InitApply(object) => listed.insert(object.name_any(), object).and(None),
+            Event::InitApply(object) => listed.insert(object.name_any(), read(object)).and(None),
             Event::InitDone => {
                 let listed = std::mem::take(&mut listed);
                 Some(Box::new(move |fleet: &mut Fleet| *part(fleet) = listed) as Change)
             }
             Event::Apply(object) => {
-                Some(Box::new(move |fleet: &mut Fleet| drop(part(fleet).insert(object.name_any(), object))) as Change)
+                Some(Box::new(move |fleet: &mut Fleet| drop(part(fleet).insert(object.name_any(), read(object))))
+                    as Change)
             }
             Event::Delete(object) => {
                 Some(Box::new(move |fleet: &mut Fleet| drop(part(fleet).remove(&object.name_any()))) as Change)
@@ -167,7 +172,7 @@ where
 impl Fleet {
     /// Each node's name and status.
     pub fn nodes(&self) -> impl Iterator<Item = (&str, &BottlerocketShadowStatus)> {
-        self.shadows.values().filter_map(|shadow| shadow.0.as_ref().ok()).filter_map(|shadow| {
+        self.shadows.values().filter_map(Checked::as_whole).filter_map(|shadow| {
             let by_name = || shadow.metadata.name.as_deref()?.strip_prefix("brs-");
             Some((
                 shadow::owner(&shadow.metadata).map(|owner| owner.name.as_str()).or_else(by_name)?,
@@ -209,15 +214,24 @@ async fn fleet_settings(cluster: &Cluster) -> Result<world::Fleet> {
         controllers.into_iter().filter_map(|deployment| deployment.spec?.template.spec).flat_map(|pod| pod.containers);
     let mut fleet = world::Fleet::default();
     for variable in containers.flat_map(|container| container.env.unwrap_or_default()) {
-        match (variable.name.as_str(), variable.value.as_deref()) {
-            ("FLEET_MAX_UNAVAILABLE", Some(text)) => fleet.max_unavailable = text.parse()?,
-            ("FLEET_PAUSED", Some(text)) => fleet.paused = service::settings::boolean(text)?,
-            ("RETRY_BACKOFF", Some(text)) => fleet.retry_backoff = text.parse()?,
-            ("DEFAULT_POLICY_ADOPT_AFTER", Some(text)) => fleet.adopt_after = service::settings::span_or_never(text)?,
-            ("DECOMMISSION", Some(text)) => fleet.decommission = service::settings::boolean(text)?,
-            ("FLEET_FREEZES", Some(text)) => fleet.freezes = service::settings::freezes(text)?,
-            _ => {}
+        let Some(text) = variable.value.as_deref() else { continue };
+        if let Err(bad) = set(&mut fleet, &variable.name, text) {
+            fleet.mistake.get_or_insert(format!("{}: {bad}", variable.name));
         }
     }
     Ok(fleet)
+}
+
+fn set(fleet: &mut world::Fleet, variable: &str, text: &str) -> Result<(), BadValue> {
+    match variable {
+        "FLEET_MAX_UNAVAILABLE" => fleet.max_unavailable = text.parse()?,
+        "FLEET_PAUSED" => fleet.paused = service::settings::boolean(text)?,
+        "RETRY_BACKOFF" => fleet.retry_backoff = text.parse()?,
+        "DEFAULT_POLICY_ADOPT_AFTER" => fleet.adopt_after = service::settings::span_or_never(text)?,
+        "DECOMMISSION" => fleet.decommission = service::settings::boolean(text)?,
+        "FLEET_FREEZES" => fleet.freezes = service::settings::freezes(text)?,
+        "SCHEDULER_CRON_EXPRESSION" if !text.trim().is_empty() => drop(text.trim().parse::<Cron>()?),
+        _ => {}
+    }
+    Ok(())
 }

@@ -3,9 +3,9 @@
 use anyhow::Result;
 use k8s_openapi::{
     api::{
-        apps::v1::Deployment,
+        apps::v1::{DaemonSet, Deployment},
         authorization::v1::SubjectAccessReview,
-        core::v1::{ConfigMap, Node},
+        core::v1::{ConfigMap, Node, PodTemplateSpec},
         policy::v1::PodDisruptionBudget,
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
@@ -20,7 +20,10 @@ use models::{
     version,
 };
 use serde_json::{Value, json};
-use service::client::{list, post_params, timely};
+use service::{
+    client::{self, list, post_params, timely},
+    settings::boolean,
+};
 
 use crate::{
     cluster::Cluster,
@@ -58,6 +61,7 @@ pub(crate) async fn page(cluster: &Cluster) -> Result<Page> {
         ("RBAC", rights(cluster).await),
         ("nodes", nodes(cluster).await),
         ("budgets", budgets(cluster).await),
+        ("settings", settings(cluster).await),
     ];
     let (mut page, mut facts) = (Page::default(), Vec::new());
     for (check, findings) in checks {
@@ -76,7 +80,12 @@ pub(crate) async fn page(cluster: &Cluster) -> Result<Page> {
             facts.push(json!({"check": check, "problem": problem, "fix": fix, "objects": objects}));
         }
     }
-    (page.code, page.facts) = (u8::from(!facts.is_empty()), json!({"findings": facts}));
+    // A note asks for nothing, so one that cannot be checked is left out.
+    let notes = Vec::from_iter(unused_hooks(cluster).await.unwrap_or_default());
+    for note in &notes {
+        page.line(Tone::Plain, format!("note: {note}"));
+    }
+    (page.code, page.facts) = (u8::from(!facts.is_empty()), json!({"findings": facts, "notes": notes}));
     Ok(page)
 }
 
@@ -237,4 +246,42 @@ async fn budgets(cluster: &Cluster) -> Result<Vec<Finding>> {
         }
     });
     Ok(findings.collect())
+}
+
+async fn settings(cluster: &Cluster) -> Result<Vec<Finding>> {
+    const WAIT: &str = "EXCLUDE_FROM_LB_WAIT_TIME_IN_SEC";
+    let mut findings = Vec::new();
+    if let Some(mistake) = cluster.fleet().await?.settings.mistake {
+        findings.push(finding(format!("the controller starts no update: {mistake}"), "Correct the chart's value."));
+    }
+    let agents = client::get(&cluster.own::<DaemonSet>(), "brupop-agent").await?;
+    let on_agents = agents.and_then(|agents| variable(agents.spec?.template, WAIT));
+    if let Some(wait) = on_agents.filter(|wait| !["", "0"].contains(&wait.trim()))
+        && controller_variable(cluster, WAIT).await?.as_ref() != Some(&wait)
+    {
+        let fix =
+            "Set the chart's exclude_from_lb_wait_time_in_sec, or a policy's drain.loadBalancerWait, in its place.";
+        findings.push(finding(format!("{WAIT} is set on the agents, where it has no effect"), fix));
+    }
+    Ok(findings)
+}
+
+async fn unused_hooks(cluster: &Cluster) -> Result<Option<String>> {
+    let enabled = controller_variable(cluster, "HOOKS_ENABLED").await?.is_some_and(|text| boolean(&text) == Ok(true));
+    let fleet = cluster.fleet().await?;
+    let sections = fleet.policies.values().filter_map(|read| read.policy.spec.hooks.as_ref());
+    let used =
+        sections.flat_map(|hooks| [&hooks.before_drain, &hooks.after_reboot]).flatten().any(|names| !names.is_empty());
+    let note = "no policy uses a hook, but hooks.enabled lets the controller run any Job in its namespace; you can turn it off";
+    Ok((enabled && !used).then(|| note.into()))
+}
+
+async fn controller_variable(cluster: &Cluster, name: &str) -> Result<Option<String>> {
+    let controller = client::get(&cluster.own::<Deployment>(), "brupop-controller-deployment").await?;
+    Ok(controller.and_then(|controller| variable(controller.spec?.template, name)))
+}
+
+fn variable(template: PodTemplateSpec, name: &str) -> Option<String> {
+    let mut variables = template.spec?.containers.into_iter().flat_map(|container| container.env.unwrap_or_default());
+    variables.rfind(|variable| variable.name == name)?.value
 }

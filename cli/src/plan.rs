@@ -15,7 +15,10 @@ use models::{
 };
 use planner::{World, forecast::forecast};
 use serde_json::json;
-use service::client::{list, list_each, list_some};
+use service::{
+    client::{list, list_each, list_some},
+    policy::ReadPolicy,
+};
 
 use crate::{
     cluster::{Cluster, Fleet},
@@ -30,10 +33,13 @@ pub(crate) async fn page(cluster: &Cluster, proposed: Vec<UpdatePolicy>, format:
     let mut fleet = cluster.fleet().await?;
     for mut policy in proposed {
         // Applying a file leaves a pause that the plugin has set.
-        let kept =
-            fleet.policies.get(&policy.name_any()).map(|stored| stored.annotations().clone()).unwrap_or_default();
+        let kept = fleet
+            .policies
+            .get(&policy.name_any())
+            .map(|stored| stored.policy.annotations().clone())
+            .unwrap_or_default();
         kept.into_iter().for_each(|(key, value)| _ = policy.annotations_mut().entry(key).or_insert(value));
-        fleet.policies.insert(policy.name_any(), policy);
+        fleet.policies.insert(policy.name_any(), ReadPolicy { policy, fault: None });
     }
     let (measured, now) = (fleet.typical_update(), service::now());
     let each = measured.unwrap_or(GUESS);
@@ -97,9 +103,11 @@ async fn world(cluster: &Cluster, fleet: Fleet) -> Result<World> {
     let mut world = World { ledger: fleet.ledger()?, fleet: fleet.settings, ..World::default() };
     world.installation =
         service::decommission::installation(&cluster.client, &cluster.namespace).await.unwrap_or_default();
-    world.policies = fleet.policies.into_iter().map(|(name, policy)| (name, policy.into())).collect();
+    for (name, ReadPolicy { policy, fault }) in fleet.policies {
+        world.policies.insert(name, planner::world::Policy::from(policy).with_fault(fault));
+    }
     for (name, shadow) in fleet.shadows {
-        world.store_shadow(name, shadow.0.map(Into::into).map_err(|bad| bad.error));
+        world.store_shadow(name, shadow.whole().and_then(planner::world::Shadow::read));
     }
     world.nodes.extend(list_some(cluster.all::<Node>(), any(), |node| Some((node.name_any(), (&node).into()))).await?);
     for budget in list(cluster.all::<PodDisruptionBudget>(), any()).await? {

@@ -12,6 +12,7 @@ use models::{
     time::{self, Span, Time},
 };
 use serde_json::{Value, json};
+use service::policy::ReadPolicy;
 
 use crate::{
     cluster::{Cluster, Fleet},
@@ -55,7 +56,7 @@ pub(crate) fn page(fleet: &Fleet, format: Option<Format>, now: Time) -> Page {
     let (mut by_policy, typical) = (BTreeMap::<_, Nodes>::new(), fleet.typical_update());
     fleet.nodes().for_each(|node| by_policy.entry(node.1.policy.as_deref()).or_default().push(node));
     let mut policies = Vec::new();
-    for (name, policy) in &fleet.policies {
+    for (name, ReadPolicy { policy, .. }) in &fleet.policies {
         let nodes = by_policy.remove(&Some(name)).unwrap_or_default();
         if !policies.is_empty() {
             page.line(Tone::Plain, "");
@@ -101,7 +102,9 @@ fn show_policy(
             nodes.len()
         ),
     );
-    if status.reason == Some(Reason::InvalidPolicy) {
+    let is_not_ready =
+        status.conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "False");
+    if status.reason == Some(Reason::InvalidPolicy) || (status.reason == Some(Reason::Blocked) && is_not_ready) {
         page.line(Tone::Plain, format!("  {}", status.message.as_deref().unwrap_or_default()));
     }
 
@@ -218,7 +221,6 @@ pub(crate) async fn watch(cluster: &Cluster, format: Option<Format>) -> Result<E
 
 #[cfg(test)]
 mod tests {
-    use kube::core::DeserializeGuard;
     use models::shadow::{BottlerocketShadow, Step};
 
     use super::*;
@@ -226,7 +228,9 @@ mod tests {
     #[test]
     fn five_thousand_nodes_fit_on_one_plain_screen() {
         let mut fleet = Fleet::default();
-        fleet.policies.insert("all".into(), UpdatePolicy::new("all", Default::default()));
+        fleet
+            .policies
+            .insert("all".into(), ReadPolicy { policy: UpdatePolicy::new("all", Default::default()), fault: None });
         for n in 0..5000 {
             let mut shadow = BottlerocketShadow::for_node(&format!("ip-10-0-{n}.eu-west-1.compute.internal"), "uid");
             shadow.status = Some(BottlerocketShadowStatus {
@@ -236,7 +240,7 @@ mod tests {
                 message: Some("\x1b]0;owned\x07 budget db allows no eviction\nof pod shop/db-0".into()),
                 ..Default::default()
             });
-            fleet.shadows.insert(n.to_string(), DeserializeGuard(Ok(shadow)));
+            fleet.shadows.insert(n.to_string(), shadow.into());
         }
         let text = page(&fleet, None, service::now()).text(Some(80), false);
         assert!(text.lines().count() <= 24 && text.lines().all(|line| line.len() <= 80), "{text}");

@@ -16,6 +16,7 @@ use models::{
 };
 use serde::de::DeserializeOwned;
 use serde_json::json;
+use service::policy::ReadPolicy;
 use service::{client::timely, settings::name};
 
 use crate::{
@@ -196,7 +197,9 @@ async fn resume(page: &mut Page, cluster: &Cluster, scope: Scope) -> Result<()> 
     if !scope.all && fleet.ledger()?.paused.is_some() {
         page.line(Tone::Heading, "The whole fleet is still paused; `kubectl brs resume --all` ends that.");
     }
-    for (name, policy) in fleet.policies.iter().filter(|(name, _)| scope.all || resumed.contains(name)) {
+    for (name, ReadPolicy { policy, .. }) in
+        fleet.policies.iter().filter(|(name, _)| scope.all || resumed.contains(name))
+    {
         if policy.spec.paused == Some(true) {
             page.line(Tone::Heading, format!("Policy {name} is still paused by its spec.paused."));
         } else if scope.all && policy.metadata.annotations.iter().any(|all| all.contains_key(names::PAUSE_ANNOTATION)) {
@@ -223,7 +226,9 @@ where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
 {
     let params = PatchParams { field_manager: Some("kubectl-brs".into()), ..PatchParams::default() };
-    timely(api.patch(name, &params, &Patch::Merge(json!({"metadata": {"annotations": {key: value}}})))).await?;
+    // Only the metadata is read back, so an object that is otherwise unreadable can still be paused or held.
+    timely(api.patch_metadata(name, &params, &Patch::Merge(json!({"metadata": {"annotations": {key: value}}}))))
+        .await?;
     page.line(Tone::Plain, format!("{}/{name} {what}", K::kind(&()).to_lowercase()));
     page.facts["changed"].as_array_mut().into_iter().for_each(|changed| changed.push(reference::<K>(name)));
     Ok(())

@@ -5,12 +5,12 @@ use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::ResourceExt;
 use models::{
     names,
-    shadow::{BottlerocketShadow, BottlerocketShadowStatus, Reason},
+    shadow::{BottlerocketShadow, BottlerocketShadowStatus, Reason, Step},
     time::{self, Span},
 };
 use planner::world::StoredLedger;
 use serde_json::json;
-use service::client::timely;
+use service::client::{self, timely};
 
 use crate::{
     cluster::Cluster,
@@ -19,9 +19,11 @@ use crate::{
 
 pub(crate) async fn page(cluster: &Cluster, name: &str) -> Result<Page> {
     let name = names::check(name.trim_start_matches("node/"))?;
-    let node =
-        timely(cluster.all::<Node>().get_opt(&name)).await?.with_context(|| format!("there is no node {name}"))?;
-    let shadow = timely(cluster.own::<BottlerocketShadow>().get_opt(&names::shadow_name(&name))).await?;
+    let node = client::get(&cluster.all::<Node>(), &name).await?.with_context(|| format!("there is no node {name}"))?;
+    let shadow = client::get_checked(&cluster.own::<BottlerocketShadow>(), &names::shadow_name(&name)).await?;
+    let unreadable =
+        |fault| anyhow::anyhow!("the shadow of {name} cannot be read, so the node is left as it is: {fault}");
+    let shadow = shadow.map(|shadow| shadow.whole()).transpose().map_err(unreadable)?;
     let status = shadow.and_then(|shadow| shadow.status).unwrap_or_default();
     let (reason, message, remedy) = match status.reason {
         Some(Reason::Halted) if has_no_halt(cluster, &status).await => (
@@ -86,12 +88,22 @@ async fn has_no_halt(cluster: &Cluster, status: &BottlerocketShadowStatus) -> bo
     ledger.zip(status.due.as_ref()).is_some_and(|(stored, due)| stored.ledger.halt(&due.version).is_none())
 }
 
+/// Whether the agent has given up after the commit, and is failing to deactivate the image.
+fn is_still_activated(status: &BottlerocketShadowStatus) -> bool {
+    let progress = status.commit.as_ref().and_then(|commit| status.progress(&commit.attempt));
+    progress.is_some_and(|progress| progress.step == Step::Rebooting && progress.detail.is_some())
+}
+
 fn remedy(reason: Reason, node: &str, status: &BottlerocketShadowStatus) -> String {
     let policy = status.policy.as_deref().unwrap_or("POLICY");
     let version = status.due.as_ref().map_or("VERSION".into(), |due| due.version.to_string());
     let expedite = format!("`kubectl brs expedite {version} --policy {policy}");
     match reason {
         Reason::UpToDate => format!("A new release, or another version.allow in policy {policy}."),
+        Reason::Updating | Reason::Unhealthy if is_still_activated(status) => {
+            "The host must reach its update repository to deactivate the image. Do not reboot the node before then."
+                .into()
+        }
         Reason::Updating | Reason::Downloading => {
             format!("Nothing is needed. `kubectl brs hold {node}` hands it back, unless it is rebooting.")
         }

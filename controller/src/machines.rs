@@ -25,7 +25,7 @@ use tokio::sync::mpsc;
 
 use crate::{
     Settings,
-    cache::{self, Cache, Cached, Change, Watches, is_behind},
+    cache::{self, Cache, Cached, Change, Watches},
 };
 
 const GROUP: &str = "cluster.x-k8s.io";
@@ -136,7 +136,10 @@ impl Cached for DynamicObject {
     }
 
     fn store(self, cache: &mut Cache) -> bool {
-        let machines = &mut cache.world.machines.get_or_insert_default().known;
+        let known = cache.world.machines.as_ref().and_then(|machines| machines.known.get(&self.key()));
+        if cache.is_ahead_of(&self, known.map(|known| &known.resource_version)) {
+            return false;
+        }
         let skip = self.annotations().get(SKIP_REMEDIATION);
         let machine = Machine {
             resource_version: self.resource_version().unwrap_or_default(),
@@ -145,8 +148,7 @@ impl Cached for DynamicObject {
             // Cluster API ignores the value, so it can say whose the annotation is.
             marked: skip.is_some_and(|value| value == names::FIELD_MANAGER),
         };
-        !is_behind(&self, machines.get(&self.key()).map(|known| &known.resource_version))
-            && put(machines, self.key(), machine)
+        put(&mut cache.world.machines.get_or_insert_default().known, self.key(), machine)
     }
 
     fn listed(cache: &mut Cache) {

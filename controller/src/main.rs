@@ -1,5 +1,5 @@
 //! `brupop-controller`.
 
 fn main() -> std::process::ExitCode {
-    service::main(brupop_controller::run)
+    service::main_with(brupop_controller::Settings::read, brupop_controller::run)
 }

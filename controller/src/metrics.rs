@@ -3,21 +3,31 @@
 use std::{
     collections::BTreeMap,
     sync::{
-        Arc,
+        Arc, Mutex, PoisonError,
         atomic::{AtomicI64, Ordering::Relaxed},
     },
 };
 
-use models::shadow::{Reason, State};
-use opentelemetry::{KeyValue, metrics::Gauge};
+use models::{
+    shadow::{Reason, State},
+    time::{Span, Time},
+};
+use opentelemetry::KeyValue;
 use planner::World;
 use service::metrics::Metrics;
 
-/// A gauge that counts nodes. A set of labels that no node has any more reads 0.
-struct Census {
-    gauge: Gauge<u64>,
-    keys: &'static [&'static str],
-    counts: BTreeMap<Vec<String>, u64>,
+/// A series that no node has any more reads 0 for this long, so that a scrape sees it end. Then it goes.
+const AT_ZERO: Span = Span::minutes(10);
+const MOST_AT_ZERO: usize = 100;
+
+/// A gauge that counts nodes.
+#[derive(Clone, Default)]
+struct Census(Arc<Mutex<BTreeMap<Vec<String>, Series>>>);
+
+struct Series {
+    count: u64,
+    /// Since when it has not been in use.
+    unused_since: Option<Time>,
 }
 
 pub(crate) struct Gauges {
@@ -32,13 +42,9 @@ pub(crate) struct Gauges {
 
 impl Gauges {
     pub fn new(metrics: &Metrics) -> Self {
-        let census = |name, description, keys| Census {
-            gauge: metrics.meter().u64_gauge(name).with_description(description).build(),
-            keys,
-            counts: BTreeMap::new(),
-        };
-        let mut states = census("brupop_hosts_state", "Nodes by the state of their update", &["state"]);
-        states.counts.extend(State::ALL.map(|state| (vec![format!("{state:?}")], 0)));
+        let census = |name, description, keys| Census::new(metrics, name, description, keys);
+        let states = census("brupop_hosts_state", "Nodes by the state of their update", &["state"]);
+        states.set(State::ALL.into_iter().map(|state| (vec![format!("{state:?}")], 0)));
         let oldest_due = Arc::new(AtomicI64::new(0));
         let since = oldest_due.clone();
         // It grows while nothing changes, so it is worked out at each scrape.
@@ -61,7 +67,8 @@ impl Gauges {
     }
 
     pub fn update(&mut self, world: &World) {
-        let (mut versions, mut states) = (BTreeMap::<String, u64>::new(), BTreeMap::<State, u64>::new());
+        let (mut versions, mut states) =
+            (BTreeMap::<String, u64>::new(), BTreeMap::from(State::ALL.map(|state| (state, 0))));
         let (mut nodes, mut oldest_due) = (BTreeMap::<(&str, &str, Reason), u64>::new(), None);
         for (_, node, shadow) in world.nodes_with_shadows() {
             let status = shadow.and_then(|shadow| shadow.status.as_ref());
@@ -102,13 +109,57 @@ impl Gauges {
 }
 
 impl Census {
-    fn set(&mut self, counts: impl Iterator<Item = (Vec<String>, u64)>) {
-        self.counts.values_mut().for_each(|count| *count = 0);
-        self.counts.extend(counts);
-        for (values, count) in &self.counts {
-            let labels: Vec<_> =
-                self.keys.iter().zip(values).map(|(key, value)| KeyValue::new(*key, value.clone())).collect();
-            self.gauge.record(*count, &labels);
+    fn new(metrics: &Metrics, name: &'static str, description: &'static str, keys: &'static [&'static str]) -> Self {
+        let census = Self::default();
+        let shared = census.clone();
+        let meter = metrics.meter();
+        let gauge = meter.u64_observable_gauge(name).with_description(description).with_callback(move |gauge| {
+            for (values, count) in shared.read(service::now()) {
+                let labels = Vec::from_iter(keys.iter().zip(values).map(|(key, value)| KeyValue::new(*key, value)));
+                gauge.observe(count, &labels);
+            }
+        });
+        gauge.build();
+        census
+    }
+
+    fn read(&self, now: Time) -> Vec<(Vec<String>, u64)> {
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        all.retain(|_, series| series.unused_since.is_none_or(|since| now < since + AT_ZERO));
+        all.iter().map(|(values, series)| (values.clone(), series.count)).collect()
+    }
+
+    fn set(&self, counts: impl Iterator<Item = (Vec<String>, u64)>) {
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = service::now();
+        for series in all.values_mut() {
+            series.count = 0;
+            series.unused_since.get_or_insert(now);
         }
+        all.extend(counts.map(|(values, count)| (values, Series { count, unused_since: None })));
+        let mut unused =
+            Vec::from_iter(all.iter().filter_map(|(values, series)| Some((series.unused_since?, values.clone()))));
+        unused.sort();
+        for (_, values) in unused.into_iter().rev().skip(MOST_AT_ZERO) {
+            all.remove(&values);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_series_that_is_no_longer_used_reads_zero_and_then_goes() {
+        let metrics = Metrics::new().unwrap();
+        let census = Census::new(&metrics, "nodes", "", &["version"]);
+        for version in 0..500 {
+            census.set([(vec![version.to_string()], 1)].into_iter());
+            metrics.render();
+        }
+        assert_eq!(metrics.render().lines().filter(|line| line.ends_with(" 0")).count(), MOST_AT_ZERO);
+        assert_eq!(census.read(service::now() + AT_ZERO), [(vec!["499".to_owned()], 1)]);
+        assert_eq!(metrics.render().lines().filter(|line| line.starts_with("nodes")).count(), 1);
     }
 }

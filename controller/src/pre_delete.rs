@@ -1,9 +1,14 @@
 //! The chart's pre-delete hook. Helm removes nothing of the operator until this has ended.
 
 use anyhow::Context;
-use k8s_openapi::api::batch::v1::Job;
-use kube::{Api, Client, ResourceExt};
-use service::{client::timely, decommission};
+use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
+use kube::{Api, Client, ResourceExt, api::ListParams};
+use models::{drain, names};
+use service::{
+    NoUseRetrying,
+    client::{list, timely},
+    decommission,
+};
 
 pub(crate) async fn run(client: &Client, namespace: &str, job: &str) -> anyhow::Result<()> {
     let job = timely(Api::<Job>::namespaced(client.clone(), namespace).get(job)).await;
@@ -11,11 +16,22 @@ pub(crate) async fn run(client: &Client, namespace: &str, job: &str) -> anyhow::
         tracing::info!("Helm did not create this Job, so nothing is being uninstalled, and nothing is done");
         return Ok(());
     }
+    // The check comes first, so that an uninstall which fails here leaves no request behind.
+    if !has_ready_controller(client, namespace).await? {
+        let advice = "run `kubectl brs cleanup`, and then `helm uninstall --no-hooks`";
+        return Err(NoUseRetrying(format!("no controller is Ready, so nothing can be undone; {advice}")).into());
+    }
     if decommission::request(client, namespace).await? {
         decommission::finished(client, namespace, |wait| tracing::info!("{wait}")).await?;
     }
     tracing::info!("nothing of the operator is left on any node");
     Ok(())
+}
+
+async fn has_ready_controller(client: &Client, namespace: &str) -> anyhow::Result<bool> {
+    let controllers = ListParams::default().labels(&format!("{}=brupop-controller", names::COMPONENT_LABEL));
+    let pods = list(Api::<Pod>::namespaced(client.clone(), namespace), controllers).await;
+    Ok(pods.context("cannot list the controller's pods")?.iter().any(drain::is_ready))
 }
 
 /// Helm creates this Job only to uninstall. Whoever applies the output of `helm template` creates it to install.

@@ -9,7 +9,7 @@ use models::{
     policy::PrometheusGate,
     time::{Span, Time},
 };
-use planner::World;
+use planner::{Plan, World};
 use service::{
     Trouble, client, describe,
     http::{self, Page},
@@ -31,8 +31,17 @@ use crate::{
 };
 
 /// Runs the controller until it is asked to stop.
-pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    let default_policy = default_policy::wanted(&settings)?;
+pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
+    let default_policy = match default_policy::wanted(&settings) {
+        Err(mistake) if settings.pod_name.is_some() => {
+            settings.mistakes.push(mistake.to_string());
+            settings.default_policy_enabled.then(Default::default)
+        }
+        wanted => wanted?,
+    };
+    for mistake in &settings.mistakes {
+        tracing::error!("no update starts until this setting is corrected: {mistake}");
+    }
     let client = client::connect(settings.common.kubeconfig.as_deref()).await?;
     let namespace = settings.common.namespace.clone();
     if let Some(job) = &settings.pre_delete_job {
@@ -106,11 +115,14 @@ impl Controller {
             let started = Instant::now();
             self.gauges.update(&self.cache.world);
             synced.set(true);
-            let plan = (election.leads() && self.cache.ledger_fault.is_none())
-                .then(|| planner::plan(&self.cache.world, now()));
+            let plan = match &self.cache.ledger_fault {
+                _ if !election.leads() => Plan::default(),
+                None => planner::plan(&self.cache.world, now()),
+                Some(LedgerFault::Unreadable(why)) => planner::without_ledger(&self.cache.world, why, now()),
+                Some(LedgerFault::Missing) => Plan::default(),
+            };
             let thinking = started.elapsed();
 
-            let plan = plan.unwrap_or_default();
             self.wanted_gates.send_if_modified(|wanted| std::mem::replace(wanted, plan.gates) != *wanted);
             let upkeep = if election.leads() { self.keep_up().await } else { None };
             let more = self.writer.write(&mut self.cache, plan.writes).await;
@@ -123,7 +135,10 @@ impl Controller {
     /// Makes the objects that a plan needs, and returns when to try again if that failed.
     async fn keep_up(&mut self) -> Option<Time> {
         let (stored, wanted) = &self.cache.default_policy;
-        let written = match (&self.cache.ledger_fault, default_policy::upkeep(stored.as_ref(), wanted.as_ref())) {
+        // Settings with a mistake do not replace the policy that the last good ones gave.
+        let is_kept = self.cache.world.fleet.mistake.is_some() && stored.is_some();
+        let upkeep = default_policy::upkeep(stored.as_ref(), wanted.as_ref()).filter(|_| !is_kept);
+        let written = match (&self.cache.ledger_fault, upkeep) {
             (Some(LedgerFault::Unreadable(why)), _) => {
                 return Some(
                     now()

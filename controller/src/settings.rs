@@ -3,11 +3,15 @@
 use std::path::PathBuf;
 
 use chrono::NaiveTime;
-use clap::ArgAction::Set;
+use clap::{
+    ArgAction::Set,
+    FromArgMatches,
+    error::{ContextKind, ErrorKind},
+};
 use models::{
     policy::Limit,
     schedule::{self, Cron, Freeze},
-    text::BadValue,
+    text::{BadValue, one_line},
     time::Span,
 };
 use planner::world::Fleet;
@@ -61,7 +65,7 @@ pub struct Settings {
     #[arg(long, env = "PRE_DELETE_JOB", value_parser = settings::name)]
     pub(crate) pre_delete_job: Option<String>,
 
-    /// Freezes for every policy, in UTC, as a JSON list of {from, until, reason}
+    /// Freezes for every policy, as a JSON list of {from, until, reason, timeZone}. Without a zone: UTC
     #[arg(long, env = "FLEET_FREEZES", default_value = "[]", value_parser = |text: &str| settings::freezes(text).map(Freezes))]
     fleet_freezes: Freezes,
 
@@ -108,6 +112,10 @@ pub struct Settings {
     #[arg(long, env = "METRICS_PORT", default_value = "8080", value_parser = settings::port)]
     pub(crate) metrics_port: u16,
 
+    /// The variables that could not be read, each with why.
+    #[arg(skip)]
+    pub(crate) mistakes: Vec<String>,
+
     #[command(flatten)]
     pub(crate) common: Common,
 }
@@ -125,6 +133,31 @@ impl AsRef<Common> for Settings {
 }
 
 impl Settings {
+    /// Reads the settings. In a pod, a bad variable is noted as a mistake and takes its default: a controller that
+    /// exited would leave nobody to finish the updates that are under way.
+    pub fn read(mut command: clap::Command) -> Result<Self, clap::Error> {
+        let mut mistakes = Vec::new();
+        loop {
+            let error = match command.clone().try_get_matches() {
+                Ok(matches) => return Ok(Self { mistakes, ..Self::from_arg_matches(&matches)? }),
+                Err(error) if error.kind() == ErrorKind::ValueValidation && std::env::var_os("POD_NAME").is_some() => {
+                    error
+                }
+                Err(error) => return Err(error),
+            };
+            let named = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+            let culprit = command.get_arguments().find_map(|argument| {
+                let variable = argument.get_env()?.to_str()?;
+                named.contains(&format!("<{variable}>")).then(|| (argument.get_id().clone(), variable.to_owned()))
+            });
+            // A controller in another namespace would be a second operator.
+            let Some((id, variable)) = culprit.filter(|(id, _)| id != "namespace") else { return Err(error) };
+            let cause = std::error::Error::source(&error).map(ToString::to_string).unwrap_or_default();
+            mistakes.push(one_line(&format!("{variable}: {cause}")));
+            command = command.mut_arg(id, |argument| argument.env(None));
+        }
+    }
+
     pub(crate) fn fleet(&self) -> Fleet {
         Fleet {
             max_unavailable: self.fleet_max_unavailable,
@@ -134,6 +167,7 @@ impl Settings {
             retry_backoff: self.retry_backoff,
             autoscaler_grace: self.autoscaler_grace,
             adopt_after: self.default_policy_adopt_after.0,
+            mistake: self.mistakes.first().cloned(),
         }
     }
 }

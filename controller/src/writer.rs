@@ -7,22 +7,20 @@ use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, Preconditions},
-    core::DeserializeGuard,
 };
 use models::{
-    ledger, ledger_extensions,
     marks::Marks,
     names,
-    policy::UpdatePolicy,
     shadow::BottlerocketShadow,
     time::{Span, Time},
 };
 use planner::{World, Write};
 use serde_json::json;
 use service::{
-    Trouble,
+    Checked, Trouble,
     client::{self, timely},
     describe, now,
+    policy::StoredPolicy,
 };
 
 use crate::{
@@ -75,6 +73,8 @@ impl Writer {
     pub async fn write(&mut self, cache: &mut Cache, writes: Vec<Write>) -> Option<Time> {
         let mut resting = std::mem::take(&mut self.resting);
         let mut batch = Vec::new();
+        let is_ledger_due = writes.iter().any(|write| matches!(write, Write::Ledger(..)));
+        let is_error_over = cache.world.ledger_error.take_if(|_| !is_ledger_due).is_some();
         for write in writes {
             let object = object(&cache.world, &write);
             let minor = write.is_minor(&cache.world);
@@ -89,10 +89,13 @@ impl Writer {
         }
         let results = join_all(batch.iter().map(|(write, object, _)| self.send(&cache.world, write, object))).await;
 
-        let mut next = (!batch.is_empty()).then(now);
+        let mut next = (!batch.is_empty() || is_error_over).then(now);
         for ((write, object, failures), result) in batch.into_iter().zip(results) {
             let trouble =
                 self.troubles.entry(object.0).or_insert_with(|| Trouble::new(format!("write to a {}", object.0)));
+            if matches!(write, Write::Ledger(..)) {
+                cache.world.ledger_error = lasting_error(&result, failures);
+            }
             let pause = match result {
                 Ok(change) => {
                     if self.resting.iter().all(|(other, rest)| other.0 != object.0 || rest.failures == 0) {
@@ -116,11 +119,12 @@ impl Writer {
 
     async fn send(&self, world: &World, write: &Write, Object(_, name, version): &Object) -> kube::Result<Change> {
         let shadows = Api::<BottlerocketShadow>::namespaced(self.client.clone(), &self.namespace);
-        let shadow = |shadow| stored(DeserializeGuard(Ok(shadow)));
+        let shadow = |shadow: BottlerocketShadow| stored(Checked::from(shadow));
+        let known = world.shadows.get(name).and_then(|known| known.as_ref().ok());
         Ok(match write {
             Write::Ledger(content, extensions) => {
                 let metadata = json!({"resourceVersion": version, "annotations": {names::RETRY_ANNOTATION: null}});
-                let data = json!({ledger::KEY: content.to_json(), ledger_extensions::KEY: extensions.to_json()});
+                let data = world.ledger.data(content, extensions);
                 let patch = json!({"metadata": metadata, "data": data});
                 stored(
                     client::merge(&Api::<ConfigMap>::namespaced(self.client.clone(), &self.namespace), name, &patch)
@@ -136,22 +140,27 @@ impl Writer {
                 timely(shadows.delete(name, &DeleteParams::default().preconditions(unchanged))).await?;
                 Box::new(|_| false)
             }
-            Write::Spec(_, spec) => shadow(client::replace(&shadows, name, version, "/spec", spec).await?),
-            Write::Status(_, status) => shadow(client::replace(&shadows, name, version, "/status", status).await?),
+            Write::Spec(_, spec) => {
+                shadow(client::update(&shadows, name, version, "spec", known.map(|known| &known.spec), spec).await?)
+            }
+            Write::Status(node, status) => {
+                shadow(client::update(&shadows, name, version, "status", world.status(node), status).await?)
+            }
             Write::Marks(node, marks) => stored(self.mark(world, node, marks).await?),
             Write::Settle { node, marks, slot } => {
                 let (node, slot) = (self.mark(world, node, marks).await?, slot.clone());
                 Box::new(move |cache| node.store(cache) | cache.world.settled.insert(slot))
             }
             Write::ConfirmGone { node, uid, slot } => {
-                let found = timely(Api::<Node>::all(self.client.clone()).get_opt(node)).await?;
+                let found = client::get(&Api::<Node>::all(self.client.clone()), node).await?;
                 let (gone, slot) = (found.is_none_or(|node| node.uid().as_ref() != Some(uid)), slot.clone());
                 Box::new(move |cache| gone && cache.world.settled.insert(slot))
             }
-            Write::PolicyStatus(_, status) => stored(
-                client::replace(&Api::<UpdatePolicy>::all(self.client.clone()), name, version, "/status", status)
-                    .await?,
-            ),
+            Write::PolicyStatus(_, status) => {
+                let policies = Api::<StoredPolicy>::all(self.client.clone());
+                let known = world.policies.get(name).and_then(|policy| policy.status.as_ref());
+                stored(client::update(&policies, name, version, "status", known, status).await?)
+            }
             Write::StartHook { job, cron_job, node } => {
                 hooks::start(&self.client, &self.namespace, job, cron_job, node).await?
             }
@@ -169,6 +178,12 @@ impl Writer {
         let patch = node.marks.clone().unwrap_or_default().patch(marks, &node.resource_version);
         client::merge(&Api::all(self.client.clone()), name, &patch).await
     }
+}
+
+/// The error of a write that has failed several times, and not merely lost a race.
+fn lasting_error(result: &kube::Result<Change>, earlier_failures: u32) -> Option<String> {
+    let error = result.as_ref().err().filter(|error| earlier_failures >= 2 && !client::has_code(error, 409))?;
+    Some(describe(error))
 }
 
 fn stored(object: impl Cached) -> Change {

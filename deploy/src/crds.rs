@@ -21,7 +21,21 @@ pub fn shadows() -> Result<String> {
 }
 
 pub fn policies() -> Result<String> {
-    template(json!(UpdatePolicy::crd()))
+    let mut crd = json!(UpdatePolicy::crd());
+    keep_unknown_fields(&mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]);
+    template(crd)
+}
+
+/// Has the API server store a misspelt field, so that the webhook and the controller can refuse it. It would
+/// otherwise be dropped in silence, and `nodeSelector: {pool: web}` would select every node.
+fn keep_unknown_fields(schema: &mut Value) {
+    if let Some(items) = schema.get_mut("items") {
+        keep_unknown_fields(items);
+    }
+    if let Some(Value::Object(fields)) = schema.get_mut("properties") {
+        fields.values_mut().for_each(keep_unknown_fields);
+        schema["x-kubernetes-preserve-unknown-fields"] = true.into();
+    }
 }
 
 fn template(mut crd: Value) -> Result<String> {

@@ -10,6 +10,11 @@ const HELD_BACK: &str = "HeldBack";
 const ROLLBACK_WINDOW: &str = "RollbackWindow";
 const GATE_CLOSED: &str = "GateClosed";
 
+/// Whether the planner writes the conditions of this type, on a shadow or a policy. It keeps all others as they are.
+pub(crate) fn is_planners(kind: &str) -> bool {
+    ["Ready", "UpToDate", "Decommissioned", POLICY_LOST, ELIGIBLE, HELD_BACK, ROLLBACK_WINDOW].contains(&kind)
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct NodeConditions {
     /// Since when the firings of its policy's triggers count for it.

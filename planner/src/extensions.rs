@@ -1,4 +1,4 @@
-//! Keeps the ledger's extensions in step with the ledger, and both within the size of a ConfigMap.
+//! Keeps the ledger's extensions in step with the ledger.
 
 use models::{
     ledger::Slot,
@@ -6,14 +6,7 @@ use models::{
     shadow::Cause,
 };
 
-use crate::{member::Member, pass::Pass};
-
-/// A ConfigMap holds 1 MiB. No slot is given once the ledger has this size, which leaves room for failures.
-const FULL_FOR_SLOTS: usize = 640 << 10;
-/// No more failures are recorded once it has this size. The next one halts its release, whatever is tolerated.
-const FULL_FOR_FAILURES: usize = 896 << 10;
-/// What a slot or a failure takes beside its names and its message, rounded up.
-const ENTRY_BYTES: usize = 200;
+use crate::{ledger_size::ENTRY_BYTES, member::Member, pass::Pass};
 
 impl Pass<'_> {
     /// Gives a node a slot, and notes what it has to offer again after its reboot.
@@ -29,16 +22,6 @@ impl Pass<'_> {
         self.extensions.slots.entry(slot.id.clone()).or_insert(extension);
         self.slotted[member] = true;
         self.ledger.slots.insert(member.name.into(), slot);
-    }
-
-    pub fn has_room_for_a_slot(&self) -> bool {
-        self.ledger_bytes < FULL_FOR_SLOTS
-    }
-
-    /// Takes the room for a failure whose names and message have so many bytes. Returns false if there is none.
-    pub fn take_room_for_a_failure(&mut self, bytes: usize) -> bool {
-        self.ledger_bytes += ENTRY_BYTES + bytes;
-        self.ledger_bytes < FULL_FOR_FAILURES
     }
 }
 

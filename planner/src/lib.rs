@@ -11,6 +11,7 @@ mod extensions;
 mod flight;
 pub mod forecast;
 mod health;
+mod ledger_size;
 mod member;
 mod offers;
 mod pass;
@@ -33,6 +34,7 @@ mod tests;
 pub use conditions::POLICY_LOST;
 use models::time::Time;
 pub use plan::{Plan, Write};
+pub use status::without_ledger;
 pub use world::World;
 
 /// Decides what to do now.
@@ -59,5 +61,6 @@ pub fn plan(world: &World, now: Time) -> Plan {
     status::publish(&mut pass);
     trigger::end(&mut pass);
     extensions::tidy(&mut pass);
+    ledger_size::fit(&mut pass);
     pass.finish()
 }

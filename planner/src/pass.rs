@@ -34,6 +34,8 @@ pub(crate) struct Pass<'w> {
     pub extensions: LedgerExtensions,
     /// About how large the two are.
     pub ledger_bytes: usize,
+    /// Why no update may start anywhere, if the controller itself is the cause.
+    pub standstill: Option<Verdict>,
     pub offers: BTreeMap<&'w str, Offers<'w>>,
     /// Whether a policy has finished with a version. Every node that comes after it asks the same.
     pub finished: BTreeMap<(String, Version), bool>,
@@ -82,6 +84,7 @@ impl<'w> Pass<'w> {
             members,
             now,
             ledger: world.ledger.ledger.clone(),
+            standstill: standstill(world),
             offers: offers::by_flavor(members),
             finished: BTreeMap::new(),
             extensions: world.ledger.extensions.clone(),
@@ -199,4 +202,15 @@ impl<'w> Pass<'w> {
         writes.sort_by_key(|write| matches!(write, Write::Status(..) | Write::CreateShadow(_)));
         Plan { writes, wake_at: self.plan.wake_at.into_iter().chain(self.plan.deadline).min(), ..self.plan }
     }
+}
+
+fn standstill(world: &World) -> Option<Verdict> {
+    if let Some(mistake) = &world.fleet.mistake {
+        let message = format!("no update starts until the chart's values are corrected: {mistake}");
+        return Some(Verdict::new(Reason::InvalidPolicy, message));
+    }
+    let mut templates = world.pods.counts();
+    templates
+        .any(|(template, _)| template.is_brupops_controller)
+        .then(|| Verdict::new(Reason::Paused, "no update starts until the pod of Brupop's old controller is gone"))
 }

@@ -10,6 +10,7 @@ use models::{
 };
 
 use crate::{
+    ledger_size::MOST_RELEASES,
     member::Member,
     pass::Pass,
     rollback,
@@ -28,7 +29,9 @@ pub(crate) fn note_offers(pass: &mut Pass) {
         offered.contains(version) || !release.failures.is_empty() || release.watch.is_some() || is_running(version)
     });
     for version in offered {
-        pass.release(version);
+        if pass.ledger.releases.len() < MOST_RELEASES {
+            pass.release(version);
+        }
     }
 }
 

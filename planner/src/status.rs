@@ -4,16 +4,18 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use models::{
+    drain, names,
     policy::UpdatePolicyStatus,
     shadow::{Admission, BottlerocketShadowStatus, Cause, Due, Durations, Failure, Order, Past, Reason},
+    text::one_line,
     time::{self, Span, Time},
     version::Version,
 };
 
 use crate::{
-    Write,
+    Plan, World, Write,
     calendar::Gap,
-    flight,
+    conditions, flight,
     member::Member,
     pass::{Pass, Verdict},
     rollback,
@@ -96,6 +98,7 @@ fn of_shadow(pass: &mut Pass, member: &Member, shadow: &Shadow, verdict: Verdict
     {
         let mut conditions = conditions(&status.conditions, health, verdict.reason, "", shadow.generation, pass.now);
         conditions.extend(pass.conditions[member].write(pass.now));
+        conditions.extend(status.conditions.iter().filter(|other| !conditions::is_planners(&other.type_)).cloned());
         let status = status.to_mut();
         (status.reason, status.conditions) = (Some(verdict.reason), conditions);
     }
@@ -136,7 +139,10 @@ fn record(status: &mut BottlerocketShadowStatus, past: Past) {
     // A node that recovers, or whose failure turns out to be another, has still made one attempt.
     let counted = status.history.pop_if(|last| last.attempt == past.attempt).and_then(|last| last.failure);
     match &past.failure {
-        None => (status.crash_count, status.state_transition_failure_timestamp) = (0, None),
+        None => {
+            (status.crash_count, status.state_transition_failure_timestamp) = (0, None);
+            status.conditions.retain(|condition| condition.type_ != drain::MOVED_IN_VAIN);
+        }
         Some(failure) if failure.cause.is_setback() && counted.is_none_or(|failure| !failure.cause.is_setback()) => {
             status.crash_count = status.crash_count.saturating_add(1);
             status.state_transition_failure_timestamp = Some(past.ended.to_rfc3339());
@@ -191,7 +197,33 @@ fn of_policy<'w>(pass: &mut Pass<'w>, policy: &'w Policy) -> UpdatePolicyStatus 
             pass.now,
         ));
     }
-    UpdatePolicyStatus { reason: Some(reason), message: Some(message), ..status }
+    status.conditions.extend(before.iter().filter(|other| !conditions::is_planners(&other.type_)).cloned());
+    let status = UpdatePolicyStatus { reason: Some(reason), message: Some(message), ..status };
+    match &pass.world.ledger_error {
+        Some(error) => with_ledger_fault(policy, status, &format!("the ledger cannot be written: {error}"), pass.now),
+        None => status,
+    }
+}
+
+/// The plan of a controller that cannot read the ledger. It only has each policy say so.
+pub fn without_ledger(world: &World, why: &str, now: Time) -> Plan {
+    let mut plan = Plan::default();
+    for policy in world.policies.values() {
+        let status = with_ledger_fault(policy, policy.status.clone().unwrap_or_default(), why, now);
+        if policy.status.as_ref() != Some(&status) {
+            plan.writes.push(Write::PolicyStatus(policy.name.clone(), status.into()));
+        }
+    }
+    plan
+}
+
+fn with_ledger_fault(policy: &Policy, mut status: UpdatePolicyStatus, why: &str, now: Time) -> UpdatePolicyStatus {
+    let message = one_line(&format!("no update can start or end; see the ConfigMap {}: {why}", names::LEDGER));
+    let before = policy.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    let not_ready = conditions(before, [("Ready", false)], Reason::Blocked, &message, policy.generation, now);
+    status.conditions.retain(|condition| condition.type_ != "Ready");
+    status.conditions.splice(..0, not_ready);
+    UpdatePolicyStatus { reason: Some(Reason::Blocked), message: Some(message), ..status }
 }
 
 /// What most needs saying about a policy: trouble, or else movement, or else the commonest reason to wait.
@@ -203,6 +235,9 @@ fn summary(
 ) -> (Reason, String) {
     if let Err(mistake) = &policy.rules {
         return (Reason::InvalidPolicy, mistake.clone());
+    }
+    if let Some(standstill) = &pass.standstill {
+        return (standstill.reason, standstill.message.clone());
     }
     // A release that has reached every node of a small policy leaves none of them waiting for it.
     let mut halted =

@@ -9,12 +9,19 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
     core::Status,
 };
-use models::names::FIELD_MANAGER;
+use models::{names::FIELD_MANAGER, stored::merge_patch};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
+use crate::{Checked, checked::checked};
+
 /// An eviction can take ten seconds inside the API server; nothing that we ask takes longer.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// A kind of object that can be read from the API server.
+pub trait Object: Resource + Clone + DeserializeOwned + Debug {}
+
+impl<K: Resource + Clone + DeserializeOwned + Debug> Object for K {}
 
 /// Connects as `kubeconfig` says, or without one as a pod does.
 pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
@@ -63,64 +70,100 @@ fn patch_params() -> PatchParams {
     PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
 }
 
-/// Lists a page at a time.
-pub async fn list<K: Clone + DeserializeOwned + Debug>(api: Api<K>, params: ListParams) -> kube::Result<Vec<K>> {
+/// Reads an object, without the fields that cannot be read.
+pub async fn get<K: Object>(api: &Api<K>, name: &str) -> kube::Result<Option<K>> {
+    get_checked(api, name).await?.map(readable).transpose()
+}
+
+/// Reads an object, and tells whether all of it could be read.
+pub async fn get_checked<K: Object>(api: &Api<K>, name: &str) -> kube::Result<Option<Checked<K>>> {
+    timely(checked(api).get_opt(name)).await
+}
+
+/// Lists a page at a time. Each object comes without the fields that cannot be read.
+pub async fn list<K: Object>(api: Api<K>, params: ListParams) -> kube::Result<Vec<K>> {
     list_some(api, params, Some).await
 }
 
 /// The same, but holds on only to what `pick` makes of each object.
-pub async fn list_some<K, T>(api: Api<K>, params: ListParams, pick: impl Fn(K) -> Option<T>) -> kube::Result<Vec<T>>
-where
-    K: Clone + DeserializeOwned + Debug,
-{
+pub async fn list_some<K: Object, T>(
+    api: Api<K>,
+    params: ListParams,
+    pick: impl Fn(K) -> Option<T>,
+) -> kube::Result<Vec<T>> {
     let mut picked = Vec::new();
     list_each(api, params, |object| picked.extend(pick(object))).await?;
     Ok(picked)
 }
 
-/// The same, but holds on to nothing.
-pub async fn list_each<K>(api: Api<K>, params: ListParams, mut take: impl FnMut(K)) -> kube::Result<()>
-where
-    K: Clone + DeserializeOwned + Debug,
-{
-    let mut page = params.limit(500);
+/// The same, but holds on to nothing. Returns the list's resource version.
+pub async fn list_each<K: Object>(api: Api<K>, params: ListParams, mut take: impl FnMut(K)) -> kube::Result<String> {
+    each_checked(api, params, |object| object.readable_part().into_iter().for_each(&mut take)).await
+}
+
+/// Lists objects, and tells of each whether all of it could be read.
+pub async fn list_checked<K: Object>(api: Api<K>, params: ListParams) -> kube::Result<Vec<Checked<K>>> {
+    let mut objects = Vec::new();
+    each_checked(api, params, |object| objects.push(object)).await?;
+    Ok(objects)
+}
+
+async fn each_checked<K: Object>(
+    api: Api<K>,
+    params: ListParams,
+    mut take: impl FnMut(Checked<K>),
+) -> kube::Result<String> {
+    let (api, mut page) = (checked(&api), params.limit(500));
     loop {
         let list = timely(api.list(&page)).await?;
         list.items.into_iter().for_each(&mut take);
         page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
         if page.continue_token.is_none() {
-            return Ok(());
+            return Ok(list.metadata.resource_version.unwrap_or_default());
         }
     }
 }
 
 /// Applies a JSON merge patch. It is conditional if it names a `resourceVersion`.
-pub async fn merge<K: Clone + DeserializeOwned + Debug>(api: &Api<K>, name: &str, patch: &Value) -> kube::Result<K> {
-    timely(api.patch(name, &patch_params(), &Patch::Merge(patch))).await
+pub async fn merge<K: Object>(api: &Api<K>, name: &str, patch: &Value) -> kube::Result<K> {
+    readable(timely(checked(api).patch(name, &patch_params(), &Patch::Merge(patch))).await?)
+}
+
+/// Changes the `spec` or the `status` of an object from `old` to `new`, if the object is still at `version`. The fields
+/// that this release does not know stay as they are.
+pub async fn update<K: Object, T: Serialize>(
+    api: &Api<K>,
+    name: &str,
+    version: &str,
+    part: &str,
+    old: Option<&T>,
+    new: &T,
+) -> kube::Result<K> {
+    let patch = json!({"metadata": {"resourceVersion": version}, part: merge_patch(&json!(old), &json!(new))});
+    match part {
+        "status" => readable(timely(checked(api).patch_status(name, &patch_params(), &Patch::Merge(patch))).await?),
+        _ => merge(api, name, &patch).await,
+    }
 }
 
 /// Replaces one part of an object, given as a JSON pointer, if the object is still at `version`.
-pub async fn replace<K>(api: &Api<K>, name: &str, version: &str, part: &str, value: &impl Serialize) -> kube::Result<K>
-where
-    K: Clone + DeserializeOwned + Debug,
-{
+pub async fn replace<K: Object>(
+    api: &Api<K>,
+    name: &str,
+    version: &str,
+    part: &str,
+    value: &impl Serialize,
+) -> kube::Result<K> {
     let operations = json!([
         {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
         {"op": "add", "path": part, "value": value},
     ]);
-    match part {
-        "/status" => edit_status(api, name, operations).await,
-        _ => timely(api.patch(name, &patch_params(), &json_patch(operations)?)).await,
-    }
+    readable(timely(checked(api).patch(name, &patch_params(), &json_patch(operations)?)).await?)
 }
 
 /// Applies a JSON patch to the status. If one of its tests fails, the answer is a 422 and nothing is written.
-pub async fn edit_status<K: Clone + DeserializeOwned + Debug>(
-    api: &Api<K>,
-    name: &str,
-    operations: Value,
-) -> kube::Result<K> {
-    timely(api.patch_status(name, &patch_params(), &json_patch(operations)?)).await
+pub async fn edit_status<K: Object>(api: &Api<K>, name: &str, operations: Value) -> kube::Result<K> {
+    readable(timely(checked(api).patch_status(name, &patch_params(), &json_patch(operations)?)).await?)
 }
 
 fn json_patch(operations: Value) -> kube::Result<Patch<()>> {
@@ -130,10 +173,11 @@ fn json_patch(operations: Value) -> kube::Result<Patch<()>> {
 /// Makes an empty object of this name unless there is one, and returns what is there.
 ///
 /// RBAC cannot limit a `POST` to one name, but it can a server-side apply. So this needs no right to create others.
-pub async fn ensure<K>(api: &Api<K>, name: &str) -> kube::Result<K>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
-{
+pub async fn ensure<K: Object<DynamicType = ()>>(api: &Api<K>, name: &str) -> kube::Result<K> {
     let empty = json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "metadata": {"name": name}});
-    timely(api.patch(name, &patch_params(), &Patch::Apply(empty))).await
+    readable(timely(checked(api).patch(name, &patch_params(), &Patch::Apply(empty))).await?)
+}
+
+fn readable<K>(object: Checked<K>) -> kube::Result<K> {
+    object.readable_part().map_err(|fault| kube::Error::Service(format!("the object cannot be read: {fault}").into()))
 }

@@ -12,13 +12,13 @@ use models::{
 };
 use serde_json::json;
 
-use crate::client::{self, timely};
+use crate::client;
 
 /// What tells this installation from the next: the UID of the controller's ServiceAccount. The ledger outlives an
 /// uninstall, and a request on it must not.
 pub async fn installation(client: &Client, namespace: &str) -> kube::Result<String> {
     let accounts = Api::<ServiceAccount>::namespaced(client.clone(), namespace);
-    let account = timely(accounts.get_opt(names::CONTROLLER_ACCOUNT)).await?;
+    let account = client::get(&accounts, names::CONTROLLER_ACCOUNT).await?;
     Ok(account.and_then(|account| account.uid()).unwrap_or_default())
 }
 

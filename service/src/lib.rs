@@ -1,11 +1,13 @@
 //! What the three programs share at run time: start-up, the Kubernetes client, watches, logs, metrics and probes.
 //! This crate is internal; its interface may change in any release.
 
+mod checked;
 pub mod client;
 pub mod decommission;
 pub mod http;
 mod logs;
 pub mod metrics;
+pub mod policy;
 mod program;
 pub mod settings;
 pub mod traces;
@@ -14,12 +16,13 @@ mod watch;
 
 use std::sync::Arc;
 
+pub use checked::Checked;
 pub use logs::warn_on_stderr;
 use models::time::{Span, Time};
-pub use program::{main, terminated};
+pub use program::{NoUseRetrying, main, main_with, terminated};
 use rustls::crypto::CryptoProvider;
 pub use trouble::{Trouble, jittered};
-pub use watch::{watch, watch_one};
+pub use watch::{watch, watch_checked, watch_one, watch_one_checked};
 
 /// The process's TLS provider, which this installs if there is none yet.
 pub fn crypto() -> Arc<CryptoProvider> {

@@ -15,7 +15,8 @@ pub(crate) fn start(settings: &Common) {
         Format::Pretty => lines.pretty().boxed(),
         Format::Json => lines.json().boxed(),
     };
-    let filter = EnvFilter::new(format!("{QUIETENED},{}", settings.log_filter));
+    // A word that is no level is read as the name of a module, and would leave every other module with no lines.
+    let filter = EnvFilter::new(format!("error,{QUIETENED},{}", settings.log_filter));
     tracing_subscriber::registry().with(lines.with_filter(filter)).init();
 }
 

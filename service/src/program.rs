@@ -12,8 +12,32 @@ use crate::{
     traces,
 };
 
+/// An error that another run would meet again. The program exits with code 3, which a Job can be told not to retry.
+#[derive(Debug)]
+pub struct NoUseRetrying(pub String);
+
+impl std::fmt::Display for NoUseRetrying {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for NoUseRetrying {}
+
 /// Reads the settings, sets up logs, and runs the program. A fatal error goes to the termination log as well.
 pub fn main<S, F>(run: impl FnOnce(S) -> F) -> ExitCode
+where
+    S: Parser + AsRef<Common>,
+    F: Future<Output = anyhow::Result<()>>,
+{
+    main_with(|command| S::from_arg_matches(&command.try_get_matches()?), run)
+}
+
+/// The same, for a program that reads its settings in a way of its own.
+pub fn main_with<S, F>(
+    parse: impl FnOnce(clap::Command) -> Result<S, clap::Error>,
+    run: impl FnOnce(S) -> F,
+) -> ExitCode
 where
     S: Parser + AsRef<Common>,
     F: Future<Output = anyhow::Result<()>>,
@@ -23,7 +47,7 @@ where
         Some(variable) => arg.clone().value_name(variable.to_owned()),
         None => arg,
     });
-    let settings = match command.try_get_matches().and_then(|matches| S::from_arg_matches(&matches)) {
+    let settings = match parse(command) {
         Ok(settings) => settings,
         Err(error) => {
             if error.use_stderr() {
@@ -43,9 +67,13 @@ where
     traces::stop();
     let Err(error) = result else { return ExitCode::SUCCESS };
     let message = describe(error.as_ref());
-    tracing::error!("{message}");
+    if tracing::enabled!(tracing::Level::ERROR) {
+        tracing::error!("{message}");
+    } else {
+        eprintln!("error: {message}");
+    }
     write_termination_log(&common.termination_log, &message);
-    ExitCode::FAILURE
+    if error.is::<NoUseRetrying>() { ExitCode::from(3) } else { ExitCode::FAILURE }
 }
 
 fn write_termination_log(path: &Path, message: &str) {

@@ -4,7 +4,7 @@ use std::{net::IpAddr, path::PathBuf};
 
 use models::{
     policy::FreezeSpec,
-    schedule::{Freeze, Tz},
+    schedule::{self, Freeze, Tz},
     text::BadValue,
     time::Span,
 };
@@ -68,7 +68,14 @@ fn format(text: &str) -> Result<Format, BadValue> {
 fn filter(text: &str) -> Result<String, BadValue> {
     let filter = if text.trim().is_empty() { "info" } else { text };
     let bad = |error| BadValue::new(text, format!("is not a log filter ({error})"), "info,brupop_agent=debug");
-    EnvFilter::try_new(filter).map(|_| filter.to_owned()).map_err(bad)
+    let directives = filter.split(',').map(|directive| match directive.trim().rsplit_once('=') {
+        Some((target, level)) if level.eq_ignore_ascii_case("warning") => format!("{target}=warn"),
+        None if directive.trim().eq_ignore_ascii_case("warning") => "warn".into(),
+        _ => directive.into(),
+    });
+    let filter = Vec::from_iter(directives).join(",");
+    EnvFilter::try_new(&filter).map_err(bad)?;
+    Ok(filter)
 }
 
 /// Reads `true` or `false`.
@@ -106,14 +113,47 @@ pub fn name(text: &str) -> Result<String, BadValue> {
     models::names::check(text)
 }
 
+/// A freeze of the whole fleet. It has no schedule to take a time zone from.
+#[derive(serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct FleetFreeze {
+    #[serde(flatten)]
+    spec: FreezeSpec,
+    time_zone: Option<String>,
+}
+
 /// Reads the freezes of the whole fleet.
 pub fn freezes(text: &str) -> Result<Vec<Freeze>, BadValue> {
-    let specs: Option<Vec<FreezeSpec>> = serde_json::from_str(text).map_err(|error| {
-        BadValue::new(
-            text,
-            format!("is not a list of freezes ({error})"),
-            r#"[{"from": "2026-12-20", "until": "2027-01-04"}]"#,
-        )
-    })?;
-    specs.iter().flatten().map(|spec| spec.check(Tz::UTC)).collect()
+    const MOST: usize = 200;
+    let bad = |problem: String| BadValue::new(text, problem, r#"[{"from": "2026-12-20", "until": "2027-01-04"}]"#);
+    let freezes: Option<Vec<FleetFreeze>> =
+        serde_json::from_str(text).map_err(|error| bad(format!("is not a list of freezes ({error})")))?;
+    let freezes = freezes.unwrap_or_default();
+    if freezes.len() > MOST {
+        return Err(bad(format!("has more than {MOST} freezes")));
+    }
+    let check = |freeze: &FleetFreeze| {
+        let zone = freeze.time_zone.as_deref().filter(|name| !name.is_empty()).map(schedule::zone).transpose()?;
+        freeze.spec.check(zone.unwrap_or(Tz::UTC))
+    };
+    freezes.iter().map(check).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn warning_means_warn() {
+        assert_eq!(filter("WARNING").unwrap(), "warn");
+        assert_eq!(filter("info,kube=warning").unwrap(), "info,kube=warn");
+    }
+
+    #[test]
+    fn a_freeze_of_the_fleet_may_name_its_time_zone() {
+        let from = |zone| freezes(&format!(r#"[{{"from": "2026-12-20", "until": "2026-12-21"{zone}}}]"#));
+        assert_eq!(from("").unwrap()[0].from.to_rfc3339(), "2026-12-20T00:00:00+00:00");
+        assert_eq!(from(r#", "timeZone": "Asia/Tokyo""#).unwrap()[0].from.to_rfc3339(), "2026-12-19T15:00:00+00:00");
+        assert!(from(r#", "timeZone": "Tokyo""#).is_err());
+    }
 }

@@ -1,55 +1,147 @@
 //! Watches that never end, and never flood.
 
-use std::{fmt::Debug, time::Duration};
+use std::time::Duration;
 
-use futures::{Stream, StreamExt, stream};
+use futures::{
+    Stream, StreamExt,
+    stream::{self, BoxStream},
+};
 use kube::{
-    Api, Resource,
+    Api, ResourceExt,
+    api::ListParams,
     runtime::watcher::{self, Config, Error, Event},
 };
-use serde::de::DeserializeOwned;
 
-use crate::{Trouble, client, describe};
+use crate::{
+    Checked, Trouble,
+    checked::checked,
+    client::{self, Object, timely},
+    describe,
+};
 
 /// Whole objects are held only for the length of one page.
 const PAGE: u32 = 100;
 /// A watch that has resumed says nothing until something changes, so silence this long counts as success.
 const RESUMED: Duration = Duration::from_secs(20);
 
-/// Watches objects. Failures are retried and logged here.
-pub fn watch<K>(api: Api<K>, config: Config, what: &str) -> impl Stream<Item = Event<K>> + use<K>
-where
-    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-{
-    let events = watcher::watcher(api, config.page_size(PAGE)).boxed();
-    stream::unfold((events, Trouble::new(format!("watch {what}"))), |(mut events, mut trouble)| async {
-        loop {
-            let asked = tokio::time::Instant::now();
-            let next = events.next().await?;
-            if asked.elapsed() >= RESUMED {
-                trouble.over();
-            }
-            match next {
-                Ok(event) => {
-                    // This one comes before each try at a list, and proves nothing.
-                    if !matches!(event, Event::Init) {
-                        trouble.over();
-                    }
-                    return Some((event, (events, trouble)));
-                }
-                Err(error) => trouble.pause(&explain(&error)).await,
-            }
-        }
+struct Watch<K> {
+    api: Api<Checked<K>>,
+    config: Config,
+    events: BoxStream<'static, Result<Event<Checked<K>>, Error>>,
+    /// The highest resource version of any object since the last list began.
+    newest: u64,
+    trouble: Trouble,
+}
+
+/// Watches objects, each without the fields that cannot be read. Failures are retried and logged here.
+pub fn watch<K: Object + Send + 'static>(
+    api: Api<K>,
+    config: Config,
+    what: &str,
+) -> impl Stream<Item = Event<K>> + use<K> {
+    watch_checked(api, config, what).filter_map(|event| {
+        std::future::ready(match event {
+            Event::Init => Some(Event::Init),
+            Event::InitApply(object) => object.readable_part().ok().map(Event::InitApply),
+            Event::InitDone => Some(Event::InitDone),
+            Event::Apply(object) => object.readable_part().ok().map(Event::Apply),
+            Event::Delete(object) => object.readable_part().ok().map(Event::Delete),
+        })
     })
 }
 
+/// The same, but tells of each object whether all of it could be read.
+pub fn watch_checked<K: Object + Send + 'static>(
+    api: Api<K>,
+    config: Config,
+    what: &str,
+) -> impl Stream<Item = Event<Checked<K>>> + use<K> {
+    let (api, config) = (checked(&api), config.page_size(PAGE));
+    let events = watcher::watcher(api.clone(), config.clone()).boxed();
+    let watch = Watch { api, config, events, newest: 0, trouble: Trouble::new(format!("watch {what}")) };
+    stream::unfold(watch, |mut watch| async { Some((watch.next().await?, watch)) })
+}
+
+impl<K: Object + Send + 'static> Watch<K> {
+    async fn next(&mut self) -> Option<Event<Checked<K>>> {
+        loop {
+            let asked = tokio::time::Instant::now();
+            let next = self.events.next().await?;
+            if asked.elapsed() >= RESUMED {
+                self.trouble.over();
+            }
+            match next {
+                Ok(event) => {
+                    self.note(&event);
+                    return Some(event);
+                }
+                Err(error) => {
+                    self.trouble.pause(&explain(&error)).await;
+                    self.relist_after_a_restore().await;
+                }
+            }
+        }
+    }
+
+    fn note(&mut self, event: &Event<Checked<K>>) {
+        match event {
+            // This event comes before each try at a list, and does not show that the trouble is over.
+            Event::Init => return self.newest = 0,
+            Event::InitDone => {}
+            Event::InitApply(object) | Event::Apply(object) | Event::Delete(object) => {
+                self.newest = self.newest.max(revision(object.resource_version()).unwrap_or_default());
+            }
+        }
+        self.trouble.over();
+    }
+
+    /// Starts again with a list if etcd has been restored to an older revision. A watch that resumed would wait in
+    /// silence for the revision that it has reached.
+    async fn relist_after_a_restore(&mut self) {
+        let (field_selector, label_selector) = (self.config.field_selector.clone(), self.config.label_selector.clone());
+        let first = ListParams { field_selector, label_selector, ..ListParams::default() }.limit(1);
+        while self.newest > 0 {
+            match timely(self.api.list(&first)).await {
+                Ok(list) if revision(list.metadata.resource_version.clone()).is_some_and(|now| now < self.newest) => {
+                    self.events = watcher::watcher(self.api.clone(), self.config.clone()).boxed();
+                    return;
+                }
+                Ok(_) => return,
+                Err(error) => self.trouble.pause(&describe(&error)).await,
+            }
+        }
+    }
+}
+
+fn revision(resource_version: Option<String>) -> Option<u64> {
+    resource_version?.parse().ok()
+}
+
 /// Watches the object of one name, which is `None` while there is none.
-pub fn watch_one<K>(api: Api<K>, name: &str, what: &str) -> impl Stream<Item = Option<K>> + use<K>
-where
-    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-{
+pub fn watch_one<K: Object + Send + 'static>(
+    api: Api<K>,
+    name: &str,
+    what: &str,
+) -> impl Stream<Item = Option<K>> + use<K> {
+    only(watch(api, named(name), what))
+}
+
+/// The same, but tells whether all of the object could be read.
+pub fn watch_one_checked<K: Object + Send + 'static>(
+    api: Api<K>,
+    name: &str,
+    what: &str,
+) -> impl Stream<Item = Option<Checked<K>>> + use<K> {
+    only(watch_checked(api, named(name), what))
+}
+
+fn named(name: &str) -> Config {
+    Config::default().fields(&format!("metadata.name={name}"))
+}
+
+fn only<K>(events: impl Stream<Item = Event<K>>) -> impl Stream<Item = Option<K>> {
     let mut listed = None;
-    watch(api, Config::default().fields(&format!("metadata.name={name}")), what).filter_map(move |event| {
+    events.filter_map(move |event| {
         std::future::ready(match event {
             Event::Init => listed.take().and(None),
             Event::InitApply(object) => listed.replace(object).and(None),

@@ -37,6 +37,9 @@ pub trait DrainApi {
     /// Whether a twin of one of the operator's own pods is Ready on a node that is not being updated.
     async fn has_stand_in(&self, pod: &Pod) -> Result<bool, Error>;
 
+    /// Whether the cluster has any other node.
+    async fn has_other_node(&self) -> Result<bool, Error>;
+
     /// Lists the volumes that are attached to the node, except those of these claims (namespace and name).
     async fn volumes(&self, claims_in_use: &[(String, String)]) -> Result<Vec<String>, Error>;
 

@@ -20,6 +20,8 @@ pub struct Leave {
     pub rules: DrainRules,
     /// Whether to cordon even if a dry run is refused.
     pub try_blockers: bool,
+    /// When the controller allowed the drain.
+    pub since: Option<Time>,
     /// The latest time for the cordon.
     pub cordon_by: Option<Time>,
 }
@@ -44,6 +46,7 @@ impl Leave {
                 attempt: "brupop".into(),
                 rules: DrainRules::default(),
                 try_blockers: true,
+                since: None,
                 cordon_by: None,
             });
         };
@@ -63,11 +66,13 @@ impl Leave {
             attempt: own.clone(),
             rules: admission.drain.clone(),
             try_blockers: admission.try_blockers,
+            since: admission.draining_since,
             cordon_by: admission.draining_since.map(|since| since + admission.drain.load_balancer_wait + CORDON_WITHIN),
         };
         if attempt.is_none() {
             // Brupop's agent waits for load balancers itself, and cannot be deferred.
             (leave.rules.load_balancer_wait, leave.try_blockers) = (Span::ZERO, true);
+            leave.since = None;
             leave.cordon_by = None;
         }
         Some(leave)

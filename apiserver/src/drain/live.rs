@@ -1,16 +1,17 @@
 //! The requests of a drain, made to the real API server.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use futures::StreamExt;
 use k8s_openapi::api::{
-    core::v1::{PersistentVolumeClaim, Pod},
+    core::v1::{Node, PersistentVolumeClaim, Pod},
     policy::v1::PodDisruptionBudget,
     storage::v1::VolumeAttachment,
 };
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, EvictParams, ListParams, PostParams, Preconditions, WatchEvent, WatchParams},
+    core::{PartialObjectMeta, Request},
 };
 use models::{
     drain,
@@ -20,13 +21,26 @@ use models::{
     time::{Span, Time},
 };
 use service::{
-    client::{self, list_some, timely},
+    Checked,
+    client::{self, list, list_each, list_some, timely},
     now,
     traces::Trace,
 };
 
-use super::{DrainApi, Refusal, Resident};
+use tokio::sync::RwLock;
+
+use super::{DrainApi, Refusal, Refuser, Resident};
 use crate::{Error, OwnNode, auth::Caller, cluster::Cluster};
+
+/// Each eviction holds this for reading while its request is under way.
+static EVICTIONS: RwLock<()> = RwLock::const_new(());
+
+/// Starts no more evictions, and waits for those under way. Kubernetes charges a budget before it deletes the pod, so
+/// a request that is cut off in between leaves the budget spent for two minutes.
+pub(crate) async fn finish_evictions(patience: Duration) {
+    // The lock is never released: the process is about to exit.
+    std::mem::forget(tokio::time::timeout(patience, EVICTIONS.write()).await);
+}
 
 /// The drain of the caller's node.
 pub(crate) struct Live<'a> {
@@ -54,27 +68,33 @@ impl DrainApi for Live<'_> {
     async fn pods(&self) -> Result<(Vec<Pod>, String), Error> {
         let on_node = ListParams::default().fields(&self.on_node());
         let pods = Api::<Pod>::all(self.cluster.client.clone());
-        let list = self.cluster.turns.list(async { timely(pods.list(&on_node)).await }).await?;
-        Ok((list.items, list.metadata.resource_version.unwrap_or_default()))
+        let mut listed = Vec::new();
+        let version = self.cluster.turns.list(list_each(pods, on_node, |pod| listed.push(pod))).await?;
+        Ok((listed, version))
     }
 
     async fn budgets(&self, namespace: &str) -> Result<Vec<PodDisruptionBudget>, Error> {
         let budgets = Api::namespaced(self.cluster.client.clone(), namespace);
-        Ok(timely(budgets.list(&ListParams::default())).await?.items)
+        Ok(list(budgets, ListParams::default()).await?)
     }
 
     async fn has_stand_in(&self, pod: &Pod) -> Result<bool, Error> {
         let component = pod.labels().get(names::COMPONENT_LABEL).cloned().unwrap_or_default();
         let twins = ListParams::default().labels(&format!("{}={component}", names::COMPONENT_LABEL));
-        let twins = timely(Api::<Pod>::namespaced(self.cluster.client.clone(), self.namespace()).list(&twins)).await?;
+        let twins = list(Api::<Pod>::namespaced(self.cluster.client.clone(), self.namespace()), twins).await?;
         let nodes = twins.into_iter().filter(drain::is_ready).filter_map(|twin| twin.spec?.node_name);
         for other in nodes.filter(|other| *other != self.caller.node) {
-            let other = timely(self.cluster.nodes().get_opt(&other)).await?;
+            let other = client::get(&self.cluster.nodes(), &other).await?;
             if other.is_some_and(|other| Marks::of(&other).is_ok_and(|marks| marks.record.claim.is_none())) {
                 return Ok(true);
             }
         }
         Ok(false)
+    }
+
+    async fn has_other_node(&self) -> Result<bool, Error> {
+        let nodes = Api::<PartialObjectMeta<Node>>::all(self.cluster.client.clone());
+        Ok(timely(nodes.list(&ListParams::default().limit(2))).await?.items.len() > 1)
     }
 
     async fn volumes(&self, claims_in_use: &[(String, String)]) -> Result<Vec<String>, Error> {
@@ -86,7 +106,7 @@ impl DrainApi for Live<'_> {
         for (namespace, name) in claims_in_use {
             if !volumes.is_empty() {
                 let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), namespace);
-                let kept = timely(claims.get_opt(name)).await?.and_then(|claim| claim.spec?.volume_name);
+                let kept = client::get(&claims, name).await?.and_then(|claim| claim.spec?.volume_name);
                 volumes.retain(|volume| Some(volume) != kept.as_ref());
             }
         }
@@ -149,7 +169,13 @@ impl Live<'_> {
         let params = EvictParams { delete_options, post_options: PostParams { dry_run, field_manager: None } };
         let pods = Api::<Pod>::namespaced(self.cluster.client.clone(), &pod.namespace);
         let budget = pod.budget.as_ref().filter(|_| !dry_run);
-        let eviction = async { timely(pods.evict(&pod.name, &params)).await };
+        let name = pod.name.clone();
+        let request = async move {
+            let _under_way = EVICTIONS.read().await;
+            timely(pods.evict(&name, &params)).await
+        };
+        // A task of its own carries the request to its end, even if the agent hangs up.
+        let eviction = async { tokio::spawn(request).await.map_err(|error| kube::Error::Service(error.into()))? };
         let Err(error) = self.cluster.turns.evict(budget, eviction).await else { return Ok(None) };
         // An answer that is no Status comes from throttling or a proxy, and says nothing about this pod.
         let Some(status) = client::status(&error).filter(|status| status.reason != "Failed to parse error data") else {
@@ -158,21 +184,31 @@ impl Live<'_> {
         let caused_by =
             |reason| status.details.iter().flat_map(|details| &details.causes).any(|cause| cause.reason == reason);
         // Whether such a pod is really gone, the next list shows.
-        if matches!(status.reason.as_str(), "NotFound" | "Conflict") || caused_by("NamespaceTerminating") {
+        if matches!(status.reason.as_str(), "NotFound" | "Conflict") {
             return Ok(None);
         }
-        Ok(Some(Refusal { by_budget: caused_by("DisruptionBudget"), message: status.message.clone() }))
+        let by = if caused_by("DisruptionBudget") {
+            Refuser::Budget
+        } else if caused_by("NamespaceTerminating") {
+            Refuser::TerminatingNamespace
+        } else {
+            Refuser::Other
+        };
+        Ok(Some(Refusal { by, message: status.message.clone() }))
     }
 
     /// Completes when the awaited pods have all ended, or with `None` when the watch fails.
     async fn pods_end(&self, resource_version: &str, mut awaited: BTreeSet<&str>) -> Option<()> {
         let on_node = WatchParams::default().fields(&self.on_node());
-        let pods = Api::<Pod>::all(self.cluster.client.clone());
-        let mut events = pods.watch(&on_node, resource_version).await.ok()?.boxed();
+        let request = Request::new("/api/v1/pods").watch(&on_node, resource_version).ok()?;
+        let mut events = self.cluster.client.request_events::<Checked<Pod>>(request).await.ok()?.boxed();
         while !awaited.is_empty() {
             let ended = match events.next().await?.ok()? {
-                WatchEvent::Deleted(pod) => pod,
-                WatchEvent::Modified(pod) if drain::is_finished(&pod) => pod,
+                WatchEvent::Deleted(pod) => pod.readable_part().ok()?,
+                WatchEvent::Modified(pod) => match pod.readable_part() {
+                    Ok(pod) if drain::is_finished(&pod) => pod,
+                    _ => continue,
+                },
                 WatchEvent::Error(_) => return None,
                 _ => continue,
             };

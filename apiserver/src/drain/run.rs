@@ -1,6 +1,6 @@
 //! The drain's loop: it looks at the node, asks [`Scene::next`] what to do, and does it through a [`DrainApi`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use models::{
@@ -9,7 +9,7 @@ use models::{
     time::{Span, Time},
 };
 
-use super::{DrainApi, Leave, Move, Refusal, Scene, observe};
+use super::{DrainApi, Leave, Move, Refusal, Refuser, Scene, observe, obstacles};
 use crate::{Error, cluster::until_won};
 
 /// How long one request carries a drain before the agent is told where it stands.
@@ -44,9 +44,20 @@ async fn look(api: &impl DrainApi, attempt: Option<&str>, started: Time) -> Resu
         return Ok(Look::Answer(DrainProgress::Committed(commit.clone())));
     }
     let listed_at = api.now();
-    let census = observe::pods(api, &leave.rules).await?;
-    let (marks, pods) = (node.marks.clone(), census.leaving);
-    let mut scene = Scene { leave, marks, listed_at, pods, dry_run: None, refused: BTreeMap::new(), volumes: None };
+    let record = node.marks.record.drain.as_ref();
+    let has_begun = record.is_some_and(|record| record.attempt == leave.attempt && record.unblocked);
+    let census = observe::pods(api, &leave.rules, has_begun).await?;
+    let mut scene = Scene {
+        leave,
+        marks: node.marks.clone(),
+        listed_at,
+        pods: census.leaving,
+        dry_run: None,
+        tried: BTreeSet::new(),
+        refused: BTreeMap::new(),
+        volumes: None,
+        moved_in_vain: obstacles::read(shadow.status.as_ref()),
+    };
 
     loop {
         match scene.next(api.now()) {
@@ -54,14 +65,28 @@ async fn look(api: &impl DrainApi, attempt: Option<&str>, started: Time) -> Resu
                 node = api.write_marks(&node, &marks).await?;
                 scene.marks = node.marks.clone();
             }
-            Move::DryRun(pods) => scene.dry_run = Some(evict_all(api, &scene, &pods, true).await?),
+            Move::DryRun(pods) => {
+                let mut refused = evict_all(api, &scene, &pods, true).await?;
+                refused.retain(|_, refusal| refusal.by != Refuser::TerminatingNamespace);
+                scene.dry_run = Some(refused);
+            }
             Move::Evict(pods) => {
                 let refused = evict_all(api, &scene, &pods, false).await?;
-                for index in pods.into_iter().filter(|index| !refused.contains_key(index)) {
-                    // The next list will say how long the pod's grace period is.
-                    scene.pods[index].stops_by = Some(api.now());
+                for index in pods {
+                    scene.tried.insert(index);
+                    if refused.get(&index).is_none_or(|refusal| refusal.by == Refuser::TerminatingNamespace) {
+                        // The next list will say how long the pod's grace period is.
+                        scene.pods[index].stops_by = Some(api.now());
+                    }
                 }
                 scene.refused.extend(refused);
+            }
+            Move::Remember(stayed) => {
+                if let Some(mut status) = shadow.status.clone() {
+                    obstacles::write(&mut status, &stayed, api.now());
+                    api.write_status(&shadow, &status).await?;
+                }
+                scene.moved_in_vain = stayed;
             }
             Move::ListVolumes => scene.volumes = Some(api.volumes(&census.claims_in_use).await?),
             Move::Wait { step, detail, until, awaited } => {

@@ -1,20 +1,20 @@
 //! The next move of a drain.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use models::{
-    drain::Role,
+    drain::{self, Role},
     marks::{DrainRecord, Mark, Marks},
-    shadow::{BudgetRef, Cause, Failure, Step},
+    shadow::{Cause, Failure, Step},
     time::{self, Span, Time},
 };
 
-use super::Leave;
+use super::{Leave, Refusal, Refuser, Resident};
 
 /// The scheduler may still bind a pod that it placed before it saw the cordon.
 const SCHEDULER_LAG: Span = Span::millis(500);
-/// After a pod's grace period the kubelet needs a moment to kill it and say so.
-const KILL_LAG: Span = Span::seconds(5);
+/// A volume whose pod has only just left gets this long at most to detach before the cordon.
+const STALE_VOLUME: Span = Span::seconds(150);
 
 /// A node in the middle of its drain. What costs requests to find out is absent until a move asks for it.
 #[derive(Clone, Debug)]
@@ -29,42 +29,14 @@ pub struct Scene {
     pub pods: Vec<Resident>,
     /// The refusals of a dry run, by index into `pods`.
     pub dry_run: Option<BTreeMap<usize, Refusal>>,
+    /// The pods whose real eviction has been tried since they were listed.
+    pub tried: BTreeSet<usize>,
     /// The refusals of real evictions since the pods were listed.
     pub refused: BTreeMap<usize, Refusal>,
-    /// The volumes that have yet to detach.
+    /// The volumes that are attached although no pod on the node uses them.
     pub volumes: Option<Vec<String>>,
-}
-
-/// A pod that must leave.
-#[derive(Clone, Debug)]
-pub struct Resident {
-    /// Its namespace.
-    pub namespace: String,
-    /// Its name.
-    pub name: String,
-    /// Its UID.
-    pub uid: String,
-    /// What it is.
-    pub role: Role,
-    /// Whether others may need it in order to stop.
-    pub critical: bool,
-    /// Whether its replacement may come straight back.
-    pub ignores_cordon: bool,
-    /// The budget that covers it.
-    pub budget: Option<BudgetRef>,
-    /// Why the policy forbids evicting it.
-    pub forbidden: Option<&'static str>,
-    /// If it is stopping: the end of its grace period.
-    pub stops_by: Option<Time>,
-}
-
-/// Why an eviction was refused.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal {
-    /// Whether its budget is spent. That passes by itself, unlike most other causes.
-    pub by_budget: bool,
-    /// The API server's words.
-    pub message: String,
+    /// The obstacles that stayed when an earlier drain had moved every other pod.
+    pub moved_in_vain: BTreeSet<String>,
 }
 
 /// What to do next.
@@ -78,6 +50,8 @@ pub enum Move {
     Evict(Vec<usize>),
     /// Fill in [`Scene::volumes`].
     ListVolumes,
+    /// Store these as [`Scene::moved_in_vain`].
+    Remember(BTreeSet<String>),
     /// Look again at that time, or once the pods that are awaited have gone.
     Wait {
         /// The step.
@@ -118,7 +92,7 @@ impl Scene {
             (Some(cordoned_at), _) if running.is_empty() && stopping.is_empty() => {
                 self.finish(record, cordoned_at, now)
             }
-            (_, Some(since)) => self.evict(running, stopping, since, now),
+            (Some(cordoned_at), Some(since)) => self.evict(running, stopping, cordoned_at, since, now),
         }
     }
 
@@ -134,10 +108,13 @@ impl Scene {
             let detail = format!("leaving load balancers until {}", time::show(until));
             return Move::Wait { step: Step::LeavingLoadBalancers, detail, until, awaited: Vec::new() };
         }
+        if let Some(next) = self.check_volumes(&record, now) {
+            return next;
+        }
         let Some(blockers) = self.blockers(&running) else { return self.dry_run(running) };
         // The controller sees budgets for itself. This is the first that it hears of any other obstacle.
         if let Some((index, refusal)) =
-            blockers.iter().find(|(_, refusal)| !refusal.by_budget && !self.leave.try_blockers)
+            blockers.iter().find(|(_, refusal)| refusal.by != Refuser::Budget && !self.leave.try_blockers)
         {
             return Move::Fail(self.failure(Cause::Deferred, *index, refusal));
         }
@@ -158,73 +135,27 @@ impl Scene {
         let until = cordoned_at + self.leave.rules.wait_for_jobs;
         match running.first().filter(|_| now < until) {
             Some(first) => {
-                let detail = format!("letting pod {} finish, until {}", self.path(*first), time::show(until));
+                let detail = format!("letting pod {} finish, until {}", self.pods[*first].path(), time::show(until));
                 Move::Wait { step: Step::WaitingForJobs, detail, until, awaited: running }
             }
             None => self.mark(None, DrainRecord { evicting_since: Some(now), ..record }),
         }
     }
 
-    /// Evicts only the pods that would be refused. A database's operator moves a primary once it sees that happen.
-    fn try_blockers(&self, record: DrainRecord, running: Vec<usize>, since: Time, now: Time) -> Move {
-        let Some(blockers) = self.blockers(&running) else { return self.dry_run(running) };
-        let blockers: Vec<_> = blockers.into_keys().collect();
-        let deadline = since + self.leave.rules.blocked_timeout;
-        self.push(&blockers, Cause::Blocked, since, deadline, now)
-            .unwrap_or_else(|| self.mark(None, DrainRecord { unblocked: true, ..record }))
-    }
-
-    fn evict(&self, running: Vec<usize>, stopping: Vec<usize>, since: Time, now: Time) -> Move {
-        // Those that may be refused go first, so that a drain which fails has moved little. Critical ones go once
-        // all others are gone.
-        let rank = |index: &usize| {
-            let pod = &self.pods[*index];
-            (pod.critical, pod.budget.is_none() && pod.forbidden.is_none())
-        };
-        let others_gone = stopping.iter().all(|index| self.pods[*index].critical);
-        let first = running.iter().map(rank).min().filter(|(critical, _)| !critical || others_gone);
-        let wave: Vec<_> = running.into_iter().filter(|index| Some(rank(index)) == first).collect();
-        let deadline = since + self.leave.rules.timeout;
-        if let Some(next) = self.push(&wave, Cause::DrainTimedOut, since, deadline, now) {
-            return next;
+    /// The move that waits for a volume which no pod on the node uses. No eviction would make it detach.
+    fn check_volumes(&self, record: &DrainRecord, now: Time) -> Option<Move> {
+        let timeout = self.leave.rules.volume_detach_timeout;
+        let is_out_of_service = record.excluded_at.is_some() || self.marks.has(Mark::Cordon);
+        let since = self.leave.since.filter(|_| timeout > Span::ZERO && !is_out_of_service)?;
+        let Some(volumes) = &self.volumes else { return Some(Move::ListVolumes) };
+        let volume = volumes.first()?;
+        let deadline = since + timeout.min(STALE_VOLUME);
+        if now < deadline {
+            return Some(wait_for_volume(volume, deadline, now));
         }
-
-        let due =
-            |index: &usize| self.pods[*index].stops_by.map_or(deadline, |stops_by| deadline.max(stops_by + KILL_LAG));
-        let Some(first_due) = stopping.iter().copied().min_by_key(due) else { return Move::Evict(wave) };
-        let (pod, until) = (self.path(first_due), due(&first_due));
-        match now < until {
-            true => Move::Wait {
-                step: Step::Draining,
-                detail: format!("waiting for pod {pod} to stop"),
-                until,
-                awaited: stopping,
-            },
-            false => {
-                Move::Fail(Failure::new(Cause::DrainTimedOut, format!("pod {pod} was evicted, but has not stopped")))
-            }
-        }
-    }
-
-    /// The move that gets `wave` out, if it has anybody in it.
-    fn push(&self, wave: &[usize], cause: Cause, since: Time, deadline: Time, now: Time) -> Option<Move> {
-        let refusal = |index: &usize| self.forbidden(*index).or_else(|| self.refused.get(index).cloned());
-        let untried: Vec<_> = wave.iter().copied().filter(|index| refusal(index).is_none()).collect();
-        if !untried.is_empty() {
-            return Some(Move::Evict(untried));
-        }
-        let failure = wave.first().and_then(|index| Some(self.failure(cause, *index, &refusal(index)?)))?;
-        // A budget often recovers within a second, and otherwise not for a long time.
-        let pause = Span::between(since, now).half().half().clamp(Span::millis(200), Span::seconds(5));
-        Some(match now < deadline {
-            true => Move::Wait {
-                step: Step::Blocked,
-                detail: failure.message,
-                until: deadline.min(now + pause),
-                awaited: Vec::new(),
-            },
-            false => Move::Fail(failure),
-        })
+        let advice = "delete its VolumeAttachment, or set drain.volumeDetachTimeout to 0s";
+        let message = format!("volume {volume} stays attached although no pod on the node uses it; {advice}");
+        Some(Move::Fail(Failure::new(Cause::Blocked, message)))
     }
 
     fn finish(&self, record: DrainRecord, cordoned_at: Time, now: Time) -> Move {
@@ -241,11 +172,7 @@ impl Scene {
         let Some(volume) = volume else { return Move::Commit };
         match record.emptied_at.map(|emptied_at| emptied_at + timeout) {
             None => self.mark(None, DrainRecord { emptied_at: Some(now), ..record }),
-            Some(deadline) if now < deadline => {
-                let (detail, until) =
-                    (format!("waiting for volume {volume} to detach"), deadline.min(now + Span::seconds(2)));
-                Move::Wait { step: Step::DetachingVolumes, detail, until, awaited: Vec::new() }
-            }
+            Some(deadline) if now < deadline => wait_for_volume(volume, deadline, now),
             Some(_) => Move::Fail(Failure::new(
                 Cause::DrainTimedOut,
                 format!("volume {volume} did not detach within {timeout}"),
@@ -254,7 +181,7 @@ impl Scene {
     }
 
     /// Those of `running` that cannot be evicted now, once a dry run has shown it.
-    fn blockers(&self, running: &[usize]) -> Option<BTreeMap<usize, Refusal>> {
+    pub(super) fn blockers(&self, running: &[usize]) -> Option<BTreeMap<usize, Refusal>> {
         let dry_run = self.dry_run.as_ref()?;
         Some(
             running
@@ -264,32 +191,40 @@ impl Scene {
         )
     }
 
-    fn dry_run(&self, mut running: Vec<usize>) -> Move {
+    pub(super) fn dry_run(&self, mut running: Vec<usize>) -> Move {
         running.retain(|index| self.pods[*index].forbidden.is_none());
         Move::DryRun(running)
     }
 
-    fn forbidden(&self, index: usize) -> Option<Refusal> {
-        self.pods[index].forbidden.map(|why| Refusal { by_budget: false, message: format!("it {why}") })
+    pub(super) fn forbidden(&self, index: usize) -> Option<Refusal> {
+        let why = self.pods[index].forbidden.as_ref()?;
+        Some(Refusal { by: Refuser::Other, message: format!("it {why}") })
     }
 
-    fn failure(&self, cause: Cause, index: usize, refusal: &Refusal) -> Failure {
-        let (pod, budget) = (self.path(index), self.pods[index].budget.clone().filter(|_| refusal.by_budget));
+    pub(super) fn failure(&self, cause: Cause, index: usize, refusal: &Refusal) -> Failure {
+        let pod = &self.pods[index];
+        let budget = pod.budget.clone().filter(|_| refusal.by == Refuser::Budget);
         let message = match &budget {
-            Some(budget) => format!("budget {} allows no eviction of pod {pod}", budget.name),
-            None => format!("pod {pod} cannot be evicted: {}", refusal.message),
+            Some(budget) => drain::refused_by_budget(&budget.name, &pod.path(), pod.none_is_ready),
+            None => format!("pod {} cannot be evicted: {}", pod.path(), refusal.message),
         };
         Failure { budget, ..Failure::new(cause, message) }
     }
 
-    fn mark(&self, mark: Option<Mark>, record: DrainRecord) -> Move {
+    pub(super) fn mark(&self, mark: Option<Mark>, record: DrainRecord) -> Move {
         let mut marks = self.marks.clone();
         mark.into_iter().for_each(|mark| marks.add(mark));
         (marks.record.drain, marks.record.returned_at) = (Some(record), None);
         Move::Mark(marks.into())
     }
+}
 
-    fn path(&self, index: usize) -> String {
-        format!("{}/{}", self.pods[index].namespace, self.pods[index].name)
+fn wait_for_volume(volume: &str, deadline: Time, now: Time) -> Move {
+    let detail = format!("waiting for volume {volume} to detach");
+    Move::Wait {
+        step: Step::DetachingVolumes,
+        detail,
+        until: deadline.min(now + Span::seconds(2)),
+        awaited: Vec::new(),
     }
 }

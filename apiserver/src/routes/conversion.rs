@@ -2,21 +2,25 @@
 
 use actix_web::{HttpRequest, HttpResponse, web::Payload};
 use models::shadow;
-use serde::{Deserialize, Serialize};
-use serde_json::{
-    Value, json,
-    value::{RawValue, to_raw_value},
-};
+use serde::Deserialize;
+use serde_json::{Value, json, value::RawValue};
 use tokio::sync::Semaphore;
 
-use super::{body, malformed};
+use super::{
+    body,
+    buffers::{Buffer, InUse, SMALL},
+    malformed, off_thread, shape,
+};
 use crate::error::Error;
 
 /// A whole list comes as one request. A shadow with a full history and its field managers is about 6 KiB.
 const BODY_LIMIT: usize = 64 << 20;
-/// The route takes no token, so memory must hold however many come at once. Small bodies never wait.
-static LARGE_BODIES: Semaphore = Semaphore::const_new(1);
-const SMALL: usize = 256 << 10;
+const ANSWER_LIMIT: usize = 72 << 20;
+/// The objects are inside the review, its request and a list.
+const OBJECT_DEPTH: usize = 3;
+/// One small and one large conversion run at a time, so a small one never waits for a large one.
+static SMALL_TURN: Semaphore = Semaphore::const_new(1);
+static LARGE_TURN: Semaphore = Semaphore::const_new(1);
 
 #[derive(Deserialize)]
 struct Review<'a> {
@@ -34,43 +38,56 @@ struct Request<'a> {
     objects: Vec<&'a RawValue>,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Answer {
-    api_version: &'static str,
-    kind: &'static str,
-    response: Response,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Response {
-    uid: String,
-    result: Value,
-    converted_objects: Vec<Box<RawValue>>,
-}
-
 pub(super) async fn convert(request: HttpRequest, payload: Payload) -> Result<HttpResponse, Error> {
-    let small = super::declared_length(&request).is_some_and(|length| length <= SMALL || length > BODY_LIMIT);
-    let _turn = if small { None } else { Some(LARGE_BODIES.acquire().await) };
     let body = body(&request, payload, BODY_LIMIT).await?;
+    let turn = if body.is_small() { &SMALL_TURN } else { &LARGE_TURN }.acquire().await;
+    let answer = off_thread(move || {
+        let _turn = turn;
+        Ok(Buffer::new(answer(body.take()?)?))
+    });
+    Ok(answer.await?.into_response())
+}
+
+fn answer(body: Vec<u8>) -> Result<Vec<u8>, Error> {
+    let in_use = if body.len() > SMALL { Some(InUse) } else { None };
+    let note_memory = |answer: usize| in_use.iter().for_each(|in_use| in_use.set(body.len() + answer));
+    note_memory(0);
+    shape::check(&body, OBJECT_DEPTH)?;
     let Review { request } = serde_json::from_slice(&body).map_err(malformed)?;
     tracing::debug!(objects = request.objects.len(), to = request.desired, "converting");
 
-    let converted = request.objects.iter().enumerate().map(|(index, object)| {
-        convert_one(object, &request.desired)
-            .map_err(|error| format!("cannot convert {}: {error}", name(object, index)))
-    });
-    let (result, converted_objects) = match converted.collect() {
-        Ok(objects) => (json!({"status": "Success"}), objects),
-        Err(message) => (json!({"status": "Failure", "message": models::text::one_line(&message)}), Vec::new()),
-    };
-    let response = Response { uid: request.uid, result, converted_objects };
-    Ok(HttpResponse::Ok().json(Answer { api_version: "apiextensions.k8s.io/v1", kind: "ConversionReview", response }))
+    // The answer is written as text, one object at a time, for the same reason as the request is read so.
+    let head = format!(
+        r#"{{"apiVersion":"apiextensions.k8s.io/v1","kind":"ConversionReview","response":{{"uid":{}"#,
+        json!(request.uid)
+    );
+    let mut answer = format!(r#"{head},"result":{{"status":"Success"}},"convertedObjects":["#).into_bytes();
+    if in_use.is_some() {
+        answer.try_reserve_exact(ANSWER_LIMIT).map_err(|_| Error::Overloaded)?;
+    }
+    for (index, object) in request.objects.iter().enumerate() {
+        if index > 0 {
+            answer.push(b',');
+        }
+        if let Err(error) = convert_one(object, &request.desired, &mut answer) {
+            let message = models::text::one_line(&format!("cannot convert {}: {error}", name(object, index)));
+            let result = json!({"status": "Failure", "message": message});
+            return Ok(format!(r#"{head},"result":{result},"convertedObjects":[]}}}}"#).into_bytes());
+        }
+        note_memory(answer.len());
+    }
+    answer.extend(b"]}}");
+    Ok(answer)
 }
 
-fn convert_one(object: &RawValue, desired: &str) -> anyhow::Result<Box<RawValue>> {
-    Ok(to_raw_value(&shadow::convert(serde_json::from_str(object.get())?, desired)?)?)
+fn convert_one(object: &RawValue, desired: &str, answer: &mut Vec<u8>) -> anyhow::Result<()> {
+    let converted = serde_json::to_vec(&shadow::convert(serde_json::from_str(object.get())?, desired)?)?;
+    anyhow::ensure!(
+        answer.len() + converted.len() < ANSWER_LIMIT,
+        "the answer would be larger than {ANSWER_LIMIT} bytes"
+    );
+    answer.extend(converted);
+    Ok(())
 }
 
 fn name(object: &RawValue, index: usize) -> String {

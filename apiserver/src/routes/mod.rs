@@ -1,18 +1,23 @@
 //! The routes.
 
+mod buffers;
 mod conversion;
 mod node;
 mod shadow;
+mod shape;
 mod validation;
+mod warnings;
 
 use actix_web::{
     HttpRequest,
     http::header::CONTENT_LENGTH,
-    web::{self, Bytes, Payload, ServiceConfig},
+    web::{self, Payload, ServiceConfig},
 };
+use futures::StreamExt;
 use models::protocol;
 use serde::de::DeserializeOwned;
 
+use self::buffers::Buffer;
 use crate::error::Error;
 
 /// A status with two hundred versions on offer is under 10 KiB.
@@ -36,23 +41,30 @@ pub(crate) fn configure(routes: &mut ServiceConfig) {
 }
 
 /// Reads a body. One that declares itself too large is refused before any of it is read.
-async fn body(request: &HttpRequest, payload: Payload, limit: usize) -> Result<Bytes, Error> {
-    if declared_length(request).is_some_and(|length| length > limit) {
+async fn body(request: &HttpRequest, mut payload: Payload, limit: usize) -> Result<Buffer, Error> {
+    let declared = request.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
+    if declared.is_some_and(|length| length > limit) {
         return Err(Error::TooLarge(limit));
     }
-    let bytes = tokio::time::timeout(BODY_TIMEOUT, payload.to_bytes_limited(limit)).await;
-    let bytes = bytes
-        .map_err(|_| Error::Malformed("the body did not arrive in time".into()))?
-        .map_err(|_| Error::TooLarge(limit))?;
-    bytes.map_err(|error| Error::Malformed(format!("the body cannot be read: {error}")))
-}
-
-fn declared_length(request: &HttpRequest) -> Option<usize> {
-    request.headers().get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+    let read = async {
+        let buffer = Buffer::new(Vec::new());
+        while let Some(chunk) = payload.next().await {
+            let chunk = chunk.map_err(|error| Error::Malformed(format!("the body cannot be read: {error}")))?;
+            buffer.append(&chunk, declared.unwrap_or(limit))?;
+        }
+        Ok(buffer)
+    };
+    let read = tokio::time::timeout(BODY_TIMEOUT, read).await;
+    read.map_err(|_| Error::Malformed("the body did not arrive in time".into()))?
 }
 
 async fn json<T: DeserializeOwned>(request: &HttpRequest, payload: Payload, limit: usize) -> Result<T, Error> {
-    serde_json::from_slice(&body(request, payload, limit).await?).map_err(malformed)
+    serde_json::from_slice(&body(request, payload, limit).await?.take()?).map_err(malformed)
+}
+
+/// Runs work that may take long on a thread of its own, so that probes are answered meanwhile.
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Result<T, Error> {
+    web::block(work).await.map_err(|_| Error::Overloaded)?
 }
 
 fn malformed(error: serde_json::Error) -> Error {

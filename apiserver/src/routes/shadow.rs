@@ -9,7 +9,7 @@ use models::{
     protocol::MOST_VERSIONS,
     shadow::{BottlerocketShadow, BottlerocketShadowStatus},
     text::one_line,
-    version::Version,
+    version::{self, Version},
 };
 use serde_json::{Value, json};
 use service::client::{edit_status, has_code, post_params, timely};
@@ -70,6 +70,9 @@ fn successor(reported: &BottlerocketShadowStatus, node_uid: &str) -> Option<Valu
 
 /// What a node says ends up in logs, terminals and notifications.
 fn checked(mut status: BottlerocketShadowStatus) -> Result<BottlerocketShadowStatus, Error> {
+    if let Some(field) = status.overlong_field() {
+        return Err(Error::Malformed(format!("{field} is longer than {} bytes", version::LONGEST)));
+    }
     for (field, text) in [("current_version", &status.current_version), ("target_version", &status.target_version)] {
         Version::parse(text).map_err(|error| Error::Malformed(format!("{field} is not a version: {error}")))?;
     }

@@ -6,9 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
-use kube::{ResourceExt, api::ListParams, core::DeserializeGuard};
+use kube::{ResourceExt, api::ListParams};
 use models::{
-    ledger,
     marks::Marks,
     names,
     shadow::{BottlerocketShadow, BottlerocketShadowSpec},
@@ -107,17 +106,21 @@ async fn by_hand(cluster: &Cluster, force: bool, controlled: bool) -> Result<Lef
 }
 
 async fn sweep(cluster: &Cluster, force: bool, left: &mut Left) -> Result<()> {
-    let shadows = match list(cluster.own::<DeserializeGuard<BottlerocketShadow>>(), ListParams::default()).await {
+    let shadows = match client::list_checked(cluster.own::<BottlerocketShadow>(), ListParams::default()).await {
         // The CRDs may be gone already.
         Err(error) if has_code(&error, 404) => Vec::new(),
         shadows => shadows.context("cannot read the shadows")?,
     };
-    let shadows: BTreeMap<_, _> = shadows.into_iter().filter_map(|s| Some((s.name_any(), s.0.ok()?))).collect();
+    let shadows = BTreeMap::from_iter(shadows.into_iter().map(|shadow| (shadow.name_any(), shadow.whole())));
     left.failures.clear();
     for node in list(cluster.all::<Node>(), ListParams::default()).await.context("cannot read the Nodes")? {
         let (name, node) = (node.name_any(), world::Node::from(&node));
-        let shadow = shadows.get(&names::shadow_name(&name));
-        let caveats = caveats(&node, shadow);
+        let stored = shadows.get(&names::shadow_name(&name));
+        let shadow = stored.and_then(|stored| stored.as_ref().ok());
+        let mut caveats = caveats(&node, shadow);
+        if let Some(Err(fault)) = stored {
+            caveats.push(format!("make sure that it is not about to reboot, since its shadow cannot be read: {fault}"));
+        }
         if let Some(marks) = node.marks.as_ref().ok().filter(|_| caveats.is_empty() || force)
             && let Err(error) = clear(cluster, &name, &node, marks, shadow).await
         {
@@ -139,7 +142,7 @@ async fn clear(
     let at_rest = BottlerocketShadowSpec::default();
     if let Some(shadow) = shadow.filter(|shadow| shadow.spec.order().is_some() || shadow.spec.look_past_waves) {
         let (shadows, version) = (cluster.own::<BottlerocketShadow>(), shadow.resource_version().unwrap_or_default());
-        client::replace(&shadows, &shadow.name_any(), &version, "/spec", &at_rest).await?;
+        client::update(&shadows, &shadow.name_any(), &version, "spec", Some(&shadow.spec), &at_rest).await?;
     }
     let cleared = marks.without_ours();
     if cleared != *marks {
@@ -150,7 +153,8 @@ async fn clear(
 
 async fn release_slots(cluster: &Cluster, left: &mut Left, force: bool) -> Result<()> {
     let Some(stored) = timely(cluster.own::<ConfigMap>().get_opt(names::LEDGER)).await? else { return Ok(()) };
-    let StoredLedger { mut ledger, resource_version, .. } = (&stored).try_into()?;
+    let stored = StoredLedger::try_from(&stored)?;
+    let mut ledger = stored.ledger.clone();
     for (node, (namespace, machine)) in
         ledger.slots.iter().filter_map(|(node, slot)| Some((node, slot.machine.as_ref()?)))
     {
@@ -158,7 +162,8 @@ async fn release_slots(cluster: &Cluster, left: &mut Left, force: bool) -> Resul
         left.advise(node, [advice]);
     }
     if ledger.slots.extract_if(.., |node, _| force || !left.has(node)).count() > 0 {
-        let patch = json!({"metadata": {"resourceVersion": resource_version}, "data": {ledger::KEY: ledger.to_json()}});
+        let data = stored.data(&ledger, &stored.extensions);
+        let patch = json!({"metadata": {"resourceVersion": stored.resource_version}, "data": data});
         client::merge(&cluster.own::<ConfigMap>(), names::LEDGER, &patch).await?;
     }
     Ok(())

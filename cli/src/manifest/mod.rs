@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use kube::{CustomResourceExt, Resource, ResourceExt};
 use models::{names, policy::UpdatePolicy};
 use serde_json::{Value, json};
@@ -15,27 +15,37 @@ use serde_json::{Value, json};
 use self::tree::Tree;
 use crate::output::{Page, Tone, reference};
 
+const LARGEST_FILE: u64 = 64 << 20;
+
 #[derive(Debug, Default)]
 struct Checked {
     policies: Vec<UpdatePolicy>,
     /// Each with its line.
     mistakes: Vec<(u64, String)>,
+    /// Likewise.
+    warnings: Vec<(u64, String)>,
 }
 
 pub(crate) fn page(files: &[PathBuf]) -> Result<Page> {
     let (mut page, mut valid, mut mistakes) = (Page::default(), Vec::new(), Vec::new());
+    let mut warnings = Vec::new();
     for path in files {
         let (checked, file) = (check(&read(path)?), path.display().to_string());
         for policy in &checked.policies {
             page.line(Tone::Plain, format!("{file}: policy {} is valid", policy.name_any()));
             valid.push(reference::<UpdatePolicy>(&policy.name_any()));
         }
+        for (line, message) in checked.warnings {
+            page.line(Tone::Heading, format!("{file}:{line}: warning: {message}"));
+            warnings.push(json!({"file": file, "line": line, "message": message}));
+        }
         for (line, message) in checked.mistakes {
             page.line(Tone::Alarm, format!("{file}:{line}: {message}"));
             mistakes.push(json!({"file": file, "line": line, "message": message}));
         }
     }
-    (page.code, page.facts) = (u8::from(!mistakes.is_empty()), json!({"valid": valid, "mistakes": mistakes}));
+    (page.code, page.facts) =
+        (u8::from(!mistakes.is_empty()), json!({"valid": valid, "mistakes": mistakes, "warnings": warnings}));
     Ok(page)
 }
 
@@ -50,11 +60,12 @@ pub(crate) fn valid_policies(path: &Path) -> Result<Vec<UpdatePolicy>> {
 fn read(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let read = if path == "-" {
-        std::io::stdin().read_to_end(&mut bytes)
+        std::io::stdin().take(LARGEST_FILE + 1).read_to_end(&mut bytes)
     } else {
-        std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes))
+        std::fs::File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
     };
     read.with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(bytes.len() as u64 <= LARGEST_FILE, "{} is larger than {} MiB", path.display(), LARGEST_FILE >> 20);
     decode(&bytes).with_context(|| format!("{} is neither UTF-8 nor UTF-16 with a byte order mark", path.display()))
 }
 
@@ -74,9 +85,15 @@ fn decode(bytes: &[u8]) -> Option<String> {
 fn check(text: &str) -> Checked {
     let mut checked = Checked::default();
     match serde_saphyr::from_multiple::<Tree>(text) {
-        Ok(documents) => documents.iter().for_each(|document| check_document(document, &mut checked)),
+        Ok(documents) => documents.iter().for_each(|document| check_document(document, text, &mut checked)),
         Err(error) => {
-            checked.mistakes.push((error.location().map_or(1, |at| at.line()), error.without_snippet().to_string()))
+            let message = match error.without_snippet() {
+                serde_saphyr::Error::DuplicateMappingKey { key, .. } => {
+                    format!("{} is given twice; keep one of them", key.as_deref().unwrap_or("this field"))
+                }
+                other => other.to_string(),
+            };
+            checked.mistakes.push((error.location().map_or(1, |at| at.line()), message));
         }
     }
     if checked.policies.is_empty() && checked.mistakes.is_empty() {
@@ -85,12 +102,12 @@ fn check(text: &str) -> Checked {
     checked
 }
 
-fn check_document(document: &Tree, checked: &mut Checked) {
+fn check_document(document: &Tree, text: &str, checked: &mut Checked) {
     let object = document.value();
     let (kind, api_version) =
         (object["kind"].as_str().unwrap_or_default(), object["apiVersion"].as_str().unwrap_or_default());
     if let Some((_, Tree::List(items))) = document.child("items").filter(|_| kind.ends_with("List")) {
-        return items.iter().for_each(|item| check_document(&item.value, checked));
+        return items.iter().for_each(|item| check_document(&item.value, text, checked));
     }
     if kind.is_empty() && !object.is_null() {
         let first = object.as_object().and_then(|fields| fields.keys().filter_map(|key| document.line(key)).min());
@@ -131,6 +148,13 @@ fn check_document(document: &Tree, checked: &mut Checked) {
     schema["properties"]["metadata"] =
         json!({"type": "object", "properties": Value::from_iter(known.map(|field| (field, json!({}))))});
     check_shape(&object, &schema, "", &mut mistakes);
+    for (path, problem) in &mut mistakes {
+        // YAML reads 1.20 as the number 1.2, which nobody would find in their file.
+        if let Some((number, written)) = document.number_as_written(path, text) {
+            *problem = problem.replacen(&number.to_string(), &written, 1);
+        }
+    }
+    let line = |path: &str| document.line(path).or_else(|| document.line("kind")).unwrap_or(1);
     if checked.policies.iter().any(|earlier| object["metadata"]["name"] == earlier.name_any()) {
         mistakes.push(("metadata.name".into(), "an earlier policy has this name, and would be replaced".into()));
     }
@@ -138,12 +162,15 @@ fn check_document(document: &Tree, checked: &mut Checked) {
     if mistakes.is_empty() {
         let policy = json!({"metadata": {"name": object["metadata"]["name"], "annotations": object["metadata"]["annotations"]}, "spec": object["spec"]});
         match serde_json::from_value::<UpdatePolicy>(policy).map(|policy| (policy.effective_spec().rules(), policy)) {
-            Ok((Ok(_), policy)) => checked.policies.push(policy),
+            Ok((Ok(rules), policy)) => {
+                let warnings = service::policy::warnings(&policy.spec, &rules, service::now());
+                checked.warnings.extend(warnings.into_iter().map(|(path, text)| (line(&format!("spec.{path}")), text)));
+                checked.policies.push(policy);
+            }
             Ok((Err(invalid), _)) => mistakes.push((format!("spec.{}", invalid.field), invalid.bad.to_string())),
             Err(error) => mistakes.push(("metadata".into(), error.to_string())),
         }
     }
-    let line = |path: &str| document.line(path).or_else(|| document.line("kind")).unwrap_or(1);
     checked.mistakes.extend(mistakes.into_iter().map(|(path, problem)| (line(&path), format!("{path}: {problem}"))));
 }
 
@@ -226,7 +253,7 @@ mod tests {
                 7,
                 "spec.rollout.maxUnavaliable: unknown field; those here are canary,",
             ),
-            ("  version:\n    allow: 1.20", 7, "spec.version.allow: 1.2 is not text; put it in quotes"),
+            ("  version:\n    allow: 1.20", 7, "spec.version.allow: 1.20 is not text; put it in quotes"),
             ("  failure:\n    action: rollback", 7, "spec.failure.action: \"rollback\" is not one of Halt, Rollback"),
             ("  expedite:\n    version: 1.2.3", 6, "spec.expedite.until: is missing"),
             (
@@ -235,11 +262,17 @@ mod tests {
                 "windows[1].start: \"noon\"",
             ),
             ("  paused: true\n---\nKind: UpdatePolicy", 8, "has no kind"),
-            ("  paused: true\n  paused: false", 7, "duplicate"),
+            ("  paused: true\n  paused: false", 7, "paused is given twice; keep one of them"),
         ] {
             let mistakes = check(&format!("{HEAD}spec:\n{spec}\n")).mistakes;
             assert!(mistakes.len() == 1 && mistakes[0].0 == line && mistakes[0].1.contains(message), "{mistakes:?}");
         }
+    }
+
+    #[test]
+    fn a_capital_m_is_valid_and_gets_a_warning_and_a_bare_zero_gets_none() {
+        let checked = check(&format!("{HEAD}spec:\n  rollout: {{soak: 0}}\n  version:\n    minAge: 1M\n"));
+        assert_eq!((checked.policies.len(), checked.warnings.len(), checked.warnings[0].0), (1, 1, 8));
     }
 
     #[test]

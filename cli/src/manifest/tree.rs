@@ -7,7 +7,7 @@ use serde_saphyr::Spanned;
 pub(super) enum Tree {
     Scalar(Value),
     List(Vec<Spanned<Tree>>),
-    Map(Vec<(Spanned<String>, Tree)>),
+    Map(Vec<(Spanned<String>, Spanned<Tree>)>),
 }
 
 impl Tree {
@@ -15,28 +15,46 @@ impl Tree {
         match self {
             Self::Scalar(value) => value.clone(),
             Self::List(items) => items.iter().map(|item| item.value.value()).collect(),
-            Self::Map(fields) => fields.iter().map(|(key, field)| (key.value.clone(), field.value())).collect(),
+            Self::Map(fields) => fields.iter().map(|(key, field)| (key.value.clone(), field.value.value())).collect(),
         }
     }
 
     /// The child of this name or index, and its line.
     pub fn child(&self, step: &str) -> Option<(u64, &Self)> {
+        self.spanned_child(step).map(|(line, child)| (line, &child.value))
+    }
+
+    fn spanned_child(&self, step: &str) -> Option<(u64, &Spanned<Self>)> {
         match self {
             Self::Scalar(_) => None,
-            Self::List(items) => {
-                items.get(step.parse::<usize>().ok()?).map(|item| (item.referenced.line(), &item.value))
-            }
+            Self::List(items) => items.get(step.parse::<usize>().ok()?).map(|item| (item.referenced.line(), item)),
             Self::Map(fields) => {
                 fields.iter().find(|(key, _)| key.value == step).map(|(key, field)| (key.referenced.line(), field))
             }
         }
     }
 
+    /// The number at `path`, if there is one, and how `text` spells it.
+    pub fn number_as_written(&self, path: &str, text: &str) -> Option<(&Value, String)> {
+        let mut steps = steps(path);
+        let first = self.spanned_child(steps.next()?)?.1;
+        let found = steps.try_fold(first, |parent, step| Some(parent.value.spanned_child(step)?.1))?;
+        let Self::Scalar(number @ Value::Number(_)) = &found.value else { return None };
+        let span = found.defined.span();
+        Some((number, text.chars().skip(span.offset() as usize).take(span.len() as usize).collect()))
+    }
+
     /// The line of a path such as `spec.windows[0].start`, or of as much of it as is there.
     pub fn line(&self, path: &str) -> Option<u64> {
-        let steps = path.split(['.', '[', ']']).filter(|step| !step.is_empty());
-        steps.scan(self, |tree, step| tree.child(step).inspect(|(_, child)| *tree = child)).last().map(|(line, _)| line)
+        steps(path)
+            .scan(self, |tree, step| tree.child(step).inspect(|(_, child)| *tree = child))
+            .last()
+            .map(|(line, _)| line)
     }
+}
+
+fn steps(path: &str) -> impl Iterator<Item = &str> {
+    path.split(['.', '[', ']']).filter(|step| !step.is_empty())
 }
 
 impl<'de> Deserialize<'de> for Tree {

@@ -1,11 +1,15 @@
 //! How each kind of object is stored in the cache.
 
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1 as core, policy::v1::PodDisruptionBudget, storage::v1::CSINode};
-use kube::{Resource, ResourceExt, core::DeserializeGuard};
-use models::{names, policy::UpdatePolicy, shadow::BottlerocketShadow};
-use planner::world::{Node, Shadow, StoredLedger, put};
+use kube::{Resource, ResourceExt};
+use models::{names, shadow::BottlerocketShadow};
+use planner::world::{Node, Policy, Shadow, StoredLedger, put};
+use service::{
+    Checked,
+    policy::{ReadPolicy, StoredPolicy},
+};
 
-use super::{Cache, Cached, LedgerFault, is_behind};
+use super::{Cache, Cached, LedgerFault};
 
 impl Cached for core::Node {
     const WHAT: &'static str = "Nodes";
@@ -23,10 +27,10 @@ impl Cached for core::Node {
     }
 
     fn store(self, cache: &mut Cache) -> bool {
-        let known = cache.world.nodes.get_mut(&self.key());
-        if is_behind(&self, known.as_ref().map(|node| &node.resource_version)) {
+        if cache.is_ahead_of(&self, cache.world.nodes.get(&self.key()).map(|node| &node.resource_version)) {
             return false;
         }
+        let known = cache.world.nodes.get_mut(&self.key());
         let node = Node::from(&self);
         // Most changes to a Node are the kubelet's heartbeats.
         known.into_iter().for_each(|known| known.resource_version = node.resource_version.clone());
@@ -38,7 +42,7 @@ impl Cached for core::Node {
     }
 }
 
-impl Cached for DeserializeGuard<BottlerocketShadow> {
+impl Cached for Checked<BottlerocketShadow> {
     const WHAT: &'static str = "BottlerocketShadows";
     type Key = String;
 
@@ -52,10 +56,11 @@ impl Cached for DeserializeGuard<BottlerocketShadow> {
 
     fn store(self, cache: &mut Cache) -> bool {
         let (name, shadows) = (self.key(), &cache.world.shadows);
-        if is_behind(&self, shadows.get(&name).and_then(|shadow| Some(&shadow.as_ref().ok()?.resource_version))) {
+        if cache.is_ahead_of(&self, shadows.get(&name).and_then(|shadow| Some(&shadow.as_ref().ok()?.resource_version)))
+        {
             return false;
         }
-        let shadow = self.0.map(Shadow::from).map_err(|invalid| models::text::one_line(&invalid.error));
+        let shadow = self.whole().and_then(Shadow::read);
         if let Some(error) = shadow.as_ref().err().filter(|_| shadows.get(&name) != Some(&shadow)) {
             tracing::warn!(
                 "the shadow {name} cannot be read, so its node is left as it is; repair or delete it: {error}"
@@ -69,7 +74,7 @@ impl Cached for DeserializeGuard<BottlerocketShadow> {
     }
 }
 
-impl Cached for UpdatePolicy {
+impl Cached for StoredPolicy {
     const WHAT: &'static str = "UpdatePolicies";
     type Key = String;
 
@@ -77,21 +82,29 @@ impl Cached for UpdatePolicy {
         self.name_any()
     }
 
-    fn store(mut self, cache: &mut Cache) -> bool {
+    fn store(self, cache: &mut Cache) -> bool {
         let name = self.key();
-        if is_behind(&self, cache.world.policies.get(&name).map(|policy| &policy.resource_version)) {
+        let known = cache.world.policies.get(&name);
+        if cache.is_ahead_of(&self, known.map(|policy| &policy.resource_version)) {
             return false;
         }
+        let ReadPolicy { mut policy, fault } = self.read();
+        if let Some(fault) =
+            fault.as_ref().filter(|fault| known.is_none_or(|known| known.rules.as_ref().err() != Some(fault)))
+            && !policy.is_generated()
+        {
+            tracing::warn!("the policy {name} cannot be read, so its nodes are not updated: {fault}");
+        }
         if name == names::DEFAULT_POLICY {
-            cache.default_policy.0 = Some(self.clone());
+            cache.default_policy.0 = Some(policy.clone());
         }
         // The settings count from the start, not from when the stored copy has caught up with them.
         match &cache.default_policy.1 {
-            _ if !self.is_generated() => {}
-            Some(wanted) => self.spec = self.regenerated(wanted),
+            _ if !policy.is_generated() => {}
+            Some(wanted) => policy.spec = policy.regenerated(wanted),
             None => return cache.world.policies.remove(&name).is_some() || cache.is_synced(),
         }
-        put(&mut cache.world.policies, name, self.into())
+        put(&mut cache.world.policies, name, Policy::from(policy).with_fault(fault))
     }
 
     fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
@@ -124,7 +137,7 @@ impl Cached for core::ConfigMap {
     fn key(&self) {}
 
     fn store(self, cache: &mut Cache) -> bool {
-        if is_behind(&self, Some(&cache.world.ledger.resource_version)) {
+        if cache.is_ahead_of(&self, Some(&cache.world.ledger.resource_version)) {
             return false;
         }
         match StoredLedger::try_from(&self) {

@@ -8,7 +8,6 @@ use futures::{Stream, StreamExt, stream};
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1 as core, policy::v1::PodDisruptionBudget, storage::v1::CSINode};
 use kube::{
     Api, Client, Resource,
-    core::DeserializeGuard,
     runtime::watcher::{Config, Event},
 };
 use models::{
@@ -18,7 +17,7 @@ use models::{
 };
 use planner::{World, world::Pods};
 use serde::de::DeserializeOwned;
-use service::{Trouble, decommission, describe};
+use service::{Trouble, decommission, describe, policy::StoredPolicy};
 use tokio::sync::mpsc;
 
 /// Each holds a whole object until it is taken in.
@@ -35,6 +34,8 @@ pub(crate) struct Cache {
     pub default_policy: (Option<UpdatePolicy>, Option<UpdatePolicySpec>),
     /// The watches that have not finished their first list.
     unsynced: BTreeSet<&'static str>,
+    /// Whether the object that is being stored comes from a list.
+    is_listing: bool,
 }
 
 #[derive(PartialEq)]
@@ -73,11 +74,21 @@ impl Cache {
             ledger_fault: Some(LedgerFault::Missing),
             default_policy: (None, default_policy),
             unsynced: BTreeSet::new(),
+            is_listing: false,
         }
     }
 
     pub fn is_synced(&self) -> bool {
         self.unsynced.is_empty()
+    }
+
+    /// Whether the `known` version of `object` is to stay. The answer to a write arrives before the watch events that
+    /// led up to it, and must not be undone by them. A list replaces whatever is known, since etcd may have been
+    /// restored to an older revision.
+    pub fn is_ahead_of(&self, object: &impl Resource, known: Option<&String>) -> bool {
+        let number = |version: Option<&String>| version?.parse::<u64>().ok();
+        let versions = number(object.meta().resource_version.as_ref()).zip(number(known));
+        !self.is_listing && versions.is_some_and(|(seen, known)| seen <= known)
     }
 }
 
@@ -88,12 +99,9 @@ impl Watches {
         let ledger = Config::default().fields(&format!("metadata.name={}", names::LEDGER));
         watches.add::<core::ConfigMap>(cache, Api::namespaced(client.clone(), namespace), ledger);
         watches.add::<core::Node>(cache, Api::all(client.clone()), Config::default());
-        watches.add::<DeserializeGuard<BottlerocketShadow>>(
-            cache,
-            Api::namespaced(client.clone(), namespace),
-            Config::default(),
-        );
-        watches.add::<UpdatePolicy>(cache, Api::all(client.clone()), Config::default());
+        let shadows = Api::<BottlerocketShadow>::namespaced(client.clone(), namespace);
+        watches.add_events(cache, service::watch_checked(shadows, Config::default(), "BottlerocketShadows"));
+        watches.add::<StoredPolicy>(cache, Api::all(client.clone()), Config::default());
         watches.add::<PodDisruptionBudget>(cache, Api::all(client.clone()), Config::default());
         watches.add::<CSINode>(cache, Api::all(client.clone()), Config::default());
         watches.add::<DaemonSet>(cache, Api::all(client.clone()), Config::default());
@@ -104,8 +112,12 @@ impl Watches {
 
     /// Adds a watch that nothing may be planned without.
     pub fn add<K: Cached>(&mut self, cache: &mut Cache, api: Api<K>, config: Config) {
+        self.add_events(cache, service::watch(api, config, K::WHAT));
+    }
+
+    fn add_events<K: Cached>(&mut self, cache: &mut Cache, events: impl Stream<Item = Event<K>> + 'static) {
         cache.unsynced.insert(K::WHAT);
-        self.push(changes(service::watch(api, config, K::WHAT)));
+        self.push(changes(events));
     }
 
     pub fn push(&mut self, changes: impl Stream<Item = Change> + 'static) {
@@ -198,7 +210,12 @@ pub(crate) fn changes<K: Cached>(events: impl Stream<Item = Event<K>>) -> impl S
             }
             Event::InitApply(object) => {
                 listed.insert(object.key());
-                Box::new(move |cache| object.store(cache) && cache.is_synced())
+                Box::new(move |cache| {
+                    cache.is_listing = true;
+                    let changed = object.store(cache);
+                    cache.is_listing = false;
+                    changed && cache.is_synced()
+                })
             }
             Event::InitDone => {
                 let listed = std::mem::take(&mut listed);
@@ -221,8 +238,26 @@ pub(crate) fn changes<K: Cached>(events: impl Stream<Item = Event<K>>) -> impl S
     })
 }
 
-/// The answer to a write arrives before the watch events that led up to it, and must not be undone by them.
-pub(crate) fn is_behind(object: &impl Resource, known: Option<&String>) -> bool {
-    let number = |version: Option<&String>| version?.parse::<u64>().ok();
-    number(object.meta().resource_version.as_ref()).zip(number(known)).is_some_and(|(seen, known)| seen <= known)
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_list_replaces_a_newer_version_and_a_late_watch_event_does_not() {
+        let node = |version| -> core::Node {
+            serde_json::from_value(json!({"metadata": {"name": "a", "resourceVersion": version}})).unwrap()
+        };
+        let mut cache = Cache::new(World::default(), None);
+        let mut version_after = |events: Vec<Event<core::Node>>| {
+            for change in changes(stream::iter(events)).collect::<Vec<_>>().now_or_never().unwrap() {
+                change(&mut cache);
+            }
+            cache.world.nodes["a"].resource_version.clone()
+        };
+        assert_eq!(version_after(vec![Event::Apply(node("90")), Event::Apply(node("80"))]), "90");
+        assert_eq!(version_after(vec![Event::Init, Event::InitApply(node("7")), Event::InitDone]), "7");
+    }
 }

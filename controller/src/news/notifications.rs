@@ -7,11 +7,16 @@ use std::{
 
 use anyhow::Context;
 use models::version::Version;
+use reqwest::{
+    StatusCode,
+    redirect::{Action, Attempt, Policy},
+};
 use serde_json::{Value, json};
 use service::{Trouble, describe};
 use tokio::sync::mpsc;
 
 const TRIES: usize = 5;
+const MOST_REDIRECTS: usize = 5;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Notifier(Option<mpsc::Sender<Value>>);
@@ -59,12 +64,19 @@ impl Notifier {
 
 async fn post(url_file: &Path, body: &Value) -> anyhow::Result<()> {
     let url = std::fs::read_to_string(url_file).with_context(|| format!("cannot read {}", url_file.display()))?;
-    let mut http = reqwest::Client::builder().timeout(TIMEOUT);
+    let mut http = reqwest::Client::builder().timeout(TIMEOUT).redirect(Policy::custom(follow_only_with_the_body));
     if url.trim().starts_with("http:") {
         http = http.tls_certs_only([]);
     }
     // The URL is the secret.
     let response = http.build()?.post(url.trim()).json(body).send().await;
-    response.and_then(reqwest::Response::error_for_status).map_err(reqwest::Error::without_url)?;
+    let status = response.map_err(reqwest::Error::without_url)?.status();
+    anyhow::ensure!(status.is_success(), "the receiver answered {status}");
     Ok(())
+}
+
+/// Any other redirect turns the POST into a GET, which delivers nothing. A login page answers that with 200.
+fn follow_only_with_the_body(attempt: Attempt) -> Action {
+    let keeps_body = matches!(attempt.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
+    if keeps_body && attempt.previous().len() <= MOST_REDIRECTS { attempt.follow() } else { attempt.stop() }
 }

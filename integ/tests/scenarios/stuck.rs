@@ -195,8 +195,8 @@ fn a_host_that_will_not_activate_or_reboot_is_handed_back_with_nothing_activated
         s.change_host("node-1", |host| host.faults.refuses_reboot = true)?;
         s.change_host("node-2", |host| host.faults.activation_fails = true)?;
         s.publish(NEW)?;
-        s.says("node-1", "BackingOff", "Operation inhibited").await?;
-        s.says("node-2", "BackingOff", "Inactive partition not available").await?;
+        s.says("node-1", "BackingOff", "operation inhibited").await?;
+        s.says("node-2", "BackingOff", "has not been marked valid").await?;
         s.run(&["node-3"], NEW).await
     })
 }

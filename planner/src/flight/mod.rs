@@ -61,7 +61,9 @@ pub(crate) fn advance<'w>(
         (None, State::RebootedIntoUpdate) => flight.reboot(),
         (None, State::MonitoringUpdate) if flight.has_arrived() => flight.monitor(),
         (None, State::MonitoringUpdate) if flight.has_rebooted() => {
-            Err(Failure::new(Cause::FellBack, format!("the host did not stay on {}", admission.order.version)))
+            let fell_back =
+                Failure::new(Cause::FellBack, format!("the host did not stay on {}", admission.order.version));
+            Err(flight.third_version().unwrap_or(fell_back))
         }
         (None, _) => Err(Failure::new(Cause::HandedBack, "the shadow's state was set by somebody else")),
     };
@@ -150,6 +152,9 @@ impl<'a> Flight<'a, '_> {
             return Ok(Verdict::updating(Step::Rebooted, format!("back on {version}")));
         }
         self.progress().and_then(|progress| progress.failure.clone()).map_or(Ok(()), Err)?;
+        if let Some(failure) = self.third_version() {
+            return Err(failure);
+        }
         let rules = self.member.rules();
         if let Some(commit) = self.commit() {
             let deadline = commit.at + self.member.health_timeout();
@@ -255,6 +260,14 @@ impl<'a> Flight<'a, '_> {
         seen && (self.has_rebooted() || self.commit().is_none())
     }
 
+    /// The failure of a host that has rebooted into neither its old version nor the new one.
+    fn third_version(&self) -> Option<Failure> {
+        let (running, wanted) = (self.member.node.version.as_ref()?, &self.admission.order.version);
+        let before = self.admission.from_version.as_ref()?;
+        (self.has_rebooted() && running != before && running != wanted)
+            .then(|| Failure::booted_another(running, wanted))
+    }
+
     fn never_went_down(&self) -> bool {
         !self.has_rebooted() && self.member.node.ready_since.is_some()
     }
@@ -266,7 +279,8 @@ impl<'a> Flight<'a, '_> {
 
     fn longest_drain(&self) -> Span {
         let rules = &self.admission.drain;
-        let evictions = rules.timeout.max(rules.blocked_timeout) + self.admission.baseline.longest_grace;
-        rules.load_balancer_wait + rules.wait_for_jobs + evictions + rules.volume_detach_timeout
+        let evictions = rules.blocked_timeout + rules.timeout + self.admission.baseline.longest_grace;
+        // Volumes are waited for before the cordon, and again after the evictions.
+        rules.load_balancer_wait + rules.wait_for_jobs + evictions + rules.volume_detach_timeout.times(2)
     }
 }

@@ -35,7 +35,11 @@ impl Flight<'_, '_> {
             if failure.cause == Cause::HostFailed && self.commit().is_some() && !self.never_went_down() {
                 return self.give_up(self.not_back());
             }
-            return self.keep_out(failure, "the agent has not confirmed that the host will stay up", false);
+            // While the agent cannot deactivate the image, its detail says so and why.
+            let detail = self.progress().filter(|progress| progress.step == Step::Rebooting);
+            let detail = detail.and_then(|progress| progress.detail.as_deref());
+            let trouble = detail.unwrap_or("the agent has not confirmed that the host will stay up");
+            return self.keep_out(failure, trouble, false);
         }
 
         let letting_go = self.pass.is_letting_go(self.member);

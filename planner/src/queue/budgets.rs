@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use foldhash::{HashMap, HashMapExt};
-use models::{drain::Role, shadow::Cause};
+use models::{
+    drain::{self, Role},
+    shadow::Cause,
+};
 
 use super::is_evicted;
 use crate::{
@@ -36,7 +39,7 @@ impl<'w> Budgets<'w> {
     /// Why one of the node's pods cannot be evicted now, if that is known.
     pub fn blocker(&mut self, member: &Member) -> Option<String> {
         for pod in member.pods {
-            if !(self.may_block(pod) && must_leave(pod, member)) {
+            if !(self.may_block(pod) && !pod.is_pending && must_leave(pod, member)) {
                 continue;
             }
             match self.covering(pod) {
@@ -49,7 +52,7 @@ impl<'w> Budgets<'w> {
                 [((_, name), budget)]
                     if budget.allowed == 0 && (pod.condition == Condition::Ready || !budget.lets_unready_go) =>
                 {
-                    return Some(format!("budget {name} allows no eviction of pod {}", pod.path()));
+                    return Some(drain::refused_by_budget(name, &pod.path(), budget.none_is_ready));
                 }
                 _ => {}
             }

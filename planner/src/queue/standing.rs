@@ -4,6 +4,7 @@ use models::{
     names,
     policy::Limit,
     shadow::{Cause, Reason},
+    text::one_line,
     time::{self, Span, Time},
 };
 
@@ -14,6 +15,7 @@ use crate::{
     pass::{Pass, Verdict},
     target::{self, Target, Urgency},
     trigger,
+    world::{Condition, Pod},
 };
 
 const LONGEST_BACKOFF: Span = Span::minutes(24 * 60);
@@ -151,6 +153,9 @@ fn available(pass: &mut Pass, member: &Member, target: &Target, other_ready_node
 
 /// Whether windows and freezes let the node be cordoned now.
 pub(crate) fn opening<'w>(pass: &mut Pass<'w>, member: &Member<'w>, target: &Target) -> Result<(), Verdict> {
+    if let Some(standstill) = &pass.standstill {
+        return Err(standstill.clone());
+    }
     let crosses_freezes = target::expedite(pass, member.rules()).is_some_and(|expedite| expedite.cross_freezes);
     let Some(policy) = member.policy.filter(|_| target.urgency != Urgency::Rollback && !crosses_freezes) else {
         return Ok(());
@@ -192,14 +197,19 @@ fn backoff(pass: &mut Pass, member: &Member, target: &Target) -> Result<(), Verd
     if pass.is_past(retry_at) {
         return Ok(());
     }
-    let reason = if failure.cause == Cause::Blocked { Reason::Blocked } else { Reason::BackingOff };
+    let budget =
+        failure.budget.as_ref().and_then(|then| pass.world.budgets.get(&(then.namespace.clone(), then.name.clone())));
+    let is_blocked = failure.cause == Cause::Blocked || budget.is_some_and(|budget| budget.allowed == 0);
+    let reason = if is_blocked { Reason::Blocked } else { Reason::BackingOff };
     Err(Verdict::new(reason, format!("{}; next try at {}", failure.message, time::show(retry_at))))
 }
 
 fn gates<'w>(pass: &mut Pass<'w>, member: &Member<'w>, target: &Target) -> Result<(), Verdict> {
     let rules = member.rules();
     let pods = member.pods;
-    for pod in pods.iter().filter(|pod| super::is_evicted(pod, rules)) {
+    // A pod that stays on the node goes down with it, so its protection counts too.
+    let is_disrupted = |pod: &&Pod| pod.condition != Condition::Terminating && !rules.drain.skips(&pod.template.labels);
+    for pod in pods.iter().filter(is_disrupted) {
         if let Some(why) = rules.drain.forbids(pod.template.role, pod.protected_until, pass.now) {
             if let Some(until) = pod.protected_until {
                 pass.wake_at(until);
@@ -227,7 +237,7 @@ fn gates<'w>(pass: &mut Pass<'w>, member: &Member<'w>, target: &Target) -> Resul
         let reading = pass.world.gates.get(gate).filter(|reading| Some(reading.at) >= firing);
         let fresh = reading.filter(|reading| pass.now < reading.at + GATE_FRESHNESS);
         if let Some(why) = fresh.map_or(Some("it has not been read yet"), |reading| reading.closed.as_deref()) {
-            return Err(Verdict::new(Reason::GateClosed, format!("gate {} is closed: {why}", gate.name)));
+            return Err(Verdict::new(Reason::GateClosed, one_line(&format!("gate {} is closed: {why}", gate.name))));
         }
     }
     Ok(())

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use models::{
+    drain,
     selector::{Labels, Selector},
     text::fingerprint,
 };
@@ -19,6 +20,8 @@ pub struct Budget {
     pub allowed: u32,
     /// Whether one that is not Ready may be evicted all the same.
     pub lets_unready_go: bool,
+    /// Whether it refuses pods that are not Ready, and has no others.
+    pub none_is_ready: bool,
     pub(crate) anchor: Anchor,
 }
 
@@ -49,8 +52,8 @@ impl From<&PodDisruptionBudget> for Budget {
             generation: budget.metadata.generation.unwrap_or_default(),
             selector,
             allowed: status.disruptions_allowed.try_into().unwrap_or(0),
-            lets_unready_go: spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow")
-                || status.current_healthy >= status.desired_healthy,
+            lets_unready_go: drain::lets_unready_go(budget),
+            none_is_ready: drain::guards_only_unready_pods(budget),
         }
     }
 }

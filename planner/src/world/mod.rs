@@ -24,6 +24,7 @@ use models::{
     policy::{Limit, PrometheusGate},
     schedule::Freeze,
     shadow::BottlerocketShadowStatus,
+    stored::UnknownFields,
     text::one_line,
     time::{Span, Time},
 };
@@ -34,6 +35,7 @@ pub(crate) use pod::{Condition, Pod, RESTART_MEMORY, STATIC_POD, Template};
 pub(crate) use pods::Count;
 pub use pods::Pods;
 pub use policy::Policy;
+use serde_json::{Value, json};
 pub use shadow::{Shadow, VersionLists};
 
 /// Everything that a plan is made from.
@@ -43,6 +45,8 @@ pub struct World {
     pub fleet: Fleet,
     /// The ledger.
     pub ledger: StoredLedger,
+    /// Why the last write to the ledger failed, if it did.
+    pub ledger_error: Option<String>,
     /// The policies, by name.
     pub policies: BTreeMap<String, Policy>,
     /// All Nodes, managed or not, by name.
@@ -130,6 +134,8 @@ pub struct Fleet {
     pub autoscaler_grace: Span,
     /// How long a node that has lost a user's policy waits before the generated `default` applies. `None` is for ever.
     pub adopt_after: Option<Span>,
+    /// A mistake in the controller's settings. No update starts while there is one.
+    pub mistake: Option<String>,
 }
 
 impl Default for Fleet {
@@ -142,6 +148,7 @@ impl Default for Fleet {
             retry_backoff: Span::minutes(1),
             autoscaler_grace: Span::minutes(2),
             adopt_after: Some(Span::minutes(24 * 60)),
+            mistake: None,
         }
     }
 }
@@ -153,6 +160,8 @@ pub struct StoredLedger {
     pub ledger: Ledger,
     /// Its extensions.
     pub extensions: LedgerExtensions,
+    /// What a later release has added to each of the two.
+    pub unknown: [UnknownFields; 2],
     /// The size of both, as they are stored.
     pub bytes: usize,
     /// The version that was read.
@@ -169,9 +178,19 @@ impl TryFrom<&ConfigMap> for StoredLedger {
     type Error = BadLedger;
     fn try_from(stored: &ConfigMap) -> Result<Self, BadLedger> {
         let text = |key| stored.data.as_ref()?.get(key).map(String::as_str);
+        let ledger = text(ledger::KEY).map(Ledger::parse).transpose()?.unwrap_or_default();
+        let extensions = text(ledger_extensions::KEY).map(LedgerExtensions::parse).transpose()?.unwrap_or_default();
+        let unknown = |key, known: String| match text(key).filter(|stored| *stored != known) {
+            Some(stored) => UnknownFields::of(&tree(stored), &tree(&known)),
+            None => UnknownFields::default(),
+        };
         Ok(Self {
-            ledger: text(ledger::KEY).map(Ledger::parse).transpose()?.unwrap_or_default(),
-            extensions: text(ledger_extensions::KEY).map(LedgerExtensions::parse).transpose()?.unwrap_or_default(),
+            unknown: [
+                unknown(ledger::KEY, ledger.to_json()),
+                unknown(ledger_extensions::KEY, extensions.to_json().unwrap_or_default()),
+            ],
+            ledger,
+            extensions,
             bytes: stored.data.iter().flatten().map(|(_, text)| text.len()).sum(),
             resource_version: stored.resource_version().unwrap_or_default(),
             paused: stored.annotations().get(names::PAUSE_ANNOTATION).map(|reason| one_line(reason)),
@@ -179,6 +198,25 @@ impl TryFrom<&ConfigMap> for StoredLedger {
             decommission: stored.annotations().get(names::DECOMMISSION_ANNOTATION).cloned(),
         })
     }
+}
+
+impl StoredLedger {
+    /// The ConfigMap's `data` that replaces this ledger, as a merge patch. It keeps what a later release has added.
+    pub fn data(&self, ledger: &Ledger, extensions: &LedgerExtensions) -> Value {
+        let text = |known: String, unknown: &UnknownFields| match *unknown == UnknownFields::default() {
+            true => known,
+            false => unknown.restore(tree(&known)).to_string(),
+        };
+        let extensions = text(extensions.to_json().unwrap_or("{}".into()), &self.unknown[1]);
+        json!({
+            ledger::KEY: text(ledger.to_json(), &self.unknown[0]),
+            ledger_extensions::KEY: Some(extensions).filter(|text| text != "{}"),
+        })
+    }
+}
+
+fn tree(json: &str) -> Value {
+    serde_json::from_str(json).unwrap_or_default()
 }
 
 /// A hook's Job.

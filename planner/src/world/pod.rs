@@ -44,6 +44,8 @@ pub(crate) struct Template {
     pub role: Role,
     /// Whether it is one of the operator's own pods.
     is_ours: bool,
+    /// Whether it is Brupop's controller, which takes no Lease and so may act beside ours.
+    pub is_brupops_controller: bool,
     /// Whether a pod keeps its name through a drain and a reboot: it stays on its node, or is a StatefulSet's.
     pub keeps_names: bool,
     /// Its controller, as `namespace/Kind/name`. A static pod counts as one workload with its twins on other nodes.
@@ -57,6 +59,8 @@ pub(crate) struct Template {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Particulars {
     pub condition: Condition,
+    /// Whether its phase is Pending. No budget covers such a pod.
+    pub is_pending: bool,
     /// When it last became Ready or stopped being so, and no earlier than it was scheduled. Long ago, for a pod with
     /// no particulars of its own.
     pub since: Time,
@@ -82,6 +86,7 @@ pub(crate) struct Particulars {
 /// What every other pod reads as.
 static JUST_READY: Particulars = Particulars {
     condition: Condition::Ready,
+    is_pending: false,
     since: Time::UNIX_EPOCH,
     ended_at: None,
     restarted_at: None,
@@ -211,6 +216,7 @@ impl Particulars {
         let ids: Vec<_> = containers().filter_map(|container| container.container_id.as_deref()).collect();
         Self {
             condition,
+            is_pending: status.is_some_and(|status| status.phase.as_deref() == Some("Pending")),
             since,
             ended_at,
             restarted_at: ended_at,
@@ -252,6 +258,7 @@ impl Template {
             labels,
             role,
             is_ours: namespace == operator_namespace && pod.labels().contains_key(names::COMPONENT_LABEL),
+            is_brupops_controller: namespace == operator_namespace && is_controller_without_lease(pod),
             keeps_names: role.stays() || !hash.is_empty(),
             revision: fingerprint(&[&workload, hash]) as u32,
             grace: Span::seconds(grace.unsigned_abs()),
@@ -259,6 +266,14 @@ impl Template {
             workload,
         }
     }
+}
+
+/// Our chart always gives the controller the variable `LEASE_DURATION`, and Brupop's never does.
+fn is_controller_without_lease(pod: &core::Pod) -> bool {
+    let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+    let mut variables = containers.flat_map(|container| container.env.iter().flatten());
+    pod.labels().get(names::COMPONENT_LABEL).is_some_and(|component| component == "brupop-controller")
+        && !variables.any(|variable| variable.name == "LEASE_DURATION")
 }
 
 /// When a pod got its node, or else when it was created.

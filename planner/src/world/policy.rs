@@ -34,6 +34,15 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// The same policy, made invalid if a part of it could not be read. It still keeps its nodes.
+    pub fn with_fault(self, fault: Option<String>) -> Self {
+        match fault {
+            // The generated policy follows the settings, whatever is stored.
+            Some(fault) if !self.generated => Self { rules: Err(fault), ..self },
+            _ => self,
+        }
+    }
+
     /// Its rules, if it is valid and a user made it.
     pub(crate) fn users_rules(&self) -> Option<&Rules> {
         self.rules.as_ref().ok().filter(|_| !self.generated)

@@ -43,6 +43,14 @@ impl From<BottlerocketShadow> for Shadow {
 }
 
 impl Shadow {
+    /// Reads a stored shadow, or says why it is not used. An earlier release stored versions of any length.
+    pub fn read(shadow: BottlerocketShadow) -> Result<Self, String> {
+        match shadow.status.as_ref().and_then(BottlerocketShadowStatus::overlong_field) {
+            Some(field) => Err(format!("{field} is longer than {} bytes", models::version::LONGEST)),
+            None => Ok(shadow.into()),
+        }
+    }
+
     /// The ID for an attempt that replaces the present spec. Each spec is replaced once, so no two attempts share one.
     pub(crate) fn next_attempt(&self) -> String {
         format!("{:.8}-{}", self.uid, self.generation)

@@ -11,7 +11,7 @@ use std::{
 
 use apiserver::{
     Error, OwnNode,
-    drain::{self, DrainApi, Refusal, Resident},
+    drain::{self, DrainApi, Refusal, Refuser, Resident},
 };
 use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget};
 use kube::{ResourceExt, core::Status};
@@ -116,6 +116,10 @@ impl DrainApi for Api {
         Ok(false)
     }
 
+    async fn has_other_node(&self) -> Result<bool, Error> {
+        Ok(self.cluster.borrow().present().count() > 1)
+    }
+
     /// The model has no volumes.
     async fn volumes(&self, _claims_in_use: &[(String, String)]) -> Result<Vec<String>, Error> {
         Ok(Vec::new())
@@ -142,10 +146,10 @@ impl DrainApi for Api {
         let cluster = &mut *self.cluster.borrow_mut();
         let Some(index) = cluster.pods.iter().position(|own| own.uid == pod.uid) else { return Ok(None) };
         let own = &cluster.pods[index];
-        // Kubernetes lets a pod that is not Ready go while its budget has as many healthy pods as it wants.
-        let needed = usize::from(own.is_ready());
-        if cluster.budget_state(own.workload).is_some_and(|(healthy, wanted)| healthy < wanted + needed) {
-            return Ok(Some(Refusal { by_budget: true, message: "it would violate its disruption budget".into() }));
+        // Kubernetes lets a pod that is not Ready go while its budget wants some healthy pods, and has them.
+        let needed = |wanted| usize::from(own.is_ready() || wanted == 0);
+        if cluster.budget_state(own.workload).is_some_and(|(healthy, wanted)| healthy < wanted + needed(wanted)) {
+            return Ok(Some(Refusal { by: Refuser::Budget, message: "it would violate its disruption budget".into() }));
         }
         if !dry_run && own.deleted_at.is_none() {
             cluster.delete_pod(index);

@@ -148,7 +148,7 @@ impl Run<'_> {
         cluster.bad_releases += usize::from(defect.is_some());
         let later = cluster.nodes.iter().step_by(2).filter(|_| in_waves);
         let held_from = later.map(|machine| machine.name.clone()).collect();
-        cluster.repository.releases.insert(version.clone(), Release { defect, held_from, recalled: false });
+        cluster.repository.releases.insert(version.clone(), Release { defect, held_from, ..Release::default() });
         cluster.tell(|_| format!("> {version} {}", Event::Publish { defect, in_waves }));
         self.history.releases.entry(version.clone()).or_default().published = cluster.now;
         self.restart_agents();

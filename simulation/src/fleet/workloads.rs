@@ -198,6 +198,7 @@ impl Cluster {
                     disruptions_allowed: healthy.saturating_sub(wanted) as i32,
                     current_healthy: healthy as i32,
                     desired_healthy: wanted as i32,
+                    expected_pods: spec.replicas as i32,
                     ..PodDisruptionBudgetStatus::default()
                 }),
             })

@@ -140,7 +140,6 @@ fn the_names_and_immutable_fields_of_brupop_1_are_kept() -> Result<()> {
     }
     let class = ("PriorityClass", "brupop-controller-high-priority");
     for (id, pointer, value) in [
-        (CONTROLLER, "/spec/strategy", json!({"type": "Recreate"})),
         (AGENT, "/spec/template/spec/volumes/0/hostPath/path", json!("/run/api.sock")),
         (API_SERVICE, "/spec/selector", json!({COMPONENT: "apiserver"})),
         (API_SERVICE, "/spec/ports", json!([{"name": "https", "port": 443, "targetPort": 8443}])),

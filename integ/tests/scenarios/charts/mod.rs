@@ -2,6 +2,7 @@
 
 mod compatibility;
 mod references;
+mod values;
 
 use std::{
     io::Write,

@@ -135,6 +135,10 @@ impl DrainApi for Api {
         Ok(false)
     }
 
+    async fn has_other_node(&self) -> Result<bool, Error> {
+        Ok(true)
+    }
+
     async fn volumes(&self, _claims_in_use: &[(String, String)]) -> Result<Vec<String>, Error> {
         Ok(Vec::new())
     }
