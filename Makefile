@@ -15,6 +15,7 @@ sandbox: build ## The same cluster, left running
 	@$(BIN)/brupop-sandbox up
 
 test: build ## Unit tests, the simulations and the sandbox scenarios; ONLY=name picks some
+	scripts/build-released
 	cargo test --locked --workspace --all-targets --no-fail-fast -- --test-threads=$(JOBS) $(ONLY)
 	scripts/test-alerts
 

@@ -933,9 +933,9 @@ spec:
                 nullable: true
                 properties:
                   blockedTimeout:
-                    description: "How long to keep a node cordoned for pods whose eviction is refused from the start. Default: 2m."
+                    description: "How long to try only the pods whose eviction is refused. After that the others are moved, once for each obstacle, in case that frees them. Default: 2m."
                     nullable: true
-                    type: string
+                    x-kubernetes-int-or-string: true
                   doNotDisrupt:
                     description: What to do about `karpenter.sh/do-not-disrupt`.
                     enum:
@@ -946,7 +946,7 @@ spec:
                   loadBalancerWait:
                     description: "Take the node out of load balancers this long before the cordon. Default: 0s, which leaves them alone."
                     nullable: true
-                    type: string
+                    x-kubernetes-int-or-string: true
                   skipPods:
                     description: Pods to leave on the node. They restart with it.
                     nullable: true
@@ -980,6 +980,7 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         type: array
                       matchLabels:
                         additionalProperties:
@@ -991,10 +992,11 @@ spec:
                           requirements are ANDed.
                         type: object
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   timeout:
                     description: "Hand the node back after this long, and try later. A pod that is stopping still gets its whole grace period. Default: 15m."
                     nullable: true
-                    type: string
+                    x-kubernetes-int-or-string: true
                   unmanagedPods:
                     description: What to do about pods that nothing would recreate.
                     enum:
@@ -1005,12 +1007,13 @@ spec:
                   volumeDetachTimeout:
                     description: "Hand the node back if its volumes take longer to detach. Zero does not wait for them. Default: 2m."
                     nullable: true
-                    type: string
+                    x-kubernetes-int-or-string: true
                   waitForJobs:
                     description: "Cordon, and let the pods of Jobs finish for up to this long before evicting. Default: 0s."
                     nullable: true
-                    type: string
+                    x-kubernetes-int-or-string: true
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               expedite:
                 description: >-
                   An urgent fix or downgrade. It skips waves, `minAge`, `after`, windows and
@@ -1031,6 +1034,7 @@ spec:
                 - until
                 - version
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               failure:
                 description: What counts as a bad release, and what happens then.
                 nullable: true
@@ -1045,12 +1049,13 @@ spec:
                   healthTimeout:
                     description: "How long a node has to come back healthy, and a pod to become Ready on it. Default: 10m."
                     nullable: true
-                    type: string
+                    x-kubernetes-int-or-string: true
                   maxFailedNodes:
                     description: "Halt the release when this many nodes have failed: a count or a percentage. A failed canary always halts it. Default: 1."
                     nullable: true
                     x-kubernetes-int-or-string: true
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               gates:
                 description: Each gate holds back new updates while it is closed, or cannot be read.
                 nullable: true
@@ -1092,6 +1097,7 @@ spec:
                             - key
                             - operator
                             type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           type: array
                         matchLabels:
                           additionalProperties:
@@ -1103,6 +1109,7 @@ spec:
                             requirements are ANDed.
                           type: object
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     nullable: true
                     type: array
                   prometheus:
@@ -1130,9 +1137,11 @@ spec:
                       - query
                       - url
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     nullable: true
                     type: array
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               hooks:
                 description: Jobs to run around each node's update.
                 nullable: true
@@ -1152,6 +1161,7 @@ spec:
                     nullable: true
                     type: array
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               nodeSelector:
                 description: "The nodes to govern, among those that are labelled for updates. Default: all of them."
                 nullable: true
@@ -1185,6 +1195,7 @@ spec:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   matchLabels:
                     additionalProperties:
@@ -1196,6 +1207,7 @@ spec:
                       requirements are ANDed.
                     type: object
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               paused:
                 description: "Start nothing, and hand back the nodes that have not committed to a reboot. Default: false."
                 nullable: true
@@ -1220,8 +1232,9 @@ spec:
                       soak:
                         description: "How long the others wait after the last of them is done. Default: 0s."
                         nullable: true
-                        type: string
+                        x-kubernetes-int-or-string: true
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   countOtherUnavailable:
                     description: "Nodes that are NotReady, or cordoned by others, use up the limit too. Default: false."
                     nullable: true
@@ -1233,11 +1246,11 @@ spec:
                   minNodeAge:
                     description: "Leave nodes alone until they are this old. Default: 0s."
                     nullable: true
-                    type: string
+                    x-kubernetes-int-or-string: true
                   soak:
                     description: "How long each node must stay healthy before its slot is free. Default: 0s."
                     nullable: true
-                    type: string
+                    x-kubernetes-int-or-string: true
                   steerPods:
                     description: "After the canary, taint the waiting nodes `PreferNoSchedule`, so that pods move only once. This never taints Karpenter's nodes. Default: false."
                     nullable: true
@@ -1247,6 +1260,7 @@ spec:
                     nullable: true
                     type: string
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               schedule:
                 description: "When updates may start. Default: always."
                 nullable: true
@@ -1270,6 +1284,7 @@ spec:
                       - from
                       - until
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     nullable: true
                     type: array
                   timeZone:
@@ -1294,15 +1309,17 @@ spec:
                         duration:
                           description: How long it stays open, such as `6h`.
                           nullable: true
-                          type: string
+                          x-kubernetes-int-or-string: true
                         start:
                           description: The time of day at which it opens, such as `22:00`.
                           nullable: true
                           type: string
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     nullable: true
                     type: array
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               version:
                 description: "Which version to install. Default: the one that each host chooses."
                 nullable: true
@@ -1324,7 +1341,7 @@ spec:
                   minAge:
                     description: "How long this cluster must have been offered a version, such as `7d`. Default: 0s."
                     nullable: true
-                    type: string
+                    x-kubernetes-int-or-string: true
                   skip:
                     description: Versions never to install.
                     items:
@@ -1332,7 +1349,9 @@ spec:
                     nullable: true
                     type: array
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
             type: object
+            x-kubernetes-preserve-unknown-fields: true
           status:
             description: How a policy's nodes are doing.
             nullable: true
@@ -1637,6 +1656,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  # The Events of Nodes live in `default`. A Role there would not survive kustomize's `namespace`, which moves it.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
   # To know what a node must offer again after its reboot.
   - apiGroups: [apps]
     resources: [daemonsets]
@@ -1765,6 +1788,10 @@ rules:
     resources: [configmaps]
     resourceNames: [brupop-trust]
     verbs: [list, watch, create, patch]
+  # To warn of a policy whose hook does not exist.
+  - apiGroups: [batch]
+    resources: [cronjobs]
+    verbs: [list]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [brupop-apiserver-authority]
@@ -1813,23 +1840,7 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch, create]
----
-# Source: bottlerocket-update-operator/templates/controller-rbac.yaml
-# Nodes have no namespace, so their Events live in `default`.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: brupop-controller-events
-  namespace: default
-  labels:
-    app.kubernetes.io/name: bottlerocket-update-operator
-    app.kubernetes.io/part-of: brupop
-    app.kubernetes.io/component: controller
-    brupop.bottlerocket.aws/component: brupop-controller
-rules:
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create]
+
 ---
 # Source: bottlerocket-update-operator/templates/agent-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1890,27 +1901,6 @@ subjects:
   - kind: ServiceAccount
     name: brupop-controller-service-account
     namespace: "brupop-bottlerocket-aws"
----
-# Source: bottlerocket-update-operator/templates/controller-rbac.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: brupop-controller-events
-  namespace: default
-  labels:
-    app.kubernetes.io/name: bottlerocket-update-operator
-    app.kubernetes.io/part-of: brupop
-    app.kubernetes.io/component: controller
-    brupop.bottlerocket.aws/component: brupop-controller
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: brupop-controller-events
-subjects:
-  - kind: ServiceAccount
-    name: brupop-controller-service-account
-    namespace: "brupop-bottlerocket-aws"
-
 ---
 # Source: bottlerocket-update-operator/templates/apiserver-service.yaml
 apiVersion: v1
@@ -2136,6 +2126,8 @@ spec:
                 labelSelector:
                   matchLabels:
                     brupop.bottlerocket.aws/component: apiserver
+      # It finishes its evictions before it exits.
+      terminationGracePeriodSeconds: 30
       containers:
         - name: brupop
           image: "bottlerocket-update-operator:2.0.0"
@@ -2196,9 +2188,16 @@ metadata:
     brupop.bottlerocket.aws/component: "brupop-controller"
 spec:
   replicas: 2
-  # Brupop 1's controller takes no Lease, so it must be gone before this one starts.
+  # Old and new pods overlap, and Brupop 1's controller takes no Lease. So the controller admits nothing while a pod has
+  # this selector's label and no variable LEASE_DURATION: these pods must always set it, and no other may have the label.
   strategy:
-    type: Recreate
+    type: RollingUpdate
+    # Both fields are spelt out so that going back to Recreate removes them. Kubernetes refuses Recreate beside its own
+    # defaults for them, which server-side apply would leave.
+    rollingUpdate:
+      maxSurge: 1
+      # The last old pod stays until a new one is Ready, unless it is the only replica and may repel its successor.
+      maxUnavailable: 1
   selector:
     matchLabels:
       brupop.bottlerocket.aws/component: brupop-controller
@@ -2209,6 +2208,10 @@ spec:
         app.kubernetes.io/name: "bottlerocket-update-operator"
         app.kubernetes.io/part-of: "brupop"
         brupop.bottlerocket.aws/component: "brupop-controller"
+      annotations:
+        prometheus.io/path: "/metrics/leader"
+        prometheus.io/port: "8080"
+        prometheus.io/scrape: "true"
     spec:
       serviceAccountName: brupop-controller-service-account
       priorityClassName: "brupop-controller-high-priority"

@@ -96,7 +96,7 @@ impl Cluster {
         }
         let any = ListParams::default;
         let read = tokio::try_join!(
-            list(self.all::<StoredPolicy>(), any()),
+            list_checked(self.all::<StoredPolicy>(), any()),
             list_checked(self.own(), any()),
             list(self.own(), any().fields(&ledger_selector()))
         );
@@ -104,7 +104,7 @@ impl Cluster {
             read.context("cannot read the operator's objects; `kubectl brs doctor` may say why")?;
         // Whoever may not read the Deployment still gets the rest.
         let settings = fleet_settings(self).await.unwrap_or_default();
-        let policies = policies.iter().map(|stored| (stored.name_any(), stored.read())).collect();
+        let policies = policies.into_iter().map(|stored| (stored.name_any(), stored.into())).collect();
         Ok(Fleet { settings, policies, shadows: by_name(shadows), ledgers: by_name(ledgers) })
     }
 

@@ -121,7 +121,7 @@ async fn programs(cluster: &Cluster) -> Result<Vec<Finding>> {
 }
 
 async fn conversion(cluster: &Cluster) -> Result<Vec<Finding>> {
-    let failure = timely(cluster.own::<v1::BottlerocketShadow>().list(&ListParams::default().limit(1))).await.err();
+    let failure = client::list_first(&cluster.own::<v1::BottlerocketShadow>(), 1).await.err();
     let fix = "Give both charts the same namespace and port. If the control plane cannot reach pods, set apiserver.hostNetwork.";
     Ok(Vec::from_iter(
         failure.map(|error| finding(format!("shadows cannot be read as v1: {}", service::describe(&error)), fix)),

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, bail};
 use futures::{Stream, StreamExt, future::join_all, stream};
+use http_body_util::{BodyExt, Collected, LengthLimitError, Limited};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use models::policy::PrometheusGate;
@@ -16,6 +17,8 @@ use tokio::sync::watch;
 use crate::cache::Change;
 
 const POLL: Duration = Duration::from_secs(5);
+/// One series is asked for, but not every server honours that.
+const LARGEST_ANSWER: usize = 4 << 20;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize)]
@@ -94,7 +97,12 @@ async fn read(secrets: &Api<Secret>, gate: &PrometheusGate) -> anyhow::Result<Op
     // The URL may hold a password, and this text ends up in every waiting node's status.
     let response = request.send().await.map_err(reqwest::Error::without_url)?;
     let code = response.status();
-    match response.json().await {
+    let body = Limited::new(reqwest::Body::from(response), LARGEST_ANSWER).collect().await;
+    let body = match body {
+        Err(error) if error.is::<LengthLimitError>() => bail!("the answer is larger than {LARGEST_ANSWER} bytes"),
+        body => body.map(Collected::to_bytes).unwrap_or_default(),
+    };
+    match serde_json::from_slice(&body) {
         Ok(Answer { data: Some(Data::Vector(series) | Data::Matrix(series)), error: None, warnings })
             if code.is_success() =>
         {

@@ -68,6 +68,7 @@ pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
     let mut controller = Controller {
         writer: Writer::new(client.clone(), &namespace, management, Herald::start(&settings, client.clone(), &metrics)),
         gauges: Gauges::new(&metrics),
+        ledger_refusal: None,
         upkeep: Trouble::new("keep the ledger and the default policy"),
         client,
         namespace,
@@ -96,6 +97,8 @@ struct Controller {
     gauges: Gauges,
     wanted_gates: watch::Sender<Vec<PrometheusGate>>,
     upkeep: Trouble,
+    /// Why the last try to create the ledger failed, if it did.
+    ledger_refusal: Option<String>,
 }
 
 impl Controller {
@@ -119,7 +122,10 @@ impl Controller {
                 _ if !election.leads() => Plan::default(),
                 None => planner::plan(&self.cache.world, now()),
                 Some(LedgerFault::Unreadable(why)) => planner::without_ledger(&self.cache.world, why, now()),
-                Some(LedgerFault::Missing) => Plan::default(),
+                Some(LedgerFault::Missing) => match &self.ledger_refusal {
+                    Some(why) => planner::without_ledger(&self.cache.world, why, now()),
+                    None => Plan::default(),
+                },
             };
             let thinking = started.elapsed();
 
@@ -149,9 +155,11 @@ impl Controller {
                 );
             }
             (Some(LedgerFault::Missing), _) => {
-                client::ensure(&Api::<ConfigMap>::namespaced(self.client.clone(), &self.namespace), names::LEDGER)
-                    .await
-                    .map(drop)
+                let ledgers = Api::<ConfigMap>::namespaced(self.client.clone(), &self.namespace);
+                let created = client::ensure(&ledgers, names::LEDGER).await;
+                self.ledger_refusal =
+                    created.as_ref().err().map(|error| format!("it cannot be created: {}", describe(error)));
+                created.map(drop)
             }
             (None, Some(upkeep)) => upkeep.write(&Api::all(self.client.clone())).await,
             (None, None) => Ok(()),

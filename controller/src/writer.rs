@@ -159,7 +159,7 @@ impl Writer {
             Write::PolicyStatus(_, status) => {
                 let policies = Api::<StoredPolicy>::all(self.client.clone());
                 let known = world.policies.get(name).and_then(|policy| policy.status.as_ref());
-                stored(client::update(&policies, name, version, "status", known, status).await?)
+                stored(Checked::from(client::update(&policies, name, version, "status", known, status).await?))
             }
             Write::StartHook { job, cron_job, node } => {
                 hooks::start(&self.client, &self.namespace, job, cron_job, node).await?

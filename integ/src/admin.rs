@@ -8,7 +8,7 @@ use kube::Client;
 use serde_json::Value;
 use tokio::process::Command;
 
-use crate::{OPERATOR_CHART, program, repository, tool, tools::output};
+use crate::{OPERATOR_CHART, program, released_program, repository, tool, tools::output};
 
 /// An administrator. Arguments for its commands hold no spaces, and each command returns all that it printed.
 pub struct Admin {
@@ -48,6 +48,11 @@ impl Admin {
     /// The command that runs the kubectl plugin.
     pub fn plugin(&self) -> Result<Command> {
         Ok(self.command(program("kubectl-brs")?, ""))
+    }
+
+    /// The command that runs the last release's plugin.
+    pub fn released_plugin(&self) -> Result<Command> {
+        Ok(self.command(released_program("kubectl-brs")?, ""))
     }
 
     /// Runs the plugin.

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::Child;
 
-use crate::{Admin, process, tool};
+use crate::{Admin, process, tool, tools::output};
 
 /// Nothing that needs real kubelets, networks or disks.
 const CONTROLLERS: &str =
@@ -78,8 +78,15 @@ impl ControlPlane {
         let admin = Admin::connect(folder.path()).await?;
         let plane = Self { admin, processes: RefCell::default(), network, folder };
 
+        plane.start_etcd().await?;
+        plane.start_apiserver().await?;
+        Ok(plane)
+    }
+
+    async fn start_etcd(&self) -> Result<()> {
+        let address = self.address(1);
         let (clients, peers) = (format!("http://{address}:2379"), format!("http://{address}:2380"));
-        plane.spawn(
+        self.spawn(
             "etcd",
             &format!(
                 "--data-dir=etcd --unsafe-no-fsync --heartbeat-interval=10 --election-timeout=100 \
@@ -87,9 +94,28 @@ impl ControlPlane {
              --initial-advertise-peer-urls={peers} --initial-cluster=default={peers}"
             ),
         )?;
-        plane.wait_for("etcd", async || tokio::net::TcpStream::connect((address, 2379)).await.is_ok()).await?;
-        plane.start_apiserver().await?;
-        Ok(plane)
+        self.wait_for("etcd", async || tokio::net::TcpStream::connect((address, 2379)).await.is_ok()).await
+    }
+
+    /// Makes a backup of etcd. The control plane is down meanwhile.
+    pub async fn back_up_etcd(&self) -> Result<()> {
+        self.replace_while_down("etcd-backup", "etcd").await
+    }
+
+    /// Puts that backup in place, so that resource versions go back too.
+    pub async fn restore_etcd(&self) -> Result<()> {
+        self.replace_while_down("etcd", "etcd-backup").await
+    }
+
+    async fn replace_while_down(&self, folder: &str, with: &str) -> Result<()> {
+        self.stop_apiserver().await?;
+        let mut etcd = self.processes.borrow_mut().remove("etcd").context("etcd is not running")?;
+        process::signal(&etcd, rustix::process::Signal::TERM);
+        etcd.wait().await?;
+        let _ = fs::remove_dir_all(self.path(folder));
+        output(tokio::process::Command::new("cp").arg("-a").args([self.path(with), self.path(folder)]), "").await?;
+        self.start_etcd().await?;
+        self.start_apiserver().await
     }
 
     /// Starts kube-apiserver, or kills it and starts it again.

@@ -9,6 +9,7 @@ pub mod bench;
 mod cluster;
 mod control_plane;
 mod facts;
+pub mod flood;
 pub mod host;
 pub mod kind;
 mod kubelet;
@@ -28,7 +29,7 @@ pub use kubelet::Pace;
 pub use observer::Observer;
 pub use sandbox::{Process, Sandbox};
 pub use scenario::{Scenario, scenario};
-pub use tools::{program, repository, tool};
+pub use tools::{program, released, released_program, repository, tool};
 pub use view::View;
 pub use workload::Workload;
 
@@ -44,3 +45,5 @@ pub const LABEL: &str = "bottlerocket.aws/updater-interface-version";
 pub const CRD_CHART: &str = "bottlerocket-shadow";
 /// The chart that holds the rest.
 pub const OPERATOR_CHART: &str = "bottlerocket-update-operator";
+/// The image for which the sandbox's kubelets run the programs of the last release.
+pub const RELEASED_IMAGE: &str = "brupop:released";

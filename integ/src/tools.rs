@@ -37,6 +37,23 @@ pub fn program(name: &str) -> Result<PathBuf> {
     found.with_context(|| format!("{name} is not built; `make test` builds it"))
 }
 
+/// The folder with the source of the last release, and with its programs in `target/debug`. It is built if it is missing.
+pub fn released() -> Result<&'static Path> {
+    static FOLDER: OnceLock<Option<PathBuf>> = OnceLock::new();
+    let build = || {
+        let output =
+            Command::new(repository().join("scripts/build-released")).stderr(Stdio::inherit()).output().ok()?;
+        let folder = String::from_utf8(output.stdout).ok()?;
+        output.status.success().then(|| folder.trim().into())
+    };
+    FOLDER.get_or_init(build).as_deref().context("scripts/build-released failed")
+}
+
+/// One of the last release's programs.
+pub fn released_program(name: &str) -> Result<PathBuf> {
+    Ok(released()?.join("target/debug").join(name))
+}
+
 /// Runs a command to its end, and returns all that it printed. If it fails, that is in the error.
 pub(crate) async fn output(command: &mut tokio::process::Command, input: &str) -> Result<String> {
     let mut child =

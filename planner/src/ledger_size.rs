@@ -68,7 +68,9 @@ fn forget_past_rollouts(pass: &mut Pass) {
 
 fn keep_one_failure_for_each_halt(pass: &mut Pass) {
     for (version, release) in pass.ledger.releases.iter_mut().filter(|(_, release)| release.halt.is_some()) {
-        release.failures = release.failures.pop_first().into_iter().collect();
+        // A workload's failure is withdrawn when the workload recovers, which must not lift a halt that a node caused.
+        let failures = std::mem::take(&mut release.failures);
+        release.failures.extend(failures.into_iter().min_by_key(|(_, blame)| blame.revision.is_some()));
         if let Some(extension) = pass.extensions.releases.get_mut(version) {
             extension.failures.retain(|node, _| release.failures.contains_key(node));
         }

@@ -108,6 +108,18 @@ pub async fn list_checked<K: Object>(api: Api<K>, params: ListParams) -> kube::R
     Ok(objects)
 }
 
+/// Lists no more than `most` objects.
+pub async fn list_first<K: Object>(api: &Api<K>, most: u32) -> kube::Result<Vec<Checked<K>>> {
+    Ok(timely(checked(api).list(&ListParams::default().limit(most))).await?.items)
+}
+
+/// Lists objects of which none may be left out, and returns the list's resource version with them.
+pub async fn list_all<K: Object>(api: Api<K>, params: ListParams) -> kube::Result<(Vec<K>, String)> {
+    let mut objects = Vec::new();
+    let version = each_checked(api, params, |object| objects.push(readable(object))).await?;
+    Ok((objects.into_iter().collect::<kube::Result<_>>()?, version))
+}
+
 async fn each_checked<K: Object>(
     api: Api<K>,
     params: ListParams,
@@ -178,6 +190,7 @@ pub async fn ensure<K: Object<DynamicType = ()>>(api: &Api<K>, name: &str) -> ku
     readable(timely(checked(api).patch(name, &patch_params(), &Patch::Apply(empty))).await?)
 }
 
-fn readable<K>(object: Checked<K>) -> kube::Result<K> {
-    object.readable_part().map_err(|fault| kube::Error::Service(format!("the object cannot be read: {fault}").into()))
+fn readable<K: Object>(object: Checked<K>) -> kube::Result<K> {
+    let name = object.meta().name.clone().unwrap_or_default();
+    object.readable_part().map_err(|fault| kube::Error::Service(format!("{name} cannot be read: {fault}").into()))
 }

@@ -13,7 +13,7 @@ use models::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::checked::read_leniently;
+use crate::{Checked, checked::read_leniently};
 
 /// The fields of a policy that hold a duration end with one of these, in some letter case.
 const DURATIONS: [&str; 6] = ["age", "soak", "duration", "timeout", "wait", "waitforjobs"];
@@ -48,6 +48,20 @@ impl StoredPolicy {
         let fault = fault.or_else(|| unknown_field(&self.spec, &spec)).map(|fault| format!("spec.{fault}"));
         let status = read_leniently(self.status.clone()).0;
         ReadPolicy { policy: UpdatePolicy { metadata: self.metadata.clone(), spec, status }, fault }
+    }
+}
+
+impl From<Checked<StoredPolicy>> for ReadPolicy {
+    /// A policy of which only the name can be read has no selector, and so keeps every node that it outranks others for.
+    fn from(stored: Checked<StoredPolicy>) -> Self {
+        let metadata = stored.meta().clone();
+        match stored.readable_part() {
+            Ok(stored) => stored.read(),
+            Err(fault) => {
+                let policy = UpdatePolicy { metadata, spec: UpdatePolicySpec::default(), status: None };
+                Self { policy, fault: Some(fault) }
+            }
+        }
     }
 }
 
@@ -114,7 +128,7 @@ mod tests {
     use super::*;
 
     fn read(spec: Value) -> ReadPolicy {
-        let status = json!({"nodes": 3, "reason": "OfALaterRelease"});
+        let status = json!({"nodes": 3, "upToDate": 3, "updating": 0, "reason": "OfALaterRelease"});
         serde_json::from_value::<StoredPolicy>(json!({"metadata": {}, "spec": spec, "status": status})).unwrap().read()
     }
 
@@ -131,6 +145,15 @@ mod tests {
             assert!(read.rules().unwrap_err().starts_with(field), "{:?}", read.fault);
             assert!(read.policy.spec.node_selector.is_some() && read.policy.spec.paused == Some(true));
         }
+    }
+
+    #[test]
+    fn a_policy_that_is_nested_too_deeply_to_read_is_invalid_and_not_absent() {
+        let text =
+            format!(r#"{{"metadata": {{"name": "db"}}, "spec": {{"a": {}{}}}}}"#, "[".repeat(200), "]".repeat(200));
+        let read = ReadPolicy::from(serde_json::from_str::<Checked<StoredPolicy>>(&text).unwrap());
+        assert_eq!(read.policy.metadata.name.as_deref(), Some("db"));
+        assert!(read.rules().unwrap_err().contains("recursion limit"));
     }
 
     #[test]

@@ -1,35 +1,28 @@
 //! Watches that never end, and never flood.
 
-use std::time::Duration;
-
 use futures::{
     Stream, StreamExt,
     stream::{self, BoxStream},
 };
 use kube::{
-    Api, ResourceExt,
-    api::ListParams,
+    Api,
     runtime::watcher::{self, Config, Error, Event},
 };
 
 use crate::{
     Checked, Trouble,
     checked::checked,
-    client::{self, Object, timely},
+    client::{self, Object},
     describe,
 };
 
 /// Whole objects are held only for the length of one page.
 const PAGE: u32 = 100;
-/// A watch that has resumed says nothing until something changes, so silence this long counts as success.
-const RESUMED: Duration = Duration::from_secs(20);
 
 struct Watch<K> {
     api: Api<Checked<K>>,
     config: Config,
     events: BoxStream<'static, Result<Event<Checked<K>>, Error>>,
-    /// The highest resource version of any object since the last list began.
-    newest: u64,
     trouble: Trouble,
 }
 
@@ -58,63 +51,29 @@ pub fn watch_checked<K: Object + Send + 'static>(
 ) -> impl Stream<Item = Event<Checked<K>>> + use<K> {
     let (api, config) = (checked(&api), config.page_size(PAGE));
     let events = watcher::watcher(api.clone(), config.clone()).boxed();
-    let watch = Watch { api, config, events, newest: 0, trouble: Trouble::new(format!("watch {what}")) };
+    let watch = Watch { api, config, events, trouble: Trouble::new(format!("watch {what}")) };
     stream::unfold(watch, |mut watch| async { Some((watch.next().await?, watch)) })
 }
 
 impl<K: Object + Send + 'static> Watch<K> {
     async fn next(&mut self) -> Option<Event<Checked<K>>> {
         loop {
-            let asked = tokio::time::Instant::now();
-            let next = self.events.next().await?;
-            if asked.elapsed() >= RESUMED {
-                self.trouble.over();
-            }
-            match next {
+            match self.events.next().await? {
+                // This event comes before each try at a list, and does not show that the trouble is over.
+                Ok(Event::Init) => return Some(Event::Init),
                 Ok(event) => {
-                    self.note(&event);
+                    self.trouble.over();
                     return Some(event);
                 }
                 Err(error) => {
                     self.trouble.pause(&explain(&error)).await;
-                    self.relist_after_a_restore().await;
-                }
-            }
-        }
-    }
-
-    fn note(&mut self, event: &Event<Checked<K>>) {
-        match event {
-            // This event comes before each try at a list, and does not show that the trouble is over.
-            Event::Init => return self.newest = 0,
-            Event::InitDone => {}
-            Event::InitApply(object) | Event::Apply(object) | Event::Delete(object) => {
-                self.newest = self.newest.max(revision(object.resource_version()).unwrap_or_default());
-            }
-        }
-        self.trouble.over();
-    }
-
-    /// Starts again with a list if etcd has been restored to an older revision. A watch that resumed would wait in
-    /// silence for the revision that it has reached.
-    async fn relist_after_a_restore(&mut self) {
-        let (field_selector, label_selector) = (self.config.field_selector.clone(), self.config.label_selector.clone());
-        let first = ListParams { field_selector, label_selector, ..ListParams::default() }.limit(1);
-        while self.newest > 0 {
-            match timely(self.api.list(&first)).await {
-                Ok(list) if revision(list.metadata.resource_version.clone()).is_some_and(|now| now < self.newest) => {
+                    // The watch starts again with a list, since etcd may have been restored to an older revision. A
+                    // watch that resumed would wait in silence for the revision that it has reached.
                     self.events = watcher::watcher(self.api.clone(), self.config.clone()).boxed();
-                    return;
                 }
-                Ok(_) => return,
-                Err(error) => self.trouble.pause(&describe(&error)).await,
             }
         }
     }
-}
-
-fn revision(resource_version: Option<String>) -> Option<u64> {
-    resource_version?.parse().ok()
 }
 
 /// Watches the object of one name, which is `None` while there is none.

@@ -138,6 +138,8 @@ struct Attempt {
     still_offered: bool,
     /// How many such checks have not listed the version.
     checks_in_vain: u8,
+    /// The agent has asked for the activation, or an earlier run of it may have.
+    may_have_activated: bool,
     /// The intent to reboot is noted, and the host has not been asked yet.
     about_to_reboot: bool,
 }
@@ -152,6 +154,7 @@ impl Agent {
             since: now,
             verified: progress.step != Step::Downloading,
             commit: status.commit(&progress.attempt).cloned(),
+            may_have_activated: status.commit(&progress.attempt).is_some(),
             ..Attempt::default()
         });
         Self { reported: status.agent.is_some().then(|| facts.clone()), facts, attempt, ..Self::default() }
@@ -325,12 +328,13 @@ impl Agent {
     /// Notes the version on the spare partition, if the agent has seen it written. The host's own label may be wrong.
     fn note_image(&mut self, status: &Status) {
         let known = self.facts.report.downloaded.take();
+        let may_have_activated = self.attempt.as_ref().is_some_and(|attempt| attempt.may_have_activated);
         let trusted = |staged: &&_| match &status.most_recent_command {
             Some(last) if last.is(Command::Prepare) => last.wrote(staged),
             // A failed activation may mean that the partition is not valid after all.
             Some(last) if last.is(Command::Activate) && !last.succeeded() && self.commit().is_none() => false,
             // Somebody else has activated it, and may have written another image first.
-            _ if status.activated().is_some() && self.commit().is_none() => false,
+            _ if status.activated().is_some() && !may_have_activated => false,
             _ => known.as_ref() == Some(*staged),
         };
         self.facts.report.downloaded = status.staged().filter(trusted).cloned();

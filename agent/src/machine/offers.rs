@@ -97,7 +97,9 @@ impl Agent {
         }
         let Some(attempt) = self.attempt.as_mut().filter(|attempt| !attempt.verified) else { return };
         attempt.verified = status.chosen() == Some(&order.version);
-        if !attempt.verified && (order.pin || self.pin.borrowed().is_some()) {
+        // A host that has yet to apply a pin lists the version, unless waves hide it.
+        let is_withdrawn = !order.ignore_waves && !status.available_updates.contains(&order.version);
+        if !attempt.verified && !is_withdrawn && (order.pin || self.pin.borrowed().is_some()) {
             self.commands.pause(now);
         } else if !attempt.verified {
             self.fail(Failure::new(Cause::Superseded, format!("the host no longer chooses {}", order.version)));

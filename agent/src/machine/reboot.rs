@@ -92,6 +92,9 @@ impl Agent {
         let blames_partition = status.most_recent_command.as_ref().is_some_and(|last| last.blames_partition());
         let may_pass = self.commands.failures() > 0 && !blames_partition;
         if may_pass || self.commands.tries(Command::Activate) < SWITCH_TRIES {
+            if let Some(attempt) = &mut self.attempt {
+                attempt.may_have_activated = true;
+            }
             return Ok(Action::Run(Command::Activate));
         }
         // Only a new download sets the partition's flags right.

@@ -36,26 +36,48 @@ fn told_to_download() -> Orders {
 fn show(agent: &mut Agent, orders: &Orders, hosts: &[Host]) {
     for (minute, host) in (1..).zip(hosts) {
         let now = Time::default() + Span::minutes(minute);
-        if let Action::Run(command) = agent.next(orders, Ok(host), TIMING, now) {
+        let mut action = agent.next(orders, Ok(host), TIMING, now);
+        if matches!(action, Action::Report(_)) {
+            agent.learn(Outcome::Reported, now);
+            action = agent.next(orders, Ok(host), TIMING, now);
+        }
+        if let Action::Run(command) = action {
             agent.learn(Outcome::Ran(command, Ok(())), now);
         }
     }
 }
 
 #[test]
-fn a_prepare_that_wrote_another_version_or_nothing_is_no_download() {
+fn a_prepare_that_wrote_another_version_or_nothing_is_followed_by_a_check_and_is_superseded() {
     for stderr in ["Starting update to 1.22.0\n", "No update required\n"] {
         let mut agent = Agent::default();
+        let mut offered_another = after("refresh", 3, "Staged", "");
+        offered_another.status.as_mut().unwrap().chosen_update = None;
         let hosts = [
             host(json!({"update_state": "Dreaming"})),
             after("refresh", 1, "Available", ""),
             after("prepare", 2, "Staged", stderr),
-            after("prepare", 3, "Staged", stderr),
+            offered_another,
         ];
         show(&mut agent, &told_to_download(), &hosts);
         assert_eq!(agent.facts.report.downloaded, None);
-        assert!(agent.progress().unwrap().failure.as_ref().unwrap().message.contains(stderr.trim()));
+        assert_eq!(agent.progress().unwrap().failure.as_ref().unwrap().cause, Cause::Superseded);
     }
+}
+
+#[test]
+fn reports_that_never_land_slow_to_one_in_two_seconds() {
+    let (mut agent, orders) = (Agent::default(), Orders { spec: Some(Default::default()), ..Orders::default() });
+    let busy = Host { status: None, ..host(json!({"update_state": "Idle"})) };
+    let (mut reports, mut now) = (0, Time::default());
+    while now < Time::default() + Span::minutes(10) {
+        match agent.next(&orders, Ok(&busy), TIMING, now) {
+            Action::Report(_) => reports += 1,
+            Action::Wait(until) => now = until,
+            other => panic!("{other:?}"),
+        }
+    }
+    assert_eq!(reports, 30 + 299);
 }
 
 #[test]

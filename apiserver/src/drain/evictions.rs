@@ -9,6 +9,7 @@ use models::{
     drain::Role,
     marks::DrainRecord,
     shadow::{Cause, Failure, Step},
+    text::one_line,
     time::{Span, Time},
 };
 
@@ -49,7 +50,11 @@ impl Scene {
         if deadline <= now && running.iter().any(is_other) && self.may_open(&blockers) {
             return self.mark(None, DrainRecord { unblocked: true, evicting_since: Some(now), ..record });
         }
-        wait_or_fail(self.refused_because(Cause::Blocked, &blockers), since, deadline, now)
+        let mut failure = self.refused_because(Cause::Blocked, &blockers);
+        if self.was_in_vain(&blockers) {
+            failure.message = one_line(&format!("{}; moving the other pods did not help before", failure.message));
+        }
+        wait_or_fail(failure, since, deadline, now)
     }
 
     /// Evicts one group after the other.
@@ -120,8 +125,12 @@ impl Scene {
 
     /// Whether moving the other pods might let these refused ones go.
     fn may_open(&self, refused: &[usize]) -> bool {
-        let was_tried = !self.moved_in_vain.is_empty() && self.moved_in_vain.is_subset(&self.obstacles(refused));
-        !was_tried && refused.iter().all(|index| self.pods[*index].forbidden.is_none())
+        !self.was_in_vain(refused) && refused.iter().all(|index| self.pods[*index].forbidden.is_none())
+    }
+
+    /// Whether an earlier drain moved the other pods, and met obstacles that are all still there.
+    fn was_in_vain(&self, refused: &[usize]) -> bool {
+        !self.moved_in_vain.is_empty() && self.moved_in_vain.is_subset(&self.obstacles(refused))
     }
 
     fn obstacles(&self, refused: &[usize]) -> BTreeSet<String> {

@@ -22,7 +22,7 @@ use models::{
 };
 use service::{
     Checked,
-    client::{self, list, list_each, list_some, timely},
+    client::{self, list, list_some, timely},
     now,
     traces::Trace,
 };
@@ -38,6 +38,9 @@ static EVICTIONS: RwLock<()> = RwLock::const_new(());
 /// Starts no more evictions, and waits for those under way. Kubernetes charges a budget before it deletes the pod, so
 /// a request that is cut off in between leaves the budget spent for two minutes.
 pub(crate) async fn finish_evictions(patience: Duration) {
+    if EVICTIONS.try_write().is_err() {
+        tracing::info!("waiting for the evictions that are under way before stopping");
+    }
     // The lock is never released: the process is about to exit.
     std::mem::forget(tokio::time::timeout(patience, EVICTIONS.write()).await);
 }
@@ -68,9 +71,8 @@ impl DrainApi for Live<'_> {
     async fn pods(&self) -> Result<(Vec<Pod>, String), Error> {
         let on_node = ListParams::default().fields(&self.on_node());
         let pods = Api::<Pod>::all(self.cluster.client.clone());
-        let mut listed = Vec::new();
-        let version = self.cluster.turns.list(list_each(pods, on_node, |pod| listed.push(pod))).await?;
-        Ok((listed, version))
+        // A pod that was left out would go down with its host.
+        Ok(self.cluster.turns.list(client::list_all(pods, on_node)).await?)
     }
 
     async fn budgets(&self, namespace: &str) -> Result<Vec<PodDisruptionBudget>, Error> {
@@ -94,7 +96,7 @@ impl DrainApi for Live<'_> {
 
     async fn has_other_node(&self) -> Result<bool, Error> {
         let nodes = Api::<PartialObjectMeta<Node>>::all(self.cluster.client.clone());
-        Ok(timely(nodes.list(&ListParams::default().limit(2))).await?.items.len() > 1)
+        Ok(client::list_first(&nodes, 2).await?.len() > 1)
     }
 
     async fn volumes(&self, claims_in_use: &[(String, String)]) -> Result<Vec<String>, Error> {

@@ -1,5 +1,6 @@
 //! The obstacles that stayed when a drain had moved every other pod. They are kept as a condition of the shadow, so
-//! that the next attempt does not move those pods again. The controller removes it when the node has been updated.
+//! that the next attempt at the same version does not move those pods again.
+//! The controller removes it when the node has been updated.
 
 use std::collections::BTreeSet;
 
@@ -14,19 +15,21 @@ use models::{
 pub(super) const MOST: usize = 20;
 const SEPARATOR: &str = ", ";
 
-pub(super) fn read(status: Option<&BottlerocketShadowStatus>) -> BTreeSet<String> {
+pub(super) fn read(status: Option<&BottlerocketShadowStatus>, version: &str) -> BTreeSet<String> {
     let conditions = status.iter().flat_map(|status| &status.conditions);
     let lists = conditions.filter(|condition| condition.type_ == MOVED_IN_VAIN);
-    lists.flat_map(|condition| condition.message.split(SEPARATOR)).map(str::to_owned).collect()
+    let prefix = format!("{version}: ");
+    let lists = lists.filter_map(|condition| condition.message.strip_prefix(&prefix));
+    lists.flat_map(|list| list.split(SEPARATOR)).map(str::to_owned).collect()
 }
 
-pub(super) fn write(status: &mut BottlerocketShadowStatus, obstacles: &BTreeSet<String>, now: Time) {
+pub(super) fn write(status: &mut BottlerocketShadowStatus, version: &str, obstacles: &BTreeSet<String>, now: Time) {
     status.conditions.retain(|condition| condition.type_ != MOVED_IN_VAIN);
     status.conditions.push(Condition {
         type_: MOVED_IN_VAIN.into(),
         status: "True".into(),
         reason: "EvictionRefused".into(),
-        message: Vec::from_iter(obstacles.iter().cloned()).join(SEPARATOR),
+        message: format!("{version}: {}", Vec::from_iter(obstacles.iter().cloned()).join(SEPARATOR)),
         last_transition_time: time::to_kubernetes(now),
         observed_generation: None,
     });

@@ -65,9 +65,10 @@ impl Resident {
     }
 
     /// The name of what would stand in the way if its eviction were refused: its budget, or else the pod itself.
+    /// A budget that has been edited is another obstacle.
     pub(super) fn obstacle(&self) -> String {
         match &self.budget {
-            Some(budget) => format!("budget {}/{}", budget.namespace, budget.name),
+            Some(budget) => format!("budget {}/{} (generation {})", budget.namespace, budget.name, budget.generation),
             None => format!("pod {}", self.path()),
         }
     }

@@ -47,6 +47,7 @@ async fn look(api: &impl DrainApi, attempt: Option<&str>, started: Time) -> Resu
     let record = node.marks.record.drain.as_ref();
     let has_begun = record.is_some_and(|record| record.attempt == leave.attempt && record.unblocked);
     let census = observe::pods(api, &leave.rules, has_begun).await?;
+    let version = shadow.spec.order().map(|order| order.version.to_string()).unwrap_or_default();
     let mut scene = Scene {
         leave,
         marks: node.marks.clone(),
@@ -56,7 +57,7 @@ async fn look(api: &impl DrainApi, attempt: Option<&str>, started: Time) -> Resu
         tried: BTreeSet::new(),
         refused: BTreeMap::new(),
         volumes: None,
-        moved_in_vain: obstacles::read(shadow.status.as_ref()),
+        moved_in_vain: obstacles::read(shadow.status.as_ref(), &version),
     };
 
     loop {
@@ -83,7 +84,7 @@ async fn look(api: &impl DrainApi, attempt: Option<&str>, started: Time) -> Resu
             }
             Move::Remember(stayed) => {
                 if let Some(mut status) = shadow.status.clone() {
-                    obstacles::write(&mut status, &stayed, api.now());
+                    obstacles::write(&mut status, &version, &stayed, api.now());
                     api.write_status(&shadow, &status).await?;
                 }
                 scene.moved_in_vain = stayed;

@@ -9,7 +9,7 @@ use models::{
     time::{self, Span, Time},
 };
 
-use super::{Leave, Refusal, Refuser, Resident};
+use super::{Allowance, Leave, Refusal, Refuser, Resident};
 
 /// The scheduler may still bind a pod that it placed before it saw the cordon.
 const SCHEDULER_LAG: Span = Span::millis(500);
@@ -108,6 +108,9 @@ impl Scene {
             let detail = format!("leaving load balancers until {}", time::show(until));
             return Move::Wait { step: Step::LeavingLoadBalancers, detail, until, awaited: Vec::new() };
         }
+        if let Some(failure) = self.stuck_pod(now) {
+            return Move::Fail(failure);
+        }
         if let Some(next) = self.check_volumes(&record, now) {
             return next;
         }
@@ -140,6 +143,16 @@ impl Scene {
             }
             None => self.mark(None, DrainRecord { evicting_since: Some(now), ..record }),
         }
+    }
+
+    /// The failure for a pod that should have stopped long ago. No eviction of other pods would end it.
+    fn stuck_pod(&self, now: Time) -> Option<Failure> {
+        // Brupop's agent cannot be handed back, and only asks again.
+        self.leave.since?;
+        let patience = self.leave.rules.blocked_timeout;
+        let pod = self.pods.iter().find(|pod| pod.stops_by.is_some_and(|stops_by| stops_by + patience <= now))?;
+        let message = format!("pod {} is stuck in Terminating; look at its finalizers and its kubelet", pod.path());
+        Some(Failure::new(Cause::Blocked, message))
     }
 
     /// The move that waits for a volume which no pod on the node uses. No eviction would make it detach.
@@ -183,17 +196,33 @@ impl Scene {
     /// Those of `running` that cannot be evicted now, once a dry run has shown it.
     pub(super) fn blockers(&self, running: &[usize]) -> Option<BTreeMap<usize, Refusal>> {
         let dry_run = self.dry_run.as_ref()?;
-        Some(
-            running
-                .iter()
-                .filter_map(|index| Some((*index, self.forbidden(*index).or_else(|| dry_run.get(index).cloned())?)))
-                .collect(),
-        )
+        let refusal = |index: usize| dry_run.get(&self.tried_in_place_of(index, running)).cloned();
+        let mut blockers = BTreeMap::new();
+        for &index in running {
+            if let Some(refusal) = self.forbidden(index).or_else(|| refusal(index)) {
+                blockers.insert(index, refusal);
+            }
+        }
+        Some(blockers)
     }
 
-    pub(super) fn dry_run(&self, mut running: Vec<usize>) -> Move {
-        running.retain(|index| self.pods[*index].forbidden.is_none());
-        Move::DryRun(running)
+    pub(super) fn dry_run(&self, running: Vec<usize>) -> Move {
+        let is_tried =
+            |index: &usize| self.pods[*index].forbidden.is_none() && self.tried_in_place_of(*index, &running) == *index;
+        Move::DryRun(running.iter().copied().filter(is_tried).collect())
+    }
+
+    /// The pod whose dry run answers for this one. A spent budget refuses all its Ready pods alike, so one is tried.
+    fn tried_in_place_of(&self, index: usize, running: &[usize]) -> usize {
+        let is_spent = |pod: &Resident| {
+            matches!(pod.allowance, Some(Allowance::Now(0) | Allowance::Never)) && pod.forbidden.is_none()
+        };
+        let pod = &self.pods[index];
+        if !is_spent(pod) {
+            return index;
+        }
+        let is_alike = |other: &usize| is_spent(&self.pods[*other]) && self.pods[*other].budget == pod.budget;
+        running.iter().copied().find(is_alike).unwrap_or(index)
     }
 
     pub(super) fn forbidden(&self, index: usize) -> Option<Refusal> {

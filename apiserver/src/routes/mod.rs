@@ -49,17 +49,27 @@ async fn body(request: &HttpRequest, mut payload: Payload, limit: usize) -> Resu
     let read = async {
         let buffer = Buffer::new(Vec::new());
         while let Some(chunk) = payload.next().await {
-            let chunk = chunk.map_err(|error| Error::Malformed(format!("the body cannot be read: {error}")))?;
-            buffer.append(&chunk, declared.unwrap_or(limit))?;
+            buffer.append(&chunk.map_err(unreadable)?, declared.unwrap_or(limit))?;
         }
         Ok(buffer)
     };
     let read = tokio::time::timeout(BODY_TIMEOUT, read).await;
-    read.map_err(|_| Error::Malformed("the body did not arrive in time".into()))?
+    read.map_err(|_| too_slow())?
 }
 
-async fn json<T: DeserializeOwned>(request: &HttpRequest, payload: Payload, limit: usize) -> Result<T, Error> {
-    serde_json::from_slice(&body(request, payload, limit).await?.take()?).map_err(malformed)
+/// Reads the body of an agent that has shown its token. It takes no part of the memory that anonymous callers share.
+async fn json<T: DeserializeOwned>(payload: Payload) -> Result<T, Error> {
+    let read = tokio::time::timeout(BODY_TIMEOUT, payload.to_bytes_limited(AGENT_BODY_LIMIT)).await;
+    let body = read.map_err(|_| too_slow())?.map_err(|_| Error::TooLarge(AGENT_BODY_LIMIT))?.map_err(unreadable)?;
+    serde_json::from_slice(&body).map_err(malformed)
+}
+
+fn too_slow() -> Error {
+    Error::Malformed("the body did not arrive in time".into())
+}
+
+fn unreadable(error: impl std::fmt::Display) -> Error {
+    Error::Malformed(format!("the body cannot be read: {error}"))
 }
 
 /// Runs work that may take long on a thread of its own, so that probes are answered meanwhile.

@@ -1,7 +1,7 @@
 //! What an agent may have done to its Node.
 
 use actix_web::{
-    HttpRequest, HttpResponse,
+    HttpResponse,
     web::{Data, Json, Payload},
 };
 use models::{
@@ -10,7 +10,7 @@ use models::{
     version,
 };
 
-use super::{AGENT_BODY_LIMIT, json};
+use super::json;
 use crate::{
     auth::Caller,
     cluster::{Cluster, OwnNode, until_won},
@@ -23,10 +23,9 @@ const NOT_ADMITTED: &str = "the controller has not admitted this node to a drain
 pub(super) async fn advance_drain(
     caller: Caller,
     cluster: Data<Cluster>,
-    request: HttpRequest,
     payload: Payload,
 ) -> Result<Json<DrainProgress>, Error> {
-    let DrainRequest { attempt } = json(&request, payload, AGENT_BODY_LIMIT).await?;
+    let DrainRequest { attempt } = json(payload).await?;
     drain::advance(&Live { cluster: &cluster, caller: &caller }, Some(&attempt)).await.map(Json)
 }
 
@@ -88,10 +87,9 @@ async fn remove(cluster: &Cluster, caller: &Caller, mark: Mark) -> Result<HttpRe
 pub(super) async fn save_settings(
     caller: Caller,
     cluster: Data<Cluster>,
-    request: HttpRequest,
     payload: Payload,
 ) -> Result<Json<Option<SavedSettings>>, Error> {
-    let saved: SavedSettings = json(&request, payload, AGENT_BODY_LIMIT).await?;
+    let saved: SavedSettings = json(payload).await?;
     for lock in [&saved.theirs.version_lock, &saved.ours.version_lock].into_iter().filter(|lock| *lock != "latest") {
         version::parse(lock).map_err(|bad| Error::Malformed(format!("version_lock: {bad}")))?;
     }
@@ -113,10 +111,9 @@ pub(super) async fn save_settings(
 pub(super) async fn forget_settings(
     caller: Caller,
     cluster: Data<Cluster>,
-    request: HttpRequest,
     payload: Payload,
 ) -> Result<Json<Option<SavedSettings>>, Error> {
-    let done_with: SavedSettings = json(&request, payload, AGENT_BODY_LIMIT).await?;
+    let done_with: SavedSettings = json(payload).await?;
     let marks = edit_marks(&cluster, &caller, async |_, marks| {
         marks.record.host_settings.take_if(|saved| *saved == done_with);
         Ok(())

@@ -1,9 +1,6 @@
 //! An agent's own shadow.
 
-use actix_web::{
-    HttpRequest,
-    web::{Data, Json, Payload},
-};
+use actix_web::web::{Data, Json, Payload};
 use models::{
     names,
     protocol::MOST_VERSIONS,
@@ -14,7 +11,7 @@ use models::{
 use serde_json::{Value, json};
 use service::client::{edit_status, has_code, post_params, timely};
 
-use super::{AGENT_BODY_LIMIT, json};
+use super::json;
 use crate::{
     auth::Caller,
     cluster::{Cluster, until_won},
@@ -33,10 +30,9 @@ pub(super) async fn create(caller: Caller, cluster: Data<Cluster>) -> Result<Jso
 pub(super) async fn report(
     caller: Caller,
     cluster: Data<Cluster>,
-    request: HttpRequest,
     payload: Payload,
 ) -> Result<Json<BottlerocketShadowStatus>, Error> {
-    let reported = checked(json(&request, payload, AGENT_BODY_LIMIT).await?)?;
+    let reported = checked(json(payload).await?)?;
     if let Some(edit) = successor(&reported, &caller.node_uid)
         && edit_status(&cluster.shadows(), &names::shadow_name(&caller.node), edit).await.is_ok()
     {

@@ -23,8 +23,10 @@ const BODY_LIMIT: usize = 4 << 20;
 /// Warnings are worth no more of a wait than this.
 const LOOKUP_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(2);
 const MOST_WARNINGS: usize = 20;
-/// One review is held in memory at a time.
+/// One review is parsed at a time.
 static TURN: Semaphore = Semaphore::const_new(1);
+/// So many reviews are held in memory while the cluster is looked at. Others are answered without those warnings.
+static LOOKUPS: Semaphore = Semaphore::const_new(2);
 
 /// A review, as far as it can be judged without the cluster.
 struct Review {
@@ -43,17 +45,20 @@ pub(super) async fn validate(
 ) -> Result<HttpResponse, Error> {
     let body = body(&request, payload, BODY_LIMIT).await?;
     let turn = TURN.acquire().await;
-    let (review, _turn) = off_thread(move || Ok((judge(&body.take()?)?, turn))).await?;
+    let (review, turn) = off_thread(move || Ok((judge(&body.take()?)?, turn))).await?;
+    let lookup = LOOKUPS.try_acquire();
+    drop(turn);
     let Review { old, new, is_valid_edit, mut response, mut warnings } = review;
     let (old, new) = (old.as_ref().map(|old| &old.policy), new.as_ref().map(|new| &new.policy));
 
-    if let Some(policy) = new.filter(|_| is_valid_edit)
+    if let Some(policy) = new.filter(|_| is_valid_edit && lookup.is_ok())
         && let Ok(Ok(found)) = timeout(LOOKUP_TIMEOUT, warnings::among_others(&cluster, policy)).await
     {
         warnings.extend(found);
     }
     if let Some(old) = old.filter(|old| new.is_none_or(|new| new.spec.node_selector != old.spec.node_selector))
         && response.allowed
+        && lookup.is_ok()
         && let Ok(Ok(Some(warning))) = timeout(LOOKUP_TIMEOUT, warnings::left_to_default(&cluster, old, new)).await
     {
         warnings.insert(0, warning);

@@ -74,7 +74,7 @@ impl Cached for Checked<BottlerocketShadow> {
     }
 }
 
-impl Cached for StoredPolicy {
+impl Cached for Checked<StoredPolicy> {
     const WHAT: &'static str = "UpdatePolicies";
     type Key = String;
 
@@ -88,7 +88,7 @@ impl Cached for StoredPolicy {
         if cache.is_ahead_of(&self, known.map(|policy| &policy.resource_version)) {
             return false;
         }
-        let ReadPolicy { mut policy, fault } = self.read();
+        let ReadPolicy { mut policy, fault } = self.into();
         if let Some(fault) =
             fault.as_ref().filter(|fault| known.is_none_or(|known| known.rules.as_ref().err() != Some(fault)))
             && !policy.is_generated()

@@ -101,7 +101,8 @@ impl Watches {
         watches.add::<core::Node>(cache, Api::all(client.clone()), Config::default());
         let shadows = Api::<BottlerocketShadow>::namespaced(client.clone(), namespace);
         watches.add_events(cache, service::watch_checked(shadows, Config::default(), "BottlerocketShadows"));
-        watches.add::<StoredPolicy>(cache, Api::all(client.clone()), Config::default());
+        let policies = Api::<StoredPolicy>::all(client.clone());
+        watches.add_events(cache, service::watch_checked(policies, Config::default(), "UpdatePolicies"));
         watches.add::<PodDisruptionBudget>(cache, Api::all(client.clone()), Config::default());
         watches.add::<CSINode>(cache, Api::all(client.clone()), Config::default());
         watches.add::<DaemonSet>(cache, Api::all(client.clone()), Config::default());

@@ -80,3 +80,39 @@ fn follow_only_with_the_body(attempt: Attempt) -> Action {
     let keeps_body = matches!(attempt.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
     if keeps_body && attempt.previous().len() <= MOST_REDIRECTS { attempt.follow() } else { attempt.stop() }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::{
+        io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+        net::TcpListener,
+    };
+
+    use super::*;
+
+    /// Posts to a receiver that answers its first request with `status` and a new place, and every other with 200.
+    async fn post_and_be_redirected(status: u16) -> anyhow::Result<()> {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let url_file = tempfile::NamedTempFile::new()?;
+        std::fs::write(&url_file, format!("http://{}", listener.local_addr()?))?;
+        tokio::spawn(async move {
+            for status in [status, 200] {
+                let mut stream = BufReader::new(listener.accept().await.unwrap().0);
+                stream.fill_buf().await.unwrap();
+                let answer =
+                    format!("HTTP/1.1 {status} \r\nLocation: /login\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
+                stream.write_all(answer.as_bytes()).await.unwrap();
+                // Closing with a part of the request unread would reset the connection.
+                tokio::spawn(async move { tokio::io::copy(&mut stream, &mut tokio::io::sink()).await });
+            }
+        });
+        service::crypto();
+        post(url_file.path(), &json!({})).await
+    }
+
+    #[tokio::test]
+    async fn a_redirect_that_drops_the_body_is_a_failure() {
+        assert_eq!(post_and_be_redirected(302).await.unwrap_err().to_string(), "the receiver answered 302 Found");
+        post_and_be_redirected(307).await.unwrap();
+    }
+}

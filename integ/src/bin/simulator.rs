@@ -28,6 +28,11 @@ enum Role {
         /// The URL
         url: String,
     },
+    /// Send an apiserver the worst that a caller with no token can, and print how it went
+    Flood {
+        /// The address and port of its pod
+        address: std::net::SocketAddr,
+    },
 }
 
 fn main() -> Result<()> {
@@ -39,6 +44,11 @@ fn main() -> Result<()> {
             Role::Daemon { node } => simulator::daemon(&node).await,
             Role::Web { linger } => simulator::web(Duration::from_secs(linger)).await,
             Role::Client { url } => simulator::client(&url).await,
+            Role::Flood { address } => {
+                let outcome = brupop_integ::flood::send(address).await;
+                println!("{}\nended", outcome.map_or_else(|error| format!("{error:#}"), |()| "ok".into()));
+                std::future::pending().await
+            }
         }
     })
 }

@@ -7,12 +7,13 @@ use futures::{FutureExt, future::LocalBoxFuture};
 use serde_json::{Value, json};
 
 use super::{cluster::docker, suite::Suite};
-use crate::{NAMESPACE, OPERATOR_CHART, View, host::Defect};
+use crate::{NAMESPACE, OPERATOR_CHART, View, host::Defect, observer, view::is_ready};
 
 type Story = (&'static str, fn(&Suite) -> LocalBoxFuture<'_, Result<()>>);
 
-pub(super) const STORIES: [Story; 5] = [
+pub(super) const STORIES: [Story; 6] = [
     ("certificates", |s| shadows_are_served_through_a_rotation(s).boxed_local()),
+    ("flood", |s| an_apiserver_outlasts_a_flood_under_half_its_memory(s).boxed_local()),
     ("rollout", |s| a_rollout_fails_no_request(s).boxed_local()),
     ("bad-release", |s| a_bad_release_is_halted_and_rolled_back(s).boxed_local()),
     ("upgrade", |s| a_rollout_outlasts_helm_upgrade(s).boxed_local()),
@@ -73,6 +74,27 @@ async fn shadows_are_served_through_a_rotation(s: &Suite) -> Result<()> {
         }
         s.until("the label is stored", |view| view.shadow(shadow)["metadata"]["labels"]["seen"] == *now).await?;
     }
+}
+
+async fn an_apiserver_outlasts_a_flood_under_half_its_memory(s: &Suite) -> Result<()> {
+    let values = json!({"resources": {"apiserver": {"resources": {"limits": {"memory": "256Mi"}}}}});
+    s.helm("upgrade --wait", OPERATOR_CHART, values).await?;
+    let capped = |view: &View| {
+        let is_capped = |pod: &&Value| pod["spec"]["containers"][0]["resources"]["limits"]["memory"] == "256Mi";
+        let is_apiserver = |pod: &&Value| pod["metadata"]["labels"]["brupop.bottlerocket.aws/component"] == "apiserver";
+        operator_pods(view).filter(is_apiserver).filter(is_capped).find(|pod| is_ready(pod)).cloned()
+    };
+    s.until("an apiserver runs under the cap", |view| capped(view).is_some()).await?;
+    let pod = capped(&s.view()).context("the apiserver has gone")?;
+    let address = pod["status"]["podIP"].as_str().context("the apiserver has no address")?;
+
+    s.run_pod("flood", &s.control_plane, ["flood", &format!("{address}:8443")]).await?;
+    s.until_logged("flood", "ended").await?;
+    let outcome = s.kubectl("logs -n default flood").await?;
+    ensure!(outcome.starts_with("ok"), "{outcome}");
+    let restarts = s.kubectl(&format!("get pod {} -o jsonpath={{..restartCount}}", observer::name(&pod))).await?;
+    ensure!(restarts == "0", "the apiserver has restarted {restarts} times");
+    s.kill_pod("flood").await
 }
 
 async fn a_bad_release_is_halted_and_rolled_back(s: &Suite) -> Result<()> {

@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use tokio::{process::Child, time::sleep};
 
 use super::{Machine, services};
-use crate::{cluster::Cluster, process, program, usage::Meter};
+use crate::{RELEASED_IMAGE, cluster::Cluster, process, program, released_program, usage::Meter};
 
 pub(crate) struct Container {
     pub pod: Pod,
@@ -64,7 +64,9 @@ impl Container {
 
         let mut words = container.command.iter().chain(&container.args).flatten();
         let binary = words.next().and_then(|path| path.rsplit('/').next()).context("no command")?;
-        let mut command = process::command(&program(binary)?, &cluster.plane.path(&format!("logs/{name}")))?;
+        let is_released = container.image.as_deref() == Some(RELEASED_IMAGE);
+        let binary = if is_released { released_program(binary)? } else { program(binary)? };
+        let mut command = process::command(&binary, &cluster.plane.path(&format!("logs/{name}")))?;
         if let Some(address) =
             services::apiserver_address(cluster).ok().filter(|_| spec.enable_service_links != Some(false))
         {

@@ -378,6 +378,11 @@ impl Process {
         self.0.pid()
     }
 
+    /// The most memory that it has had resident, in MiB, while it runs.
+    pub fn peak_memory(&self) -> Option<f64> {
+        Some(crate::usage::Usage::of(self.pid()?)?.peak_mib)
+    }
+
     /// Kills it. Its kubelet starts it again.
     pub fn kill(&self) {
         self.0.signal(Signal::KILL);

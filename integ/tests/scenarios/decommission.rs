@@ -209,3 +209,19 @@ fn cleanup_gives_a_lost_node_up_only_by_force_and_only_in_the_operators_namespac
         s.change_host("node-1", |host| host.faults.boot_stalls = false)
     })
 }
+
+#[test]
+fn with_no_controller_an_uninstall_fails_at_once_and_names_the_way_out() -> Result<()> {
+    scenario(2).uninstalled().run(async |s| {
+        helm_install(s).await?;
+        hold_in_drain(s).await?;
+        s.scale(CONTROLLER, 0).await?;
+        has(s.uninstall("--timeout=10m").await.err().context("it was uninstalled")?, "Failed");
+        has(s.logs("brupop-cleanup")?, "run `kubectl brs cleanup`, and then `helm uninstall --no-hooks`");
+
+        s.poll("it is cleaned", async || s.brs("cleanup").await.map(|_| true)).await?;
+        s.uninstall("--no-hooks").await?;
+        let_go(s).await?;
+        operator_is_gone(s).await
+    })
+}

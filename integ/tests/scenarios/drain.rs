@@ -149,3 +149,22 @@ fn a_node_leaves_its_load_balancers_well_before_it_is_cordoned() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn do_not_disrupt_on_a_pod_that_stays_holds_its_node_back() -> Result<()> {
+    const KEY: &str = "karpenter.sh/do-not-disrupt";
+    scenario(1).run(async |s| {
+        s.deploy(Workload::daemon_set("backup").annotated(KEY, "true")).await?;
+        s.deploy_static(Workload::pod("etcd").annotated(KEY, "true")).await?;
+        s.publish(NEW)?;
+        s.says("node-1", "Blocked", KEY).await?;
+        s.kubectl(&format!("annotate -n default pods -l app=backup {KEY}-")).await?;
+        s.says("node-1", "Blocked", "pod default/etcd-node-1").await?;
+        s.kubectl(&format!("annotate -n default pods -l app=backup {KEY}=true")).await?;
+        s.kubectl(&format!("annotate -n default pods -l app=etcd {KEY}-")).await?;
+        s.says("node-1", "Blocked", "pod default/backup-").await?;
+        assert_eq!(s.observer().cordons, [""; 0]);
+        s.kubectl(&format!("annotate -n default pods -l app=backup {KEY}-")).await?;
+        s.all_run(NEW).await
+    })
+}

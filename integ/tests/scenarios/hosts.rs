@@ -19,7 +19,11 @@ fn an_image_that_somebody_staged_or_activated_is_used_or_replaced() -> Result<()
         s.policy("all", "{}").await?;
         s.all_run(NEWER).await?;
         assert_eq!(s.reboots(), [1, 1, 1, 1]);
-        assert_eq!(s.host("node-4", |host| host.downloads())?, 1, "the right image was activated already");
+        assert_eq!(
+            s.host("node-4", |host| host.downloads())?,
+            2,
+            "an image that somebody else activated is not trusted"
+        );
         Ok(())
     })
 }
@@ -93,5 +97,114 @@ fn an_agent_checks_at_start_and_watches_only_its_own_node_and_shadow() -> Result
             );
         }
         Ok(())
+    })
+}
+
+#[test]
+fn an_image_that_was_activated_by_hand_under_another_label_is_not_booted() -> Result<()> {
+    scenario(1).set("agent.updateCheckInterval", "1h").run(async |s| {
+        s.policy("all", "{version: {skip: [1.22.0]}}").await?;
+        s.publish(NEW)?;
+        s.run_on_host("node-1", &[Refresh])?;
+        s.publish(NEWER)?;
+        // The host labels the image with the choice of its last refresh, and downloads the newest.
+        s.run_on_host("node-1", &[Prepare, Activate])?;
+        s.agent("node-1")?.kill();
+        s.all_run(NEW).await?;
+        assert_eq!(s.host("node-1", |host| host.reboots.clone())?, [NEW.parse()?]);
+        Ok(())
+    })
+}
+
+#[test]
+fn an_image_that_is_activated_by_hand_during_the_drain_is_not_booted() -> Result<()> {
+    scenario(1).set("controller.retryBackoff", "100ms").run(async |s| {
+        s.policy("all", "{version: {skip: [1.22.0]}}").await?;
+        s.deploy(anchor("node-1")).await?;
+        s.publish(NEW)?;
+        drain_is_held(s).await?;
+        s.publish(NEWER)?;
+        s.run_on_host("node-1", &[Prepare, Activate])?;
+        let_go(s).await?;
+        s.all_run(NEW).await?;
+        assert_eq!(s.host("node-1", |host| host.reboots.clone())?, [NEW.parse()?]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_boot_into_a_third_version_is_not_blamed_on_the_release() -> Result<()> {
+    scenario(2).run(async |s| {
+        s.change_host("node-1", |host| host.faults.shutdown_stalls = true)?;
+        s.policy("all", "{version: {skip: [1.22.0]}}").await?;
+        hold(s, "node-2").await?;
+        s.publish(NEW)?;
+        s.until("it is asked to reboot", |_| s.reboots() == [1, 0]).await?;
+        s.publish(NEWER)?;
+        s.run_on_host("node-1", &[Prepare, Activate])?;
+        s.change_host("node-1", |host| host.faults.shutdown_stalls = false)?;
+        unhold(s).await?;
+        s.run(&["node-2"], NEW).await?;
+        has(&s.view().status("node-1")["history"][0]["failure"]["message"], NEWER);
+        assert!(!s.view().is_halted(NEW));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_release_that_is_recalled_during_the_drain_is_not_booted() -> Result<()> {
+    scenario(1).run(async |s| {
+        s.deploy(anchor("node-1")).await?;
+        s.publish(NEW)?;
+        drain_is_held(s).await?;
+        s.release(NEW, |release| release.recalled = true)?;
+        let_go(s).await?;
+        s.says("node-1", "UpToDate", "").await?;
+        assert_eq!(s.view().status("node-1")["history"][0]["failure"]["cause"], "Superseded");
+        assert_eq!(s.reboots(), [0]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_repository_that_is_down_for_a_moment_does_not_waste_the_drain() -> Result<()> {
+    scenario(1).run(async |s| {
+        s.deploy(anchor("node-1")).await?;
+        s.publish(NEW)?;
+        drain_is_held(s).await?;
+        s.repository(|repository| repository.error = Some("Failed to fetch".into()));
+        let before = s.host("node-1", |host| host.commands.len())?;
+        let_go(s).await?;
+        s.poll("the host has failed five times", async || {
+            Ok(s.host("node-1", |host| host.commands.len())? >= before + 5)
+        })
+        .await?;
+        s.repository(|repository| repository.error = None);
+        s.all_run(NEW).await?;
+        assert_eq!(s.observer().cordons, ["node-1"]);
+        Ok(())
+    })
+}
+
+#[test]
+fn an_image_that_cannot_be_deactivated_keeps_its_node_cordoned_and_is_named() -> Result<()> {
+    scenario(1).set("agent.rebootRetryInterval", "3s").run(async |s| {
+        s.change_host("node-1", |host| host.faults.shutdown_stalls = true)?;
+        s.publish(NEW)?;
+        s.until("it is asked to reboot", |_| s.reboots() == [1]).await?;
+        s.repository(|repository| repository.error = Some("Failed to fetch".into()));
+        s.change_host("node-1", |host| host.faults.refuses_reboot = true)?;
+        s.until("it says why", |view| {
+            view.status("node-1")["message"].to_string().contains("the image of 1.21.0 is still activated")
+        })
+        .await?;
+        has(&s.view().status("node-1")["message"], "Failed to fetch");
+        has(s.brs("why node-1").await?, "Do not reboot the node");
+        assert!(s.view().is_cordoned("node-1"));
+
+        // The shutdown has been called off.
+        s.change_host("node-1", |host| host.rebooting = false)?;
+        s.repository(|repository| repository.error = None);
+        s.says("node-1", "BackingOff", "operation inhibited").await
     })
 }

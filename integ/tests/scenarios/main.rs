@@ -1,11 +1,16 @@
 //! Scenarios: the real programs on a real control plane. In each, the observer also checks the promises.
 
 mod api;
+mod bad_objects;
+mod bad_values;
+mod budgets;
 mod chaos;
 mod charts;
 mod containment;
 mod decommission;
 mod drain;
+mod eviction_webhook;
+mod flood;
 mod gates;
 mod hosts;
 mod hours;
@@ -13,6 +18,7 @@ mod install;
 mod neighbours;
 mod plugin;
 mod policies;
+mod released;
 mod rollout;
 mod settings;
 mod simulation;

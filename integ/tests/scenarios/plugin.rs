@@ -1,5 +1,12 @@
 //! `kubectl brs`.
 
+use std::{cell::Cell, net::Ipv4Addr};
+
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::{TcpListener, TcpStream},
+};
+
 use crate::prelude::*;
 
 async fn facts(s: &Sandbox, arguments: &str) -> Result<Value> {
@@ -184,4 +191,43 @@ fn validation_and_completion_need_no_cluster() -> Result<()> {
     let full = std::fs::File::create("/dev/full")?;
     assert!(!plugin()?.args(["validate", "-f", "/dev/null"]).stdout(full).output()?.status.success());
     Ok(())
+}
+
+/// Serves as an HTTP proxy to the sandbox's own API server, and counts the tunnels.
+async fn proxy(listener: TcpListener, api_server: Ipv4Addr, tunnels: &Cell<usize>) -> Result<()> {
+    loop {
+        let mut client = BufReader::new(listener.accept().await?.0);
+        let mut request = String::new();
+        while !request.ends_with("\r\n\r\n") && client.read_line(&mut request).await? > 0 {}
+        has(request, &format!("CONNECT {api_server}:6443"));
+        let mut server = TcpStream::connect((api_server, 6443)).await?;
+        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+        tunnels.set(tunnels.get() + 1);
+        tokio::task::spawn_local(async move { tokio::io::copy_bidirectional(&mut client, &mut server).await });
+    }
+}
+
+#[test]
+fn the_plugin_works_through_the_proxy_of_a_variable_or_a_kubeconfig() -> Result<()> {
+    scenario(1).run(async |s| {
+        let listener = TcpListener::bind((s.address(3), 0)).await?;
+        let url = format!("http://{}", listener.local_addr()?);
+        let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(s.path("kubeconfig"))?)?;
+        kubeconfig["clusters"][0]["cluster"]["proxy-url"] = json!(url);
+        std::fs::write(s.path("proxied"), kubeconfig.to_string())?;
+
+        let tunnels = Cell::new(0);
+        let ask = async {
+            for (variable, value) in [("HTTPS_PROXY", url.clone().into()), ("KUBECONFIG", s.path("proxied"))] {
+                let output = s.plugin()?.env(variable, value).arg("status").output().await?;
+                assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+                assert_ne!(tunnels.take(), 0, "{variable}");
+            }
+            Ok(())
+        };
+        tokio::select! {
+            failed = proxy(listener, s.address(1), &tunnels) => failed,
+            done = ask => done,
+        }
+    })
 }

@@ -2,7 +2,7 @@
 
 use crate::{drain::refuse_evictions, prelude::*};
 
-const BRIEF: &str = "{drain: {blockedTimeout: 2s, timeout: 2s, volumeDetachTimeout: 2s}}";
+pub const BRIEF: &str = "{drain: {blockedTimeout: 2s, timeout: 2s, volumeDetachTimeout: 2s}}";
 
 /// A back-off that no scenario outlasts, so that only a change to a budget can bring another try.
 const LONG_BACKOFF: &str = "1h";
@@ -35,15 +35,14 @@ fn database(replicas: usize) -> Workload {
 }
 
 #[test]
-fn never_stuck_a_blocked_node_goes_last_briefly_and_moves_nothing_and_follows_once_the_budget_is_gone() -> Result<()> {
+fn never_stuck_a_blocked_node_goes_last_briefly_and_follows_once_the_budget_is_gone() -> Result<()> {
     scenario(3).set("controller.retryBackoff", LONG_BACKOFF).run(async |s| {
         s.deploy(database(1).budget(0)).await?;
-        s.deploy(Workload::pod("bystander").on("node-1")).await?;
         s.policy("all", BRIEF).await?;
         offer_to_all_at_once(s).await?;
         handed_back(s, "Blocked", "budget db allows no eviction of pod default/db-0").await?;
         assert_eq!(s.observer().cordons[2..], ["node-1"]);
-        assert_eq!((s.view().ready("bystander"), &s.view().status("node-1")["crash_count"]), (1, &json!(1)));
+        assert_eq!(s.view().status("node-1")["crash_count"], 1);
 
         s.policy("all", "{}").await?;
         s.kubectl("delete pdb -n default db").await?;
@@ -74,7 +73,7 @@ fn a_drain_that_blocks_later_ends_at_its_deadline_and_is_tried_again() -> Result
         s.deploy(database(2).budget(1)).await?;
         s.policy("all", BRIEF).await?;
         s.publish(NEW)?;
-        handed_back(s, "BackingOff", "budget db allows no eviction").await?;
+        handed_back(s, "Blocked", "budget db allows no eviction").await?;
         s.policy("all", "{}").await?;
         s.apply(&database(2).budget(2).manifest()).await?;
         s.all_run(NEW).await
@@ -152,21 +151,35 @@ fn a_pod_gets_a_grace_period_that_is_longer_than_the_drain_timeout() -> Result<(
     })
 }
 
+async fn attach_volume(s: &Sandbox) -> Result<()> {
+    let spec = json!({"attacher": "ebs", "nodeName": "node-1", "source": {"persistentVolumeName": "pv-7"}});
+    let attachment = json!({"metadata": {"name": "a"}, "spec": spec});
+    s.request("POST", "/apis/storage.k8s.io/v1/volumeattachments", Some(attachment)).await.map(drop)
+}
+
 #[test]
-fn a_volume_that_never_detaches_ends_the_drain_at_its_deadline() -> Result<()> {
+fn a_volume_that_has_outlived_its_pod_is_named_before_any_cordon() -> Result<()> {
     scenario(2).set("controller.retryBackoff", "2s").run(async |s| {
-        let spec = json!({"attacher": "ebs", "nodeName": "node-1", "source": {"persistentVolumeName": "pv-7"}});
-        s.request(
-            "POST",
-            "/apis/storage.k8s.io/v1/volumeattachments",
-            Some(json!({"metadata": {"name": "a"}, "spec": spec})),
-        )
-        .await?;
+        attach_volume(s).await?;
         s.policy("all", BRIEF).await?;
         s.publish(NEW)?;
-        handed_back(s, "BackingOff", "volume pv-7 did not detach within 2s").await?;
+        handed_back(s, "Blocked", "volume pv-7 stays attached although no pod on the node uses it").await?;
+        assert_eq!(s.observer().cordons, ["node-2"]);
         s.kubectl("delete volumeattachment a").await?;
         s.all_run(NEW).await
+    })
+}
+
+#[test]
+fn a_volume_that_never_detaches_ends_the_drain_at_its_deadline() -> Result<()> {
+    scenario(2).set("controller.retryBackoff", LONG_BACKOFF).run(async |s| {
+        s.deploy(anchor("node-1")).await?;
+        s.policy("all", "{drain: {volumeDetachTimeout: 2s}}").await?;
+        s.publish(NEW)?;
+        drain_is_held(s).await?;
+        attach_volume(s).await?;
+        let_go(s).await?;
+        handed_back(s, "BackingOff", "volume pv-7 did not detach within 2s").await
     })
 }
 

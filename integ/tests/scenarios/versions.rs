@@ -108,3 +108,31 @@ fn production_follows_staging_once_the_release_is_old_enough() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn ignoring_waves_while_a_release_is_on_offer_updates_every_node_with_few_writes() -> Result<()> {
+    scenario(3).run(async |s| {
+        s.policy("all", "{paused: true}").await?;
+        s.publish(NEW)?;
+        s.until("it is on offer", |view| view.nodes.keys().all(|node| view.status(node)["target_version"] == NEW))
+            .await?;
+        s.policy("all", "{version: {ignoreWaves: true}}").await?;
+        s.all_run(NEW).await?;
+        let is_node_patch = |event: &&Value| event["verb"] == "patch" && event["objectRef"]["resource"] == "nodes";
+        // The agent looks past the waves at every tenth check, which here is every ten seconds, and that takes two.
+        let patches = s.audit()?.iter().filter(is_node_patch).count();
+        assert!(patches < 3 * 50, "the Nodes were patched {patches} times");
+        Ok(())
+    })
+}
+
+#[test]
+fn a_version_as_image_names_spell_it_means_that_version() -> Result<()> {
+    scenario(1).run(async |s| {
+        s.policy("all", "{version: {skip: [1.21.0-0a1b2c3d]}}").await?;
+        s.publish(NEW)?;
+        s.says("node-1", "UpToDate", NEW).await?;
+        s.policy("all", "{version: {allow: v1.21.0-0a1b2c3d}}").await?;
+        s.all_run(NEW).await
+    })
+}

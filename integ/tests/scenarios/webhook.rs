@@ -16,11 +16,17 @@ fn a_mistake_is_refused_and_a_doubt_is_warned_of() -> Result<()> {
         let refusal = s.policy("a", "{version: {minAge: a week}}").await.err().context("it was let through")?;
         has(refusal, r#"spec.version.minAge: "a week" is not a duration with a unit; for example: 90s, 1h30m or 7d"#);
 
-        let typed = "{version: {allow: v1.20.0}, rollout: {maxUnavailable: '3'}, schedule: {windows: [{days: [sat, Saturday, Mon-Fri], start: '2:00', duration: 1h30m}]}}";
+        let typed = "{version: {allow: v1.20.0, minAge: 0}, rollout: {maxUnavailable: '3'}, schedule: {windows: [{days: [sat, Saturday, Mon-Fri, Tues, Thurs], start: '2:00', duration: 1h30m}]}}";
         assert!(!s.policy("a", typed).await?.contains("Warning"));
         for (spec, warning) in [
             ("{nodeSelector: {matchLabels: {pool: none}}}", "matches no node"),
             ("{version: {after: [b]}}", "wait for ever"),
+            ("{version: {after: [stagin]}}", "there is no such policy"),
+            ("{version: {minAge: 1M}}", "M means minutes"),
+            ("{schedule: {windows: []}}", "means at any time"),
+            ("{schedule: {windows: [{days: [], start: '2:00', duration: 1h}]}}", "means every day"),
+            ("{hooks: {beforeDrain: [missing]}}", "nodes will wait"),
+            ("{rollout: {topologyKey: zon}}", "no node of this policy has the label zon"),
             ("{priority: 1}", "overlaps with policy a on 2 nodes; b wins"),
             ("{schedule: {windows: [{cron: '0 0 30 2 *'}]}}", "never opens"),
             ("{rollout: {maxUnavailable: unlimited}, drain: {loadBalancerWait: 3m}}", "leaves its load balancers at once"),

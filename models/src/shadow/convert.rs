@@ -119,6 +119,9 @@ impl Section {
     }
 }
 
+/// Kubernetes stores no more than this in an object's annotations, and a parsed tree can be a hundred times its text.
+const LONGEST_ANNOTATION: usize = 256 << 10;
+
 fn take_annotation(object: &mut Object) -> Result<Remembered, ConversionError> {
     let metadata = child(object, "metadata")?;
     let annotations = child(metadata, "annotations")?;
@@ -127,7 +130,8 @@ fn take_annotation(object: &mut Object) -> Result<Remembered, ConversionError> {
         metadata.remove("annotations");
     }
     // Failing on a mangled annotation would make the shadow, and every list with it, unreadable as this version.
-    Ok(text.as_ref().and_then(Value::as_str).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default())
+    let text = text.as_ref().and_then(Value::as_str).filter(|text| text.len() <= LONGEST_ANNOTATION);
+    Ok(text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default())
 }
 
 fn child<'a>(parent: &'a mut Object, name: &'static str) -> Result<&'a mut Object, ConversionError> {

@@ -3,6 +3,7 @@
 mod decommission;
 mod health;
 mod hours;
+mod limits;
 mod queue;
 mod rollback;
 mod stored;

@@ -149,7 +149,8 @@ fn a_silent_agent_loses_its_slot_but_not_while_a_pod_has_its_grace_period() {
     cluster.wait(Span::minutes(25));
     cluster.pod("patient1", "a", "gone");
     assert_eq!(cluster.settle(), "a");
-    assert_eq!(cluster.wait(Span::minutes(53)), "b");
+    assert_eq!(cluster.wait(Span::minutes(53)), "a");
+    assert_eq!(cluster.wait(Span::minutes(4)), "b");
     assert_eq!(cluster.status("a").history[0].failure.as_ref().unwrap().cause, Cause::AgentSilent);
 }
 

@@ -10,7 +10,8 @@ use kube::ResourceExt;
 use models::{
     marks::{Mark, Marks},
     names,
-    protocol::{HostSettings, SavedSettings},
+    protocol::{DrainProgress, HostSettings, SavedSettings},
+    shadow::Cause,
     time::{Span, Time},
 };
 use serde_json::json;
@@ -95,6 +96,11 @@ impl Process {
         if let Some(drain) = &mut self.drain {
             if let Poll::Ready(answer) = drain.poll() {
                 self.drain = None;
+                if let Ok(end @ (DrainProgress::Failed(_) | DrainProgress::Committed(_))) = &answer {
+                    let timed_out =
+                        matches!(end, DrainProgress::Failed(failure) if failure.cause == Cause::DrainTimedOut);
+                    shared.borrow_mut().check_end_of_drain(node, timed_out);
+                }
                 match answer {
                     Ok(progress) => self.agent.learn(Outcome::Drain(progress), now),
                     Err(_) => self.wake_at = now + Span::seconds(1),
@@ -105,7 +111,11 @@ impl Process {
 
         let cluster = &mut *shared.borrow_mut();
         let observed = hardware.observed.get_or_insert_with(|| observe(&mut cluster.nodes[node].host));
-        let outcome = match self.agent.next(&self.orders, observed.as_ref(), TIMING, now) {
+        let action = self.agent.next(&self.orders, observed.as_ref(), TIMING, now);
+        if matches!(action, Action::Report(_) | Action::Save(_) | Action::Forget(_) | Action::Set(_)) {
+            cluster.check_write(node);
+        }
+        let outcome = match action {
             Action::Wait(until) => {
                 // Polls of a busy host are left out, since each would only find it still busy.
                 self.wake_at = until.max(hardware.busy_until().unwrap_or(now)).max(self.wake_at);

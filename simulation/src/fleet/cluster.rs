@@ -11,6 +11,7 @@ use models::{
 use serde_json::Value;
 
 use super::{
+    checks::Tally,
     pod::Pod,
     script::{Cue, NodeSpec},
     workloads::Workload,
@@ -39,6 +40,8 @@ pub(super) struct Cluster {
     pub jobs: BTreeMap<String, Job>,
     /// How many releases have been published with a defect.
     pub bad_releases: usize,
+    /// When each recalled release was recalled.
+    pub recalled_at: BTreeMap<semver::Version, Time>,
     pub refuses_jobs: bool,
     pub gates_closed: bool,
     pub changes: Changes,
@@ -74,6 +77,9 @@ pub(super) struct Machine {
     pub launched_with_defect: Option<Defect>,
     /// The version that failed to boot at its last reboot.
     pub fell_back_from: Option<semver::Version>,
+    /// Whether the image that is activated is one that somebody else has activated.
+    pub activated_by_hand: bool,
+    pub tally: Tally,
 }
 
 pub(super) struct Job {
@@ -107,6 +113,7 @@ impl Cluster {
             ledger: ConfigMap::default(),
             jobs: BTreeMap::new(),
             bad_releases: 0,
+            recalled_at: BTreeMap::new(),
             refuses_jobs: false,
             gates_closed: false,
             changes: Changes::default(),
@@ -198,6 +205,12 @@ impl Machine {
 
     pub fn is_tainted(&self) -> bool {
         self.node.spec.as_ref().and_then(|spec| spec.taints.as_ref()).is_some_and(|taints| !taints.is_empty())
+    }
+
+    /// When the attempt that is admitted was committed to its reboot.
+    pub fn committed_at(&self) -> Option<Time> {
+        let status = self.shadow.as_ref()?.status.as_ref()?;
+        Some(status.commit(&self.admission()?.order.attempt)?.at)
     }
 
     pub fn admission(&self) -> Option<&Admission> {

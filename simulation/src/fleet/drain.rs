@@ -152,6 +152,7 @@ impl DrainApi for Api {
             return Ok(Some(Refusal { by: Refuser::Budget, message: "it would violate its disruption budget".into() }));
         }
         if !dry_run && own.deleted_at.is_none() {
+            cluster.note_eviction(self.node, own.workload);
             cluster.delete_pod(index);
         }
         Ok(None)

@@ -33,6 +33,8 @@ pub(super) enum Undo {
     AcceptJobs,
     StartController,
     EndWaves(Version),
+    DeactivateByHand(usize),
+    RestoreRepository,
 }
 
 impl Run<'_> {
@@ -69,6 +71,10 @@ impl Run<'_> {
                 cluster.refuses_jobs = true;
                 Some((lasts.min(Span::minutes(40)), Undo::AcceptJobs))
             }
+            Event::RepositoryDown(lasts) => {
+                cluster.repository.error = Some("Failed to fetch the repository's metadata".into());
+                Some((lasts, Undo::RestoreRepository))
+            }
             Event::StopController(lasts) => self.controller.take().map(|_| (lasts, Undo::StartController)),
             Event::Relist => {
                 self.controller.as_mut()?.relist(cluster);
@@ -94,6 +100,7 @@ impl Run<'_> {
             | Event::PowerCut(pick, _)
             | Event::Deselect(pick)
             | Event::RestartPod(pick, _)
+            | Event::ActivateByHand { pick, .. }
             | Event::RestartAgent(pick) => {
                 let node = choose(cluster, pick)?;
                 cluster.tell(|cluster| format!("> {} {event}", cluster.nodes[node].name));
@@ -140,6 +147,11 @@ impl Run<'_> {
                 cluster.repository.releases.entry(version).or_default().held_from.clear();
                 self.restart_agents();
             }
+            Undo::DeactivateByHand(node) => self.hardware[node].deactivate_by_hand(cluster, node),
+            Undo::RestoreRepository => {
+                cluster.repository.error = None;
+                self.restart_agents();
+            }
         }
     }
 
@@ -161,6 +173,7 @@ impl Run<'_> {
         match event {
             Event::Withdraw => {
                 self.history.releases.entry(version.clone()).or_default().recalled = true;
+                cluster.recalled_at.insert(version.clone(), cluster.now);
                 cluster.repository.releases.entry(version).or_default().recalled = true;
                 self.restart_agents();
             }
@@ -235,6 +248,10 @@ impl Run<'_> {
                 // Restarts of one pod add up to a crash loop on its node alone.
                 let release = self.history.releases.entry(cluster.nodes[node].host.version.clone()).or_default();
                 release.may_halt |= cluster.pods[index].crashes > 1;
+            }
+            Event::ActivateByHand { mislabelled, lasts, .. } => {
+                self.hardware[node].activate_by_hand(cluster, node, mislabelled);
+                return Some((lasts, Undo::DeactivateByHand(node)));
             }
             Event::RestartAgent(_) => self.agents[node] = None,
             _ => {}

@@ -127,8 +127,7 @@ impl Run<'_> {
     pub fn note_departure(&mut self, cluster: &Cluster, node: usize) {
         let machine = &cluster.nodes[node];
         let Some(admission) = machine.admission().filter(|_| machine.is_cordoned()) else { return };
-        let status = machine.shadow.as_ref().and_then(|shadow| shadow.status.as_ref());
-        if status.is_some_and(|status| status.commit(&admission.order.attempt).is_some()) {
+        if machine.committed_at().is_some() {
             self.lost_in_reboot += 1;
             self.history.releases.entry(admission.order.version.clone()).or_default().may_halt |=
                 self.lost_in_reboot >= 3;

@@ -4,6 +4,7 @@
 //! Kubernetes and of the hosts. Time jumps from one thing that is due to the next, so idle weeks cost nothing.
 
 mod agent;
+mod checks;
 mod cluster;
 mod controller;
 mod drain;

@@ -45,6 +45,8 @@ impl Cluster {
             skips_remediation: false,
             power_cut: false,
             fell_back_from: None,
+            activated_by_hand: false,
+            tally: Default::default(),
         });
         self.post_node_status(number);
         number
@@ -136,7 +138,7 @@ impl Cluster {
         let machine = &self.nodes[number];
         if machine.node.metadata.managed_fields.is_some() {
             self.violate("no trace", format!("somebody else's cordon of {} was lifted", machine.name));
-        } else if machine.host.rebooting || machine.host.is_activated() {
+        } else if machine.host.rebooting || (machine.host.is_activated() && !machine.activated_by_hand) {
             self.violate("drained first", format!("{} was uncordoned while it could still reboot", machine.name));
         }
     }

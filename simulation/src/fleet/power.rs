@@ -4,7 +4,7 @@ use agent::host::{Host as Observed, HostError};
 use models::time::{Span, Time};
 
 use super::{cluster::Cluster, script::Cue};
-use crate::host::{Command, Defect, Reply, Started};
+use crate::host::{Command, Defect, Reply, Repository, Started};
 
 /// How long the node controller waits for a silent kubelet.
 const SILENCE_NOTICED: Span = Span::seconds(40);
@@ -18,8 +18,6 @@ pub(super) struct Hardware {
     timers: Vec<(Time, Timer)>,
     /// When the host last stopped its containers in order, if it did.
     stopped_gracefully: Option<Time>,
-    /// The attempt for which the host was last asked to reboot.
-    rebooted_for: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,7 +55,8 @@ impl Hardware {
             Some(Started::Command(_)) => (200, Timer::CommandEnds),
             Some(Started::Apply) => (100, Timer::SettingsApply),
             Some(Started::Reboot) => {
-                self.check_reboot(cluster, node);
+                cluster.cues.push(Cue::Reboot);
+                cluster.check_reboot(node);
                 (1000, Timer::ShutsDown)
             }
         };
@@ -70,7 +69,11 @@ impl Hardware {
         let Some(index) = self.timers.iter().position(|(at, _)| *at <= cluster.now) else { return };
         self.observed = None;
         match self.timers.remove(index).1 {
-            Timer::CommandEnds => cluster.nodes[node].host.finish(&cluster.repository),
+            Timer::CommandEnds => {
+                let machine = &mut cluster.nodes[node];
+                machine.host.finish(&cluster.repository);
+                machine.activated_by_hand &= machine.host.is_activated();
+            }
             Timer::SettingsApply => cluster.nodes[node].host.apply_settings(),
             Timer::ShutsDown => {
                 let boots_at = cluster.now + Span::seconds(cluster.rng.u64(20..100));
@@ -119,7 +122,9 @@ impl Hardware {
 
     fn boot(&mut self, cluster: &mut Cluster, node: usize) {
         let machine = &mut cluster.nodes[node];
-        let tried = machine.admission().filter(|_| machine.host.is_activated()).map(|own| own.order.version.clone());
+        let is_ours = machine.host.is_activated() && !machine.activated_by_hand;
+        let tried = machine.admission().filter(|_| is_ours).map(|own| own.order.version.clone());
+        machine.activated_by_hand = false;
         machine.host.boot(&cluster.repository);
         machine.fell_back_from = tried.filter(|tried| *tried != machine.host.version);
         machine.power_cut = false;
@@ -129,27 +134,29 @@ impl Hardware {
         self.recover(cluster, node);
     }
 
-    /// The promises that bear on a reboot: the node is drained, and no attempt reboots it twice.
-    fn check_reboot(&mut self, cluster: &mut Cluster, node: usize) {
-        cluster.cues.push(Cue::Reboot);
-        let machine = &cluster.nodes[node];
-        let name = machine.name.clone();
-        let Some(admission) = machine.admission() else {
-            return cluster.violate("own node only", format!("{name} rebooted with no admission"));
-        };
-        let attempt = Some(admission.order.attempt.clone());
-        let left = cluster.pods.iter().find(|pod| {
-            let workload = &cluster.workloads[pod.workload];
-            let skipped = workload.spec.name == "cache" && admission.drain.skip_pods.is_some();
-            pod.node == Some(node) && !workload.stays() && !skipped
-        });
-        if let Some(pod) = left {
-            cluster.violate("drained first", format!("{name} rebooted with pod {} on it", pod.name));
-        } else if !machine.is_cordoned() {
-            cluster.violate("drained first", format!("{name} rebooted with no cordon"));
+    /// Downloads and activates the newest release, unless the host is down, busy or about to reboot.
+    pub fn activate_by_hand(&mut self, cluster: &mut Cluster, node: usize, mislabelled: bool) {
+        let machine = &mut cluster.nodes[node];
+        if !self.timers.is_empty() || machine.committed_at().is_some() || machine.host.is_activated() {
+            return;
         }
-        if std::mem::replace(&mut self.rebooted_for, attempt.clone()) == attempt {
-            cluster.violate("crash-only", format!("{name} rebooted twice for one attempt"));
+        let mut at_refresh = cluster.repository.clone();
+        if mislabelled {
+            at_refresh.releases.pop_last();
+        }
+        machine.host.run(&at_refresh, &[Command::Refresh]);
+        machine.host.run(&cluster.repository, &[Command::Prepare, Command::Activate]);
+        machine.activated_by_hand = machine.host.is_activated();
+        self.observed = None;
+    }
+
+    /// Deactivates an image that was activated by hand. Its owner keeps trying while the repository is down.
+    pub fn deactivate_by_hand(&mut self, cluster: &mut Cluster, node: usize) {
+        let machine = &mut cluster.nodes[node];
+        if std::mem::take(&mut machine.activated_by_hand) {
+            let reachable = Repository { error: None, ..cluster.repository.clone() };
+            machine.host.run(&reachable, &[Command::Deactivate]);
+            self.observed = None;
         }
     }
 }

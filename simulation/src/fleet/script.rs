@@ -149,6 +149,14 @@ pub(super) enum Event {
     StopController(Span),
     Relist,
     RestartAgent(Pick),
+    /// Somebody with a shell on a host downloads and activates the newest release, and deactivates it later.
+    ActivateByHand {
+        pick: Pick,
+        /// Whether their refresh came before that release, so that the host labels the image with the one before.
+        mislabelled: bool,
+        lasts: Span,
+    },
+    RepositoryDown(Span),
 }
 
 impl Script {
@@ -249,9 +257,9 @@ fn event(rng: &mut Rng) -> Event {
     let (any, lasts, policy) = (rng.usize(..60), span(rng), one_of(rng, POLICIES));
     let pick = one_of(rng, [Pick::Any(any), Pick::Admitted(any), Pick::Old(any), Pick::Updated(any)]);
     let symptom = one_of(rng, [Symptom::Crashes, Symptom::Hangs, Symptom::Flaps]);
-    match rng.u8(..46) {
+    match rng.u8(..51) {
         0..4 => publish(rng),
-        4 => Event::Withdraw,
+        4 | 45 => Event::Withdraw,
         5 => Event::Mend,
         6..8 => Event::Retry,
         8 => Event::PauseFleet(lasts),
@@ -279,6 +287,8 @@ fn event(rng: &mut Rng) -> Event {
         40 => Event::RefuseJobs(lasts),
         41..44 => Event::StopController(one_of(rng, [Span::seconds(1), Span::seconds(20), lasts])),
         44 => Event::Relist,
+        46..48 => Event::ActivateByHand { pick, mislabelled: rng.bool(), lasts },
+        48..50 => Event::RepositoryDown(lasts),
         _ => Event::RestartAgent(pick),
     }
 }

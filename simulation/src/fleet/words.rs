@@ -74,6 +74,11 @@ impl Display for Event {
             Self::StopController(lasts) => write!(f, "the controller stops for {lasts}"),
             Self::Relist => write!(f, "the controller lists everything anew"),
             Self::RestartAgent(_) => write!(f, "has its agent restart"),
+            Self::ActivateByHand { mislabelled, lasts, .. } => {
+                let label = if *mislabelled { ", under an older label" } else { "" };
+                write!(f, "has the newest release activated by hand for {lasts}{label}")
+            }
+            Self::RepositoryDown(lasts) => write!(f, "the update repository is down for {lasts}"),
         }
     }
 }
@@ -94,6 +99,7 @@ impl Event {
                 | Self::RefuseJobs(_)
                 | Self::StopController(_)
                 | Self::Relist
+                | Self::RepositoryDown(_)
         )
     }
 }
@@ -115,6 +121,10 @@ impl Undo {
             Self::AcceptJobs => "the quota lets Jobs through".into(),
             Self::StartController => "the controller starts".into(),
             Self::EndWaves(version) => format!("the waves of {version} reach every host"),
+            Self::DeactivateByHand(node) => {
+                format!("{} has any image that was activated by hand deactivated", cluster.nodes[*node].name)
+            }
+            Self::RestoreRepository => "the update repository is back".into(),
         }
     }
 }

@@ -50,9 +50,9 @@ spec:
                 nullable: true
                 properties:
                   blockedTimeout:
-                    description: "How long to keep a node cordoned for pods whose eviction is refused from the start. Default: 2m."
+                    description: "How long to try only the pods whose eviction is refused. After that the others are moved, once for each obstacle, in case that frees them. Default: 2m."
                     nullable: true
-                    type: string
+                    x-kubernetes-int-or-string: true
                   doNotDisrupt:
                     description: What to do about `karpenter.sh/do-not-disrupt`.
                     enum:
@@ -63,7 +63,7 @@ spec:
                   loadBalancerWait:
                     description: "Take the node out of load balancers this long before the cordon. Default: 0s, which leaves them alone."
                     nullable: true
-                    type: string
+                    x-kubernetes-int-or-string: true
                   skipPods:
                     description: Pods to leave on the node. They restart with it.
                     nullable: true
@@ -97,6 +97,7 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         type: array
                       matchLabels:
                         additionalProperties:
@@ -108,10 +109,11 @@ spec:
                           requirements are ANDed.
                         type: object
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   timeout:
                     description: "Hand the node back after this long, and try later. A pod that is stopping still gets its whole grace period. Default: 15m."
                     nullable: true
-                    type: string
+                    x-kubernetes-int-or-string: true
                   unmanagedPods:
                     description: What to do about pods that nothing would recreate.
                     enum:
@@ -122,12 +124,13 @@ spec:
                   volumeDetachTimeout:
                     description: "Hand the node back if its volumes take longer to detach. Zero does not wait for them. Default: 2m."
                     nullable: true
-                    type: string
+                    x-kubernetes-int-or-string: true
                   waitForJobs:
                     description: "Cordon, and let the pods of Jobs finish for up to this long before evicting. Default: 0s."
                     nullable: true
-                    type: string
+                    x-kubernetes-int-or-string: true
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               expedite:
                 description: >-
                   An urgent fix or downgrade. It skips waves, `minAge`, `after`, windows and
@@ -148,6 +151,7 @@ spec:
                 - until
                 - version
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               failure:
                 description: What counts as a bad release, and what happens then.
                 nullable: true
@@ -162,12 +166,13 @@ spec:
                   healthTimeout:
                     description: "How long a node has to come back healthy, and a pod to become Ready on it. Default: 10m."
                     nullable: true
-                    type: string
+                    x-kubernetes-int-or-string: true
                   maxFailedNodes:
                     description: "Halt the release when this many nodes have failed: a count or a percentage. A failed canary always halts it. Default: 1."
                     nullable: true
                     x-kubernetes-int-or-string: true
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               gates:
                 description: Each gate holds back new updates while it is closed, or cannot be read.
                 nullable: true
@@ -209,6 +214,7 @@ spec:
                             - key
                             - operator
                             type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           type: array
                         matchLabels:
                           additionalProperties:
@@ -220,6 +226,7 @@ spec:
                             requirements are ANDed.
                           type: object
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     nullable: true
                     type: array
                   prometheus:
@@ -247,9 +254,11 @@ spec:
                       - query
                       - url
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     nullable: true
                     type: array
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               hooks:
                 description: Jobs to run around each node's update.
                 nullable: true
@@ -269,6 +278,7 @@ spec:
                     nullable: true
                     type: array
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               nodeSelector:
                 description: "The nodes to govern, among those that are labelled for updates. Default: all of them."
                 nullable: true
@@ -302,6 +312,7 @@ spec:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   matchLabels:
                     additionalProperties:
@@ -313,6 +324,7 @@ spec:
                       requirements are ANDed.
                     type: object
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               paused:
                 description: "Start nothing, and hand back the nodes that have not committed to a reboot. Default: false."
                 nullable: true
@@ -337,8 +349,9 @@ spec:
                       soak:
                         description: "How long the others wait after the last of them is done. Default: 0s."
                         nullable: true
-                        type: string
+                        x-kubernetes-int-or-string: true
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   countOtherUnavailable:
                     description: "Nodes that are NotReady, or cordoned by others, use up the limit too. Default: false."
                     nullable: true
@@ -350,11 +363,11 @@ spec:
                   minNodeAge:
                     description: "Leave nodes alone until they are this old. Default: 0s."
                     nullable: true
-                    type: string
+                    x-kubernetes-int-or-string: true
                   soak:
                     description: "How long each node must stay healthy before its slot is free. Default: 0s."
                     nullable: true
-                    type: string
+                    x-kubernetes-int-or-string: true
                   steerPods:
                     description: "After the canary, taint the waiting nodes `PreferNoSchedule`, so that pods move only once. This never taints Karpenter's nodes. Default: false."
                     nullable: true
@@ -364,6 +377,7 @@ spec:
                     nullable: true
                     type: string
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               schedule:
                 description: "When updates may start. Default: always."
                 nullable: true
@@ -387,6 +401,7 @@ spec:
                       - from
                       - until
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     nullable: true
                     type: array
                   timeZone:
@@ -411,15 +426,17 @@ spec:
                         duration:
                           description: How long it stays open, such as `6h`.
                           nullable: true
-                          type: string
+                          x-kubernetes-int-or-string: true
                         start:
                           description: The time of day at which it opens, such as `22:00`.
                           nullable: true
                           type: string
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     nullable: true
                     type: array
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               version:
                 description: "Which version to install. Default: the one that each host chooses."
                 nullable: true
@@ -441,7 +458,7 @@ spec:
                   minAge:
                     description: "How long this cluster must have been offered a version, such as `7d`. Default: 0s."
                     nullable: true
-                    type: string
+                    x-kubernetes-int-or-string: true
                   skip:
                     description: Versions never to install.
                     items:
@@ -449,7 +466,9 @@ spec:
                     nullable: true
                     type: array
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
             type: object
+            x-kubernetes-preserve-unknown-fields: true
           status:
             description: How a policy's nodes are doing.
             nullable: true

@@ -41,7 +41,7 @@ fn helm(arguments: &[&str], chart: &str, values: &Value) -> Result<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
-fn render_chart(chart: &str, values: &Value) -> Result<Vec<Value>> {
+pub fn render_chart(chart: &str, values: &Value) -> Result<Vec<Value>> {
     let text = helm(&["template"], chart, values)?;
     Ok(serde_saphyr::from_multiple::<Value>(&text)?.into_iter().filter(|object| !object.is_null()).collect())
 }

@@ -176,3 +176,12 @@ fn a_filter_of_warning_reaches_each_program() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn an_unknown_key_of_a_freeze_is_let_through_and_named() -> Result<()> {
+    has(
+        notes(&set(FREEZES, json!([{"from": "2026-12-20", "until": "2027-01-04", "timezone": "UTC"}])))?,
+        "fleet.freezes[0].timezone",
+    );
+    Ok(())
+}
