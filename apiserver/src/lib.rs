@@ -70,6 +70,8 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     let server = HttpServer::new(app)
         // The work is all waiting. A worker for each core of a large node would only cost memory.
         .workers(2)
+        // Each thread keeps the memory that it has used. A large conversion takes one, and leaves the other to small work.
+        .worker_max_blocking_threads(2)
         .keep_alive(KEEP_ALIVE)
         .disable_signals()
         .on_connect(connections::admit)

@@ -19,6 +19,8 @@ const ROOM_FOR_SMALL: usize = 8 << 20;
 /// This holds the largest conversion together with its answer.
 const ROOM_FOR_LARGE: usize = 136 << 20;
 const MOST_LARGE: usize = 8;
+/// glibc gives an allocation of this size back to the kernel when it is freed. A smaller one may stay resident.
+const ALWAYS_RETURNED: usize = 33 << 20;
 /// An answer is handed to its connection in pieces of this size.
 const PIECE: usize = 16 << 10;
 
@@ -83,7 +85,7 @@ impl Buffer {
         }
         // One allocation is never copied, and its pages cost nothing until they are written.
         if length > SMALL {
-            bytes.try_reserve_exact(limit - bytes.len()).map_err(|_| Error::Overloaded)?;
+            bytes.try_reserve_exact(limit.max(ALWAYS_RETURNED) - bytes.len()).map_err(|_| Error::Overloaded)?;
         }
         bytes.extend_from_slice(chunk);
         pool.make_room();

@@ -65,7 +65,7 @@ fn a_policy_of_a_later_release_keeps_its_nodes_and_updates_none() -> Result<()> 
         s.run(&["node-2"], NEW).await?;
         s.says("node-1", "InvalidPolicy", "spec.failure.action: unknown variant `Quarantine`").await?;
         has(s.brs("status").await?, "Quarantine");
-        s.brs("pause --policy db").await?;
+        s.brs("pause db").await?;
         assert_eq!(s.reboots(), [0, 1]);
         Ok(())
     })
@@ -121,7 +121,8 @@ fn a_report_with_an_overlong_version_is_refused() -> Result<()> {
         let agent = Caller::agent(s, "node-1").await?;
         let long = format!("1.21.0-{}", "a".repeat(30_000));
         let mut offered = old_status("Idle", OLD);
-        offered["agent"] = json!({"available": [long]});
+        offered["agent"] = s.view().status("node-1")["agent"].clone();
+        offered["agent"]["available"] = json!([long]);
         for report in [old_status("Idle", &long), offered] {
             let (code, answer) = agent.call(s, Method::PUT, "", report).await?;
             assert_eq!(code, 400);

@@ -12,8 +12,8 @@ fn with_a_bad_value_the_controller_finishes_what_is_under_way_starts_nothing_and
         s.publish(NEW)?;
         s.until("node-1 is going down", |_| s.reboots() == [1, 0]).await?;
 
-        // No schema can tell that February has no 30th.
-        s.upgrade("fleet", json!({"freezes": [{"from": "2020-02-30", "until": "2020-03-02"}]})).await?;
+        // No schema can tell that a freeze ends before it begins.
+        s.upgrade("fleet", json!({"freezes": [{"from": "2020-03-09", "until": "2020-03-02"}]})).await?;
         s.kubectl(&format!("rollout status deployment/{CONTROLLER} --timeout=2m")).await?;
         s.until("the policy says why", |view| view.policy("default")["reason"] == "InvalidPolicy").await?;
         unhold(s).await?;

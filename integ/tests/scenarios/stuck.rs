@@ -73,7 +73,7 @@ fn a_drain_that_blocks_later_ends_at_its_deadline_and_is_tried_again() -> Result
         s.deploy(database(2).budget(1)).await?;
         s.policy("all", BRIEF).await?;
         s.publish(NEW)?;
-        handed_back(s, "Blocked", "budget db allows no eviction").await?;
+        handed_back(s, "BackingOff", "budget db allows no eviction").await?;
         s.policy("all", "{}").await?;
         s.apply(&database(2).budget(2).manifest()).await?;
         s.all_run(NEW).await

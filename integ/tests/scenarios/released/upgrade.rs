@@ -129,17 +129,17 @@ fn the_metrics_and_the_plugins_json_and_exit_codes_are_kept() -> Result<()> {
         s.policy("default", "{schedule: {windows: [{cron: '0 0 0 1 1 * 2099', duration: 1d}]}}").await?;
         s.kubectl("annotate node node-2 brupop.bottlerocket.aws/hold-").await?;
         s.brs("hold node-3 --reason=backup").await?;
-        let is_at_rest = async || {
+        let is_at_rest = async |plugin: &dyn Fn() -> Result<Plugin>| {
             s.says("node-2", "OutsideWindow", "2099").await?;
             s.says("node-3", "Held", "backup").await?;
-            s.poll("doctor finds nothing", async || s.brs("doctor").await.map(|_| true)).await
+            s.poll("doctor finds nothing", async || Ok(plugin()?.arg("doctor").output().await?.status.success())).await
         };
-        is_at_rest().await?;
+        is_at_rest(&|| s.released_plugin()).await?;
         let released_answers = answers(|| s.released_plugin()).await?;
         let released_metrics = metrics(s).await?;
 
         change_to(s, Programs::Current).await?;
-        is_at_rest().await?;
+        is_at_rest(&|| s.plugin()).await?;
         assert_kept("answers of the plugin", &released_answers, &answers(|| s.plugin()).await?);
         assert_kept("answers of the released plugin", &released_answers, &answers(|| s.released_plugin()).await?);
         assert_kept("metrics", &released_metrics, &metrics(s).await?);
