@@ -11,7 +11,7 @@ use kube::Api;
 use models::{names, protocol};
 use reqwest::{Certificate, Method, Response, header::HeaderValue};
 use serde::{Serialize, de::DeserializeOwned};
-use service::client::timely;
+use service::client::with_timeout;
 
 use crate::Settings;
 
@@ -89,14 +89,14 @@ impl Apiserver {
     /// Reads where the apiserver is and whom to trust, and returns whether that has changed.
     async fn look_up(&mut self) -> anyhow::Result<bool> {
         let missing = || format!("the ConfigMap {}, which the apiserver writes, has no authority", names::TRUST);
-        let config_map = timely(self.config_maps.get(names::TRUST)).await.with_context(missing)?;
+        let config_map = with_timeout(self.config_maps.get(names::TRUST)).await.with_context(missing)?;
         let bundle = config_map.data.and_then(|mut data| data.remove(names::TRUST_KEY)).with_context(missing)?;
         // Not through DNS: its pods may be among those that wait for this very node to come back.
         let from_kubelet = std::env::var(SERVICE_HOST).ok().filter(|_| self.http.is_none());
         let address = match self.settings.apiserver_address.or_else(|| from_kubelet?.parse().ok()) {
             Some(address) => address,
             None => {
-                let service = timely(self.services.get(names::APISERVER)).await?;
+                let service = with_timeout(self.services.get(names::APISERVER)).await?;
                 service.spec.and_then(|spec| spec.cluster_ip?.parse().ok()).context("its Service has no cluster IP")?
             }
         };

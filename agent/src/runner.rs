@@ -11,7 +11,7 @@ use models::{
 use reqwest::Method;
 use serde::de::IgnoredAny;
 use service::{
-    Trouble, describe,
+    RetryBackoff, describe,
     http::{self, Page},
     now,
     traces::Trace,
@@ -49,7 +49,7 @@ pub(crate) async fn run(settings: Settings) -> anyhow::Result<()> {
     let mut watches = Watches::start(&client, &settings.common.namespace, &settings.node_name);
     let probes = serve_probes(&settings)?;
     let (mut cluster_trouble, mut host_trouble) =
-        (Trouble::new("reach the apiserver"), Trouble::new("use the host's API"));
+        (RetryBackoff::new("reach the apiserver"), RetryBackoff::new("use the host's API"));
 
     while watches.view.node.is_none() || !watches.view.shadow_known {
         wait_for_a_change(&mut watches).await;
@@ -61,7 +61,7 @@ pub(crate) async fn run(settings: Settings) -> anyhow::Result<()> {
     loop {
         let observed = host.observe().await;
         match &observed {
-            Ok(_) => host_trouble.over(),
+            Ok(_) => host_trouble.succeeded(),
             Err(error) => drop(host_trouble.failed(&error.to_string())),
         }
         let dead = matches!(observed, Err(HostError::Unreachable(_)));
@@ -143,7 +143,7 @@ pub(crate) async fn run(settings: Settings) -> anyhow::Result<()> {
         match outcome {
             Ok(Some(outcome)) => {
                 if matches!(outcome, Outcome::Reported | Outcome::Saved(_) | Outcome::Drain(_)) {
-                    cluster_trouble.over();
+                    cluster_trouble.succeeded();
                 }
                 agent.learn(outcome, now());
             }

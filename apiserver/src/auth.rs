@@ -14,7 +14,7 @@ use k8s_openapi::api::{
 };
 use kube::Api;
 use models::{names, protocol};
-use service::client::{self, post_params, timely};
+use service::client::{self, post_params, with_timeout};
 
 use crate::{cluster::Cluster, connections, error::Error};
 
@@ -96,7 +96,7 @@ async fn authenticate(cluster: &Cluster, request: &HttpRequest) -> Result<Caller
 async fn review(cluster: &Cluster, token: &str) -> Result<Identity, Error> {
     let spec = TokenReviewSpec { token: token.to_owned().into(), audiences: Some(vec![names::APISERVER.into()]) };
     let (review, asked) = (TokenReview { spec, ..TokenReview::default() }, Instant::now());
-    let review = timely(Api::all(cluster.client.clone()).create(&post_params(), &review)).await?;
+    let review = with_timeout(Api::all(cluster.client.clone()).create(&post_params(), &review)).await?;
     let identity = identify(review.status.unwrap_or_default(), &cluster.namespace)?;
     cluster.reviews.remember(token, identity.clone(), asked);
     Ok(identity)

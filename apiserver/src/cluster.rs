@@ -102,7 +102,7 @@ impl OwnNode {
 }
 
 /// Repeats a read and a conditional write for as long as other writers come between the two.
-pub(crate) async fn until_won<T>(read_and_write: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
+pub(crate) async fn retry_on_conflict<T>(read_and_write: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
     for _ in 1..RACES {
         match read_and_write().await {
             Err(error) if error.is_lost_race() => {}

@@ -21,7 +21,7 @@ use models::{
     text::BadValue,
     time::Span,
 };
-use planner::world::{self, StoredLedger};
+use planner::cluster::{FleetSettings, StoredLedger};
 use service::{
     Checked,
     client::{self, list, list_checked},
@@ -40,7 +40,7 @@ pub(crate) struct Fleet {
     /// By their own names.
     pub shadows: BTreeMap<String, Checked<BottlerocketShadow>>,
     pub ledgers: BTreeMap<String, ConfigMap>,
-    pub settings: world::Fleet,
+    pub settings: FleetSettings,
 }
 
 impl Cluster {
@@ -208,11 +208,11 @@ fn ledger_selector() -> String {
 }
 
 /// The settings that hold across policies, as the chart has given them to the controller.
-async fn fleet_settings(cluster: &Cluster) -> Result<world::Fleet> {
+async fn fleet_settings(cluster: &Cluster) -> Result<FleetSettings> {
     let controllers = list(cluster.own::<Deployment>(), controller_selector()).await?;
     let containers =
         controllers.into_iter().filter_map(|deployment| deployment.spec?.template.spec).flat_map(|pod| pod.containers);
-    let mut fleet = world::Fleet::default();
+    let mut fleet = FleetSettings::default();
     for variable in containers.flat_map(|container| container.env.unwrap_or_default()) {
         let Some(text) = variable.value.as_deref() else { continue };
         if let Err(bad) = set(&mut fleet, &variable.name, text) {
@@ -222,7 +222,7 @@ async fn fleet_settings(cluster: &Cluster) -> Result<world::Fleet> {
     Ok(fleet)
 }
 
-fn set(fleet: &mut world::Fleet, variable: &str, text: &str) -> Result<(), BadValue> {
+fn set(fleet: &mut FleetSettings, variable: &str, text: &str) -> Result<(), BadValue> {
     match variable {
         "FLEET_MAX_UNAVAILABLE" => fleet.max_unavailable = text.parse()?,
         "FLEET_PAUSED" => fleet.paused = service::settings::boolean(text)?,

@@ -21,7 +21,7 @@ use models::{
 };
 use serde_json::{Value, json};
 use service::{
-    client::{self, list, post_params, timely},
+    client::{self, list, post_params, with_timeout},
     settings::boolean,
 };
 
@@ -92,7 +92,7 @@ pub(crate) async fn page(cluster: &Cluster) -> Result<Page> {
 async fn crds(cluster: &Cluster) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for (name, ours) in [(BottlerocketShadow::crd_name(), "admission"), (UpdatePolicy::crd_name(), "rollout")] {
-        let problem = match timely(cluster.all::<CustomResourceDefinition>().get_opt(name)).await? {
+        let problem = match with_timeout(cluster.all::<CustomResourceDefinition>().get_opt(name)).await? {
             None => "is missing",
             Some(crd) if !json!(crd.spec).to_string().contains(&format!("\"{ours}\":")) => {
                 "is an older one, and drops this operator's fields"
@@ -108,7 +108,7 @@ async fn programs(cluster: &Cluster) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for name in ["brupop-controller-deployment", names::APISERVER] {
         let look = format!("`kubectl -n {} describe deployment {name}` and its pods' logs say why.", cluster.namespace);
-        findings.extend(match timely(cluster.own::<Deployment>().get_opt(name)).await? {
+        findings.extend(match with_timeout(cluster.own::<Deployment>().get_opt(name)).await? {
             None => Some(finding(format!("the Deployment {name} is missing"), REINSTALL)),
             Some(found) => found
                 .status
@@ -129,9 +129,9 @@ async fn conversion(cluster: &Cluster) -> Result<Vec<Finding>> {
 }
 
 async fn certificates(cluster: &Cluster) -> Result<Vec<Finding>> {
-    let trust = timely(cluster.own::<ConfigMap>().get_opt(names::TRUST)).await?;
+    let trust = with_timeout(cluster.own::<ConfigMap>().get_opt(names::TRUST)).await?;
     let bundle = trust.and_then(|trust| trust.data?.remove(names::TRUST_KEY)).unwrap_or_default();
-    let crd = timely(cluster.all::<CustomResourceDefinition>().get(BottlerocketShadow::crd_name())).await?;
+    let crd = with_timeout(cluster.all::<CustomResourceDefinition>().get(BottlerocketShadow::crd_name())).await?;
     let in_crd =
         crd.spec.conversion.and_then(|conversion| conversion.webhook?.client_config?.ca_bundle).unwrap_or_default();
     let fix = "The apiserver keeps this current; its log says why it does not.";
@@ -166,7 +166,11 @@ async fn rights(cluster: &Cluster) -> Result<Vec<Finding>> {
             json!({"verb": verb, "group": group, "resource": kind, "subresource": subresource, "namespace": namespace});
         let spec = json!({"user": format!("system:serviceaccount:{own}:brupop-{account}-service-account"), "resourceAttributes": attributes});
         let review: SubjectAccessReview = serde_json::from_value(json!({"spec": spec}))?;
-        if !timely(cluster.all().create(&post_params(), &review)).await?.status.is_some_and(|status| status.allowed) {
+        if !with_timeout(cluster.all().create(&post_params(), &review))
+            .await?
+            .status
+            .is_some_and(|status| status.allowed)
+        {
             findings.push(finding(format!("the {account} may not {verb} {resource}"), REINSTALL));
         }
     }

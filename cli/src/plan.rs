@@ -13,7 +13,7 @@ use models::{
     policy::UpdatePolicy,
     time::{self, Span},
 };
-use planner::{World, forecast::forecast};
+use planner::{ClusterState, forecast::forecast};
 use serde_json::json;
 use service::{
     client::{list, list_each, list_some},
@@ -98,20 +98,20 @@ pub(crate) async fn page(cluster: &Cluster, proposed: Vec<UpdatePolicy>, format:
     Ok(page)
 }
 
-async fn world(cluster: &Cluster, fleet: Fleet) -> Result<World> {
+async fn world(cluster: &Cluster, fleet: Fleet) -> Result<ClusterState> {
     let any = ListParams::default;
-    let mut world = World { ledger: fleet.ledger()?, fleet: fleet.settings, ..World::default() };
+    let mut world = ClusterState { ledger: fleet.ledger()?, fleet: fleet.settings, ..ClusterState::default() };
     world.installation =
         service::decommission::installation(&cluster.client, &cluster.namespace).await.unwrap_or_default();
     for (name, ReadPolicy { policy, fault }) in fleet.policies {
-        world.policies.insert(name, planner::world::Policy::from(policy).with_fault(fault));
+        world.policies.insert(name, planner::cluster::Policy::from(policy).with_fault(fault));
     }
     for (name, shadow) in fleet.shadows {
-        world.store_shadow(name, shadow.whole().and_then(planner::world::Shadow::read));
+        world.store_shadow(name, shadow.whole().and_then(planner::cluster::Shadow::read));
     }
     world.nodes.extend(list_some(cluster.all::<Node>(), any(), |node| Some((node.name_any(), (&node).into()))).await?);
     for budget in list(cluster.all::<PodDisruptionBudget>(), any()).await? {
-        world.budgets.insert((budget.namespace().unwrap_or_default(), budget.name_any()), (&budget).into());
+        world.pdbs.insert((budget.namespace().unwrap_or_default(), budget.name_any()), (&budget).into());
     }
     let unfinished = any().fields("status.phase!=Succeeded,status.phase!=Failed");
     list_each(cluster.all::<Pod>(), unfinished, |pod| _ = world.pods.apply(&pod, &cluster.namespace)).await?;

@@ -17,7 +17,7 @@ use models::{
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use service::policy::ReadPolicy;
-use service::{client::timely, settings::name};
+use service::{client::with_timeout, settings::name};
 
 use crate::{
     cluster::{Cluster, Fleet},
@@ -227,7 +227,7 @@ where
 {
     let params = PatchParams { field_manager: Some("kubectl-brs".into()), ..PatchParams::default() };
     // Only the metadata is read back, so an object that is otherwise unreadable can still be paused or held.
-    timely(api.patch_metadata(name, &params, &Patch::Merge(json!({"metadata": {"annotations": {key: value}}}))))
+    with_timeout(api.patch_metadata(name, &params, &Patch::Merge(json!({"metadata": {"annotations": {key: value}}}))))
         .await?;
     page.line(Tone::Plain, format!("{}/{name} {what}", K::kind(&()).to_lowercase()));
     page.facts["changed"].as_array_mut().into_iter().for_each(|changed| changed.push(reference::<K>(name)));

@@ -8,9 +8,9 @@ use models::{
     shadow::{BottlerocketShadow, BottlerocketShadowStatus, Reason, Step},
     time::{self, Span},
 };
-use planner::world::StoredLedger;
+use planner::cluster::StoredLedger;
 use serde_json::json;
-use service::client::{self, timely};
+use service::client::{self, with_timeout};
 
 use crate::{
     cluster::Cluster,
@@ -83,7 +83,7 @@ pub(crate) async fn page(cluster: &Cluster, name: &str) -> Result<Page> {
 
 /// Whether the version that a node is due is known to have no halt that a retry could lift. A rollback can stop it too.
 async fn has_no_halt(cluster: &Cluster, status: &BottlerocketShadowStatus) -> bool {
-    let stored = timely(cluster.own::<ConfigMap>().get(names::LEDGER)).await.ok();
+    let stored = with_timeout(cluster.own::<ConfigMap>().get(names::LEDGER)).await.ok();
     let ledger = stored.and_then(|stored| StoredLedger::try_from(&stored).ok());
     ledger.zip(status.due.as_ref()).is_some_and(|(stored, due)| stored.ledger.halt(&due.version).is_none())
 }

@@ -12,7 +12,7 @@ use models::{
     schedule::Cron,
     time::Span,
 };
-use service::client::{self, timely};
+use service::client::{self, with_timeout};
 
 use crate::Settings;
 
@@ -84,13 +84,13 @@ impl Upkeep {
             Self::Create(spec) => {
                 let mut policy = UpdatePolicy::new(name, spec);
                 policy.labels_mut().insert(names::GENERATED_LABEL.into(), "true".into());
-                timely(policies.create(&client::post_params(), &policy)).await.map(drop)
+                with_timeout(policies.create(&client::post_params(), &policy)).await.map(drop)
             }
             Self::Replace(version, spec) => client::replace(policies, name, &version, "/spec", &spec).await.map(drop),
             Self::Delete(version) => {
                 let params =
                     DeleteParams::default().preconditions(Preconditions { resource_version: Some(version), uid: None });
-                timely(policies.delete(name, &params)).await.map(drop)
+                with_timeout(policies.delete(name, &params)).await.map(drop)
             }
         }
     }

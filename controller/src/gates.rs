@@ -8,10 +8,10 @@ use http_body_util::{BodyExt, Collected, LengthLimitError, Limited};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use models::policy::PrometheusGate;
-use planner::world::GateReading;
+use planner::cluster::GateReading;
 use reqwest::Certificate;
 use serde::Deserialize;
-use service::{client::timely, describe, now};
+use service::{client::with_timeout, describe, now};
 use tokio::sync::watch;
 
 use crate::cache::Change;
@@ -79,7 +79,9 @@ pub(crate) fn readings(
 /// Why the gate is closed, if it is.
 async fn read(secrets: &Api<Secret>, gate: &PrometheusGate) -> anyhow::Result<Option<String>> {
     let secret = match &gate.secret_name {
-        Some(name) => timely(secrets.get(name)).await.context("is its Secret in the chart's gates.secrets?")?.data,
+        Some(name) => {
+            with_timeout(secrets.get(name)).await.context("is its Secret in the chart's gates.secrets?")?.data
+        }
         None => None,
     };
     let field = |key: &str| secret.as_ref()?.get(key).map(|bytes| bytes.0.as_slice());

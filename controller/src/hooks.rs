@@ -9,8 +9,8 @@ use models::{
     text::one_line,
     time::{self, Span},
 };
-use planner::world::{HookRefusal, HookRun, put};
-use service::client::{self, timely};
+use planner::cluster::{HookRefusal, HookRun, put};
+use service::client::{self, with_timeout};
 
 use crate::cache::{Cache, Cached, Change, Watches};
 
@@ -35,8 +35,8 @@ pub(crate) async fn start(
     node: &str,
 ) -> kube::Result<Change> {
     let created = async {
-        let template = timely(Api::<CronJob>::namespaced(client.clone(), namespace).get(cron_job)).await?;
-        timely(
+        let template = with_timeout(Api::<CronJob>::namespaced(client.clone(), namespace).get(cron_job)).await?;
+        with_timeout(
             Api::namespaced(client.clone(), namespace)
                 .create(&client::post_params(), &instantiate(template, job, node)),
         )

@@ -9,7 +9,7 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use kube::{Api, Client, ResourceExt};
-use service::{Trouble, client, describe};
+use service::{RetryBackoff, client, describe};
 use tokio::{
     sync::Notify,
     time::{Instant, sleep_until, timeout},
@@ -49,7 +49,7 @@ impl Election {
     /// Holds the Lease, or waits for it, for ever.
     pub async fn campaign(&self) {
         let mut leases = service::watch_one(self.leases.clone(), NAME, "the Lease").boxed_local();
-        let mut trouble = Trouble::new("hold the Lease");
+        let mut trouble = RetryBackoff::new("hold the Lease");
         let Some(mut lease) = leases.next().await else { return };
         let mut due = self.due(lease.as_ref(), true);
         loop {
@@ -63,7 +63,7 @@ impl Election {
                 },
                 () = sleep_until(due) => match self.claim(lease.as_ref()).await {
                     Ok(claimed) => {
-                        trouble.over();
+                        trouble.succeeded();
                         due = self.due(Some(&claimed), false);
                         lease = Some(claimed);
                     }

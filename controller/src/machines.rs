@@ -14,11 +14,11 @@ use kube::{
     runtime::watcher::Config,
 };
 use models::{names, time::Span};
-use planner::world::{Machine, MachineName, put};
+use planner::cluster::{Machine, MachineName, put};
 use serde_json::json;
 use service::{
-    Trouble,
-    client::{self, timely},
+    RetryBackoff,
+    client::{self, with_timeout},
     describe,
 };
 use tokio::sync::mpsc;
@@ -38,7 +38,7 @@ pub(crate) struct Management {
     /// The version that it serves, once that is known.
     resource: Rc<OnceCell<ApiResource>>,
     changes: mpsc::Sender<Change>,
-    trouble: Rc<RefCell<Trouble>>,
+    trouble: Rc<RefCell<RetryBackoff>>,
 }
 
 /// The kubeconfig of the management cluster, or none for the in-cluster configuration.
@@ -52,7 +52,7 @@ impl Management {
         let client = client::connect(kubeconfig(settings)).await;
         let client =
             client.context("cannot reach Cluster API's management cluster; see --cloud-config (CLOUD_CONFIG)")?;
-        let trouble = Rc::new(RefCell::new(Trouble::new("write to a Machine")));
+        let trouble = Rc::new(RefCell::new(RetryBackoff::new("write to a Machine")));
         let management = Self { client, resource: Rc::default(), changes: watches.sender(), trouble };
         // The plan does not wait for this watch: while it has nothing, only the nodes with a Machine wait, and say so.
         cache.world.machines = Some(Default::default());
@@ -63,9 +63,9 @@ impl Management {
     }
 
     async fn discover(self) -> Api<DynamicObject> {
-        let mut trouble = Trouble::new("find Cluster API's Machines");
+        let mut trouble = RetryBackoff::new("find Cluster API's Machines");
         loop {
-            let groups = timely(self.client.list_api_groups()).await.map_err(|error| describe(&error));
+            let groups = with_timeout(self.client.list_api_groups()).await.map_err(|error| describe(&error));
             let served = groups.and_then(|list| {
                 let group = list.groups.into_iter().find(|group| group.name == GROUP);
                 group
@@ -74,7 +74,7 @@ impl Management {
             });
             match served {
                 Ok(served) => {
-                    trouble.over();
+                    trouble.succeeded();
                     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, &served.version, "Machine"));
                     return Api::all_with(self.client.clone(), self.resource.get_or_init(|| resource));
                 }
@@ -109,7 +109,7 @@ impl Management {
         let mut trouble = self.trouble.borrow_mut();
         match written {
             Ok(_) => {
-                trouble.over();
+                trouble.succeeded();
                 Span::ZERO
             }
             // The watch is about to bring the Machine as it is now.

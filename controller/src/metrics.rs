@@ -13,7 +13,7 @@ use models::{
     time::{Span, Time},
 };
 use opentelemetry::KeyValue;
-use planner::World;
+use planner::ClusterState;
 use service::metrics::Metrics;
 
 /// A series that no node has any more reads 0 for this long, so that a scrape sees it end. Then it goes.
@@ -22,7 +22,7 @@ const MOST_AT_ZERO: usize = 100;
 
 /// A gauge that counts nodes.
 #[derive(Clone, Default)]
-struct Census(Arc<Mutex<BTreeMap<Vec<String>, Series>>>);
+struct CountGauge(Arc<Mutex<BTreeMap<Vec<String>, Series>>>);
 
 struct Series {
     count: u64,
@@ -31,18 +31,18 @@ struct Series {
 }
 
 pub(crate) struct Gauges {
-    versions: Census,
-    states: Census,
-    nodes: Census,
-    halts: Census,
-    blocked: Census,
+    versions: CountGauge,
+    states: CountGauge,
+    nodes: CountGauge,
+    halts: CountGauge,
+    blocked: CountGauge,
     /// Since when the update that has waited longest has, as a Unix time, or zero.
     oldest_due: Arc<AtomicI64>,
 }
 
 impl Gauges {
     pub fn new(metrics: &Metrics) -> Self {
-        let census = |name, description, keys| Census::new(metrics, name, description, keys);
+        let census = |name, description, keys| CountGauge::new(metrics, name, description, keys);
         let states = census("brupop_hosts_state", "Nodes by the state of their update", &["state"]);
         states.set(State::ALL.into_iter().map(|state| (vec![format!("{state:?}")], 0)));
         let oldest_due = Arc::new(AtomicI64::new(0));
@@ -66,7 +66,7 @@ impl Gauges {
         }
     }
 
-    pub fn update(&mut self, world: &World) {
+    pub fn update(&mut self, world: &ClusterState) {
         let (mut versions, mut states) =
             (BTreeMap::<String, u64>::new(), BTreeMap::from(State::ALL.map(|state| (state, 0))));
         let (mut nodes, mut oldest_due) = (BTreeMap::<(&str, &str, Reason), u64>::new(), None);
@@ -108,7 +108,7 @@ impl Gauges {
     }
 }
 
-impl Census {
+impl CountGauge {
     fn new(metrics: &Metrics, name: &'static str, description: &'static str, keys: &'static [&'static str]) -> Self {
         let census = Self::default();
         let shared = census.clone();
@@ -153,7 +153,7 @@ mod tests {
     #[test]
     fn a_series_that_is_no_longer_used_reads_zero_and_then_goes() {
         let metrics = Metrics::new().unwrap();
-        let census = Census::new(&metrics, "nodes", "", &["version"]);
+        let census = CountGauge::new(&metrics, "nodes", "", &["version"]);
         for version in 0..500 {
             census.set([(vec![version.to_string()], 1)].into_iter());
             metrics.render();

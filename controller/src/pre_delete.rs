@@ -6,12 +6,12 @@ use kube::{Api, Client, ResourceExt, api::ListParams};
 use models::{drain, names};
 use service::{
     NoUseRetrying,
-    client::{list, timely},
+    client::{list, with_timeout},
     decommission,
 };
 
 pub(crate) async fn run(client: &Client, namespace: &str, job: &str) -> anyhow::Result<()> {
-    let job = timely(Api::<Job>::namespaced(client.clone(), namespace).get(job)).await;
+    let job = with_timeout(Api::<Job>::namespaced(client.clone(), namespace).get(job)).await;
     if !is_helms(&job.context("cannot read the hook's own Job")?) {
         tracing::info!("Helm did not create this Job, so nothing is being uninstalled, and nothing is done");
         return Ok(());

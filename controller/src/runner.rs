@@ -9,9 +9,9 @@ use models::{
     policy::PrometheusGate,
     time::{Span, Time},
 };
-use planner::{Plan, World};
+use planner::{ClusterState, Plan};
 use service::{
-    Trouble, client, describe,
+    RetryBackoff, client, describe,
     http::{self, Page},
     metrics::Metrics,
     now,
@@ -51,7 +51,7 @@ pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
         };
     }
 
-    let mut cache = Cache::new(World { fleet: settings.fleet(), ..World::default() }, default_policy);
+    let mut cache = Cache::new(ClusterState { fleet: settings.fleet(), ..ClusterState::default() }, default_policy);
     let mut watches = Watches::start(&mut cache, &client, &namespace);
     if settings.hooks_enabled {
         hooks::watch(&mut watches, &mut cache, &client, &namespace);
@@ -69,7 +69,7 @@ pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
         writer: Writer::new(client.clone(), &namespace, management, Herald::start(&settings, client.clone(), &metrics)),
         gauges: Gauges::new(&metrics),
         ledger_refusal: None,
-        upkeep: Trouble::new("keep the ledger and the default policy"),
+        upkeep: RetryBackoff::new("keep the ledger and the default policy"),
         client,
         namespace,
         cache,
@@ -96,7 +96,7 @@ struct Controller {
     writer: Writer,
     gauges: Gauges,
     wanted_gates: watch::Sender<Vec<PrometheusGate>>,
-    upkeep: Trouble,
+    upkeep: RetryBackoff,
     /// Why the last try to create the ledger failed, if it did.
     ledger_refusal: Option<String>,
 }
@@ -165,7 +165,7 @@ impl Controller {
             (None, None) => Ok(()),
         };
         match written {
-            Ok(()) => self.upkeep.over(),
+            Ok(()) => self.upkeep.succeeded(),
             Err(error) if client::has_code(&error, 409) => return Some(now() + Span::seconds(1)),
             Err(error) => return Some(now() + self.upkeep.failed(&describe(&error))),
         }

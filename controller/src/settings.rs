@@ -14,7 +14,7 @@ use models::{
     text::{BadValue, one_line},
     time::Span,
 };
-use planner::world::Fleet;
+use planner::cluster::FleetSettings;
 use service::settings::{self, Common, boolean};
 
 /// Sequences the updates of a cluster's Bottlerocket nodes.
@@ -158,8 +158,8 @@ impl Settings {
         }
     }
 
-    pub(crate) fn fleet(&self) -> Fleet {
-        Fleet {
+    pub(crate) fn fleet(&self) -> FleetSettings {
+        FleetSettings {
             max_unavailable: self.fleet_max_unavailable,
             paused: self.fleet_paused,
             decommission: self.decommission,

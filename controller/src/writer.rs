@@ -14,11 +14,11 @@ use models::{
     shadow::BottlerocketShadow,
     time::{Span, Time},
 };
-use planner::{World, Write};
+use planner::{ClusterState, Write};
 use serde_json::json;
 use service::{
-    Checked, Trouble,
-    client::{self, timely},
+    Checked, RetryBackoff,
+    client::{self, with_timeout},
     describe, now,
     policy::StoredPolicy,
 };
@@ -45,7 +45,7 @@ pub(crate) struct Writer {
     herald: Herald,
     /// The objects that are not to be written to for now, so that one which cannot be holds up no other.
     resting: HashMap<Object, Rest>,
-    troubles: HashMap<&'static str, Trouble>,
+    troubles: HashMap<&'static str, RetryBackoff>,
 }
 
 /// A kind, a name, and the version that a write is conditional on.
@@ -92,14 +92,14 @@ impl Writer {
         let mut next = (!batch.is_empty() || is_error_over).then(now);
         for ((write, object, failures), result) in batch.into_iter().zip(results) {
             let trouble =
-                self.troubles.entry(object.0).or_insert_with(|| Trouble::new(format!("write to a {}", object.0)));
+                self.troubles.entry(object.0).or_insert_with(|| RetryBackoff::new(format!("write to a {}", object.0)));
             if matches!(write, Write::Ledger(..)) {
                 cache.world.ledger_error = lasting_error(&result, failures);
             }
             let pause = match result {
                 Ok(change) => {
                     if self.resting.iter().all(|(other, rest)| other.0 != object.0 || rest.failures == 0) {
-                        trouble.over();
+                        trouble.succeeded();
                     }
                     self.herald.tell(&cache.world, &write);
                     // A write that changed nothing would otherwise be planned again at once, for ever.
@@ -117,7 +117,12 @@ impl Writer {
         next
     }
 
-    async fn send(&self, world: &World, write: &Write, Object(_, name, version): &Object) -> kube::Result<Change> {
+    async fn send(
+        &self,
+        world: &ClusterState,
+        write: &Write,
+        Object(_, name, version): &Object,
+    ) -> kube::Result<Change> {
         let shadows = Api::<BottlerocketShadow>::namespaced(self.client.clone(), &self.namespace);
         let shadow = |shadow: BottlerocketShadow| stored(Checked::from(shadow));
         let known = world.shadows.get(name).and_then(|known| known.as_ref().ok());
@@ -133,11 +138,11 @@ impl Writer {
             }
             Write::CreateShadow(node) => {
                 let new = BottlerocketShadow::for_node(node, &world.nodes[node].uid);
-                shadow(timely(shadows.create(&client::post_params(), &new)).await?)
+                shadow(with_timeout(shadows.create(&client::post_params(), &new)).await?)
             }
             Write::DeleteShadow(_) => {
                 let unchanged = Preconditions { resource_version: Some(version.clone()), uid: None };
-                timely(shadows.delete(name, &DeleteParams::default().preconditions(unchanged))).await?;
+                with_timeout(shadows.delete(name, &DeleteParams::default().preconditions(unchanged))).await?;
                 Box::new(|_| false)
             }
             Write::Spec(_, spec) => {
@@ -147,14 +152,14 @@ impl Writer {
                 shadow(client::update(&shadows, name, version, "status", world.status(node), status).await?)
             }
             Write::Marks(node, marks) => stored(self.mark(world, node, marks).await?),
-            Write::Settle { node, marks, slot } => {
+            Write::ReleaseNode { node, marks, slot } => {
                 let (node, slot) = (self.mark(world, node, marks).await?, slot.clone());
-                Box::new(move |cache| node.store(cache) | cache.world.settled.insert(slot))
+                Box::new(move |cache| node.store(cache) | cache.world.released_slots.insert(slot))
             }
             Write::ConfirmGone { node, uid, slot } => {
                 let found = client::get(&Api::<Node>::all(self.client.clone()), node).await?;
                 let (gone, slot) = (found.is_none_or(|node| node.uid().as_ref() != Some(uid)), slot.clone());
-                Box::new(move |cache| gone && cache.world.settled.insert(slot))
+                Box::new(move |cache| gone && cache.world.released_slots.insert(slot))
             }
             Write::PolicyStatus(_, status) => {
                 let policies = Api::<StoredPolicy>::all(self.client.clone());
@@ -173,7 +178,7 @@ impl Writer {
         })
     }
 
-    async fn mark(&self, world: &World, name: &str, marks: &Marks) -> kube::Result<Node> {
+    async fn mark(&self, world: &ClusterState, name: &str, marks: &Marks) -> kube::Result<Node> {
         let node = &world.nodes[name];
         let patch = node.marks.clone().unwrap_or_default().patch(marks, &node.resource_version);
         client::merge(&Api::all(self.client.clone()), name, &patch).await
@@ -190,7 +195,7 @@ fn stored(object: impl Cached) -> Change {
     Box::new(move |cache| object.store(cache))
 }
 
-fn object(world: &World, write: &Write) -> Object {
+fn object(world: &ClusterState, write: &Write) -> Object {
     let of =
         |kind, name: &str, version: Option<&String>| Object(kind, name.into(), version.cloned().unwrap_or_default());
     match write {
@@ -203,7 +208,7 @@ fn object(world: &World, write: &Write) -> Object {
                 world.shadows.get(&name).and_then(|shadow| Some(&shadow.as_ref().ok()?.resource_version)),
             )
         }
-        Write::Marks(node, _) | Write::Settle { node, .. } | Write::ConfirmGone { node, .. } => {
+        Write::Marks(node, _) | Write::ReleaseNode { node, .. } | Write::ConfirmGone { node, .. } => {
             of("Node", node, world.nodes.get(node).map(|node| &node.resource_version))
         }
         Write::PolicyStatus(name, _) => {

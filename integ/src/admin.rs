@@ -29,7 +29,7 @@ impl Admin {
         let content_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
         let request = Request::builder().method(method).uri(path).header("Content-Type", content_type);
         let request = request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())?;
-        let text = service::client::timely(self.client.request_text(request))
+        let text = service::client::with_timeout(self.client.request_text(request))
             .await
             .with_context(|| format!("{method} {path}"))?;
         Ok(serde_json::from_str(&text).unwrap_or(Value::String(text)))

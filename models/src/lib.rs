@@ -5,6 +5,7 @@ pub mod ledger;
 pub mod ledger_extensions;
 pub mod marks;
 pub mod names;
+pub mod pdb;
 pub mod policy;
 pub mod protocol;
 pub mod schedule;

@@ -7,7 +7,7 @@ use models::{
     time::Time,
 };
 
-use crate::{pass::Pass, world::Policy};
+use crate::{cluster::Policy, pass::Pass};
 
 /// What lies between now and the next time that an update may start.
 #[derive(Clone, Debug)]

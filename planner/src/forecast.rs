@@ -10,11 +10,12 @@ use models::{
 };
 
 use crate::{
-    World, Write, member,
+    ClusterState, Write,
+    cluster::{HookRun, Shadow},
+    member,
     pass::Pass,
     plan,
     queue::{self, Budgets},
-    world::{HookRun, Shadow},
 };
 
 /// Enough for a node's whole update, with every hook.
@@ -43,7 +44,7 @@ pub struct Wave {
 }
 
 /// Plays the rollout forward, with `each` for one node's update. Gates that are not closed now are taken to stay open.
-pub fn forecast(mut world: World, mut now: Time, each: Span, thinking: Duration) -> Forecast {
+pub fn forecast(mut world: ClusterState, mut now: Time, each: Span, thinking: Duration) -> Forecast {
     let (mut forecast, started, mut idle) = (Forecast::default(), Instant::now(), 0);
     set_blocked_aside(&mut world, now, &mut forecast);
     world
@@ -101,7 +102,7 @@ pub fn forecast(mut world: World, mut now: Time, each: Span, thinking: Duration)
 /// The reason of the hold that keeps such nodes out of the forecast. No annotation can have it.
 const ASIDE: &str = "\0";
 
-fn set_blocked_aside(world: &mut World, now: Time, forecast: &mut Forecast) {
+fn set_blocked_aside(world: &mut ClusterState, now: Time, forecast: &mut Forecast) {
     let (members, mut budgets) = (member::all(world, now), Budgets::new(world));
     let mut pass = Pass::new(world, &members, now);
     for member in
@@ -123,7 +124,7 @@ fn set_blocked_aside(world: &mut World, now: Time, forecast: &mut Forecast) {
     }
 }
 
-fn settle(world: &mut World, now: Time) -> Option<Time> {
+fn settle(world: &mut ClusterState, now: Time) -> Option<Time> {
     // The controller would have kept its heartbeats through the time that has been skipped.
     world.ledger.extensions.triggers.values_mut().for_each(|heartbeat| *heartbeat = now);
     for _ in 0..PASSES {
@@ -136,12 +137,12 @@ fn settle(world: &mut World, now: Time) -> Option<Time> {
     None
 }
 
-fn shadow<'w>(world: &'w mut World, node: &str) -> Option<&'w mut Shadow> {
+fn shadow<'w>(world: &'w mut ClusterState, node: &str) -> Option<&'w mut Shadow> {
     world.shadows.get_mut(&names::shadow_name(node))?.as_mut().ok()
 }
 
 /// Makes a write, and has the agent download at once whatever it orders.
-pub fn apply(world: &mut World, write: Write) {
+pub fn apply(world: &mut ClusterState, write: Write) {
     match write {
         Write::Ledger(ledger, extensions) => {
             world.ledger.bytes = ledger.to_json().len() + extensions.to_json().map_or(0, |text| text.len());
@@ -158,11 +159,11 @@ pub fn apply(world: &mut World, write: Write) {
             shadow(world, &node).into_iter().for_each(|shadow| shadow.status = Some((*status).clone()))
         }
         Write::Marks(node, marks) => _ = world.nodes.entry(node).and_modify(|node| node.marks = Ok(*marks)),
-        Write::Settle { node, marks, slot } => {
+        Write::ReleaseNode { node, marks, slot } => {
             apply(world, Write::Marks(node, marks));
-            world.settled.insert(slot);
+            world.released_slots.insert(slot);
         }
-        Write::ConfirmGone { slot, .. } => _ = world.settled.insert(slot),
+        Write::ConfirmGone { slot, .. } => _ = world.released_slots.insert(slot),
         Write::PolicyStatus(name, status) => {
             _ = world.policies.entry(name).and_modify(|policy| policy.status = Some(*status))
         }
@@ -176,7 +177,7 @@ pub fn apply(world: &mut World, write: Write) {
 }
 
 /// Has a node come back on the version that it was admitted for.
-pub fn arrive(world: &mut World, node: &str, at: Time) -> Option<()> {
+pub fn arrive(world: &mut ClusterState, node: &str, at: Time) -> Option<()> {
     let order = shadow(world, node)?.spec.order()?.clone();
     let boot_id = std::mem::replace(&mut world.nodes.get_mut(node)?.boot_id, order.attempt.clone());
     let status = shadow(world, node)?.status.as_mut()?;

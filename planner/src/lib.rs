@@ -5,6 +5,7 @@
 //! the object that it was made from. So any of them may be lost, and the caches may be stale in any mix.
 
 mod calendar;
+pub mod cluster;
 mod conditions;
 mod decommission;
 mod extensions;
@@ -26,19 +27,18 @@ mod status;
 mod target;
 mod trigger;
 mod workloads;
-pub mod world;
 
 #[cfg(test)]
 mod tests;
 
+pub use cluster::ClusterState;
 pub use conditions::POLICY_LOST;
 use models::time::Time;
 pub use plan::{Plan, Write};
 pub use status::without_ledger;
-pub use world::World;
 
 /// Decides what to do now.
-pub fn plan(world: &World, now: Time) -> Plan {
+pub fn plan(world: &ClusterState, now: Time) -> Plan {
     let members = member::all(world, now);
     let mut pass = pass::Pass::new(world, &members, now);
 

@@ -16,9 +16,9 @@ use models::{
 };
 
 use crate::{
-    World,
+    ClusterState,
+    cluster::{Node, Pod, Policy, Shadow},
     conditions::NodeConditions,
-    world::{Node, Pod, Policy, Shadow},
 };
 
 pub(crate) struct Member<'w> {
@@ -41,7 +41,7 @@ pub(crate) struct Member<'w> {
 }
 
 /// Every Node, in order of name.
-pub(crate) fn all(world: &World, now: Time) -> Vec<Member<'_>> {
+pub(crate) fn all(world: &ClusterState, now: Time) -> Vec<Member<'_>> {
     let mut policies: Vec<_> = world.policies.values().collect();
     policies.sort_by_key(|policy| (policy.generated, std::cmp::Reverse(policy.priority)));
 
@@ -155,7 +155,7 @@ impl<'w> Member<'w> {
     }
 
     /// When the node fell from a user's policy, if it has no other and `defaultPolicy.adoptAfter` has not passed.
-    fn lost_policy_at(&self, world: &World, now: Time) -> Option<Time> {
+    fn lost_policy_at(&self, world: &ClusterState, now: Time) -> Option<Time> {
         if !self.node.managed || self.policy.is_some_and(|policy| !policy.generated) {
             return None;
         }
@@ -166,7 +166,7 @@ impl<'w> Member<'w> {
         (!is_adopted).then_some(lost_at)
     }
 
-    fn rules_to_keep(&self, world: &'w World) -> Option<&'w HealthRules> {
+    fn rules_to_keep(&self, world: &'w ClusterState) -> Option<&'w HealthRules> {
         self.admission()?;
         let slot = world.ledger.ledger.slots.get(self.name)?;
         if world.ledger.extensions.slots.get(&slot.id).is_some_and(|slot| slot.generated_policy) {

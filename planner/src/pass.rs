@@ -13,7 +13,7 @@ use models::{
 };
 
 use crate::{
-    Plan, World, Write,
+    ClusterState, Plan, Write,
     calendar::Calendar,
     conditions::NodeConditions,
     health::Health,
@@ -24,7 +24,7 @@ use crate::{
 };
 
 pub(crate) struct Pass<'w> {
-    pub world: &'w World,
+    pub world: &'w ClusterState,
     /// Every Node, in order of name.
     pub members: &'w [Member<'w>],
     pub now: Time,
@@ -78,7 +78,7 @@ impl Verdict {
 }
 
 impl<'w> Pass<'w> {
-    pub fn new(world: &'w World, members: &'w [Member<'w>], now: Time) -> Self {
+    pub fn new(world: &'w ClusterState, members: &'w [Member<'w>], now: Time) -> Self {
         let mut pass = Self {
             world,
             members,
@@ -204,7 +204,7 @@ impl<'w> Pass<'w> {
     }
 }
 
-fn standstill(world: &World) -> Option<Verdict> {
+fn standstill(world: &ClusterState) -> Option<Verdict> {
     if let Some(mistake) = &world.fleet.mistake {
         let message = format!("no update starts until the chart's values are corrected: {mistake}");
         return Some(Verdict::new(Reason::InvalidPolicy, message));

@@ -10,7 +10,7 @@ use models::{
     time::Time,
 };
 
-use crate::{World, world::MachineName};
+use crate::{ClusterState, cluster::MachineName};
 
 /// What to do now.
 #[derive(Clone, Debug, Default)]
@@ -25,7 +25,7 @@ pub struct Plan {
     pub(crate) deadline: Option<Time>,
 }
 
-/// One request to make. Each is conditional on the version of its object in the [`World`].
+/// One request to make. Each is conditional on the version of its object in the [`ClusterState`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Write {
     /// Replace the ledger and its extensions.
@@ -42,7 +42,7 @@ pub enum Write {
     Marks(String, Box<Marks>),
     /// Write the marks that a slot leaves behind, even if they are no change; then count the slot as settled. The
     /// write proves that the Node was seen as it is, with no cordon that the cache had missed.
-    Settle {
+    ReleaseNode {
         /// The Node.
         node: String,
         /// Its marks.
@@ -77,7 +77,7 @@ pub enum Write {
 
 impl Write {
     /// Whether it only rewords a status or moves a count in it. No decision waits for such a write.
-    pub fn is_minor(&self, world: &World) -> bool {
+    pub fn is_minor(&self, world: &ClusterState) -> bool {
         let same = |old: &[Condition], new: &[Condition]| {
             old.iter().map(|c| (&c.type_, &c.status)).eq(new.iter().map(|c| (&c.type_, &c.status)))
         };

@@ -3,9 +3,9 @@
 use models::time::{Span, Time};
 
 use crate::{
+    cluster::{Pod, PodHealth, RESTART_MEMORY},
     member::Member,
     pass::Pass,
-    world::{Condition, Pod, RESTART_MEMORY},
 };
 
 /// A crash loop that lasts this long is a failure, without waiting for the whole health timeout.
@@ -34,7 +34,7 @@ impl PodTrouble {
 
 /// The trouble of a pod on `member`, unless it is Ready and does not keep crashing.
 pub(crate) fn trouble(pass: &mut Pass, member: &Member, pod: &Pod) -> Option<PodTrouble> {
-    let is_ready = pod.condition == Condition::Ready;
+    let is_ready = pod.health == PodHealth::Ready;
     if is_ready && pod.looping_since.is_none() {
         return None;
     }
@@ -50,7 +50,7 @@ pub(crate) fn trouble(pass: &mut Pass, member: &Member, pod: &Pod) -> Option<Pod
 
     let has_restarted_twice = pod.restarted_before.is_some_and(|before| before > counts_from);
     let last_restart = pod.restarted_at.filter(|last| has_restarted_twice && !pass.is_past(*last + RESTART_MEMORY));
-    let is_backing_off = pod.condition == Condition::CrashLooping;
+    let is_backing_off = pod.health == PodHealth::CrashLooping;
     let is_barely_up = is_ready && pod.backed_off && !pass.is_past(pod.since + READY_AFTER_BACK_OFF);
     let is_crashing = last_restart.is_some() || is_backing_off || is_barely_up;
     if is_ready && !is_crashing {

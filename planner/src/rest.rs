@@ -2,7 +2,7 @@
 
 use models::{marks::Mark, names, shadow::BottlerocketShadowSpec};
 
-use crate::{Write, member::Member, pass::Pass, world::Shadow};
+use crate::{Write, cluster::Shadow, member::Member, pass::Pass};
 
 pub(crate) fn tidy(pass: &mut Pass) {
     for member in pass.members {

@@ -87,7 +87,7 @@ fn length(member: &Member) -> Span {
 /// When the first of the node's present replicas was scheduled to it, of those that came after its reboot.
 fn first_arrival(member: &Member) -> Option<Time> {
     let rebooted_at = member.rebooted_at()?.timestamp();
-    let replicas = member.pods.iter().filter(|pod| pod.template.role == Role::Replica);
+    let replicas = member.pods.iter().filter(|pod| pod.group.role == Role::Replica);
     replicas.map(|pod| pod.scheduled()).filter(|scheduled| scheduled.timestamp() >= rebooted_at).min()
 }
 

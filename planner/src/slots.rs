@@ -12,11 +12,12 @@ use models::{
 };
 
 use crate::{
-    Write, flight, health,
+    Write,
+    cluster::Shadow,
+    flight, health,
     member::Member,
     pass::{Pass, Verdict},
     releases, rollback, status, target,
-    world::Shadow,
 };
 
 /// So many nodes in a row that are deleted while they are down after their reboot count against the release.
@@ -200,13 +201,13 @@ fn lost<'w>(pass: &mut Pass<'w>, member: &Member<'w>, shadow: &Shadow, marks: &M
 
 fn end(pass: &mut Pass, member: &Member, marks: &Marks, slot: &Slot, admission: Option<&Admission>) -> Verdict {
     let machine_is_clear = flight::mark_machine(pass, slot, false);
-    if !pass.world.settled.contains(&slot.id) {
+    if !pass.world.released_slots.contains(&slot.id) {
         let mut next = marks.clone();
         let is_ours = |claim: &String| *claim == slot.id;
         if marks.record.claim.as_ref().map_or(member.admission().is_none_or(|a| is_ours(&a.id)), is_ours) {
             release_marks(pass, &mut next);
         }
-        pass.write(Write::Settle { node: member.name.into(), marks: next.into(), slot: slot.id.clone() });
+        pass.write(Write::ReleaseNode { node: member.name.into(), marks: next.into(), slot: slot.id.clone() });
     } else if machine_is_clear && admission.is_none_or(|admission| status::is_recorded(member, &admission.order)) {
         pass.ledger.slots.remove(member.name);
         if admission.is_some_and(|admission| admission.failure.is_none()) {
@@ -240,7 +241,7 @@ fn succeeded(pass: &mut Pass, member: &Member, slot: &Slot) {
 
 fn vanished(pass: &mut Pass, name: &str, slot: &Slot) {
     let machine_is_clear = flight::mark_machine(pass, slot, false);
-    if !pass.world.settled.contains(&slot.id) {
+    if !pass.world.released_slots.contains(&slot.id) {
         return pass.write(Write::ConfirmGone { node: name.into(), uid: slot.node_uid.clone(), slot: slot.id.clone() });
     }
     if !machine_is_clear {

@@ -13,13 +13,13 @@ use models::{
 };
 
 use crate::{
-    Plan, World, Write,
+    ClusterState, Plan, Write,
     calendar::Gap,
+    cluster::{Policy, Shadow},
     conditions, flight,
     member::Member,
     pass::{Pass, Verdict},
     rollback,
-    world::{Policy, Shadow},
 };
 
 /// How many past attempts a shadow remembers.
@@ -206,7 +206,7 @@ fn of_policy<'w>(pass: &mut Pass<'w>, policy: &'w Policy) -> UpdatePolicyStatus 
 }
 
 /// The plan of a controller that cannot read the ledger. It only has each policy say so.
-pub fn without_ledger(world: &World, why: &str, now: Time) -> Plan {
+pub fn without_ledger(world: &ClusterState, why: &str, now: Time) -> Plan {
     let mut plan = Plan::default();
     for policy in world.policies.values() {
         let status = with_ledger_fault(policy, policy.status.clone().unwrap_or_default(), why, now);

@@ -13,7 +13,7 @@ use models::{
     version::Version,
 };
 
-use crate::{conditions::Hold, member::Member, pass::Pass, world::Policy};
+use crate::{cluster::Policy, conditions::Hold, member::Member, pass::Pass};
 
 const LONGEST_HOLD: Span = Span::minutes(60);
 /// How often the controller notes in the ledger that it is running, while a firing counts for some node.

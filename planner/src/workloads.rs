@@ -4,14 +4,14 @@ use foldhash::HashMap;
 use models::{drain::Role, shadow::Daemon, time::Time};
 
 use crate::{
+    cluster::{PodCount, PodHealth, Pods, STATIC_POD},
     pass::Pass,
-    world::{Condition, Count, Pods, STATIC_POD},
 };
 
 #[derive(Default)]
 pub(crate) struct Workloads<'w> {
     by_name: HashMap<&'w str, Workload>,
-    revisions: HashMap<u32, Count>,
+    revisions: HashMap<u32, PodCount>,
     /// Whether the scheduler finds no node for some pod that is not the operator's.
     pub has_unschedulable: bool,
 }
@@ -39,18 +39,18 @@ impl<'w> Workloads<'w> {
             revision.all += count.all;
             revision.ready += count.ready;
         }
-        for pod in pods.all().filter(|pod| pod.condition != Condition::Ready) {
-            let workload = counted.by_name.entry(&pod.template.workload).or_default();
-            workload.scheduled -= u32::from(matches!(pod.condition, Condition::New | Condition::Unschedulable));
-            match pod.condition {
-                Condition::New | Condition::Starting => {
+        for pod in pods.all().filter(|pod| pod.health != PodHealth::Ready) {
+            let workload = counted.by_name.entry(&pod.group.workload).or_default();
+            workload.scheduled -= u32::from(matches!(pod.health, PodHealth::New | PodHealth::Unschedulable));
+            match pod.health {
+                PodHealth::New | PodHealth::Starting => {
                     workload.starting_since = workload.starting_since.max(Some(pod.since));
                 }
-                Condition::Unschedulable => {
+                PodHealth::Unschedulable => {
                     workload.has_unschedulable = true;
                     counted.has_unschedulable |= !workload.is_the_operators;
                 }
-                Condition::Ready | Condition::Broken | Condition::CrashLooping | Condition::Terminating => {}
+                PodHealth::Ready | PodHealth::Broken | PodHealth::CrashLooping | PodHealth::Terminating => {}
             }
         }
         counted

@@ -46,7 +46,7 @@ pub fn with_config(mut config: Config) -> anyhow::Result<Client> {
 }
 
 /// Gives a request a deadline. The client has none of its own, since it serves watches too.
-pub async fn timely<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+pub async fn with_timeout<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
     let answer = tokio::time::timeout(REQUEST_TIMEOUT, request).await;
     answer.unwrap_or_else(|_| Err(kube::Error::Service("the API server did not answer in time".into())))
 }
@@ -77,7 +77,7 @@ pub async fn get<K: Object>(api: &Api<K>, name: &str) -> kube::Result<Option<K>>
 
 /// Reads an object, and tells whether all of it could be read.
 pub async fn get_checked<K: Object>(api: &Api<K>, name: &str) -> kube::Result<Option<Checked<K>>> {
-    timely(checked(api).get_opt(name)).await
+    with_timeout(checked(api).get_opt(name)).await
 }
 
 /// Lists a page at a time. Each object comes without the fields that cannot be read.
@@ -110,7 +110,7 @@ pub async fn list_checked<K: Object>(api: Api<K>, params: ListParams) -> kube::R
 
 /// Lists no more than `most` objects.
 pub async fn list_first<K: Object>(api: &Api<K>, most: u32) -> kube::Result<Vec<Checked<K>>> {
-    Ok(timely(checked(api).list(&ListParams::default().limit(most))).await?.items)
+    Ok(with_timeout(checked(api).list(&ListParams::default().limit(most))).await?.items)
 }
 
 /// Lists objects of which none may be left out, and returns the list's resource version with them.
@@ -127,7 +127,7 @@ async fn each_checked<K: Object>(
 ) -> kube::Result<String> {
     let (api, mut page) = (checked(&api), params.limit(500));
     loop {
-        let list = timely(api.list(&page)).await?;
+        let list = with_timeout(api.list(&page)).await?;
         list.items.into_iter().for_each(&mut take);
         page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
         if page.continue_token.is_none() {
@@ -138,7 +138,7 @@ async fn each_checked<K: Object>(
 
 /// Applies a JSON merge patch. It is conditional if it names a `resourceVersion`.
 pub async fn merge<K: Object>(api: &Api<K>, name: &str, patch: &Value) -> kube::Result<K> {
-    readable(timely(checked(api).patch(name, &patch_params(), &Patch::Merge(patch))).await?)
+    readable(with_timeout(checked(api).patch(name, &patch_params(), &Patch::Merge(patch))).await?)
 }
 
 /// Changes the `spec` or the `status` of an object from `old` to `new`, if the object is still at `version`. The fields
@@ -153,7 +153,9 @@ pub async fn update<K: Object, T: Serialize>(
 ) -> kube::Result<K> {
     let patch = json!({"metadata": {"resourceVersion": version}, part: merge_patch(&json!(old), &json!(new))});
     match part {
-        "status" => readable(timely(checked(api).patch_status(name, &patch_params(), &Patch::Merge(patch))).await?),
+        "status" => {
+            readable(with_timeout(checked(api).patch_status(name, &patch_params(), &Patch::Merge(patch))).await?)
+        }
         _ => merge(api, name, &patch).await,
     }
 }
@@ -170,12 +172,12 @@ pub async fn replace<K: Object>(
         {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
         {"op": "add", "path": part, "value": value},
     ]);
-    readable(timely(checked(api).patch(name, &patch_params(), &json_patch(operations)?)).await?)
+    readable(with_timeout(checked(api).patch(name, &patch_params(), &json_patch(operations)?)).await?)
 }
 
 /// Applies a JSON patch to the status. If one of its tests fails, the answer is a 422 and nothing is written.
 pub async fn edit_status<K: Object>(api: &Api<K>, name: &str, operations: Value) -> kube::Result<K> {
-    readable(timely(checked(api).patch_status(name, &patch_params(), &json_patch(operations)?)).await?)
+    readable(with_timeout(checked(api).patch_status(name, &patch_params(), &json_patch(operations)?)).await?)
 }
 
 fn json_patch(operations: Value) -> kube::Result<Patch<()>> {
@@ -187,7 +189,7 @@ fn json_patch(operations: Value) -> kube::Result<Patch<()>> {
 /// RBAC cannot limit a `POST` to one name, but it can a server-side apply. So this needs no right to create others.
 pub async fn ensure<K: Object<DynamicType = ()>>(api: &Api<K>, name: &str) -> kube::Result<K> {
     let empty = json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "metadata": {"name": name}});
-    readable(timely(checked(api).patch(name, &patch_params(), &Patch::Apply(empty))).await?)
+    readable(with_timeout(checked(api).patch(name, &patch_params(), &Patch::Apply(empty))).await?)
 }
 
 fn readable<K: Object>(object: Checked<K>) -> kube::Result<K> {

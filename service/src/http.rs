@@ -12,7 +12,7 @@ use anyhow::Context;
 use hyper::{Response, StatusCode, header, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 
-use crate::Trouble;
+use crate::RetryBackoff;
 
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(30);
 
@@ -44,7 +44,7 @@ pub enum Page {
 pub fn serve(listener: TcpListener, page: impl Fn(&str) -> Page + 'static) -> anyhow::Result<()> {
     let (listener, page) = (tokio::net::TcpListener::from_std(listener)?, Rc::new(page));
     tokio::task::spawn_local(async move {
-        let mut trouble = Trouble::new("accept connections");
+        let mut trouble = RetryBackoff::new("accept connections");
         loop {
             let stream = match listener.accept().await {
                 Ok((stream, _)) => stream,
@@ -53,7 +53,7 @@ pub fn serve(listener: TcpListener, page: impl Fn(&str) -> Page + 'static) -> an
                     continue;
                 }
             };
-            trouble.over();
+            trouble.succeeded();
             let page = page.clone();
             let service =
                 service_fn(move |request| std::future::ready(Ok::<_, Infallible>(respond(page(request.uri().path())))));

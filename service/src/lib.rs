@@ -9,9 +9,9 @@ mod logs;
 pub mod metrics;
 pub mod policy;
 mod program;
+mod retry;
 pub mod settings;
 pub mod traces;
-mod trouble;
 mod watch;
 
 use std::sync::Arc;
@@ -20,8 +20,8 @@ pub use checked::Checked;
 pub use logs::warn_on_stderr;
 use models::time::{Span, Time};
 pub use program::{NoUseRetrying, main, main_with, terminated};
+pub use retry::{RetryBackoff, jittered};
 use rustls::crypto::CryptoProvider;
-pub use trouble::{Trouble, jittered};
 pub use watch::{watch, watch_checked, watch_one, watch_one_checked};
 
 /// The process's TLS provider, which this installs if there is none yet.

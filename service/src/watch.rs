@@ -10,7 +10,7 @@ use kube::{
 };
 
 use crate::{
-    Checked, Trouble,
+    Checked, RetryBackoff,
     checked::checked,
     client::{self, Object},
     describe,
@@ -23,7 +23,7 @@ struct Watch<K> {
     api: Api<Checked<K>>,
     config: Config,
     events: BoxStream<'static, Result<Event<Checked<K>>, Error>>,
-    trouble: Trouble,
+    trouble: RetryBackoff,
 }
 
 /// Watches objects, each without the fields that cannot be read. Failures are retried and logged here.
@@ -51,7 +51,7 @@ pub fn watch_checked<K: Object + Send + 'static>(
 ) -> impl Stream<Item = Event<Checked<K>>> + use<K> {
     let (api, config) = (checked(&api), config.page_size(PAGE));
     let events = watcher::watcher(api.clone(), config.clone()).boxed();
-    let watch = Watch { api, config, events, trouble: Trouble::new(format!("watch {what}")) };
+    let watch = Watch { api, config, events, trouble: RetryBackoff::new(format!("watch {what}")) };
     stream::unfold(watch, |mut watch| async { Some((watch.next().await?, watch)) })
 }
 
@@ -62,7 +62,7 @@ impl<K: Object + Send + 'static> Watch<K> {
                 // This event comes before each try at a list, and does not show that the trouble is over.
                 Ok(Event::Init) => return Some(Event::Init),
                 Ok(event) => {
-                    self.trouble.over();
+                    self.trouble.succeeded();
                     return Some(event);
                 }
                 Err(error) => {

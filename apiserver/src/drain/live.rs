@@ -22,7 +22,7 @@ use models::{
 };
 use service::{
     Checked,
-    client::{self, list, list_some, timely},
+    client::{self, list, list_some, with_timeout},
     now,
     traces::Trace,
 };
@@ -174,7 +174,7 @@ impl Live<'_> {
         let name = pod.name.clone();
         let request = async move {
             let _under_way = EVICTIONS.read().await;
-            timely(pods.evict(&name, &params)).await
+            with_timeout(pods.evict(&name, &params)).await
         };
         // A task of its own carries the request to its end, even if the agent hangs up.
         let eviction = async { tokio::spawn(request).await.map_err(|error| kube::Error::Service(error.into()))? };

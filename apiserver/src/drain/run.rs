@@ -10,7 +10,7 @@ use models::{
 };
 
 use super::{DrainApi, Leave, Move, Refusal, Refuser, Scene, observe, obstacles};
-use crate::{Error, cluster::until_won};
+use crate::{Error, cluster::retry_on_conflict};
 
 /// How long one request carries a drain before the agent is told where it stands.
 const TURN: Span = Span::seconds(20);
@@ -28,7 +28,7 @@ enum Look {
 pub async fn advance(api: &impl DrainApi, attempt: Option<&str>) -> Result<DrainProgress, Error> {
     let started = api.now();
     loop {
-        if let Look::Answer(progress) = until_won(async || look(api, attempt, started).await).await? {
+        if let Look::Answer(progress) = retry_on_conflict(async || look(api, attempt, started).await).await? {
             return Ok(progress);
         }
     }

@@ -13,7 +13,7 @@ use models::{
 use super::json;
 use crate::{
     auth::Caller,
-    cluster::{Cluster, OwnNode, until_won},
+    cluster::{Cluster, OwnNode, retry_on_conflict},
     drain::{self, Leave, Live},
     error::Error,
 };
@@ -126,7 +126,7 @@ async fn edit_marks(
     caller: &Caller,
     edit: impl AsyncFn(&OwnNode, &mut Marks) -> Result<(), Error>,
 ) -> Result<Marks, Error> {
-    until_won(async || {
+    retry_on_conflict(async || {
         let node = cluster.node(caller).await?;
         let mut marks = node.marks.clone();
         edit(&node, &mut marks).await?;

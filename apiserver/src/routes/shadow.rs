@@ -9,19 +9,19 @@ use models::{
     version::{self, Version},
 };
 use serde_json::{Value, json};
-use service::client::{edit_status, has_code, post_params, timely};
+use service::client::{edit_status, has_code, post_params, with_timeout};
 
 use super::json;
 use crate::{
     auth::Caller,
-    cluster::{Cluster, until_won},
+    cluster::{Cluster, retry_on_conflict},
     error::Error,
 };
 
 pub(super) async fn create(caller: Caller, cluster: Data<Cluster>) -> Result<Json<BottlerocketShadow>, Error> {
     cluster.node(&caller).await?;
     let shadow = BottlerocketShadow::for_node(&caller.node, &caller.node_uid);
-    match timely(cluster.shadows().create(&post_params(), &shadow)).await {
+    match with_timeout(cluster.shadows().create(&post_params(), &shadow)).await {
         Err(error) if has_code(&error, 409) => cluster.shadow(&caller).await.map(Json),
         created => Ok(Json(created?)),
     }
@@ -38,7 +38,7 @@ pub(super) async fn report(
     {
         return Ok(Json(reported));
     }
-    until_won(async || {
+    retry_on_conflict(async || {
         let shadow = cluster.shadow(&caller).await?;
         let mut status = shadow.status.clone().unwrap_or_default();
         if !status.take_report(reported.clone()) {

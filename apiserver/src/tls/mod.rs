@@ -20,7 +20,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 use serde_json::json;
-use service::{Trouble, client, describe, metrics::Metrics, now};
+use service::{RetryBackoff, client, describe, metrics::Metrics, now};
 use tokio::sync::watch;
 
 use self::authority::Authorities;
@@ -82,7 +82,7 @@ impl Keeper {
     async fn run(mut self) {
         let name = self.settings.tls_secret.clone().unwrap_or(OWN_SECRET.into());
         let mut secrets = service::watch_one(self.secrets.clone(), &name, &format!("the Secret {name}")).boxed_local();
-        let mut trouble = Trouble::new(format!("get a certificate from the Secret {name}"));
+        let mut trouble = RetryBackoff::new(format!("get a certificate from the Secret {name}"));
         let Some(mut secret) = secrets.next().await else { return };
         loop {
             let kept = match self.settings.tls_secret {
@@ -90,7 +90,7 @@ impl Keeper {
                 None => self.keep_ours(secret.as_ref()).await,
             };
             let wake_at = kept
-                .inspect(|_| trouble.over())
+                .inspect(|_| trouble.succeeded())
                 .unwrap_or_else(|error| Some(now() + trouble.failed(&describe(error.as_ref()))));
             tokio::select! {
                 Some(changed) = secrets.next() => secret = changed,

@@ -12,7 +12,7 @@ use kube::{Api, Client, CustomResourceExt, Resource, ResourceExt};
 use models::{names, shadow::BottlerocketShadow};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use service::{Trouble, client, describe, now};
+use service::{RetryBackoff, client, describe, now};
 use tokio::{sync::watch::Receiver, task::spawn_local};
 
 /// An object that holds a bundle of authorities.
@@ -80,13 +80,13 @@ pub(super) fn publish(client: &Client, namespace: &str, authorities: &Receiver<V
 async fn keep<K: Holder>(api: Api<K>, name: &'static str, mut authorities: Receiver<Vec<String>>) {
     let what = format!("the {} {name}", K::kind(&()));
     let mut holders = service::watch_one(api.clone(), name, &what).boxed_local();
-    let mut trouble = Trouble::new(format!("publish the authority in {what}"));
+    let mut trouble = RetryBackoff::new(format!("publish the authority in {what}"));
     let Some(mut holder) = holders.next().await else { return };
     loop {
         let wanted = authorities.borrow_and_update().clone();
         let retry_at = match mend(&api, name, holder.as_ref(), &wanted).await {
             Ok(()) => {
-                trouble.over();
+                trouble.succeeded();
                 None
             }
             Err(error) => Some(now() + trouble.failed(&describe(&error))),

@@ -4,10 +4,9 @@ use models::{
     marks::Mark,
     shadow::{BottlerocketShadow, State},
 };
-use planner::world;
 
 /// What only the node's agent could put right.
-pub(super) fn caveats(node: &world::Node, shadow: Option<&BottlerocketShadow>) -> Vec<String> {
+pub(super) fn caveats(node: &planner::cluster::Node, shadow: Option<&BottlerocketShadow>) -> Vec<String> {
     let record = match &node.marks {
         Ok(marks) => &marks.record,
         Err(bad) => return vec![bad.to_string()],

@@ -13,10 +13,10 @@ use models::{
     shadow::{BottlerocketShadow, BottlerocketShadowSpec},
     time::Span,
 };
-use planner::world::{self, StoredLedger};
+use planner::cluster::StoredLedger;
 use serde_json::json;
 use service::{
-    client::{self, has_code, list, timely},
+    client::{self, has_code, list, with_timeout},
     decommission,
 };
 use tokio::time::timeout;
@@ -114,7 +114,7 @@ async fn sweep(cluster: &Cluster, force: bool, left: &mut Left) -> Result<()> {
     let shadows = BTreeMap::from_iter(shadows.into_iter().map(|shadow| (shadow.name_any(), shadow.whole())));
     left.failures.clear();
     for node in list(cluster.all::<Node>(), ListParams::default()).await.context("cannot read the Nodes")? {
-        let (name, node) = (node.name_any(), world::Node::from(&node));
+        let (name, node) = (node.name_any(), planner::cluster::Node::from(&node));
         let stored = shadows.get(&names::shadow_name(&name));
         let shadow = stored.and_then(|stored| stored.as_ref().ok());
         let mut caveats = caveats(&node, shadow);
@@ -135,7 +135,7 @@ async fn sweep(cluster: &Cluster, force: bool, left: &mut Left) -> Result<()> {
 async fn clear(
     cluster: &Cluster,
     name: &str,
-    node: &world::Node,
+    node: &planner::cluster::Node,
     marks: &Marks,
     shadow: Option<&BottlerocketShadow>,
 ) -> kube::Result<()> {
@@ -152,7 +152,7 @@ async fn clear(
 }
 
 async fn release_slots(cluster: &Cluster, left: &mut Left, force: bool) -> Result<()> {
-    let Some(stored) = timely(cluster.own::<ConfigMap>().get_opt(names::LEDGER)).await? else { return Ok(()) };
+    let Some(stored) = with_timeout(cluster.own::<ConfigMap>().get_opt(names::LEDGER)).await? else { return Ok(()) };
     let stored = StoredLedger::try_from(&stored)?;
     let mut ledger = stored.ledger.clone();
     for (node, (namespace, machine)) in

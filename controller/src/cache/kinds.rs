@@ -3,7 +3,7 @@
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1 as core, policy::v1::PodDisruptionBudget, storage::v1::CSINode};
 use kube::{Resource, ResourceExt};
 use models::{names, shadow::BottlerocketShadow};
-use planner::world::{Node, Policy, Shadow, StoredLedger, put};
+use planner::cluster::{Node, Policy, Shadow, StoredLedger, put};
 use service::{
     Checked,
     policy::{ReadPolicy, StoredPolicy},
@@ -122,11 +122,11 @@ impl Cached for PodDisruptionBudget {
     }
 
     fn store(self, cache: &mut Cache) -> bool {
-        put(&mut cache.world.budgets, self.key(), (&self).into())
+        put(&mut cache.world.pdbs, self.key(), (&self).into())
     }
 
     fn retain(cache: &mut Cache, keep: impl Fn(&Self::Key) -> bool) {
-        cache.world.budgets.retain(|name, _| keep(name));
+        cache.world.pdbs.retain(|name, _| keep(name));
     }
 }
 
@@ -143,7 +143,7 @@ impl Cached for core::ConfigMap {
         match StoredLedger::try_from(&self) {
             Ok(stored) => {
                 let held = |id: &String| stored.ledger.slots.values().any(|slot| slot.id == *id);
-                cache.world.settled.retain(held);
+                cache.world.released_slots.retain(held);
                 (cache.world.ledger, cache.ledger_fault) = (stored, None);
             }
             Err(bad) => cache.ledger_fault = Some(LedgerFault::Unreadable(bad.to_string())),

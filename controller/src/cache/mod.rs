@@ -1,4 +1,4 @@
-//! The planner's [`World`], kept current by watches and by the answers to our own writes.
+//! The planner's [`ClusterState`], kept current by watches and by the answers to our own writes.
 
 mod kinds;
 
@@ -15,9 +15,9 @@ use models::{
     policy::{UpdatePolicy, UpdatePolicySpec},
     shadow::BottlerocketShadow,
 };
-use planner::{World, world::Pods};
+use planner::{ClusterState, cluster::Pods};
 use serde::de::DeserializeOwned;
-use service::{Trouble, decommission, describe, policy::StoredPolicy};
+use service::{RetryBackoff, decommission, describe, policy::StoredPolicy};
 use tokio::sync::mpsc;
 
 /// Each holds a whole object until it is taken in.
@@ -27,7 +27,7 @@ const WAITING_CHANGES: usize = 512;
 pub(crate) type Change = Box<dyn FnOnce(&mut Cache) -> bool>;
 
 pub(crate) struct Cache {
-    pub world: World,
+    pub world: ClusterState,
     /// Why there is no ledger to plan with.
     pub ledger_fault: Option<LedgerFault>,
     /// The policy `default` as it is stored, and as it should be.
@@ -68,7 +68,7 @@ pub(crate) struct Watches {
 }
 
 impl Cache {
-    pub fn new(world: World, default_policy: Option<UpdatePolicySpec>) -> Self {
+    pub fn new(world: ClusterState, default_policy: Option<UpdatePolicySpec>) -> Self {
         Self {
             world,
             ledger_fault: Some(LedgerFault::Missing),
@@ -158,14 +158,14 @@ impl Watches {
         const WHAT: &str = "the controller's ServiceAccount";
         cache.unsynced.insert(WHAT);
         self.push(stream::once(async move {
-            let mut trouble = Trouble::new(format!("read {WHAT}"));
+            let mut trouble = RetryBackoff::new(format!("read {WHAT}"));
             let installation = loop {
                 match decommission::installation(&client, &namespace).await {
                     Ok(installation) => break installation,
                     Err(error) => trouble.pause(&describe(&error)).await,
                 }
             };
-            trouble.over();
+            trouble.succeeded();
             Box::new(|cache: &mut Cache| {
                 cache.world.installation = installation;
                 cache.unsynced.remove(WHAT)
@@ -251,7 +251,7 @@ mod tests {
         let node = |version| -> core::Node {
             serde_json::from_value(json!({"metadata": {"name": "a", "resourceVersion": version}})).unwrap()
         };
-        let mut cache = Cache::new(World::default(), None);
+        let mut cache = Cache::new(ClusterState::default(), None);
         let mut version_after = |events: Vec<Event<core::Node>>| {
             for change in changes(stream::iter(events)).collect::<Vec<_>>().now_or_never().unwrap() {
                 change(&mut cache);

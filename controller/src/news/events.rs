@@ -6,7 +6,7 @@ use k8s_openapi::{
 };
 use kube::{Api, Client, api::ObjectMeta};
 use models::{names, time};
-use service::{Trouble, client, describe, now};
+use service::{RetryBackoff, client, describe, now};
 use tokio::sync::mpsc;
 
 pub(super) struct Events(mpsc::Sender<Event>);
@@ -16,10 +16,10 @@ impl Events {
         let (sender, mut receiver) = mpsc::channel(super::BACKLOG);
         tokio::task::spawn_local(async move {
             // Kubernetes keeps the Events of objects that have no namespace there.
-            let (events, mut trouble) = (Api::<Event>::namespaced(client, "default"), Trouble::new("post Events"));
+            let (events, mut trouble) = (Api::<Event>::namespaced(client, "default"), RetryBackoff::new("post Events"));
             while let Some(event) = receiver.recv().await {
-                match client::timely(events.create(&client::post_params(), &event)).await {
-                    Ok(_) => trouble.over(),
+                match client::with_timeout(events.create(&client::post_params(), &event)).await {
+                    Ok(_) => trouble.succeeded(),
                     Err(error) => trouble.pause(&describe(&error)).await,
                 }
             }

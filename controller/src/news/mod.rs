@@ -18,7 +18,7 @@ use opentelemetry::{
     KeyValue,
     metrics::{Counter, Histogram},
 };
-use planner::{POLICY_LOST, World, Write};
+use planner::{ClusterState, POLICY_LOST, Write};
 use service::{metrics::Metrics, traces::Trace};
 
 use self::{events::Events, notifications::Notifier};
@@ -61,7 +61,7 @@ impl Herald {
     }
 
     /// Tells of a write that has been made, while `world` is still as it was before.
-    pub fn tell(&self, world: &World, write: &Write) {
+    pub fn tell(&self, world: &ClusterState, write: &Write) {
         match write {
             Write::Ledger(new, _) => self.ledger(world, new),
             Write::Status(node, status) => self.status(world, node, status),
@@ -69,7 +69,7 @@ impl Herald {
         }
     }
 
-    fn ledger(&self, world: &World, new: &Ledger) {
+    fn ledger(&self, world: &ClusterState, new: &Ledger) {
         let old = &world.ledger.ledger;
         for (node, slot) in new.slots.iter().filter(|(node, _)| !old.slots.contains_key(*node)) {
             tracing::info!(node, version = %slot.version, policy = slot.policy, "admitted");
@@ -130,7 +130,7 @@ impl Herald {
         }
     }
 
-    fn status(&self, world: &World, node: &str, new: &BottlerocketShadowStatus) {
+    fn status(&self, world: &ClusterState, node: &str, new: &BottlerocketShadowStatus) {
         let old = world.status(node);
         let uid = world.nodes.get(node).map_or("", |node| &node.uid);
         if let Some(step) = new.step.filter(|step| old.and_then(|old| old.step) != Some(*step)) {
@@ -214,7 +214,15 @@ impl Herald {
         }
     }
 
-    fn failed(&self, world: &World, node: &str, policy: Option<&str>, version: &Version, cause: Cause, message: &str) {
+    fn failed(
+        &self,
+        world: &ClusterState,
+        node: &str,
+        policy: Option<&str>,
+        version: &Version,
+        cause: Cause,
+        message: &str,
+    ) {
         let uid = world.nodes.get(node).map_or("", |node| &node.uid);
         self.outcomes.add(1, &outcome(Some(cause)));
         self.events.post(

@@ -12,7 +12,7 @@ use reqwest::{
     redirect::{Action, Attempt, Policy},
 };
 use serde_json::{Value, json};
-use service::{Trouble, describe};
+use service::{RetryBackoff, describe};
 use tokio::sync::mpsc;
 
 const TRIES: usize = 5;
@@ -26,12 +26,12 @@ impl Notifier {
         let Some(url_file) = url_file else { return Self(None) };
         let (sender, mut receiver) = mpsc::channel(super::BACKLOG);
         tokio::task::spawn_local(async move {
-            let mut trouble = Trouble::new("send notifications");
+            let mut trouble = RetryBackoff::new("send notifications");
             while let Some(body) = receiver.recv().await {
                 for _ in 0..TRIES {
                     match post(&url_file, &body).await {
                         Ok(()) => {
-                            trouble.over();
+                            trouble.succeeded();
                             break;
                         }
                         Err(error) => trouble.pause(&describe(error.as_ref())).await,

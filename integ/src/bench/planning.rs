@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use k8s_openapi::api::{core::v1::Node, policy::v1::PodDisruptionBudget};
 use kube::ResourceExt;
 use models::{policy::UpdatePolicy, shadow::BottlerocketShadow};
-use planner::{Plan, World, forecast};
+use planner::{ClusterState, Plan, forecast};
 use serde_json::{from_value, json};
 
 use super::{
@@ -57,8 +57,8 @@ fn time(pass: impl Fn() -> Plan) -> f64 {
     runs[1].as_secs_f64() * 1e3
 }
 
-fn world() -> Result<World> {
-    let mut world = World::default();
+fn world() -> Result<ClusterState> {
+    let mut world = ClusterState::default();
     for (number, node) in (0..NODES).map(fleet::node).enumerate() {
         let mut shadow: BottlerocketShadow = from_value(fleet::shadow(&node, NEW))?;
         shadow.metadata.uid = Some(format!("{number:08x}"));
@@ -71,7 +71,7 @@ fn world() -> Result<World> {
     }
     for budget in (NODES..10 * NODES).step_by(fleet::REPLICAS).map(fleet::budget) {
         let budget: PodDisruptionBudget = from_value(budget)?;
-        world.budgets.insert((budget.namespace().unwrap_or_default(), budget.name_any()), (&budget).into());
+        world.pdbs.insert((budget.namespace().unwrap_or_default(), budget.name_any()), (&budget).into());
     }
     let policy = UpdatePolicy::new("all", from_value(json!({"rollout": {"maxUnavailable": "10%"}}))?);
     world.policies.insert("all".into(), policy.into());

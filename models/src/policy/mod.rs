@@ -4,11 +4,13 @@
 
 mod bounds;
 mod limit;
+mod precedence;
 mod rules;
 mod spec;
 mod status;
 
 pub use limit::{IntOrString, Limit};
+pub use precedence::Precedence;
 pub use rules::{Expedite, Invalid, Rules};
 pub use spec::*;
 pub use status::UpdatePolicyStatus;
@@ -37,6 +39,12 @@ impl UpdatePolicy {
     /// The spec that the generated policy is to have. A pause that somebody has put in it stays.
     pub fn regenerated(&self, wanted: &UpdatePolicySpec) -> UpdatePolicySpec {
         UpdatePolicySpec { paused: self.spec.paused, ..wanted.clone() }
+    }
+
+    /// The policy's place among those that select a node.
+    pub fn precedence(&self) -> Precedence<'_> {
+        let name = self.metadata.name.as_deref().unwrap_or_default();
+        Precedence::new(name, self.spec.priority.unwrap_or_default(), self.is_generated())
     }
 
     /// Whether this is the `default` that the controller keeps, and not a policy that a user made.

@@ -9,8 +9,8 @@ use models::{
 
 use super::Flight;
 use crate::{
+    cluster::{Pod, PodHealth},
     pod_health,
-    world::{Condition, Pod},
 };
 
 /// How long a drain waits for a DaemonSet pod or a static pod that is starting.
@@ -48,8 +48,8 @@ impl<'a> Flight<'a, '_> {
     /// taken now would leave it out.
     pub(super) fn starting_daemon(&mut self) -> Option<&'a Pod> {
         let patience = DAEMON_START.min(self.member.health_timeout().half());
-        let mut starting = self.member.pods.iter().filter(|pod| pod.condition == Condition::Starting);
-        starting.find(|pod| pod.template.role.stays() && !self.pass.is_past(pod.since + patience))
+        let mut starting = self.member.pods.iter().filter(|pod| pod.health == PodHealth::Starting);
+        starting.find(|pod| pod.group.role.stays() && !self.pass.is_past(pod.since + patience))
     }
 
     pub(super) fn baseline(&mut self) -> Baseline {
@@ -57,7 +57,7 @@ impl<'a> Flight<'a, '_> {
         let owed = &self.admission.baseline.daemons;
         let mut baseline = self.admission.baseline.clone();
         for pod in self.member.pods {
-            let template = &pod.template;
+            let template = &pod.group;
             baseline.longest_grace = baseline.longest_grace.max(template.grace);
             if template.role.stays() {
                 let is_owed = owed.iter().any(|daemon| daemon.revision == template.revision);
@@ -109,8 +109,8 @@ impl<'a> Flight<'a, '_> {
             return Ok(None);
         }
         let grace = health.and_then(|health| health.grace.get(&before.revision).copied());
-        let mut own = self.member.pods.iter().filter(|pod| pod.template.workload == before.workload);
-        let Some(pod) = own.find(|pod| pod.condition != Condition::Terminating) else {
+        let mut own = self.member.pods.iter().filter(|pod| pod.group.workload == before.workload);
+        let Some(pod) = own.find(|pod| pod.health != PodHealth::Terminating) else {
             // A pod that the kubelet rejects has finished, and so is not seen.
             let is_counted = self.member.node.ready_since.is_some_and(|since| self.pass.is_past(since + TAINT_REMOVAL));
             return match !is_counted || self.pass.lacks_pods(before) {
@@ -119,13 +119,13 @@ impl<'a> Flight<'a, '_> {
             };
         };
         // A new revision is somebody's deployment, and is judged with those on other nodes.
-        if pod.template.revision != before.revision && !has_failed {
+        if pod.group.revision != before.revision && !has_failed {
             return Ok(None);
         }
-        let kind = if pod.template.role == Role::Mirror { "static" } else { "DaemonSet" };
+        let kind = if pod.group.role == Role::Mirror { "static" } else { "DaemonSet" };
         let message = |complaint| format!("{kind} pod {} {complaint}", pod.path());
         match pod_health::trouble(self.pass, self.member, pod) {
-            Some(trouble) if pod.condition == Condition::Ready => {
+            Some(trouble) if pod.health == PodHealth::Ready => {
                 Err(Shortfall { message: message(trouble.complaint()), since: Some(trouble.since), grace })
             }
             Some(trouble) => Err(Shortfall { message: message("is not Ready"), since: Some(trouble.since), grace }),

@@ -8,7 +8,7 @@ use models::{
 };
 
 use super::Flight;
-use crate::{Write, pass::Verdict, world::HookRun};
+use crate::{Write, cluster::HookRun, pass::Verdict};
 
 /// How long to wait before asking again for a Job that Kubernetes has refused.
 const AFTER_REFUSAL: Span = Span::seconds(10);

@@ -16,13 +16,13 @@ use models::{
 use self::hooks::Hooks;
 use crate::{
     Write,
+    cluster::Shadow,
     conditions::Hold,
     member::Member,
     pass::{Pass, Verdict},
     queue,
     target::Urgency,
     trigger,
-    world::Shadow,
 };
 
 /// An agent that is alive says so within seconds of an order.

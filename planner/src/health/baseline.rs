@@ -21,8 +21,8 @@ pub(crate) fn take_notes(pass: &mut Pass, version: &Version) {
     for member in pass.members.iter().filter(|member| !member.runs(version) && is_baseline(member)) {
         for pod in judged_pods(member) {
             if pod_health::trouble(pass, member, pod).is_none() {
-                healthy.insert(pod.template.revision);
-            } else if pod.template.keeps_names {
+                healthy.insert(pod.group.revision);
+            } else if pod.group.keeps_names {
                 watch.excused.insert(pod.identity);
             }
         }

@@ -115,7 +115,7 @@ fn assess(pass: &mut Pass, version: &Version, unhealthy: &Unhealthy, grace: Opti
     let blame = Blame {
         failure: Failure::new(Cause::WorkloadsFailed, &message),
         policy: member.policy.map(|policy| policy.name.clone()).unwrap_or_default(),
-        revision: Some(pod.template.revision),
+        revision: Some(pod.group.revision),
     };
     let early = rollback::is_in_window(member, trouble.since);
     releases::record_failure(pass, version, member.name, blame, early);

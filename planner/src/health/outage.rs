@@ -14,7 +14,7 @@ use models::{
 };
 
 use super::tally::{Tallies, Tally, Unhealthy};
-use crate::{pass::Pass, world::Condition};
+use crate::{cluster::PodHealth, pass::Pass};
 
 /// Probes and back-off spread the start of one outage over this long.
 const SAME_ONSET: Span = Span::minutes(1);
@@ -118,7 +118,7 @@ fn at_its_worst(tally: &Tally) -> Outage {
 fn is_broken(pass: &mut Pass, unhealthy: &Unhealthy, tally: &Tally) -> bool {
     let Unhealthy { member, pod, trouble } = unhealthy;
     let timeout = tally.shortest_timeout.unwrap_or(member.health_timeout()).min(member.health_timeout());
-    trouble.is_crashing || pod.condition != Condition::Starting || pass.is_past(trouble.since + timeout.half())
+    trouble.is_crashing || pod.health != PodHealth::Starting || pass.is_past(trouble.since + timeout.half())
 }
 
 /// Whether so many broken pods are a quarter of those on old nodes. One among hundreds must not excuse them all.

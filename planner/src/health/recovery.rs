@@ -91,7 +91,7 @@ fn read_revision(pass: &mut Pass, version: &Version, node: &str, revision: u32, 
     if has_left || is_down || tally.healthy_on_new <= tally.unhealthy_on_new.len() {
         return Reading::NotHealthy;
     }
-    let own = Vec::from_iter(member.into_iter().flat_map(judged_pods).filter(|pod| pod.template.revision == revision));
+    let own = Vec::from_iter(member.into_iter().flat_map(judged_pods).filter(|pod| pod.group.revision == revision));
     match member.filter(|_| !own.is_empty()) {
         Some(member) if own.iter().all(|pod| pod_health::trouble(pass, member, pod).is_none()) => {
             Reading::Healthy { last_restart: own.iter().filter_map(|pod| pod_health::last_restart(member, pod)).max() }

@@ -10,10 +10,10 @@ use models::{
 };
 
 use crate::{
+    cluster::{Pod, PodHealth},
     member::Member,
     pass::Pass,
     pod_health::{self, PodTrouble},
-    world::{Condition, Pod},
 };
 
 /// A new pod of a crashing workload passes for healthy until it has crashed twice, which may take this long.
@@ -64,7 +64,7 @@ pub(super) fn by_revision<'w>(pass: &mut Pass<'w>, version: &Version, watch: &mu
         let is_new = member.runs(version);
         let counts = if is_new { is_governed(pass, member) && is_in_service(member) } else { is_baseline(member) };
         for pod in judged_pods(member).filter(|_| counts) {
-            let tally = tallies.entry(pod.template.revision).or_default();
+            let tally = tallies.entry(pod.group.revision).or_default();
             let trouble = pod_health::trouble(pass, member, pod);
             if trouble.is_none() && pod.scheduled() > fresh_since {
                 tally.fresh_until.push(pod.scheduled() + FRESH);
@@ -73,7 +73,7 @@ pub(super) fn by_revision<'w>(pass: &mut Pass<'w>, version: &Version, watch: &mu
                 (false, None) => {
                     tally.healthy_on_old += 1;
                     // Only a DaemonSet's or a StatefulSet's pod keeps its name, and so has a use for an excuse.
-                    if pod.template.keeps_names {
+                    if pod.group.keeps_names {
                         watch.excused.remove(&pod.identity);
                     }
                 }
@@ -96,8 +96,8 @@ pub(super) fn by_revision<'w>(pass: &mut Pass<'w>, version: &Version, watch: &mu
 /// The pods that are evidence. Jobs fail as a matter of course, and a pod with no controller has no twin to be
 /// compared with.
 pub(super) fn judged_pods<'w>(member: &Member<'w>) -> impl Iterator<Item = &'w Pod> + use<'w> {
-    let pods = member.pods.iter().filter(|pod| pod.condition != Condition::Terminating);
-    pods.filter(|pod| !matches!(pod.template.role, Role::Job | Role::Unmanaged))
+    let pods = member.pods.iter().filter(|pod| pod.health != PodHealth::Terminating);
+    pods.filter(|pod| !matches!(pod.group.role, Role::Job | Role::Unmanaged))
 }
 
 /// A node that no policy governs has no `maxFailedNodes`, and nobody has asked the operator to judge it.

@@ -10,28 +10,28 @@ use models::{
 
 use super::is_evicted;
 use crate::{
-    World,
+    ClusterState,
+    cluster::{Anchor, Pdb, Pod, PodGroup, PodHealth},
     member::Member,
-    world::{Anchor, Budget, Condition, Pod, Template},
 };
 
 type Name = (String, String);
-type Named<'w> = (&'w Name, &'w Budget);
+type Named<'w> = (&'w Name, &'w Pdb);
 
 pub(crate) struct Budgets<'w> {
-    world: &'w World,
+    world: &'w ClusterState,
     /// In order of anchor.
     index: Vec<(Anchor, Named<'w>)>,
     /// Replicas share a template, so each is looked into once.
-    may_block: HashMap<*const Template, bool>,
-    covering: HashMap<*const Template, Vec<Named<'w>>>,
+    may_block: HashMap<*const PodGroup, bool>,
+    covering: HashMap<*const PodGroup, Vec<Named<'w>>>,
     /// Evictions that admitted nodes have yet to make.
     reserved: BTreeMap<&'w Name, u32>,
 }
 
 impl<'w> Budgets<'w> {
-    pub fn new(world: &'w World) -> Self {
-        let mut index = Vec::from_iter(world.budgets.iter().map(|named| (named.1.anchor, named)));
+    pub fn new(world: &'w ClusterState) -> Self {
+        let mut index = Vec::from_iter(world.pdbs.iter().map(|named| (named.1.anchor, named)));
         index.sort_unstable_by_key(|(anchor, _)| *anchor);
         Self { world, index, may_block: HashMap::new(), covering: HashMap::new(), reserved: BTreeMap::new() }
     }
@@ -50,7 +50,7 @@ impl<'w> Budgets<'w> {
                     ));
                 }
                 [((_, name), budget)]
-                    if budget.allowed == 0 && (pod.condition == Condition::Ready || !budget.lets_unready_go) =>
+                    if budget.allowed == 0 && (pod.health == PodHealth::Ready || !budget.lets_unready_go) =>
                 {
                     return Some(drain::refused_by_budget(name, &pod.path(), budget.none_is_ready));
                 }
@@ -67,7 +67,7 @@ impl<'w> Budgets<'w> {
     pub fn contended(&mut self, member: &Member) -> Option<&'w str> {
         self.needs(member).into_iter().find_map(|(name, need)| {
             let reserved = self.reserved.get(name)?;
-            (reserved + need > self.world.budgets[name].allowed).then_some(name.1.as_str())
+            (reserved + need > self.world.pdbs[name].allowed).then_some(name.1.as_str())
         })
     }
 
@@ -79,7 +79,7 @@ impl<'w> Budgets<'w> {
 
     fn needs(&mut self, member: &Member) -> BTreeMap<&'w Name, u32> {
         let mut needs = BTreeMap::new();
-        for pod in member.pods.iter().filter(|pod| pod.condition == Condition::Ready && must_leave(pod, member)) {
+        for pod in member.pods.iter().filter(|pod| pod.health == PodHealth::Ready && must_leave(pod, member)) {
             for (name, _) in self.covering(pod) {
                 *needs.entry(*name).or_default() += 1;
             }
@@ -89,13 +89,13 @@ impl<'w> Budgets<'w> {
 
     /// Whether it may be under two budgets, or one that is spent. Most pods fail this without any selector being run.
     fn may_block(&mut self, pod: &Pod) -> bool {
-        *self.may_block.entry(Arc::as_ptr(&pod.template)).or_insert_with(|| {
-            anchored(&self.index, &pod.template).enumerate().any(|(nth, (_, budget))| nth > 0 || budget.allowed == 0)
+        *self.may_block.entry(Arc::as_ptr(&pod.group)).or_insert_with(|| {
+            anchored(&self.index, &pod.group).enumerate().any(|(nth, (_, budget))| nth > 0 || budget.allowed == 0)
         })
     }
 
     fn covering(&mut self, pod: &Pod) -> &[Named<'w>] {
-        let template = &*pod.template;
+        let template = &*pod.group;
         self.covering.entry(template).or_insert_with(|| {
             let covers = |((namespace, _), budget): &Named| {
                 *namespace == template.namespace
@@ -109,7 +109,7 @@ impl<'w> Budgets<'w> {
 }
 
 /// The budgets that cover a template, and perhaps some that do not.
-fn anchored<'w>(index: &[(Anchor, Named<'w>)], template: &Template) -> impl Iterator<Item = Named<'w>> {
+fn anchored<'w>(index: &[(Anchor, Named<'w>)], template: &PodGroup) -> impl Iterator<Item = Named<'w>> {
     template.anchors.iter().flat_map(|wanted| {
         let from = index.partition_point(|(anchor, _)| anchor < wanted);
         index[from..].iter().take_while(move |(anchor, _)| anchor == wanted).map(|(_, named)| *named)
@@ -118,5 +118,5 @@ fn anchored<'w>(index: &[(Anchor, Named<'w>)], template: &Template) -> impl Iter
 
 /// The operator's own pods stay on the node rather than wait for a budget.
 fn must_leave(pod: &Pod, member: &Member) -> bool {
-    pod.template.role != Role::Operator && is_evicted(pod, member.rules())
+    pod.group.role != Role::Operator && is_evicted(pod, member.rules())
 }

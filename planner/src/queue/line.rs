@@ -12,11 +12,11 @@ use models::{
 
 use super::{Budgets, Candidate};
 use crate::{
+    cluster::Policy,
     member::Member,
     pass::{Pass, Verdict},
     rest, slots,
     target::{self, Target, Urgency},
-    world::Policy,
 };
 
 /// The ledger must fit in one object, whatever the limit.
@@ -189,7 +189,7 @@ impl<'w> Line<'w> {
             return Some(Obstacle::Zone(*other));
         }
         match candidate.downloaded {
-            true => budgets.contended(member).map(Obstacle::Budget),
+            true => budgets.contended(member).map(Obstacle::Pdb),
             // The canary is whichever node has the image first, so all have it to wait for.
             false if self.needs_canary(pass, &target.version) => Some(Obstacle::Canary),
             false => Some(Obstacle::Download),

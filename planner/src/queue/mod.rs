@@ -16,12 +16,12 @@ pub(crate) use standing::{opening, permitted, repair_standing, wanted};
 pub(crate) use self::budgets::Budgets;
 use self::line::Line;
 use crate::{
+    cluster::{Pod, PodHealth, Shadow},
     flight,
     member::Member,
     pass::{Pass, Verdict},
     releases, rest, rollback, status,
     target::Target,
-    world::{Condition, Pod, Shadow},
 };
 
 /// A download that has taken this long no longer keeps another node from starting one.
@@ -103,5 +103,5 @@ fn candidates<'w>(pass: &mut Pass<'w>, budgets: &mut Budgets<'w>) -> Vec<Candida
 
 /// Whether a drain under these rules would evict the pod.
 fn is_evicted(pod: &Pod, rules: &Rules) -> bool {
-    !pod.template.role.stays() && pod.condition != Condition::Terminating && !rules.drain.skips(&pod.template.labels)
+    !pod.group.role.stays() && pod.health != PodHealth::Terminating && !rules.drain.skips(&pod.group.labels)
 }

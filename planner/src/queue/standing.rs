@@ -10,12 +10,12 @@ use models::{
 
 use crate::{
     calendar::Gap,
+    cluster::{Pod, PodHealth},
     conditions::Hold,
     member::Member,
     pass::{Pass, Verdict},
     target::{self, Target, Urgency},
     trigger,
-    world::{Condition, Pod},
 };
 
 const LONGEST_BACKOFF: Span = Span::minutes(24 * 60);
@@ -184,7 +184,7 @@ fn backoff(pass: &mut Pass, member: &Member, target: &Target) -> Result<(), Verd
     let last = member.last_attempt().and_then(|past| Some((past, past.failure.as_ref()?)));
     let Some((past, failure)) = last.filter(|(_, failure)| failure.cause.is_setback()) else { return Ok(()) };
     let budget_gave_way = failure.budget.as_ref().is_some_and(|then| {
-        let budget = pass.world.budgets.get(&(then.namespace.clone(), then.name.clone()));
+        let budget = pass.world.pdbs.get(&(then.namespace.clone(), then.name.clone()));
         // A budget that ran out during the drain recovers because the node was handed back, which proves nothing.
         budget
             .is_none_or(|now| now.generation != then.generation || (now.allowed > 0 && failure.cause == Cause::Blocked))
@@ -198,7 +198,7 @@ fn backoff(pass: &mut Pass, member: &Member, target: &Target) -> Result<(), Verd
         return Ok(());
     }
     let budget =
-        failure.budget.as_ref().and_then(|then| pass.world.budgets.get(&(then.namespace.clone(), then.name.clone())));
+        failure.budget.as_ref().and_then(|then| pass.world.pdbs.get(&(then.namespace.clone(), then.name.clone())));
     let is_blocked = failure.cause == Cause::Blocked || budget.is_some_and(|budget| budget.allowed == 0);
     let reason = if is_blocked { Reason::Blocked } else { Reason::BackingOff };
     Err(Verdict::new(reason, format!("{}; next try at {}", failure.message, time::show(retry_at))))
@@ -208,9 +208,9 @@ fn gates<'w>(pass: &mut Pass<'w>, member: &Member<'w>, target: &Target) -> Resul
     let rules = member.rules();
     let pods = member.pods;
     // A pod that stays on the node goes down with it, so its protection counts too.
-    let is_disrupted = |pod: &&Pod| pod.condition != Condition::Terminating && !rules.drain.skips(&pod.template.labels);
+    let is_disrupted = |pod: &&Pod| pod.health != PodHealth::Terminating && !rules.drain.skips(&pod.group.labels);
     for pod in pods.iter().filter(is_disrupted) {
-        if let Some(why) = rules.drain.forbids(pod.template.role, pod.protected_until, pass.now) {
+        if let Some(why) = rules.drain.forbids(pod.group.role, pod.protected_until, pass.now) {
             if let Some(until) = pod.protected_until {
                 pass.wake_at(until);
             }
@@ -226,8 +226,7 @@ fn gates<'w>(pass: &mut Pass<'w>, member: &Member<'w>, target: &Target) -> Resul
     if target.urgency != Urgency::Ordinary {
         return Ok(());
     }
-    if let Some(pod) = pods.iter().find(|pod| rules.blocking_pods.iter().any(|gate| gate.matches(&pod.template.labels)))
-    {
+    if let Some(pod) = pods.iter().find(|pod| rules.blocking_pods.iter().any(|gate| gate.matches(&pod.group.labels))) {
         return Err(Verdict::new(Reason::GateClosed, format!("pod {} matches gates.blockingPods", pod.path())));
     }
     rules.prometheus.iter().for_each(|gate| pass.read_gate(gate));

@@ -3,7 +3,7 @@
 use models::shadow::{Cause, Failure};
 
 use super::*;
-use crate::world::GateReading;
+use crate::cluster::GateReading;
 
 const HOUR: Span = Span::minutes(60);
 /// From the start of every test, on Monday at noon, to the firing on Saturday at two.

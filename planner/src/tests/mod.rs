@@ -25,8 +25,9 @@ use models::{
 use serde_json::{Value, json};
 
 use crate::{
-    World, forecast, plan,
-    world::{Node, Shadow},
+    ClusterState,
+    cluster::{Node, Shadow},
+    forecast, plan,
 };
 
 const DAY: Span = Span::minutes(24 * 60);
@@ -38,7 +39,7 @@ fn v(text: &str) -> Version {
 }
 
 struct Cluster {
-    world: World,
+    world: ClusterState,
     now: Time,
     /// When each pod was first put on its node.
     scheduled: BTreeMap<String, String>,
@@ -47,8 +48,11 @@ struct Cluster {
 impl Cluster {
     /// Nodes `a`, `b` and so on, on 1.20.0 and offered 1.21.0, under one policy.
     fn new(nodes: usize, policy: Value) -> Self {
-        let mut cluster =
-            Self { world: World::default(), now: "2026-06-01T12:00:00Z".parse().unwrap(), scheduled: BTreeMap::new() };
+        let mut cluster = Self {
+            world: ClusterState::default(),
+            now: "2026-06-01T12:00:00Z".parse().unwrap(),
+            scheduled: BTreeMap::new(),
+        };
         ('a'..='z').take(nodes).for_each(|name| cluster.join(&name.to_string(), json!({})));
         cluster.policy("all", policy);
         cluster
@@ -227,7 +231,7 @@ impl Cluster {
         let status = json!({"disruptionsAllowed": allowed});
         let budget = json!({"metadata": {"namespace": namespace}, "spec": {"selector": selector}, "status": status});
         let budget: PodDisruptionBudget = serde_json::from_value(budget).unwrap();
-        self.world.budgets.insert((namespace.into(), name.into()), (&budget).into());
+        self.world.pdbs.insert((namespace.into(), name.into()), (&budget).into());
     }
 
     fn is_halted(&mut self) -> bool {

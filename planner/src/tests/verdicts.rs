@@ -5,7 +5,7 @@ use models::shadow::{Cause, Step};
 use super::*;
 use crate::{
     Write,
-    world::{HookRefusal, HookRun, Machine, Machines, whole_quantity},
+    cluster::{HookRefusal, HookRun, Machine, Machines, whole_quantity},
 };
 
 /// `web100` has failed on the canary `a`, while `web2` is Ready on the old node `e`.

@@ -1,7 +1,7 @@
 //! What is kept of the cluster.
 
 use super::*;
-use crate::world::{Condition, Pod, Pods};
+use crate::cluster::{Condition, Pod, Pods};
 
 fn pod(name: &str, node: &str, track: &str, ready: bool) -> core::Pod {
     let status = json!({"conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }}]});
@@ -52,7 +52,7 @@ fn ready_replicas_are_one_count_and_32_bytes_each() {
     }
     assert_eq!(Vec::from_iter(pods.counts().map(|(_, count)| count.ready)), [2]);
     let [one, other] = ["a", "b"].map(|node| &on(&pods, node)[0]);
-    assert!(std::ptr::eq(&**one, &**other) && one.condition == Condition::Ready);
+    assert!(std::ptr::eq(&**one, &**other) && one.health == Condition::Ready);
     assert_eq!(size_of::<Pod>(), 32);
 }
 

@@ -11,8 +11,8 @@ use models::{
     time::{Span, Time},
 };
 use planner::{
-    World, Write,
-    world::{Fleet, GateReading, HookRefusal, HookRun, Machine, Machines, Pods, StoredLedger},
+    ClusterState, Write,
+    cluster::{FleetSettings, GateReading, HookRefusal, HookRun, Machine, Machines, Pods, StoredLedger},
 };
 use serde_json::Value;
 
@@ -29,7 +29,7 @@ const JOB_TTL: Span = Span::minutes(3 * 24 * 60);
 
 /// One run of the controller's process.
 pub(super) struct Controller {
-    world: World,
+    world: ClusterState,
     /// The writes of the last plan, which are on their way.
     writes: Vec<Write>,
     gates: Vec<PrometheusGate>,
@@ -40,7 +40,7 @@ pub(super) struct Controller {
 
 impl Controller {
     pub fn start(cluster: &mut Cluster, values: &Value) -> Self {
-        let mut world = World { fleet: fleet(values), ..World::default() };
+        let mut world = ClusterState { fleet: fleet(values), ..ClusterState::default() };
         world.hook_templates = ["prepare", "verify", "announce"].map(String::from).into();
         let slow_list = cluster.now + Span::seconds(cluster.rng.u64(..200));
         let machines_listed_at = (values["clusterApi"]["enabled"] == true).then_some(slow_list);
@@ -125,7 +125,7 @@ impl Controller {
         }
         if !changes.pods.is_empty() || changes.policies {
             let budgets = cluster.budgets().into_iter();
-            world.budgets = budgets.map(|budget| (("shop".into(), budget.name_any()), (&budget).into())).collect();
+            world.pdbs = budgets.map(|budget| (("shop".into(), budget.name_any()), (&budget).into())).collect();
         }
         for (index, workload) in
             cluster.workloads.iter().enumerate().filter(|(_, own)| own.spec.kind == Kind::DaemonSet)
@@ -142,7 +142,7 @@ impl Controller {
                 Ok(stored) => world.ledger = stored,
                 Err(bad) => cluster.violate("ledger", bad.to_string()),
             }
-            world.settled.retain(|id| world.ledger.ledger.slots.values().any(|slot| slot.id == *id));
+            world.released_slots.retain(|id| world.ledger.ledger.slots.values().any(|slot| slot.id == *id));
         }
         cluster.jobs.retain(|_, job| now < job.ends + JOB_TTL);
         world.hooks.retain(|name, _| cluster.jobs.contains_key(name));
@@ -212,14 +212,14 @@ impl Controller {
                 cluster.edit_shadow(node, |shadow| shadow.status = Some(*status));
             }
             Write::Marks(name, marks) => _ = self.mark(cluster, &name, &marks),
-            Write::Settle { node, marks, slot } => {
+            Write::ReleaseNode { node, marks, slot } => {
                 if self.mark(cluster, &node, &marks) {
-                    self.world.settled.insert(slot);
+                    self.world.released_slots.insert(slot);
                 }
             }
             Write::ConfirmGone { node, slot, .. } => {
                 if cluster.number_of(&node).is_none() {
-                    self.world.settled.insert(slot);
+                    self.world.released_slots.insert(slot);
                 }
             }
             Write::PolicyStatus(name, status) => {
@@ -273,11 +273,11 @@ fn create_shadow(cluster: &mut Cluster, name: &str) {
 }
 
 /// The controller's settings under these chart values.
-fn fleet(values: &Value) -> Fleet {
+fn fleet(values: &Value) -> FleetSettings {
     let limit = values["fleet"]["maxUnavailable"].to_string().trim_matches('"').parse();
     let freezes: Vec<FreezeSpec> = serde_json::from_value(values["fleet"]["freezes"].clone()).unwrap_or_default();
-    let default = Fleet::default();
-    Fleet {
+    let default = FleetSettings::default();
+    FleetSettings {
         max_unavailable: limit.unwrap_or(default.max_unavailable),
         freezes: freezes.iter().filter_map(|freeze| freeze.check(Tz::UTC).ok()).collect(),
         adopt_after: values["defaultPolicy"]["adoptAfter"]

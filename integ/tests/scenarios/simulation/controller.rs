@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use models::{names, time::Time};
-use planner::{World, Write};
+use planner::{ClusterState, Write};
 
 use super::{
     request::Request,
@@ -15,12 +15,12 @@ use super::{
 pub struct Controller {
     /// Its watches of Nodes, shadows, the ledger and the policy, each of which lags by itself.
     cursors: [Cursor; 4],
-    pub settled: BTreeSet<String>,
+    pub released_slots: BTreeSet<String>,
 }
 
 impl Controller {
     pub fn restart(&mut self, store: &Store) {
-        self.settled.clear();
+        self.released_slots.clear();
         self.catch_up(store);
     }
 
@@ -30,18 +30,18 @@ impl Controller {
 
     pub fn plan(&mut self, store: &Store, rng: &mut Rng, requests: &mut Vec<Request>, controller: usize, now: Time) {
         let [nodes, shadows, ledger, policy] = &mut self.cursors;
-        let world = World {
+        let world = ClusterState {
             nodes: store.nodes.follow(nodes, Some(rng)).clone(),
             shadows: store.shadows.follow(shadows, Some(rng)).clone(),
             ledger: store.ledger.follow(ledger, Some(rng)).clone(),
             policies: [("all".into(), store.policy.follow(policy, Some(rng)).clone())].into(),
-            settled: self.settled.clone(),
-            ..World::default()
+            released_slots: self.released_slots.clone(),
+            ..ClusterState::default()
         };
         for write in planner::plan(&world, now).writes {
             let version = match &write {
                 Write::Ledger(..) => &world.ledger.resource_version,
-                Write::Marks(node, _) | Write::Settle { node, .. } => &world.nodes[node].resource_version,
+                Write::Marks(node, _) | Write::ReleaseNode { node, .. } => &world.nodes[node].resource_version,
                 Write::Spec(node, _) | Write::Status(node, _) | Write::DeleteShadow(node) => world.shadows
                     [&names::shadow_name(node)]
                     .as_ref()

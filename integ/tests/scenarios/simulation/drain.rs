@@ -21,7 +21,7 @@ use models::{
     shadow::{BottlerocketShadow, BottlerocketShadowStatus},
     time::{self, Time},
 };
-use planner::world::{Node, Shadow};
+use planner::cluster::{Node, Shadow};
 use serde_json::json;
 
 /// A drain that is under way.

@@ -91,9 +91,9 @@ impl Simulation {
                 _ = store.edit_shadow(&node, Some(version), |shadow| shadow.status = Some(*status))
             }
             Write::Marks(node, marks) => _ = store.edit_node(&node, Some(version), |node| node.marks = Ok(*marks)),
-            Write::Settle { node, marks, slot } => {
+            Write::ReleaseNode { node, marks, slot } => {
                 let written = store.edit_node(&node, Some(version), |node| node.marks = Ok(*marks));
-                self.controllers[controller].settled.extend((written && !answer_lost).then_some(slot));
+                self.controllers[controller].released_slots.extend((written && !answer_lost).then_some(slot));
             }
             _ => {}
         }

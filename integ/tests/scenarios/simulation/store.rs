@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use models::{marks::Marks, names, policy::UpdatePolicy, shadow::BottlerocketShadow};
-use planner::world::{Node, Policy, Shadow, StoredLedger};
+use planner::cluster::{Node, Policy, Shadow, StoredLedger};
 use serde_json::json;
 
 use super::{Setup, node::Machine};

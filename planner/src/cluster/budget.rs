@@ -11,7 +11,7 @@ use models::{
 
 /// A PodDisruptionBudget.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Budget {
+pub struct Pdb {
     /// The generation of its spec.
     pub generation: i64,
     /// Its pods. With no selector it has none.
@@ -42,7 +42,7 @@ impl Anchor {
     }
 }
 
-impl From<&PodDisruptionBudget> for Budget {
+impl From<&PodDisruptionBudget> for Pdb {
     fn from(budget: &PodDisruptionBudget) -> Self {
         let (spec, status) = (budget.spec.clone().unwrap_or_default(), budget.status.clone().unwrap_or_default());
         let (namespace, selector) =

@@ -21,22 +21,22 @@ const SUFFIX: usize = 5;
 /// What stands for the kind in the workload of a static pod.
 pub(crate) const STATIC_POD: &str = "StaticPod";
 
-/// A pod. It reads as its [`Particulars`], whether or not it has any of its own.
+/// A pod. It reads as its [`PodDetail`], whether or not it has any of its own.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Pod {
-    pub template: Arc<Template>,
+    pub group: Arc<PodGroup>,
     /// A fingerprint of its name, which a StatefulSet's pod keeps when it moves. The ledger stores these.
     pub identity: u32,
     /// When it got its node, as a Unix time.
     scheduled: u32,
     /// Filled up with zeros.
     suffix: [u8; SUFFIX],
-    particulars: Option<Box<Particulars>>,
+    particulars: Option<Box<PodDetail>>,
 }
 
 /// All that replicas have in common.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Template {
+pub(crate) struct PodGroup {
     pub namespace: String,
     stem: String,
     pub labels: Labels,
@@ -57,8 +57,8 @@ pub(crate) struct Template {
 
 /// Held for a pod that is not Ready, has restarted or is protected, and for one that stays, by which its node is judged.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Particulars {
-    pub condition: Condition,
+pub(crate) struct PodDetail {
+    pub health: PodHealth,
     /// Whether its phase is Pending. No budget covers such a pod.
     pub is_pending: bool,
     /// When it last became Ready or stopped being so, and no earlier than it was scheduled. Long ago, for a pod with
@@ -84,8 +84,8 @@ pub(crate) struct Particulars {
 }
 
 /// What every other pod reads as.
-static JUST_READY: Particulars = Particulars {
-    condition: Condition::Ready,
+static JUST_READY: PodDetail = PodDetail {
+    health: PodHealth::Ready,
     is_pending: false,
     since: Time::UNIX_EPOCH,
     ended_at: None,
@@ -100,7 +100,7 @@ static JUST_READY: Particulars = Particulars {
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Condition {
+pub(crate) enum PodHealth {
     /// The scheduler has not looked at it yet.
     New,
     Unschedulable,
@@ -114,26 +114,26 @@ pub(crate) enum Condition {
 }
 
 impl Deref for Pod {
-    type Target = Particulars;
-    fn deref(&self) -> &Particulars {
+    type Target = PodDetail;
+    fn deref(&self) -> &PodDetail {
         self.particulars.as_deref().unwrap_or(&JUST_READY)
     }
 }
 
 impl Pod {
-    pub(super) fn new(pod: &core::Pod, template: Arc<Template>) -> Self {
+    pub(super) fn new(pod: &core::Pod, template: Arc<PodGroup>) -> Self {
         let mut suffix = [0; SUFFIX];
         suffix.iter_mut().zip(split_name(pod).1.bytes()).for_each(|(place, byte)| *place = byte);
         let scheduled = scheduled_at(pod);
-        let mut own = Particulars::of(pod, scheduled);
+        let mut own = PodDetail::of(pod, scheduled);
         // The operator's processes may die at any time and lose nothing, so only their readiness is judged.
         if template.is_ours {
             (own.restarted_at, own.restarted_before) = (None, None);
         }
-        let just_ready = (own.condition, own.ended_at, own.protected_until) == (Condition::Ready, None, None);
+        let just_ready = (own.health, own.ended_at, own.protected_until) == (PodHealth::Ready, None, None);
         let particulars = (!just_ready || template.role.stays()).then(|| own.into());
         let scheduled = scheduled.timestamp().try_into().unwrap_or_default();
-        Self { template, identity: identity(pod), scheduled, suffix, particulars }
+        Self { group: template, identity: identity(pod), scheduled, suffix, particulars }
     }
 
     /// Carries over what the pod's object does not tell: whether it has been Ready, and when its crash loop began.
@@ -163,12 +163,12 @@ impl Pod {
 
     /// Its namespace and name, as messages show them.
     pub fn path(&self) -> String {
-        let (Template { namespace, stem, .. }, suffix) = (&*self.template, String::from_utf8_lossy(&self.suffix));
+        let (PodGroup { namespace, stem, .. }, suffix) = (&*self.group, String::from_utf8_lossy(&self.suffix));
         format!("{namespace}/{stem}{}", suffix.trim_end_matches('\0'))
     }
 }
 
-impl Particulars {
+impl PodDetail {
     fn of(pod: &core::Pod, scheduled: Time) -> Self {
         let status = pod.status.as_ref();
         let conditions = || status.into_iter().flat_map(|status| status.conditions.iter().flatten());
@@ -180,18 +180,18 @@ impl Particulars {
             containers().filter_map(|container| container.state.as_ref()?.waiting.as_ref()?.reason.as_deref()).any(test)
         };
         let condition = if pod.metadata.deletion_timestamp.is_some() {
-            Condition::Terminating
+            PodHealth::Terminating
         } else if node_of(pod).is_empty() {
             let refused = conditions().any(|c| c.type_ == "PodScheduled" && c.status == "False");
-            if refused { Condition::Unschedulable } else { Condition::New }
+            if refused { PodHealth::Unschedulable } else { PodHealth::New }
         } else if drain::is_ready(pod) {
-            Condition::Ready
+            PodHealth::Ready
         } else if waits(|reason| reason == "CrashLoopBackOff") {
-            Condition::CrashLooping
+            PodHealth::CrashLooping
         } else if waits(|reason| !["ContainerCreating", "PodInitializing"].contains(&reason)) {
-            Condition::Broken
+            PodHealth::Broken
         } else {
-            Condition::Starting
+            PodHealth::Starting
         };
 
         let ready = conditions().find(|c| c.type_ == "Ready").and_then(|c| c.last_transition_time.as_ref());
@@ -205,17 +205,17 @@ impl Particulars {
                 .as_ref()
                 .filter(|end| end.reason.as_deref() != Some("Unknown"))?;
             let started =
-                end.started_at.as_ref().filter(|_| container.restart_count > 1 || condition == Condition::CrashLooping);
+                end.started_at.as_ref().filter(|_| container.restart_count > 1 || condition == PodHealth::CrashLooping);
             Some((time::from_kubernetes(end.finished_at.as_ref()?), started.map(time::from_kubernetes)))
         });
         let (ended_at, started_at) = ends.max().unzip();
         // The container that ended last was itself a restart, unless it was the pod's first.
         let restarted_before = started_at.flatten().filter(|started| ended_at < Some(*started + RESTART_MEMORY));
         let is_deep_in_loop = restarted_before.is_some() && containers().any(|container| container.restart_count > 2);
-        let backed_off = condition == Condition::CrashLooping;
+        let backed_off = condition == PodHealth::CrashLooping;
         let ids: Vec<_> = containers().filter_map(|container| container.container_id.as_deref()).collect();
         Self {
-            condition,
+            health: condition,
             is_pending: status.is_some_and(|status| status.phase.as_deref() == Some("Pending")),
             since,
             ended_at,
@@ -224,14 +224,14 @@ impl Particulars {
             first_restart: if is_deep_in_loop { Some(Time::UNIX_EPOCH) } else { restarted_before.or(ended_at) },
             looping_since: (backed_off || restarted_before.is_some()).then(|| ended_at.unwrap_or(since)),
             backed_off,
-            has_been_ready: condition == Condition::Ready,
+            has_been_ready: condition == PodHealth::Ready,
             containers: fingerprint(&ids) as u32,
             protected_until: drain::protected_until(pod),
         }
     }
 }
 
-impl Template {
+impl PodGroup {
     pub(super) fn new(pod: &core::Pod, operator_namespace: &str) -> Self {
         let namespace = pod.namespace().unwrap_or_default();
         let owner = drain::controller(pod);

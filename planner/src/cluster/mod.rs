@@ -12,7 +12,7 @@ mod shadow;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use budget::Anchor;
-pub use budget::Budget;
+pub use budget::Pdb;
 use cursor::Cursor;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
@@ -31,8 +31,8 @@ use models::{
 pub use node::Node;
 #[cfg(test)]
 pub(crate) use node::whole_quantity;
-pub(crate) use pod::{Condition, Pod, RESTART_MEMORY, STATIC_POD, Template};
-pub(crate) use pods::Count;
+pub(crate) use pod::{Pod, PodGroup, PodHealth, RESTART_MEMORY, STATIC_POD};
+pub(crate) use pods::PodCount;
 pub use pods::Pods;
 pub use policy::Policy;
 use serde_json::{Value, json};
@@ -40,9 +40,9 @@ pub use shadow::{Shadow, VersionLists};
 
 /// Everything that a plan is made from.
 #[derive(Clone, Debug, Default)]
-pub struct World {
+pub struct ClusterState {
     /// The controller's settings.
-    pub fleet: Fleet,
+    pub fleet: FleetSettings,
     /// The ledger.
     pub ledger: StoredLedger,
     /// Why the last write to the ledger failed, if it did.
@@ -53,7 +53,7 @@ pub struct World {
     pub nodes: BTreeMap<String, Node>,
     /// The shadows by their own names, or why one cannot be read.
     pub shadows: BTreeMap<String, Result<Shadow, String>>,
-    /// What [`World::store_shadow`] lets them share.
+    /// What [`ClusterState::store_shadow`] lets them share.
     pub version_lists: VersionLists,
     /// The pods that have not finished.
     pub pods: Pods,
@@ -62,7 +62,7 @@ pub struct World {
     /// How many pods each DaemonSet should have, by `namespace/DaemonSet/name`.
     pub daemon_sets: BTreeMap<String, u32>,
     /// The PodDisruptionBudgets, by namespace and name.
-    pub budgets: BTreeMap<(String, String), Budget>,
+    pub pdbs: BTreeMap<(String, String), Pdb>,
     /// The suspended CronJobs that hooks may name.
     pub hook_templates: BTreeSet<String>,
     /// The hooks' Jobs, by name.
@@ -73,8 +73,8 @@ pub struct World {
     pub gates: BTreeMap<PrometheusGate, GateReading>,
     /// The Cluster API Machines, if that integration is on.
     pub machines: Option<Machines>,
-    /// The IDs of the slots that this process has settled; see [`Write::Settle`](crate::Write::Settle).
-    pub settled: BTreeSet<String>,
+    /// The IDs of the slots that this process has settled; see [`Write::ReleaseNode`](crate::Write::ReleaseNode).
+    pub released_slots: BTreeSet<String>,
     /// What a request to decommission must name to be meant for this installation.
     pub installation: String,
 }
@@ -86,7 +86,7 @@ pub fn put<K: Ord, V: PartialEq>(map: &mut BTreeMap<K, V>, key: K, value: V) -> 
     changed
 }
 
-impl World {
+impl ClusterState {
     /// Takes in a shadow, and returns whether it differs from the one that was known.
     pub fn store_shadow(&mut self, name: String, mut shadow: Result<Shadow, String>) -> bool {
         shadow.iter_mut().for_each(|shadow| self.version_lists.share(shadow));
@@ -119,7 +119,7 @@ impl World {
 
 /// What holds across all policies.
 #[derive(Clone, Debug)]
-pub struct Fleet {
+pub struct FleetSettings {
     /// How many nodes may be out of service.
     pub max_unavailable: Limit,
     /// Whether everything is paused.
@@ -138,7 +138,7 @@ pub struct Fleet {
     pub mistake: Option<String>,
 }
 
-impl Default for Fleet {
+impl Default for FleetSettings {
     fn default() -> Self {
         Self {
             max_unavailable: Limit::Unlimited,

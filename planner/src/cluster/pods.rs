@@ -9,13 +9,13 @@ use models::drain;
 
 use super::{
     Cursor,
-    pod::{Condition, Pod, Template, identity, node_of},
+    pod::{Pod, PodGroup, PodHealth, identity, node_of},
 };
 
 /// The pods that have not finished.
 #[derive(Clone, Debug, Default)]
 pub struct Pods {
-    counts: HashMap<Arc<Template>, Count>,
+    counts: HashMap<Arc<PodGroup>, PodCount>,
     /// What has been counted, and where. A watch does not say what a pod was before a change, and a drain is planned
     /// by whose pods a node has. Each list is in order of identity, and then of name. Pods that have no node yet
     /// are under the empty name.
@@ -24,7 +24,7 @@ pub struct Pods {
 
 /// How many pods share a template.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Count {
+pub(crate) struct PodCount {
     pub all: u32,
     pub ready: u32,
 }
@@ -37,7 +37,7 @@ impl Pods {
         if drain::is_finished(pod) {
             return self.remove(pod);
         }
-        let template = Template::new(pod, operator_namespace);
+        let template = PodGroup::new(pod, operator_namespace);
         let shared = self.counts.get_key_value(&template).map_or_else(|| template.into(), |(shared, _)| shared.clone());
         let (node, mut new) = (node_of(pod), Pod::new(pod, shared));
         let old = self.take(node, pod);
@@ -47,9 +47,9 @@ impl Pods {
         }
         let changed = old.as_ref() != Some(&new);
 
-        let count = self.counts.entry(new.template.clone()).or_default();
+        let count = self.counts.entry(new.group.clone()).or_default();
         count.all += 1;
-        count.ready += u32::from(new.condition == Condition::Ready);
+        count.ready += u32::from(new.health == PodHealth::Ready);
         let pods = self.by_node.entry(node.into()).or_default();
         let (Ok(index) | Err(index)) = place(pods, pod);
         pods.reserve_exact(1);
@@ -75,7 +75,7 @@ impl Pods {
     }
 
     /// Every template that has a pod.
-    pub(crate) fn counts(&self) -> impl Iterator<Item = (&Template, Count)> {
+    pub(crate) fn counts(&self) -> impl Iterator<Item = (&PodGroup, PodCount)> {
         self.counts.iter().map(|(template, count)| (&**template, *count))
     }
 
@@ -90,11 +90,11 @@ impl Pods {
     }
 
     fn discount(&mut self, pod: &Pod) {
-        let Some(count) = self.counts.get_mut(&pod.template) else { return };
+        let Some(count) = self.counts.get_mut(&pod.group) else { return };
         count.all -= 1;
-        count.ready -= u32::from(pod.condition == Condition::Ready);
+        count.ready -= u32::from(pod.health == PodHealth::Ready);
         if count.all == 0 {
-            self.counts.remove(&pod.template);
+            self.counts.remove(&pod.group);
         }
     }
 }

@@ -12,14 +12,14 @@ const REMINDER: Duration = Duration::from_secs(300);
 
 /// A run of failures of one activity. It is logged when it begins, every five minutes, and when it ends.
 #[derive(Debug)]
-pub struct Trouble {
+pub struct RetryBackoff {
     activity: String,
     failures: u32,
     since: Option<Instant>,
     warned: Option<Instant>,
 }
 
-impl Trouble {
+impl RetryBackoff {
     /// `activity` completes the sentence "cannot ...".
     pub fn new(activity: impl Into<String>) -> Self {
         Self { activity: activity.into(), failures: 0, since: None, warned: None }
@@ -63,7 +63,7 @@ mod tests {
 
     #[test]
     fn a_lasting_failure_costs_about_two_requests_a_minute() {
-        let mut trouble = Trouble::new("test");
+        let mut trouble = RetryBackoff::new("test");
         let delays: Vec<_> = (0..100).map(|_| trouble.failed("down")).collect();
         assert!(delays[0] <= Span::millis(125));
         assert!(delays[10..].iter().all(|delay| (Span::seconds(22)..=Span::seconds(38)).contains(delay)));
