@@ -1,4 +1,7 @@
-//! The agent's only way to change anything in the cluster.
+//! A client for brupop-apiserver, which is the agent's only way to change anything in the cluster.
+//!
+//! A route and a body go in, and the parsed answer comes out. The client finds the apiserver's address and its
+//! certificate authorities through the Kubernetes API.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -13,20 +16,30 @@ use reqwest::{Certificate, Method, Response, header::HeaderValue};
 use serde::{Serialize, de::DeserializeOwned};
 use service::client::with_timeout;
 
-use crate::Settings;
+use crate::settings::Settings;
 
 /// The apiserver answers a drain within twenty seconds, and one request of its own may take as long again.
 const TIMEOUT: Duration = Duration::from_secs(45);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// The kubelet sets it as the container starts. It is tried first, and saves a request after each reboot.
-const SERVICE_HOST: &str = "BRUPOP_APISERVER_SERVICE_HOST";
+/// An idle connection is closed soon, since the replica at its other end may go down with its node.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
+/// The variable in which the kubelet passes the Service's address as the container starts. The agent tries that
+/// address first, which saves a request after each reboot.
+const SERVICE_HOST_VARIABLE: &str = "BRUPOP_APISERVER_SERVICE_HOST";
 
 pub(crate) struct Apiserver {
     settings: Settings,
     config_maps: Api<ConfigMap>,
     services: Api<Service>,
-    /// With the authorities that it trusts, and the address that it connects to.
-    http: Option<(reqwest::Client, (String, IpAddr))>,
+    connection: Option<Connection>,
+}
+
+/// An HTTP client, and what it was built from.
+struct Connection {
+    http: reqwest::Client,
+    /// The certificate authorities that the client trusts, as PEM.
+    ca_bundle: String,
+    address: IpAddr,
 }
 
 impl Apiserver {
@@ -35,7 +48,7 @@ impl Apiserver {
             config_maps: Api::namespaced(client.clone(), &settings.common.namespace),
             services: Api::namespaced(client, &settings.common.namespace),
             settings: settings.clone(),
-            http: None,
+            connection: None,
         }
     }
 
@@ -47,20 +60,25 @@ impl Apiserver {
         route: &str,
         body: &impl Serialize,
     ) -> anyhow::Result<T> {
-        if self.http.is_none() {
-            self.look_up().await?;
+        if self.connection.is_none() {
+            self.refresh_connection().await?;
         }
-        let mut answer = self.send(node_uid, method.clone(), route, body).await;
-        // A new authority is published long before it signs, so one that we do not know is there to be read.
-        let unconnected = |error: &anyhow::Error| error.downcast_ref().is_some_and(reqwest::Error::is_connect);
-        if answer.as_ref().is_err_and(unconnected) && self.look_up().await? {
-            answer = self.send(node_uid, method, route, body).await;
+        let mut result = self.send(node_uid, method.clone(), route, body).await;
+        // A new authority is published long before it signs, so the ConfigMap has any that the agent does not know.
+        if result.as_ref().is_err_and(is_connect_error) {
+            let has_changed = self.refresh_connection().await?;
+            if has_changed {
+                result = self.send(node_uid, method, route, body).await;
+            }
         }
-        let answer = answer?;
-        if !answer.status().is_success() {
-            bail!("{}: {}", answer.status(), answer.text().await.unwrap_or_default());
+
+        let response = result?;
+        let code = response.status();
+        if !code.is_success() {
+            let text = response.text().await.unwrap_or_default();
+            bail!("{code}: {text}");
         }
-        answer.json().await.context("its answer cannot be read")
+        response.json().await.context("its answer cannot be read")
     }
 
     async fn send(
@@ -70,53 +88,85 @@ impl Apiserver {
         route: &str,
         body: &impl Serialize,
     ) -> anyhow::Result<Response> {
-        let (http, _) = self.http.as_ref().context("no authority to trust")?;
-        // The kubelet replaces the file before the token expires.
-        let path = &self.settings.apiserver_token_file;
-        let token =
-            std::fs::read_to_string(path).with_context(|| format!("cannot read the token {}", path.display()))?;
-        let mut token =
-            HeaderValue::from_str(token.trim()).with_context(|| format!("{} is not a token", path.display()))?;
-        token.set_sensitive(true);
-        let url = format!("https://{}:{}{route}", self.host(), self.settings.apiserver_service_port);
-        let request = http.request(method, url).header(protocol::TOKEN_HEADER, token);
-        let request = request
+        let connection = self.connection.as_ref().context("no authority to trust")?;
+        let token = self.read_token()?;
+        let url = format!("https://{}:{}{route}", self.server_name(), self.settings.apiserver_service_port);
+        let request = connection
+            .http
+            .request(method, url)
+            .header(protocol::TOKEN_HEADER, token)
             .header(protocol::NODE_NAME_HEADER, &self.settings.node_name)
-            .header(protocol::NODE_UID_HEADER, node_uid);
-        Ok(request.json(body).send().await?)
+            .header(protocol::NODE_UID_HEADER, node_uid)
+            .json(body);
+        Ok(request.send().await?)
     }
 
-    /// Reads where the apiserver is and whom to trust, and returns whether that has changed.
-    async fn look_up(&mut self) -> anyhow::Result<bool> {
-        let missing = || format!("the ConfigMap {}, which the apiserver writes, has no authority", names::TRUST);
-        let config_map = with_timeout(self.config_maps.get(names::TRUST)).await.with_context(missing)?;
-        let bundle = config_map.data.and_then(|mut data| data.remove(names::TRUST_KEY)).with_context(missing)?;
-        // Not through DNS: its pods may be among those that wait for this very node to come back.
-        let from_kubelet = std::env::var(SERVICE_HOST).ok().filter(|_| self.http.is_none());
-        let address = match self.settings.apiserver_address.or_else(|| from_kubelet?.parse().ok()) {
-            Some(address) => address,
-            None => {
-                let service = with_timeout(self.services.get(names::APISERVER)).await?;
-                service.spec.and_then(|spec| spec.cluster_ip?.parse().ok()).context("its Service has no cluster IP")?
-            }
-        };
-        if self.http.as_ref().is_some_and(|(_, known)| (&known.0, known.1) == (&bundle, address)) {
+    /// Reads the token for one request. The kubelet replaces the file before the token expires.
+    fn read_token(&self) -> anyhow::Result<HeaderValue> {
+        let path = &self.settings.apiserver_token_file;
+        let shown = path.display();
+        let text = std::fs::read_to_string(path).with_context(|| format!("cannot read the token {shown}"))?;
+        let mut token = HeaderValue::from_str(text.trim()).with_context(|| format!("{shown} is not a token"))?;
+        token.set_sensitive(true);
+        Ok(token)
+    }
+
+    /// Reads the apiserver's address and its authorities, and returns whether either has changed.
+    async fn refresh_connection(&mut self) -> anyhow::Result<bool> {
+        let ca_bundle = self.read_ca_bundle().await?;
+        let address = self.find_address().await?;
+        if let Some(connection) = &self.connection
+            && connection.ca_bundle == ca_bundle
+            && connection.address == address
+        {
             return Ok(false);
         }
-        let builder = reqwest::Client::builder()
-            .tls_certs_only(Certificate::from_pem_bundle(bundle.as_bytes()).with_context(missing)?)
+
+        let authorities = Certificate::from_pem_bundle(ca_bundle.as_bytes()).with_context(no_authority_message)?;
+        let http = reqwest::Client::builder()
+            .tls_certs_only(authorities)
             .no_proxy()
             .timeout(TIMEOUT)
             .connect_timeout(CONNECT_TIMEOUT)
-            // The replica at its other end may have gone down with its node meanwhile.
-            .pool_idle_timeout(Duration::from_secs(3))
-            .resolve(&self.host(), SocketAddr::new(address, 0));
-        self.http = Some((builder.build()?, (bundle, address)));
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .resolve(&self.server_name(), SocketAddr::new(address, 0))
+            .build()?;
+        self.connection = Some(Connection { http, ca_bundle, address });
         Ok(true)
     }
 
-    /// The name in its certificate.
-    fn host(&self) -> String {
+    async fn read_ca_bundle(&self) -> anyhow::Result<String> {
+        let config_map = with_timeout(self.config_maps.get(names::TRUST)).await.with_context(no_authority_message)?;
+        let mut data = config_map.data.unwrap_or_default();
+        data.remove(names::TRUST_KEY).with_context(no_authority_message)
+    }
+
+    /// Finds the apiserver without cluster DNS, whose pods may be waiting for this very node to come back.
+    async fn find_address(&self) -> anyhow::Result<IpAddr> {
+        if let Some(address) = self.settings.apiserver_address {
+            return Ok(address);
+        }
+        if self.connection.is_none()
+            && let Ok(from_kubelet) = std::env::var(SERVICE_HOST_VARIABLE)
+            && let Ok(address) = from_kubelet.parse::<IpAddr>()
+        {
+            return Ok(address);
+        }
+        let service = with_timeout(self.services.get(names::APISERVER)).await?;
+        let cluster_ip = service.spec.and_then(|spec| spec.cluster_ip);
+        cluster_ip.and_then(|text| text.parse::<IpAddr>().ok()).context("its Service has no cluster IP")
+    }
+
+    /// The name in the apiserver's certificate.
+    fn server_name(&self) -> String {
         format!("{}.{}.svc", names::APISERVER, self.settings.common.namespace)
     }
+}
+
+fn is_connect_error(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<reqwest::Error>().is_some_and(reqwest::Error::is_connect)
+}
+
+fn no_authority_message() -> String {
+    format!("the ConfigMap {}, which the apiserver writes, has no authority", names::TRUST)
 }

@@ -1,6 +1,8 @@
-//! The agent's loop: observe, let the machine decide, and do as it says.
+//! The agent's loop: observe the host and the cluster, let [`Agent`] decide, and perform its action.
+//!
+//! The settings go in. Requests to the host and the apiserver, logs and traces come out. This file chooses the driver.
 
-use std::{cell::Cell, rc::Rc};
+use std::rc::Rc;
 
 use anyhow::Context;
 use models::{
@@ -10,207 +12,287 @@ use models::{
 };
 use reqwest::Method;
 use serde::de::IgnoredAny;
-use service::{
-    RetryBackoff, describe,
-    http::{self, Page},
-    now,
-    traces::Trace,
-};
+use service::{RetryBackoff, describe, now, traces::Trace};
 
 use crate::{
-    Settings,
     apiserver::Apiserver,
-    host::{Command, HostClient, HostError},
-    machine::{Action, Agent, Outcome, Timing},
-    watches::{View, Watches},
+    attempt::{Action, Agent, Outcome, Timing},
+    driver::{
+        DriverIo, HostError,
+        bottlerocket::{Bottlerocket, BottlerocketIo, Command, CommandResult},
+    },
+    host::{Host, UpdateCommand},
+    probes::Probes,
+    settings::Settings,
+    view::{NodeSummary, View},
+    watches::Watches,
 };
 
-/// When the host's API restarts it makes a new socket, and only a new container gets to see that.
-const RESTART_FOR_SOCKET: Span = Span::minutes(5);
+/// How long the agent waits for its watch to show a shadow that it has asked for, before it asks again.
+const SHADOW_CREATION_WAIT: Span = Span::seconds(30);
 
-#[derive(Default)]
-struct Probes {
-    ready: Cell<bool>,
-    socket_dead_since: Cell<Option<Time>>,
+struct Runner {
+    settings: Settings,
+    agent: Agent<Bottlerocket>,
+    host: BottlerocketIo,
+    apiserver: Apiserver,
+    watches: Watches,
+    probes: Rc<Probes>,
+    apiserver_backoff: RetryBackoff,
+    /// This backoff only limits how often errors are logged. The agent decides when to observe the host again.
+    host_backoff: RetryBackoff,
+    /// The view of the agent's last decision.
+    previous_view: View,
+    traced_command: Option<TracedCommand>,
+}
+
+/// An update command that is running on the host, and becomes a span when it ends.
+struct TracedCommand {
+    trace: Trace,
+    command: UpdateCommand,
+    started_at: Time,
 }
 
 pub(crate) async fn run(settings: Settings) -> anyhow::Result<()> {
-    if let Some(wait) =
-        settings.exclude_from_lb_wait_time_in_sec.as_ref().filter(|wait| !["", "0"].contains(&wait.trim()))
-    {
+    warn_of_misplaced_setting(&settings);
+    let mut runner = Runner::start(settings).await?;
+    loop {
+        runner.run_once().await;
+    }
+}
+
+impl Runner {
+    /// Connects, waits for the Node and the shadow, and resumes from the shadow's status.
+    async fn start(settings: Settings) -> anyhow::Result<Self> {
+        let client = service::client::connect(settings.common.kubeconfig.as_deref()).await?;
+        let host = BottlerocketIo::new(&settings.host_socket).context("cannot set up the client for the host")?;
+        let apiserver = Apiserver::new(&settings, client.clone());
+        let mut watches = Watches::start(&client, &settings.common.namespace, &settings.node_name);
+        let probes = Probes::serve(&settings)?;
+
+        while watches.view.node.is_none() || !watches.view.shadow_known {
+            wait_for_usable_view(&mut watches).await;
+        }
+        let agent = resume_agent(&watches.view);
+        tracing::info!(node = settings.node_name, "started");
+
+        Ok(Self {
+            settings,
+            agent,
+            host,
+            apiserver,
+            watches,
+            probes,
+            apiserver_backoff: RetryBackoff::new("reach the apiserver"),
+            host_backoff: RetryBackoff::new("use the host's API"),
+            previous_view: View::default(),
+            traced_command: None,
+        })
+    }
+
+    async fn run_once(&mut self) {
+        let observed = self.observe_host().await;
+        self.watches.catch_up();
+        let view = self.watches.view.clone();
+        let node = match &view.node {
+            Some(node) if view.read_error().is_none() => node,
+            _ => {
+                wait_for_usable_view(&mut self.watches).await;
+                return;
+            }
+        };
+
+        self.pass_on_changes(&view, node);
+        let timing = Timing {
+            check_interval: service::jittered(self.settings.update_check_interval),
+            reboot_retry: self.settings.reboot_retry_interval,
+        };
+        let action = self.agent.next(&view.orders_for_this_node(), observed.as_ref(), timing, now());
+        if self.agent.has_reported() {
+            self.probes.set_ready();
+        }
+        log_action(&action);
+
+        let is_host_busy = observed.as_ref().is_ok_and(|host| host.status.is_none());
+        if !is_host_busy {
+            self.end_command_span();
+        }
+        self.trace_action(&action, &view, node).await;
+
+        match self.perform(action, &view, node).await {
+            Ok(Some(outcome)) => self.learn(outcome),
+            Ok(None) => {}
+            Err(error) => {
+                let delay = self.apiserver_backoff.failed(&describe(error.as_ref()));
+                self.watches.changed_or_deadline(now() + delay).await;
+            }
+        }
+        self.previous_view = view;
+    }
+
+    async fn observe_host(&mut self) -> Result<Host, HostError> {
+        let observed = self.host.observe().await;
+        match &observed {
+            Ok(_) => self.host_backoff.succeeded(),
+            Err(error) => {
+                self.host_backoff.failed(&error.to_string());
+            }
+        }
+        let is_reachable = !matches!(observed, Err(HostError::Unreachable(_)));
+        self.probes.record_socket(is_reachable);
+        observed
+    }
+
+    /// Shows the agent the shadow's status and the Node's saved settings, if they have changed since its last decision.
+    fn pass_on_changes(&mut self, view: &View, node: &NodeSummary) {
+        let previous = &self.previous_view;
+        let shadow_came_or_went = view.orders.spec.is_some() != previous.orders.spec.is_some();
+        if shadow_came_or_went || view.status != previous.status {
+            self.agent.see_status(view.status.as_ref());
+        }
+
+        let previously_saved = previous.node.as_ref().and_then(|node| node.saved_settings.as_ref());
+        if let Some(saved) = &node.saved_settings
+            && previously_saved != Some(saved)
+        {
+            self.agent.driver_mut().see_saved(saved.clone());
+        }
+    }
+
+    fn end_command_span(&mut self) {
+        if let Some(traced) = self.traced_command.take() {
+            let name = format!("host {}", traced.command.name());
+            traced.trace.span(&name, traced.started_at, now(), None);
+        }
+    }
+
+    /// Traces an action that belongs to an order.
+    async fn trace_action(&mut self, action: &Action<Command>, view: &View, node: &NodeSummary) {
+        let Some(order) = view.orders.spec.as_ref().and_then(|spec| spec.order()) else { return };
+        match action {
+            Action::Execute(Command::Run(command)) => {
+                let trace = Trace::of(&self.settings.node_name, &node.uid, &order.version);
+                self.traced_command = Some(TracedCommand { trace, command: *command, started_at: now() });
+            }
+            // The reboot ends this process with no warning.
+            Action::Reboot => service::traces::flush().await,
+            _ => {}
+        }
+    }
+
+    /// Performs an action, and returns its outcome if it has one. An error is a failed request to the apiserver.
+    async fn perform(
+        &mut self,
+        action: Action<Command>,
+        view: &View,
+        node: &NodeSummary,
+    ) -> anyhow::Result<Option<Outcome<CommandResult>>> {
+        match action {
+            Action::Wait(_) if view.orders.spec.is_none() && node.managed => {
+                self.create_shadow(&node.uid).await?;
+                Ok(None)
+            }
+            Action::Wait(until) => {
+                self.watches.changed_or_deadline(until).await;
+                Ok(None)
+            }
+            Action::Report(status) => {
+                self.apiserver.call::<IgnoredAny>(&node.uid, Method::PUT, protocol::SHADOW, &status).await?;
+                Ok(Some(Outcome::Reported))
+            }
+            Action::Drain(attempt) => self.drain(&node.uid, attempt).await,
+            Action::Execute(command) => {
+                let result = self.host.execute(command, &mut self.apiserver, &node.uid).await?;
+                Ok(Some(Outcome::Executed(result)))
+            }
+            Action::Reboot => {
+                let answer = self.host.reboot().await;
+                Ok(Some(Outcome::Reboot(answer)))
+            }
+        }
+    }
+
+    async fn create_shadow(&mut self, node_uid: &str) -> anyhow::Result<()> {
+        self.apiserver.call::<IgnoredAny>(node_uid, Method::POST, protocol::SHADOW, &()).await?;
+        self.watches.changed_or_deadline(now() + SHADOW_CREATION_WAIT).await;
+        Ok(())
+    }
+
+    /// Has the apiserver continue the drain. A change of the spec abandons the request, which then has no outcome.
+    async fn drain(&mut self, node_uid: &str, attempt: String) -> anyhow::Result<Option<Outcome<CommandResult>>> {
+        let request = DrainRequest { attempt };
+        let call = self.apiserver.call(node_uid, Method::POST, protocol::ADVANCE_DRAIN, &request);
+        tokio::select! {
+            progress = call => Ok(Some(Outcome::Drain(progress?))),
+            () = self.watches.spec_changed() => Ok(None),
+        }
+    }
+
+    fn learn(&mut self, outcome: Outcome<CommandResult>) {
+        let apiserver_answered =
+            matches!(outcome, Outcome::Reported | Outcome::Drain(_) | Outcome::Executed(CommandResult::Saved(_)));
+        if apiserver_answered {
+            self.apiserver_backoff.succeeded();
+        }
+        self.agent.learn(outcome, now());
+    }
+}
+
+fn warn_of_misplaced_setting(settings: &Settings) {
+    let Some(wait) = &settings.exclude_from_lb_wait_time_in_sec else { return };
+    if !matches!(wait.trim(), "" | "0") {
         tracing::warn!(
             "EXCLUDE_FROM_LB_WAIT_TIME_IN_SEC={wait} has no effect on the agent; set the chart's \
              exclude_from_lb_wait_time_in_sec, or a policy's drain.loadBalancerWait"
         );
     }
-    let client = service::client::connect(settings.common.kubeconfig.as_deref()).await?;
-    let host = HostClient::new(&settings.host_socket).context("cannot set up the client for the host")?;
-    let mut apiserver = Apiserver::new(&settings, client.clone());
-    let mut watches = Watches::start(&client, &settings.common.namespace, &settings.node_name);
-    let probes = serve_probes(&settings)?;
-    let (mut cluster_trouble, mut host_trouble) =
-        (RetryBackoff::new("reach the apiserver"), RetryBackoff::new("use the host's API"));
-
-    while watches.view.node.is_none() || !watches.view.shadow_known {
-        wait_for_a_change(&mut watches).await;
-    }
-    let mut agent = resume(&watches.view);
-    let (mut seen, mut running) = (View::default(), None);
-    tracing::info!(node = settings.node_name, "started");
-
-    loop {
-        let observed = host.observe().await;
-        match &observed {
-            Ok(_) => host_trouble.succeeded(),
-            Err(error) => drop(host_trouble.failed(&error.to_string())),
-        }
-        let dead = matches!(observed, Err(HostError::Unreachable(_)));
-        probes.socket_dead_since.set(dead.then(|| probes.socket_dead_since.get().unwrap_or_else(now)));
-
-        watches.catch_up();
-        let view = watches.view.clone();
-        let Some(node) = view.node.as_ref().filter(|_| view.fault().is_none()) else {
-            wait_for_a_change(&mut watches).await;
-            continue;
-        };
-        if view.status != seen.status || view.orders.spec.is_some() != seen.orders.spec.is_some() {
-            agent.see_status(view.status.as_ref());
-        }
-        if let Some(saved) =
-            node.saved.as_ref().filter(|saved| seen.node.as_ref().is_none_or(|n| n.saved.as_ref() != Some(saved)))
-        {
-            agent.see_saved(saved.clone());
-        }
-        let timing = Timing {
-            check_interval: service::jittered(settings.update_check_interval),
-            reboot_retry: settings.reboot_retry_interval,
-        };
-        let action = agent.next(&view.own_orders(), observed.as_ref(), timing, now());
-        probes.ready.set(probes.ready.get() || agent.has_reported());
-        log(&action);
-        let trace = view
-            .orders
-            .spec
-            .as_ref()
-            .and_then(|spec| spec.order())
-            .map(|order| Trace::of(&settings.node_name, &node.uid, &order.version));
-        if !observed.as_ref().is_ok_and(|host| host.status.is_none())
-            && let Some((trace, command, since)) = running.take()
-        {
-            Trace::span(&trace, &format!("host {command}"), since, now(), None);
-        }
-        match (trace, &action) {
-            (Some(trace), Action::Run(command)) => running = Some((trace, command.name(), now())),
-            // The reboot ends this process with no warning.
-            (Some(_), Action::Reboot) => service::traces::flush().await,
-            _ => {}
-        }
-
-        let uid = &node.uid;
-        let outcome = match action {
-            Action::Wait(_) if view.orders.spec.is_none() && node.managed => {
-                let created = apiserver.call::<IgnoredAny>(uid, Method::POST, protocol::SHADOW, &()).await;
-                if created.is_ok() {
-                    wait(&mut watches, now() + Span::seconds(30)).await;
-                }
-                created.map(|_| None)
-            }
-            Action::Wait(until) => {
-                wait(&mut watches, until).await;
-                Ok(None)
-            }
-            Action::Report(status) => apiserver
-                .call(uid, Method::PUT, protocol::SHADOW, &status)
-                .await
-                .map(|IgnoredAny| Some(Outcome::Reported)),
-            Action::Save(saved) => {
-                apiserver.call(uid, Method::PUT, protocol::HOST_SETTINGS, &saved).await.map(Outcome::Saved).map(Some)
-            }
-            Action::Forget(saved) => {
-                apiserver.call(uid, Method::DELETE, protocol::HOST_SETTINGS, &saved).await.map(Outcome::Saved).map(Some)
-            }
-            Action::Drain(attempt) => {
-                let request = DrainRequest { attempt };
-                tokio::select! {
-                    progress = apiserver.call(uid, Method::POST, protocol::ADVANCE_DRAIN, &request) => progress.map(Outcome::Drain).map(Some),
-                    () = new_spec(&mut watches) => Ok(None),
-                }
-            }
-            Action::Run(command) => Ok(Some(Outcome::Ran(command, host.run(command).await))),
-            Action::Set(wanted) => Ok(Some(Outcome::Set(host.set(&wanted).await))),
-            Action::Reboot => Ok(Some(Outcome::Reboot(host.reboot().await))),
-        };
-        match outcome {
-            Ok(Some(outcome)) => {
-                if matches!(outcome, Outcome::Reported | Outcome::Saved(_) | Outcome::Drain(_)) {
-                    cluster_trouble.succeeded();
-                }
-                agent.learn(outcome, now());
-            }
-            Ok(None) => {}
-            Err(error) => wait(&mut watches, now() + cluster_trouble.failed(&describe(error.as_ref()))).await,
-        }
-        seen = view;
-    }
 }
 
-fn resume(view: &View) -> Agent {
-    // With the kubelet's word for the version, a host that cannot be reached can still be reported.
-    let from_node = view.node.as_ref().and_then(|node| node.version.as_ref()).map(BottlerocketShadowStatus::running);
-    let status = view.status.clone().filter(|_| view.own_orders().spec.is_some());
-    Agent::resume(status.or(from_node).as_ref(), now())
+fn resume_agent(view: &View) -> Agent<Bottlerocket> {
+    let has_shadow = view.orders_for_this_node().spec.is_some();
+    if has_shadow && let Some(status) = &view.status {
+        return Agent::resume(Some(status), now());
+    }
+    // A report needs a version. With the kubelet's, the agent can report even a host that it cannot reach.
+    let version = view.node.as_ref().and_then(|node| node.version.as_ref());
+    let status = version.map(BottlerocketShadowStatus::running);
+    Agent::resume(status.as_ref(), now())
 }
 
-async fn wait_for_a_change(watches: &mut Watches) {
-    if let Some(fault) = watches.view.fault() {
-        tracing::warn!("the agent leaves its host as it is, since {fault}");
+/// Waits for the next change to a view that the agent cannot act on, after logging what cannot be read.
+async fn wait_for_usable_view(watches: &mut Watches) {
+    if let Some(error) = watches.view.read_error() {
+        tracing::warn!("the agent leaves its host as it is, since {error}");
     }
     watches.changed().await;
 }
 
-async fn wait(watches: &mut Watches, until: Time) {
-    tokio::select! {
-        () = watches.changed() => {}
-        () = service::sleep_until(Some(until)) => {}
-    }
-}
-
-async fn new_spec(watches: &mut Watches) {
-    let before = watches.view.orders.spec.clone();
-    while watches.view.orders.spec == before {
-        watches.changed().await;
-    }
-}
-
-fn log(action: &Action) {
+fn log_action(action: &Action<Command>) {
     match action {
         Action::Wait(_) => {}
-        Action::Run(Command::Refresh) | Action::Drain(_) | Action::Save(_) | Action::Forget(_) => {
-            tracing::debug!(?action)
-        }
-        Action::Run(command) => tracing::info!("asking the host to {}", command.name()),
-        Action::Set(settings) => {
-            tracing::info!(settings.version_lock, settings.ignore_waves, "changing the host's settings")
-        }
+        Action::Drain(_) => tracing::debug!(?action),
+        Action::Execute(command) => log_command(command),
         Action::Reboot => tracing::info!("asking the host to reboot"),
-        Action::Report(status) => {
-            match status.agent.as_ref().and_then(|report| report.progress.as_ref()?.failure.as_ref()) {
-                Some(failure) => tracing::info!(cause = ?failure.cause, "giving up: {}", failure.message),
-                None => tracing::debug!(?status, "reporting"),
-            }
+        Action::Report(status) => log_report(status),
+    }
+}
+
+fn log_command(command: &Command) {
+    match command {
+        Command::Run(UpdateCommand::Refresh) | Command::Save(_) | Command::Forget(_) => {
+            tracing::debug!(action = ?command);
+        }
+        Command::Run(update_command) => tracing::info!("asking the host to {}", update_command.name()),
+        Command::Set(settings) => {
+            tracing::info!(settings.version_lock, settings.ignore_waves, "changing the host's settings");
         }
     }
 }
 
-fn serve_probes(settings: &Settings) -> anyhow::Result<Rc<Probes>> {
-    let probes = Rc::new(Probes::default());
-    let shared = probes.clone();
-    http::serve(http::listen(settings.common.bind_address, settings.probe_port)?, move |path| match path {
-        "/healthz" => {
-            Page::Probe(shared.socket_dead_since.get().is_none_or(|since| now() < since + RESTART_FOR_SOCKET))
-        }
-        "/readyz" => Page::Probe(shared.ready.get()),
-        _ => Page::Missing,
-    })?;
-    Ok(probes)
+fn log_report(status: &BottlerocketShadowStatus) {
+    let progress = status.agent.as_ref().and_then(|report| report.progress.as_ref());
+    match progress.and_then(|progress| progress.failure.as_ref()) {
+        Some(failure) => tracing::info!(cause = ?failure.cause, "giving up: {}", failure.message),
+        None => tracing::debug!(?status, "reporting"),
+    }
 }

@@ -1,4 +1,6 @@
-//! The agent's settings.
+//! The agent's settings: flags and environment variables go in, and validated values come out.
+//!
+//! The comments on the fields are the text of `--help`.
 
 use std::{net::IpAddr, path::PathBuf};
 
@@ -41,7 +43,7 @@ pub struct Settings {
     #[arg(long, env = "PROBE_PORT", default_value = "8080", value_parser = settings::port)]
     pub(crate) probe_port: u16,
 
-    /// Brupop's agent reads this. Here it is the controller's setting, and the agent only warns that it is misplaced
+    /// Brupop 1.4's agent reads this. Here it is the controller's setting, so the agent only warns about it
     #[arg(long, env = "EXCLUDE_FROM_LB_WAIT_TIME_IN_SEC", hide = true)]
     pub(crate) exclude_from_lb_wait_time_in_sec: Option<String>,
 

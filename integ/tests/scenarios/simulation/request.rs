@@ -1,9 +1,14 @@
-//! Requests that are under way. A drain is several reads and writes, and anything may happen between any two.
+//! Requests that are under way: one goes in, and a change to the store and perhaps an answer come out.
+//!
+//! A drain is several reads and writes, and anything may happen between any two of them.
 
 use std::task::Poll;
 
-use agent::machine::{Action, Outcome};
-use models::{names, protocol::SavedSettings};
+use agent::{
+    attempt::{Action, Outcome},
+    driver::bottlerocket::{Command, CommandResult},
+};
+use models::{names, protocol::SavedSettings, shadow::BottlerocketShadowStatus};
 use planner::Write;
 
 use super::{
@@ -11,6 +16,7 @@ use super::{
     drain::{Drain, Reply, Step},
 };
 
+/// One call of a node's agent to the apiserver.
 #[derive(Clone, Copy)]
 pub struct Call {
     pub node: usize,
@@ -18,142 +24,201 @@ pub struct Call {
 }
 
 pub enum Request {
+    /// A controller's write, which is conditional on the resource version `version`.
     Controller { controller: usize, version: String, write: Write },
-    Agent(Call, Action),
+    /// An agent's call that has yet to reach the apiserver.
+    Agent(Call, Action<Command>),
+    /// The next request of a drain that the apiserver is running for an agent's call.
     Draining(Call, Drain),
 }
 
-impl Request {
-    pub fn is_decisive(&self) -> bool {
-        match self {
-            Self::Draining(_, drain) => drain.is_about_to_write(),
-            other => matches!(other, Self::Controller { write: Write::Ledger(..), .. }),
-        }
-    }
-
-    pub fn fail(self, simulation: &mut Simulation) {
-        if let Self::Agent(call, _) | Self::Draining(call, ..) = self {
-            simulation.answer(call, None);
-        }
-    }
-
-    pub fn advance(self, simulation: &mut Simulation, answer_lost: bool) {
-        let (call, answer) = match self {
-            Self::Controller { controller, version, write } => {
-                return simulation.write(controller, &version, write, answer_lost);
-            }
-            Self::Agent(call, action) => (call, simulation.serve(call, action)),
-            Self::Draining(call, drain) => (call, simulation.drain(call, drain)),
-        };
-        match answer {
-            Answer::Later(request) => simulation.requests.push(*request),
-            Answer::Now(outcome) => simulation.answer(call, outcome.filter(|_| !answer_lost)),
-        }
-    }
+/// How far the apiserver has come with an agent's call.
+enum CallState {
+    /// The call goes on with this request.
+    Pending(Box<Request>),
+    Answered(Outcome<CommandResult>),
+    Failed,
 }
 
-enum Answer {
-    Later(Box<Request>),
-    /// With no outcome for an error.
-    Now(Option<Outcome>),
+impl Request {
+    /// Whether this is a write that can take a node out of service: to the ledger, a cordon or a commit.
+    pub fn is_decisive(&self) -> bool {
+        match self {
+            Self::Controller { write, .. } => matches!(write, Write::Ledger(..)),
+            Self::Agent(..) => false,
+            Self::Draining(_, drain) => drain.is_about_to_write(),
+        }
+    }
+
+    /// Loses the request before it has any effect.
+    pub fn fail(self, simulation: &mut Simulation) {
+        match self {
+            Self::Controller { .. } => {}
+            Self::Agent(call, _) | Self::Draining(call, _) => simulation.end_call(call, None),
+        }
+    }
+
+    /// Lets the request take effect. With `answer_lost`, its sender does not learn that it has.
+    pub fn advance(self, simulation: &mut Simulation, answer_lost: bool) {
+        match self {
+            Self::Controller { controller, version, write } => {
+                simulation.apply_write(controller, &version, write, answer_lost);
+            }
+            Self::Agent(call, action) => {
+                let state = simulation.serve_call(call, action);
+                simulation.continue_call(call, state, answer_lost);
+            }
+            Self::Draining(call, drain) => {
+                let state = simulation.advance_drain(call, drain);
+                simulation.continue_call(call, state, answer_lost);
+            }
+        }
+    }
 }
 
 impl Simulation {
-    fn answer(&mut self, call: Call, outcome: Option<Outcome>) {
+    fn continue_call(&mut self, call: Call, state: CallState, answer_lost: bool) {
+        match state {
+            CallState::Pending(request) => self.requests.push(*request),
+            CallState::Answered(outcome) if !answer_lost => self.end_call(call, Some(outcome)),
+            CallState::Answered(_) | CallState::Failed => self.end_call(call, None),
+        }
+    }
+
+    fn end_call(&mut self, call: Call, outcome: Option<Outcome<CommandResult>>) {
         self.machines[call.node].answer(call.id, outcome, self.now);
     }
 
-    /// The version that a write is conditional on, unless that safeguard is taken out.
-    fn condition<'v>(&self, safeguard: Unconditional, version: &'v str) -> Option<&'v str> {
-        Some(version).filter(|_| self.setup.sabotage != Some(safeguard))
+    /// The resource version that a write is conditional on, or `None` if this run has taken that safeguard out.
+    fn precondition<'v>(&self, safeguard: Unconditional, version: &'v str) -> Option<&'v str> {
+        if self.setup.sabotage == Some(safeguard) { None } else { Some(version) }
     }
 
-    fn write(&mut self, controller: usize, version: &str, write: Write, answer_lost: bool) {
-        let may_admit = self
-            .condition(Unconditional::Admission, version)
-            .is_none_or(|v| v == self.store.ledger.last().resource_version);
-        let store = &mut self.store;
+    /// Applies a controller's write, unless its object has moved on from `version`.
+    fn apply_write(&mut self, controller: usize, version: &str, write: Write, answer_lost: bool) {
         match write {
-            Write::Ledger(ledger, extensions) if may_admit => {
-                let version = store.next_version();
-                store.ledger.edit(|stored| {
-                    (stored.ledger, stored.extensions, stored.resource_version) = (*ledger, *extensions, version)
+            Write::Ledger(ledger, extensions) => {
+                let required = self.precondition(Unconditional::Admission, version);
+                if required.is_some_and(|required| required != self.store.ledger.last().resource_version) {
+                    return;
+                }
+                let new_version = self.store.next_version();
+                self.store.ledger.edit(|stored| {
+                    stored.ledger = *ledger;
+                    stored.extensions = *extensions;
+                    stored.resource_version = new_version;
                 });
             }
-            Write::CreateShadow(node) => store.create_shadow(&node),
-            Write::DeleteShadow(node)
-                if store.shadow(&node).is_some_and(|shadow| shadow.resource_version == version) =>
-            {
-                store.shadows.edit(|shadows| drop(shadows.remove(&names::shadow_name(&node))));
+            Write::CreateShadow(node) => self.store.create_shadow(&node),
+            Write::DeleteShadow(node) => self.delete_shadow_at(&node, version),
+            Write::Spec(node, spec) => {
+                self.store.edit_shadow(&node, Some(version), |shadow| shadow.spec = *spec);
             }
-            Write::Spec(node, spec) => _ = store.edit_shadow(&node, Some(version), |shadow| shadow.spec = *spec),
             Write::Status(node, status) => {
-                _ = store.edit_shadow(&node, Some(version), |shadow| shadow.status = Some(*status))
+                self.store.edit_shadow(&node, Some(version), |shadow| shadow.status = Some(*status));
             }
-            Write::Marks(node, marks) => _ = store.edit_node(&node, Some(version), |node| node.marks = Ok(*marks)),
+            Write::Marks(node, marks) => {
+                self.store.edit_node(&node, Some(version), |node| node.marks = Ok(*marks));
+            }
             Write::ReleaseNode { node, marks, slot } => {
-                let written = store.edit_node(&node, Some(version), |node| node.marks = Ok(*marks));
-                self.controllers[controller].released_slots.extend((written && !answer_lost).then_some(slot));
+                let is_written = self.store.edit_node(&node, Some(version), |node| node.marks = Ok(*marks));
+                if is_written && !answer_lost {
+                    self.controllers[controller].released_slots.insert(slot);
+                }
             }
             _ => {}
         }
     }
 
-    fn serve(&mut self, call: Call, action: Action) -> Answer {
-        let (name, store) = (&self.machines[call.node].name, &mut self.store);
-        let mut keep = |change: &dyn Fn(Option<SavedSettings>) -> Option<SavedSettings>| {
-            let mut marks = store.marks(name).clone();
-            marks.record.host_settings = change(marks.record.host_settings);
-            let saved = marks.record.host_settings.clone();
-            store.edit_node(name, None, |node| node.marks = Ok(marks));
-            Answer::Now(Some(Outcome::Saved(saved)))
-        };
-        match action {
-            Action::Save(new) => keep(&|saved| saved.or(Some(new.clone()))),
-            Action::Forget(old) => keep(&|saved| saved.filter(|saved| *saved != old)),
-            Action::Report(status) => {
-                let mut taken = false;
-                store.edit_shadow(name, None, |shadow| {
-                    taken = shadow.status.get_or_insert_default().take_report(*status)
-                });
-                Answer::Now(taken.then_some(Outcome::Reported))
-            }
-            Action::Drain(attempt) => self.drain(call, Drain::new(attempt, self.reply(call, false))),
-            _ => Answer::Now(None),
+    fn delete_shadow_at(&mut self, node: &str, version: &str) {
+        if self.store.shadow(node).is_some_and(|shadow| shadow.resource_version == version) {
+            self.store.shadows.edit(|shadows| {
+                shadows.remove(&names::shadow_name(node));
+            });
         }
     }
 
-    /// Carries out the request that a drain waits for, and lets it go on to its next.
-    fn drain(&mut self, call: Call, mut drain: Drain) -> Answer {
+    /// Does what the apiserver does when an agent's call reaches it.
+    fn serve_call(&mut self, call: Call, action: Action<Command>) -> CallState {
+        match action {
+            // Settings that are already saved stay.
+            Action::Execute(Command::Save(new)) => self.edit_saved_settings(call, |saved| saved.or(Some(new))),
+            Action::Execute(Command::Forget(old)) => {
+                self.edit_saved_settings(call, |saved| saved.filter(|saved| *saved != old))
+            }
+            Action::Report(status) => self.store_report(call, *status),
+            Action::Drain(attempt) => {
+                let drain = Drain::new(attempt, self.drain_reply(call, false));
+                self.advance_drain(call, drain)
+            }
+            _ => CallState::Failed,
+        }
+    }
+
+    fn edit_saved_settings(
+        &mut self,
+        call: Call,
+        edit: impl FnOnce(Option<SavedSettings>) -> Option<SavedSettings>,
+    ) -> CallState {
+        let name = &self.machines[call.node].name;
+        let mut marks = self.store.marks(name).clone();
+        let saved = edit(marks.record.host_settings.take());
+        marks.record.host_settings = saved.clone();
+        self.store.edit_node(name, None, |node| node.marks = Ok(marks));
+        CallState::Answered(Outcome::Executed(CommandResult::Saved(saved)))
+    }
+
+    /// Stores an agent's report. The call fails if the shadow is gone, or has a later report.
+    fn store_report(&mut self, call: Call, status: BottlerocketShadowStatus) -> CallState {
+        let name = &self.machines[call.node].name;
+        let mut is_stored = false;
+        self.store.edit_shadow(name, None, |shadow| {
+            is_stored = shadow.status.get_or_insert_default().take_report(status);
+        });
+        if is_stored { CallState::Answered(Outcome::Reported) } else { CallState::Failed }
+    }
+
+    /// Carries out the request that a drain waits for, and lets the drain run until its next.
+    fn advance_drain(&mut self, call: Call, mut drain: Drain) -> CallState {
         let name = self.machines[call.node].name.clone();
-        let done = match drain.take_step() {
+        let succeeded = match drain.take_step() {
             None | Some(Step::Read) => true,
             Some(Step::Mark(version, marks)) => {
-                let version = self.condition(Unconditional::Cordon, &version);
-                self.store.edit_node(&name, version, |node| node.marks = Ok(*marks))
+                let required = self.precondition(Unconditional::Cordon, &version);
+                self.store.edit_node(&name, required, |node| node.marks = Ok(*marks))
             }
             Some(Step::Commit(version, status)) => {
-                let version = self.condition(Unconditional::Commit, &version);
-                self.store
-                    .edit_shadow(&name, version, |shadow| shadow.status.get_or_insert_default().commit = status.commit)
+                let required = self.precondition(Unconditional::Commit, &version);
+                self.store.edit_shadow(&name, required, |shadow| {
+                    shadow.status.get_or_insert_default().commit = status.commit;
+                })
             }
             Some(Step::Evict) => {
-                let pod = &mut self.machines[call.node].pod;
-                *pod = pod.map(|_| true);
+                if let Some(is_evicted) = &mut self.machines[call.node].pod {
+                    *is_evicted = true;
+                }
                 true
             }
             // The call ends here, as when its connection is lost, and the agent asks again.
-            Some(Step::Wait) => return Answer::Now(None),
+            Some(Step::Wait) => return CallState::Failed,
         };
-        match drain.resume(self.reply(call, !done), self.now) {
-            Poll::Ready(progress) => Answer::Now(progress.ok().map(Outcome::Drain)),
-            Poll::Pending => Answer::Later(Request::Draining(call, drain).into()),
+
+        let reply = self.drain_reply(call, !succeeded);
+        match drain.resume(reply, self.now) {
+            Poll::Ready(Ok(progress)) => CallState::Answered(Outcome::Drain(progress)),
+            Poll::Ready(Err(_)) => CallState::Failed,
+            Poll::Pending => CallState::Pending(Box::new(Request::Draining(call, drain))),
         }
     }
 
-    fn reply(&self, call: Call, conflict: bool) -> Reply {
+    /// The calling node as its drain sees it right after a request.
+    fn drain_reply(&self, call: Call, conflict: bool) -> Reply {
         let machine = &self.machines[call.node];
-        let (node, shadow) = (self.store.node(&machine.name).clone(), self.store.shadow(&machine.name).cloned());
-        Reply { node, shadow, pod: machine.pod, conflict }
+        Reply {
+            node: self.store.node(&machine.name).clone(),
+            shadow: self.store.shadow(&machine.name).cloned(),
+            pod: machine.pod,
+            conflict,
+        }
     }
 }

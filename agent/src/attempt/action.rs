@@ -1,0 +1,33 @@
+//! What passes between the agent's decisions and its I/O: actions go out, and outcomes come back.
+
+use models::{protocol::DrainProgress, shadow::BottlerocketShadowStatus, time::Time};
+
+use crate::driver::HostError;
+
+/// One thing for the agent to do.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action<Command> {
+    /// Send this status to the apiserver.
+    Report(Box<BottlerocketShadowStatus>),
+    /// Have the apiserver continue the drain of the attempt with this ID.
+    Drain(String),
+    /// Execute a command of the driver.
+    Execute(Command),
+    /// Reboot the host.
+    Reboot,
+    /// Do nothing until this time, or until the orders change.
+    Wait(Time),
+}
+
+/// The result of an [`Action`]. A failed request to the apiserver has no outcome: the agent asks for it again.
+#[derive(Clone, Debug)]
+pub enum Outcome<CommandResult> {
+    /// The apiserver has stored the status of [`Action::Report`].
+    Reported,
+    /// The apiserver's answer to [`Action::Drain`].
+    Drain(DrainProgress),
+    /// The result of [`Action::Execute`].
+    Executed(CommandResult),
+    /// The host's answer to [`Action::Reboot`].
+    Reboot(Result<(), HostError>),
+}

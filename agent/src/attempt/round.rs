@@ -1,0 +1,182 @@
+//! One round of an attempt: the order and the host go in, and the attempt's next action comes out.
+//!
+//! Before its commit, an attempt has the driver prepare the host, and then asks for the drain. After its commit, it has
+//! the driver activate the update, and then reboots. An attempt that has failed or lost its order is reverted.
+
+use models::{
+    shadow::{Cause, Failure, Order, State, Step},
+    time::Time,
+    version::Version,
+};
+
+use super::{
+    action::Action,
+    orders::{Orders, Timing},
+    state::Attempt,
+};
+use crate::driver::{Driver, Goal, Next};
+
+/// Everything that one round reads and changes. A round runs only while the host is not busy.
+pub(super) struct Round<'a, D: Driver> {
+    pub attempt: &'a mut Attempt,
+    pub driver: &'a mut D,
+    pub orders: &'a Orders,
+    pub host: &'a D::Host,
+    /// The version that the host runs.
+    pub running: &'a Version,
+    /// Whether the host's next boot would start an update.
+    pub activated: bool,
+    pub timing: Timing,
+    pub now: Time,
+}
+
+impl<D: Driver> Round<'_, D> {
+    /// The attempt's next action, or `None` if the attempt does not need the host at the moment.
+    pub fn next_action(&mut self, order: Option<&Order>) -> Option<Action<D::Command>> {
+        let Some(order) = order else {
+            return self.revert(false);
+        };
+        let inherited = self.orders.admission().is_some_and(|admission| admission.inherited);
+        if self.orders.is_aborted() {
+            return self.revert(inherited);
+        }
+        if *self.running == order.version {
+            let progress = self.attempt.set_step(Step::Rebooted);
+            progress.failure = None;
+            return None;
+        }
+        if self.attempt.is_failed_or_reverted() {
+            return self.revert(inherited);
+        }
+
+        let result = if self.attempt.commit.is_some() {
+            self.activate_and_reboot(order).map(Some)
+        } else {
+            self.prepare_and_drain(order)
+        };
+        match result {
+            Ok(action) => action,
+            Err(failure) => {
+                self.attempt.fail(failure);
+                self.revert(inherited)
+            }
+        }
+    }
+
+    fn prepare_and_drain(&mut self, order: &Order) -> Result<Option<Action<D::Command>>, Failure> {
+        let action = match self.driver.next(Goal::Prepared(order), self.host, self.now) {
+            Next::Execute(command) => Action::Execute(command),
+            Next::Wait(until) => Action::Wait(until),
+            Next::Done => return Ok(self.drain(order)),
+            Next::Failed(failure) => return Err(failure),
+        };
+        // An attempt that had come further goes back a step if the host has lost its download.
+        if self.attempt.step().is_some() && self.driver.needs_download(order) {
+            self.attempt.set_step(Step::Downloading);
+        }
+        Ok(Some(action))
+    }
+
+    /// Asks for the drain of a prepared host, once the controller wants the reboot.
+    fn drain(&mut self, order: &Order) -> Option<Action<D::Command>> {
+        if matches!(self.attempt.step(), None | Some(Step::Downloading)) {
+            self.attempt.set_step(Step::Downloaded);
+        }
+        if !self.orders.asks_for(State::RebootedIntoUpdate) {
+            return None;
+        }
+        Some(self.after_backoff(Action::Drain(order.attempt.clone())))
+    }
+
+    fn activate_and_reboot(&mut self, order: &Order) -> Result<Action<D::Command>, Failure> {
+        if self.has_rebooted() {
+            return Err(self.wrong_version_failure(order));
+        }
+        if let Some(deadline) = self.shutdown_deadline() {
+            return Ok(Action::Wait(deadline));
+        }
+        if self.orders.uncordoned.as_ref() == Some(&order.attempt) {
+            return Err(Failure::new(Cause::Interrupted, "somebody uncordoned the node before its reboot"));
+        }
+
+        match self.driver.next(Goal::Activated(order), self.host, self.now) {
+            Next::Execute(command) => Ok(Action::Execute(command)),
+            Next::Wait(until) => Ok(Action::Wait(until)),
+            Next::Done => {
+                self.attempt.announce_reboot(self.now);
+                Ok(self.after_backoff(Action::Reboot))
+            }
+            Next::Failed(failure) => Err(failure),
+        }
+    }
+
+    /// Why a host that has rebooted does not run the ordered version.
+    fn wrong_version_failure(&self, order: &Order) -> Failure {
+        let ordered = &order.version;
+        let running = self.running;
+        let previous = self.orders.admission().and_then(|admission| admission.from_version.as_ref());
+        if previous.is_some_and(|previous| previous != running) {
+            return Failure::booted_another(running, ordered);
+        }
+        if self.attempt.reboot_asked_at().is_none() {
+            return Failure::new(Cause::Interrupted, "the host restarted before the image was activated");
+        }
+        Failure::new(Cause::FellBack, format!("{ordered} did not boot, and the host fell back to {running}"))
+    }
+
+    /// Makes sure that the host is not going down and would not boot the update, and only then reports `Undone`.
+    ///
+    /// `inherited` says that the attempt was taken over from Brupop 1.4, which activates an update with no commit.
+    fn revert(&mut self, inherited: bool) -> Option<Action<D::Command>> {
+        if self.attempt.step() == Some(Step::Undone) {
+            return None;
+        }
+        if let Some(deadline) = self.shutdown_deadline()
+            && !self.has_rebooted()
+        {
+            return Some(Action::Wait(deadline));
+        }
+
+        // Before the commit, an activated update is somebody else's, and stays.
+        let owns_activation = self.attempt.commit.is_some() || inherited;
+        let action = match self.driver.next(Goal::Reverted { owns_activation }, self.host, self.now) {
+            Next::Execute(command) => Action::Execute(command),
+            Next::Wait(until) => Action::Wait(until),
+            Next::Done => {
+                self.attempt.set_step(Step::Undone);
+                return None;
+            }
+            // The step does not become `Undone`, so the node keeps its cordon and the next round tries again.
+            Next::Failed(failure) => {
+                self.attempt.fail(failure);
+                return None;
+            }
+        };
+        if let Some(error) = self.driver.revert_error(self.host) {
+            let progress = self.attempt.set_step(Step::Rebooting);
+            progress.detail = Some(error);
+        }
+        Some(action)
+    }
+
+    /// The time until which a host that was asked to reboot may still be going down, unless that time has passed.
+    fn shutdown_deadline(&self) -> Option<Time> {
+        let deadline = self.attempt.reboot_asked_at()? + self.timing.reboot_retry;
+        if self.now < deadline { Some(deadline) } else { None }
+    }
+
+    /// Whether the host has booted since the commit.
+    ///
+    /// A boot leaves no update activated. Checking that too guards against a stale view of the Node, and is all there
+    /// is to go by if the commit was deleted with its shadow.
+    fn has_rebooted(&self) -> bool {
+        let is_same_boot = self.attempt.commit.as_ref().is_some_and(|commit| commit.boot_id == self.orders.boot_id);
+        !is_same_boot && !self.activated
+    }
+
+    /// Returns `action`, or a wait if the driver is backing off.
+    fn after_backoff(&self, action: Action<D::Command>) -> Action<D::Command> {
+        let until = self.driver.backoff_until();
+        if self.now < until { Action::Wait(until) } else { action }
+    }
+}

@@ -1,0 +1,160 @@
+//! The agent's view of the cluster: its Node and its shadow go in, and the parts that it acts on come out.
+
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use models::{
+    marks::{Mark, Marks},
+    names,
+    protocol::SavedSettings,
+    shadow::{self, BottlerocketShadow, BottlerocketShadowStatus},
+    version::{self, Version},
+};
+use service::Checked;
+
+use crate::attempt::Orders;
+
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct View {
+    /// The orders of the shadow with this node's name. [`View::orders_for_this_node`] also checks the shadow's owner.
+    pub orders: Orders,
+    pub node: Option<NodeSummary>,
+    /// Whether the shadow has been read yet, or found not to exist.
+    pub shadow_known: bool,
+    /// The agent's part of the shadow's status. The controller's part changes often, and is nothing to act on.
+    pub status: Option<BottlerocketShadowStatus>,
+    /// The UID of the Node that owns the shadow.
+    shadow_owner: Option<String>,
+    /// Why the shadow cannot be read. The rest of the view then shows the last shadow that could be.
+    shadow_error: Option<String>,
+    /// Why the Node's marks cannot be read.
+    marks_error: Option<String>,
+}
+
+/// What the agent needs of its Node, apart from the orders.
+#[derive(Clone, PartialEq)]
+pub(crate) struct NodeSummary {
+    pub uid: String,
+    /// Whether the Node has the label that opts it in to updates.
+    pub managed: bool,
+    /// The version of Bottlerocket that the kubelet reports.
+    pub version: Option<Version>,
+    pub saved_settings: Option<SavedSettings>,
+}
+
+impl View {
+    /// Why the agent cannot tell what its orders are. The agent must then wait: to go on as if the shadow had no order
+    /// would revert the update.
+    pub fn read_error(&self) -> Option<&str> {
+        self.shadow_error.as_deref().or(self.marks_error.as_deref())
+    }
+
+    /// The orders, without the spec and the commit if the shadow belongs to an earlier Node of the same name.
+    pub fn orders_for_this_node(&self) -> Orders {
+        let mut orders = self.orders.clone();
+        if let Some(owner) = &self.shadow_owner
+            && let Some(node) = &self.node
+            && *owner != node.uid
+        {
+            orders.spec = None;
+            orders.commit = None;
+        }
+        orders
+    }
+
+    /// Takes in the Node, or `None` if it does not exist.
+    pub fn set_node(&mut self, node: Option<&Node>) {
+        let Some(node) = node else {
+            self.node = None;
+            return;
+        };
+        let marks = Marks::of(node);
+        self.marks_error = marks.as_ref().err().map(ToString::to_string);
+        let marks = marks.unwrap_or_default();
+        let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
+
+        self.orders.uncordoned = uncordoned_attempt(&marks);
+        self.orders.boot_id = info.map(|info| info.boot_id.clone()).unwrap_or_default();
+        self.node = Some(NodeSummary {
+            uid: node.uid().unwrap_or_default(),
+            managed: names::is_managed(node.labels()),
+            version: info.and_then(|info| version::of_os_image(&info.os_image)),
+            saved_settings: marks.record.host_settings,
+        });
+    }
+
+    /// Takes in the shadow, or `None` if it does not exist.
+    pub fn set_shadow(&mut self, shadow: Option<Checked<BottlerocketShadow>>) {
+        match shadow.map(|shadow| shadow.whole()) {
+            Some(Err(error)) => {
+                self.shadow_error = Some(format!("its shadow cannot be read: {error}"));
+                return;
+            }
+            Some(Ok(readable)) => {
+                self.shadow_owner = shadow::owner(&readable.metadata).map(|owner| owner.uid.clone());
+                self.orders.spec = Some(readable.spec);
+                self.status = readable.status.map(agent_part);
+            }
+            None => {
+                self.shadow_owner = None;
+                self.orders.spec = None;
+                self.status = None;
+            }
+        }
+        self.orders.commit = self.status.as_ref().and_then(|status| status.commit.clone());
+        self.shadow_error = None;
+        self.shadow_known = true;
+    }
+}
+
+/// The ID of the attempt that cordoned the Node, if somebody has removed that cordon.
+fn uncordoned_attempt(marks: &Marks) -> Option<String> {
+    let drain = marks.record.drain.as_ref()?;
+    if drain.cordoned_at.is_some() && !marks.has(Mark::Cordon) { Some(drain.attempt.clone()) } else { None }
+}
+
+/// The commit, and the fields of `status` that the agent writes.
+fn agent_part(status: BottlerocketShadowStatus) -> BottlerocketShadowStatus {
+    let mut part = BottlerocketShadowStatus { commit: status.commit.clone(), ..Default::default() };
+    part.take_report(status);
+    part
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn shadow_in_state(state: &str) -> Checked<BottlerocketShadow> {
+        let shadow = json!({
+            "apiVersion": "brupop.bottlerocket.aws/v2",
+            "kind": "BottlerocketShadow",
+            "metadata": {"name": "brs-node-1"},
+            "spec": {"state": state},
+        });
+        serde_json::from_str(&shadow.to_string()).unwrap()
+    }
+
+    #[test]
+    fn an_unreadable_shadow_makes_the_agent_wait_and_does_not_withdraw_its_orders() {
+        let mut view = View::default();
+        view.set_shadow(Some(shadow_in_state("RebootedIntoUpdate")));
+        let orders = view.orders_for_this_node();
+        assert!(orders.spec.is_some());
+
+        view.set_shadow(Some(shadow_in_state("Dreaming")));
+        assert!(view.read_error().unwrap().starts_with("its shadow cannot be read"));
+        assert_eq!(view.orders_for_this_node(), orders);
+
+        view.set_shadow(None);
+        assert_eq!(view.read_error(), None);
+        assert_eq!(view.orders_for_this_node().spec, None);
+    }
+
+    #[test]
+    fn an_agent_that_starts_with_an_unreadable_shadow_does_not_take_it_for_a_missing_one() {
+        let mut view = View::default();
+        view.set_shadow(Some(shadow_in_state("Dreaming")));
+        assert!(!view.shadow_known);
+    }
+}
