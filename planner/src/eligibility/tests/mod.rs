@@ -1,0 +1,10 @@
+//! Tests of the eligibility stage.
+//!
+//! `stage` tests the stage by itself. The other files test its rules through the whole planner, one topic each.
+
+mod blockers;
+mod lost_policies;
+mod stage;
+mod triggers;
+mod versions;
+mod windows;

@@ -1,0 +1,3 @@
+//! Tests of the forecast.
+
+mod batches;

@@ -1,0 +1,8 @@
+//! Tests of the lifecycle stage.
+//!
+//! `stage` tests the stage by itself. The other files test its rules through the whole planner, one topic each.
+
+mod health_checks;
+mod hooks;
+mod slots;
+mod stage;

@@ -1,0 +1,8 @@
+//! Tests of the scheduler stage.
+//!
+//! `stage` tests the stage by itself. The other files test its rules through the whole planner, one topic each.
+
+mod limits;
+mod pdbs;
+mod stage;
+mod waiting_nodes;
