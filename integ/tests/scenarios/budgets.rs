@@ -1,15 +1,17 @@
-//! Budgets as real neighbours use them. What `kubectl drain` can empty, the operator can.
+//! Scenarios with PodDisruptionBudgets as other software uses them, against the real Eviction API. A node that
+//! `kubectl drain` can empty, the operator must empty too.
 
 use crate::{prelude::*, stuck::BRIEF};
 
-fn evictions_of(s: &Sandbox, app: &str) -> Result<usize> {
-    Ok(s.evictions()?.iter().filter(|pod| pod.starts_with(app)).count())
+/// Counts the evictions of pods whose names begin with `prefix`.
+fn evictions_of(s: &Sandbox, prefix: &str) -> Result<usize> {
+    Ok(s.evictions()?.iter().filter(|pod| pod.starts_with(prefix)).count())
 }
 
-/// Waits until a budget's controller has counted so many healthy pods.
-async fn counts(s: &Sandbox, budget: &str, healthy: usize) -> Result<()> {
-    let path = format!("/apis/policy/v1/namespaces/default/poddisruptionbudgets/{budget}");
-    s.poll("the budget has its status", async || {
+/// Waits until the status of a PDB counts this many healthy pods.
+async fn wait_for_pdb_status(s: &Sandbox, pdb: &str, healthy: usize) -> Result<()> {
+    let path = format!("/apis/policy/v1/namespaces/default/poddisruptionbudgets/{pdb}");
+    s.poll("the PDB has its status", async || {
         let status = s.request("GET", &path, None).await?["status"].take();
         Ok(status["currentHealthy"] == healthy && status["expectedPods"] != 0)
     })
@@ -17,7 +19,7 @@ async fn counts(s: &Sandbox, budget: &str, healthy: usize) -> Result<()> {
 }
 
 #[test]
-fn a_budget_that_goes_only_once_the_other_pods_have_left_does_not_stop_the_update() -> Result<()> {
+fn a_pdb_that_goes_only_once_the_other_pods_have_left_does_not_stop_the_update() -> Result<()> {
     scenario(2).run(async |s| {
         s.deploy(Workload::pod("storage").on("node-1").budget(0)).await?;
         s.deploy(Workload::deployment("user", 1).on("node-1")).await?;
@@ -25,7 +27,7 @@ fn a_budget_that_goes_only_once_the_other_pods_have_left_does_not_stop_the_updat
         hold(s, "node-2").await?;
         s.publish(NEW)?;
 
-        // This is what Longhorn does.
+        // Longhorn deletes the PDB of its storage pod in this way, once the node's volumes are no longer in use.
         s.until("the node is cordoned, and the volume's user has left", |view| {
             view.is_cordoned("node-1") && view.pods_of("user").all(|pod| pod["spec"]["nodeName"] != "node-1")
         })
@@ -38,7 +40,7 @@ fn a_budget_that_goes_only_once_the_other_pods_have_left_does_not_stop_the_updat
 }
 
 #[test]
-fn a_budget_that_never_opens_costs_the_other_pods_one_move() -> Result<()> {
+fn a_pdb_that_never_opens_costs_the_other_pods_one_move() -> Result<()> {
     scenario(2).set("controller.retryBackoff", "200ms").run(async |s| {
         let on_node_1 = json!({"kubernetes.io/hostname": "node-1"});
         s.deploy(Workload::stateful_set("db", 1).with("nodeSelector", on_node_1.clone()).budget(0)).await?;
@@ -47,8 +49,10 @@ fn a_budget_that_never_opens_costs_the_other_pods_one_move() -> Result<()> {
         s.policy("all", "{drain: {blockedTimeout: 1s, timeout: 10s}}").await?;
         hold(s, "node-2").await?;
         s.publish(NEW)?;
-        let is_remembered = |view: &View| view.status("node-1")["conditions"].to_string().contains("budget default/db");
-        s.until("the obstacle is remembered", is_remembered).await?;
+
+        let condition_names_pdb =
+            |view: &View| view.status("node-1")["conditions"].to_string().contains("budget default/db");
+        s.until("a condition of the shadow names the PDB", condition_names_pdb).await?;
         let attempts = s.observer().cordons.len();
         let moves = evictions_of(s, "bystander")?;
         assert_ne!(moves, 0);
@@ -57,51 +61,55 @@ fn a_budget_that_never_opens_costs_the_other_pods_one_move() -> Result<()> {
         assert_eq!(evictions_of(s, "bystander")?, moves);
         s.kubectl("delete pdb -n default db").await?;
         s.run(&["node-1"], NEW).await?;
-        s.until("the obstacle is forgotten", |view| !is_remembered(view)).await
+        s.until("that condition is gone", |view| !condition_names_pdb(view)).await
     })
 }
 
 #[test]
-fn a_budget_that_needs_a_second_node_moves_nothing_in_a_cluster_of_one() -> Result<()> {
+fn a_pdb_that_needs_a_second_node_moves_nothing_in_a_cluster_of_one() -> Result<()> {
     scenario(1).run(async |s| {
         let critical = json!("system-cluster-critical");
         s.deploy(Workload::deployment("dns", 2).with("priorityClassName", critical).budget(1)).await?;
         s.deploy(Workload::deployment("web", 2)).await?;
-        counts(s, "dns", 2).await?;
+        wait_for_pdb_status(s, "dns", 2).await?;
         s.policy("all", BRIEF).await?;
         s.publish(NEW)?;
-        s.until("it is handed back", |view| {
+        s.until("the attempt has failed, and node-1 is uncordoned", |view| {
             view.says("node-1", "Blocked", "there is no other node; next try") && !view.is_cordoned("node-1")
         })
         .await?;
-        assert_eq!(s.evictions()?, [""; 0]);
+        assert_eq!(s.evictions()?, Vec::<String>::new());
         Ok(())
     })
 }
 
 #[test]
-fn a_budget_with_no_ready_pod_names_the_field_that_helps() -> Result<()> {
+fn a_pdb_with_no_ready_pod_names_the_field_that_helps() -> Result<()> {
     scenario(2).run(async |s| {
-        s.apply(&Workload::deployment("broken", 1).on("node-1").that("hangs").budget(0).manifest()).await?;
-        s.until("it runs", |view| view.pods_of("broken").any(|pod| pod["status"]["phase"] == "Running")).await?;
-        counts(s, "broken", 0).await?;
+        let broken = Workload::deployment("broken", 1).on("node-1").that("hangs").budget(0);
+        s.apply(&broken.manifest()).await?;
+        s.until("the pod runs", |view| view.pods_of("broken").any(|pod| pod["status"]["phase"] == "Running")).await?;
+        wait_for_pdb_status(s, "broken", 0).await?;
         hold(s, "node-2").await?;
         s.publish(NEW)?;
         s.says("node-1", "Blocked", "none of its pods is Ready").await?;
         has(&s.view().status("node-1")["message"], "unhealthyPodEvictionPolicy to AlwaysAllow");
 
         let patch = json!({"spec": {"unhealthyPodEvictionPolicy": "AlwaysAllow"}});
-        s.request("PATCH", "/apis/policy/v1/namespaces/default/poddisruptionbudgets/broken", Some(patch)).await?;
+        let path = "/apis/policy/v1/namespaces/default/poddisruptionbudgets/broken";
+        s.request("PATCH", path, Some(patch)).await?;
         s.run(&["node-1"], NEW).await
     })
 }
 
 #[test]
-fn a_pending_pod_is_evicted_whatever_its_budget_says() -> Result<()> {
+fn a_pending_pod_is_evicted_whatever_its_pdb_says() -> Result<()> {
     scenario(2).run(async |s| {
-        s.apply(&Workload::stateful_set("slow", 1).on("node-1").starts_in(3_600_000).budget(0).manifest()).await?;
-        s.until("it is scheduled", |view| view.pods_of("slow").any(|pod| pod["spec"]["nodeName"] == "node-1")).await?;
-        counts(s, "slow", 0).await?;
+        let slow = Workload::stateful_set("slow", 1).on("node-1").starts_in(3_600_000).budget(0);
+        s.apply(&slow.manifest()).await?;
+        s.until("the pod is scheduled", |view| view.pods_of("slow").any(|pod| pod["spec"]["nodeName"] == "node-1"))
+            .await?;
+        wait_for_pdb_status(s, "slow", 0).await?;
         let shadows = s.record("brupop.bottlerocket.aws/v2", "BottlerocketShadow", "brs-node-1").await?;
         hold(s, "node-2").await?;
         s.publish(NEW)?;
@@ -112,9 +120,10 @@ fn a_pending_pod_is_evicted_whatever_its_budget_says() -> Result<()> {
 }
 
 #[test]
-fn pods_under_a_tight_budget_are_not_tried_while_it_is_spent() -> Result<()> {
+fn pods_under_a_tight_pdb_are_not_tried_while_it_is_spent() -> Result<()> {
     const REPLICAS: usize = 12;
     scenario(2).run(async |s| {
+        // Cordoning node-2 for a while puts every replica on node-1.
         s.observer().marked_by_others.insert("node-2".into());
         s.kubectl("cordon node-2").await?;
         s.deploy(Workload::deployment("web", REPLICAS).starts_in(500).budget(1)).await?;

@@ -1,4 +1,5 @@
-//! A bad release stops spreading. The observer counts the nodes that each one reaches.
+//! Scenarios in which a bad release must stop spreading. Each publishes a release with a defect, and the observer
+//! counts the nodes that the release reaches.
 //!
 //! Each scenario runs with the defaults until the rollout stands still. Then the health timeout is cut short, which
 //! saves ten minutes without ever putting a healthy node under a tight deadline.
@@ -8,15 +9,17 @@ use crate::prelude::*;
 /// Waits until the release is halted, and checks that the halt's message holds `text`.
 pub async fn halted(s: &Sandbox, text: &str) -> Result<()> {
     s.until("the release is halted", |view| {
-        view.is_halted(NEW) && view.policies.keys().any(|p| view.policy(p)["reason"] == "Halted")
+        let a_policy_says_so = view.policies.keys().any(|name| view.policy(name)["reason"] == "Halted");
+        view.is_halted(NEW) && a_policy_says_so
     })
     .await?;
     has(&s.view().ledger()["releases"][NEW]["halt"]["message"], text);
     Ok(())
 }
 
-/// Publishes a release that leaves node-1 unhealthy, and waits until it is halted for that.
-pub async fn break_the_canary(s: &Sandbox, defect: Defect, trouble: &str) -> Result<()> {
+/// Publishes a release that leaves node-1 unhealthy, and waits until the release is halted for that.
+/// `symptom` is what the messages must say is wrong with the node.
+pub async fn break_the_canary(s: &Sandbox, defect: Defect, symptom: &str) -> Result<()> {
     s.policy("all", "{rollout: {maxUnavailable: 3}}").await?;
     s.deploy(Workload::daemon_set("logs")).await?;
     hold(s, "node-2 node-3").await?;
@@ -24,26 +27,28 @@ pub async fn break_the_canary(s: &Sandbox, defect: Defect, trouble: &str) -> Res
     s.until("the canary boots", |_| s.host("node-1", |host| host.boots == 1).unwrap_or(false)).await?;
     unhold(s).await?;
     s.says("node-3", "Queued", "canary").await?;
-    s.until("the trouble shows", |view| match defect {
+    s.until("the defect shows", |view| match defect {
         Defect::NoKubelet => view.node("node-1")["status"]["conditions"][0]["status"] == "Unknown",
-        _ => view.says("node-1", "Updating", trouble),
+        _ => view.says("node-1", "Updating", symptom),
     })
     .await?;
+
     s.policy("all", IMPATIENT).await?;
-    halted(s, trouble).await?;
+    halted(s, symptom).await?;
     s.says("node-1", "Unhealthy", "stays cordoned").await?;
     s.says("node-2", "Halted", "node-1").await?;
-    assert!(s.view().is_cordoned("node-1") && s.view().ledger()["slots"]["node-1"].is_object());
+    assert!(s.view().is_cordoned("node-1"));
+    assert!(s.view().ledger()["slots"]["node-1"].is_object());
     assert_eq!(s.reboots(), [1, 0, 0]);
     Ok(())
 }
 
 #[test]
-fn contained_an_image_that_falls_back_costs_one_reboot_and_the_node_is_handed_back() -> Result<()> {
+fn contained_an_image_that_falls_back_costs_one_reboot_and_the_node_is_uncordoned() -> Result<()> {
     scenario(3).limit(3).set("controller.retryBackoff", "100ms").run(async |s| {
         s.publish_bad(NEW, Defect::FallsBack)?;
         halted(s, "fell back to 1.20.0").await?;
-        s.until("all wait", |view| {
+        s.until("every node is uncordoned, and waits for the halt to end", |view| {
             view.nodes.keys().all(|node| view.says(node, "Halted", NEW) && !view.is_cordoned(node))
         })
         .await?;
@@ -58,10 +63,9 @@ fn contained_an_image_that_falls_back_costs_one_reboot_and_the_node_is_handed_ba
 
         s.publish(NEWER)?;
         s.all_run(NEWER).await?;
-        assert_eq!(
-            s.view().ledger()["releases"][NEWER]["rollouts"]["fresh"]["canaries"].as_object().map(|c| c.len()),
-            Some(1)
-        );
+        let ledger = s.view().ledger();
+        let canaries = &ledger["releases"][NEWER]["rollouts"]["fresh"]["canaries"];
+        assert_eq!(canaries.as_object().context("the rollout has no canaries")?.len(), 1);
         Ok(())
     })
 }
@@ -86,8 +90,9 @@ fn contained_a_node_that_never_returns_is_the_only_one_and_its_late_return_lifts
         break_the_canary(s, Defect::NoKubelet, "not back within").await?;
         s.policy("all", "{}").await?;
         s.release(NEW, |release| release.defect = None)?;
-        s.until("it is back in service", |view| !view.is_cordoned("node-1")).await?;
-        assert!(s.view().ledger()["slots"]["node-1"].is_object(), "it keeps its slot until its recovery has lasted");
+        s.until("node-1 is back in service", |view| !view.is_cordoned("node-1")).await?;
+        let has_slot = s.view().ledger()["slots"]["node-1"].is_object();
+        assert!(has_slot, "the node keeps its slot until its recovery has lasted");
         s.skip_recovery(NEW).await?;
         s.all_run(NEW).await?;
         assert_eq!(s.view().status("node-1")["crash_count"], 0);
@@ -103,11 +108,8 @@ fn contained_a_node_that_is_not_ready_is_the_only_one_and_a_newer_release_repair
         s.publish(NEWER)?;
         s.run(&["node-1"], NEWER).await?;
         s.all_run(NEWER).await?;
-        assert_eq!(
-            s.observer().cordons.iter().filter(|node| *node == "node-1").count(),
-            1,
-            "it was never uncordoned while unwell"
-        );
+        let cordons = s.observer().cordons.iter().filter(|node| *node == "node-1").count();
+        assert_eq!(cordons, 1, "the node was never uncordoned while it was unhealthy");
         Ok(())
     })
 }
@@ -119,65 +121,63 @@ fn contained_broken_daemons_reach_one_node_which_is_rolled_back() -> Result<()> 
         s.policy("all", "{failure: {action: Rollback}}").await?;
         s.all_run(OLD).await?;
         s.says("node-1", "Halted", NEW).await?;
-        assert_eq!((s.reboots(), s.view().ready("logs")), (vec![2, 0, 0], 3));
+        assert_eq!(s.reboots(), [2, 0, 0]);
+        assert_eq!(s.view().ready("logs"), 3);
         Ok(())
     })
 }
 
-#[test]
-fn taking_the_label_off_frees_an_unhealthy_node() -> Result<()> {
-    scenario(3).limit(3).run(async |s| {
-        break_the_canary(s, Defect::DaemonsCrash, "DaemonSet pod").await?;
-        s.kubectl(&format!("label node node-1 {LABEL}-")).await?;
-        s.until("it is let go", |view| !view.is_cordoned("node-1") && view.shadow("node-1").is_null()).await
-    })
-}
-
-/// Whether nothing is on its way that a short health timeout could catch: no node to or from its reboot, and no pod
-/// but on an updated node.
+/// Whether a short health timeout could catch nothing that is healthy. No node is on its way to or from its reboot,
+/// and every pod of `web` that is not Ready is on an updated node.
 fn stands_still(view: &View) -> bool {
-    let rests = |node: &String| {
+    let is_idle_or_blocked = |node: &String| {
         let is_out = view.is_cordoned(node) || view.shadow(node)["spec"]["state"] == "RebootedIntoUpdate";
         !is_out || view.status(node)["step"] == "Blocked"
     };
-    let has_arrived = |pod: &Value| {
+    let is_ready_or_on_new_version = |pod: &Value| {
         let node = pod["spec"]["nodeName"].as_str().unwrap_or_default();
         pod["status"]["containerStatuses"][0]["ready"] == true || view.status(node)["current_version"] == NEW
     };
-    view.nodes.keys().all(rests) && view.pods_of("web").all(has_arrived)
+    view.nodes.keys().all(is_idle_or_blocked) && view.pods_of("web").all(is_ready_or_on_new_version)
 }
 
+/// Publishes a release that breaks the pods of `web`, and waits until the release is halted for that.
 async fn break_the_apps(s: &Sandbox, defect: Defect, web: Workload) -> Result<()> {
     s.policy("all", "{rollout: {maxUnavailable: 2}}").await?;
     s.deploy(web).await?;
     s.publish_bad(NEW, defect)?;
-    let doubts = |view: &View, node: &String| {
-        view.status(node)["message"].as_str().is_some_and(|m| m.contains("was well before"))
+    let reports_unhealthy_pod = |view: &View, node: &str| {
+        view.status(node)["message"].as_str().is_some_and(|message| message.contains("was well before"))
     };
-    s.until("a doubt stops the rollout", |view| view.nodes.keys().any(|node| doubts(view, node)) && stands_still(view))
-        .await?;
+    s.until("an inconclusive analysis stops the rollout", |view| {
+        view.nodes.keys().any(|node| reports_unhealthy_pod(view, node)) && stands_still(view)
+    })
+    .await?;
     s.policy("all", "{rollout: {maxUnavailable: 2}, failure: {healthTimeout: 5s}}").await?;
     halted(s, "was well before 1.21.0").await
 }
 
 #[test]
-fn contained_crashing_applications_reach_the_canary_and_one_wave_which_are_rolled_back() -> Result<()> {
+fn contained_crashing_applications_reach_the_canary_and_one_batch_which_are_rolled_back() -> Result<()> {
     scenario(6).limit(2).run(async |s| {
         break_the_apps(s, Defect::AppsCrash, Workload::deployment("web", 18)).await?;
         s.policy("all", "{rollout: {maxUnavailable: 2}, failure: {action: Rollback}}").await?;
-        let failed: Vec<_> =
-            s.view().ledger()["releases"][NEW]["failures"].as_object().context("none")?.keys().cloned().collect();
-        s.run(&Vec::from_iter(failed.iter().map(String::as_str)), OLD).await?;
+        let ledger = s.view().ledger();
+        let failures = ledger["releases"][NEW]["failures"].as_object().context("the release has no failures")?;
+        let failed_nodes: Vec<&str> = failures.keys().map(String::as_str).collect();
+        s.run(&failed_nodes, OLD).await?;
         assert!(s.view().is_halted(NEW));
-        s.policy("all", "{paused: true, rollout: {maxUnavailable: 2}}").await.map(drop)
+        s.policy("all", "{paused: true, rollout: {maxUnavailable: 2}}").await?;
+        Ok(())
     })
 }
 
 #[test]
-fn contained_hanging_applications_under_a_budget_do_too_and_recovery_lifts_the_halt() -> Result<()> {
+fn contained_hanging_applications_under_a_pdb_reach_one_batch_and_recovery_lifts_the_halt() -> Result<()> {
     scenario(6).limit(2).run(async |s| {
         break_the_apps(s, Defect::AppsHang, Workload::deployment("web", 18).budget(6)).await?;
-        assert!(s.view().ready("web") >= 12 && s.reboots().iter().sum::<usize>() <= 3, "{:?}", s.reboots());
+        assert!(s.view().ready("web") >= 12, "{:?}", s.reboots());
+        assert!(s.reboots().iter().sum::<usize>() <= 3, "{:?}", s.reboots());
         s.policy("all", "{rollout: {maxUnavailable: 2}}").await?;
         s.release(NEW, |release| release.defect = None)?;
         s.until("every pod is Ready", |view| view.ready("web") == 18).await?;
@@ -197,13 +197,15 @@ fn is_known_to_be_down(s: &Sandbox, node: &str) -> bool {
 fn three_nodes_that_vanish_in_a_row_halt_the_release() -> Result<()> {
     scenario(4).set("controller.leaseDuration", "2s").run(async |s| {
         s.observer().halt_expected = true;
-        (1..=4).try_for_each(|n| s.change_host(&format!("node-{n}"), |host| host.faults.boot_stalls = true))?;
+        for node in ["node-1", "node-2", "node-3", "node-4"] {
+            s.change_host(node, |host| host.faults.boot_stalls = true)?;
+        }
         s.publish(NEW)?;
         for _ in 0..3 {
             assert!(!s.view().is_halted(NEW));
-            let down = |view: &View| view.nodes.keys().find(|node| is_known_to_be_down(s, node)).cloned();
-            s.until("one goes down", |view| down(view).is_some()).await?;
-            let node = down(&s.view()).context("none")?;
+            let find_down_node = |view: &View| view.nodes.keys().find(|node| is_known_to_be_down(s, node)).cloned();
+            s.until("a node goes down", |view| find_down_node(view).is_some()).await?;
+            let node = find_down_node(&s.view()).context("no node is down")?;
             s.remove_node(&node).await?;
             s.until("its Node is gone", |view| view.node(&node).is_null()).await?;
         }

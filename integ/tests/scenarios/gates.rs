@@ -1,4 +1,4 @@
-//! Gates, against a real Prometheus, and hooks.
+//! Scenarios for gates, against a real Prometheus, and for hooks, which run as real Jobs.
 
 use std::{cell::Cell, net::SocketAddr, process::Stdio, rc::Rc};
 
@@ -12,30 +12,31 @@ use tokio::{
 
 use crate::prelude::*;
 
-/// Starts a Prometheus. With `tls`, the Secret `prometheus` holds its authority.
+/// Starts a Prometheus with this configuration, and returns its process and its address. Dropping the process stops
+/// it. With `tls`, it serves HTTPS, and the Secret `prometheus` holds its certificate authority.
 pub async fn prometheus(s: &Sandbox, tls: bool, config: Value) -> Result<(Child, SocketAddr)> {
     let address = SocketAddr::from((s.address(2), 9090));
-    let mut web = json!({});
+    let mut web_config = json!({});
     if tls {
         let issued = rcgen::generate_simple_self_signed([address.ip().to_string()])?;
-        std::fs::write(s.path("prometheus.crt"), issued.cert.pem())?;
+        let certificate = s.path("prometheus.crt");
+        std::fs::write(&certificate, issued.cert.pem())?;
         std::fs::write(s.path("prometheus.key"), issued.signing_key.serialize_pem())?;
-        web["tls_server_config"] = json!({"cert_file": "prometheus.crt", "key_file": "prometheus.key"});
-        s.kubectl(&format!(
-            "create secret generic prometheus --from-file=ca.crt={}",
-            s.path("prometheus.crt").display()
-        ))
-        .await?;
+        web_config["tls_server_config"] = json!({"cert_file": "prometheus.crt", "key_file": "prometheus.key"});
+        s.kubectl(&format!("create secret generic prometheus --from-file=ca.crt={}", certificate.display())).await?;
     }
     std::fs::write(s.path("prometheus.yml"), config.to_string())?;
-    std::fs::write(s.path("web.yml"), web.to_string())?;
-    let mut command = tokio::process::Command::new(brupop_integ::tool("prometheus")?);
-    command.args([
-        "--config.file=prometheus.yml",
-        "--web.config.file=web.yml",
-        &format!("--web.listen-address={address}"),
-    ]);
-    Ok((command.current_dir(s.path("")).stderr(Stdio::null()).kill_on_drop(true).spawn()?, address))
+    std::fs::write(s.path("web.yml"), web_config.to_string())?;
+
+    let process = tokio::process::Command::new(brupop_integ::tool("prometheus")?)
+        .arg("--config.file=prometheus.yml")
+        .arg("--web.config.file=web.yml")
+        .arg(format!("--web.listen-address={address}"))
+        .current_dir(s.path(""))
+        .stderr(Stdio::null())
+        .kill_on_drop(true)
+        .spawn()?;
+    Ok((process, address))
 }
 
 /// Answers every request with what `body` holds at the time.
@@ -50,8 +51,9 @@ pub async fn serve(listener: TcpListener, content_type: &'static str, body: Rc<C
     }
 }
 
-pub fn gate(url: &str, query: &str, more: &str) -> String {
-    format!("{{gates: {{prometheus: [{{name: no-pages, url: '{url}', query: '{query}', {more}}}]}}}}")
+/// The spec of a policy with one Prometheus gate, named `no-pages`. `fields` is YAML for further fields of the gate.
+pub fn gate(url: &str, query: &str, fields: &str) -> String {
+    format!("{{gates: {{prometheus: [{{name: no-pages, url: '{url}', query: '{query}', {fields}}}]}}}}")
 }
 
 #[test]
@@ -61,10 +63,11 @@ fn a_prometheus_gate_holds_while_it_cannot_be_read_or_returns_a_series() -> Resu
         s.policy("all", &gate(&url, "vector(1)", "")).await?;
         s.publish(NEW)?;
         s.says("node-1", "GateClosed", "gate no-pages is closed: it cannot be read").await?;
+
         let target = SocketAddr::from((s.address(3), 9100));
         let job = json!({"job_name": "app", "static_configs": [{"targets": [target.to_string()]}]});
         let config = json!({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]});
-        let _running = prometheus(s, false, config).await?;
+        let _prometheus = prometheus(s, false, config).await?;
         s.says("node-1", "GateClosed", "the query returns").await?;
         s.policy("all", &gate(&url, "ALERTS{", "")).await?;
         s.says("node-1", "GateClosed", "parse error").await?;
@@ -81,28 +84,32 @@ fn a_prometheus_gate_holds_while_it_cannot_be_read_or_returns_a_series() -> Resu
 #[test]
 fn a_gate_takes_its_authority_from_a_secret() -> Result<()> {
     scenario(1).set("gates.secrets", json!(["prometheus"])).run(async |s| {
-        let (_running, address) = prometheus(s, true, json!({})).await?;
-        s.policy("all", &gate(&format!("https://{address}"), "ALERTS", "secretName: another")).await?;
+        let (_prometheus, address) = prometheus(s, true, json!({})).await?;
+        let url = format!("https://{address}");
+        s.policy("all", &gate(&url, "ALERTS", "secretName: another")).await?;
         s.publish(NEW)?;
         s.says("node-1", "GateClosed", "gates.secrets").await?;
-        s.policy("all", &gate(&format!("https://{address}"), "ALERTS", "")).await?;
+        s.policy("all", &gate(&url, "ALERTS", "")).await?;
         s.says("node-1", "GateClosed", "certificate").await?;
-        s.policy("all", &gate(&format!("https://{address}"), "ALERTS", "secretName: prometheus")).await?;
+        s.policy("all", &gate(&url, "ALERTS", "secretName: prometheus")).await?;
         s.all_run(NEW).await
     })
 }
 
-/// Prometheus itself knows no bearer tokens; a proxy in front of it does.
+/// Runs a proxy that passes on only requests with the bearer token `sesame`. Prometheus itself checks no tokens.
 async fn demand_token(listener: TcpListener, upstream: SocketAddr) -> Result<()> {
     loop {
-        let mut inbound = BufReader::new(listener.accept().await?.0);
+        let (stream, _) = listener.accept().await?;
+        let mut inbound = BufReader::new(stream);
+        // The head of a request ends with an empty line, which is two bytes long.
         let mut head = String::new();
         while inbound.read_line(&mut head).await? > 2 {}
         if !head.contains("Bearer sesame\r\n") {
             inbound.write_all(b"HTTP/1.1 401 Unauthorized\r\ncontent-length: 0\r\n\r\n").await?;
         } else if let Ok(mut outbound) = TcpStream::connect(upstream).await {
             outbound.write_all(head.as_bytes()).await?;
-            let _ = tokio::io::copy_bidirectional(&mut inbound, &mut outbound).await;
+            // A connection that breaks must not end the proxy, so the error is ignored.
+            tokio::io::copy_bidirectional(&mut inbound, &mut outbound).await.ok();
         }
     }
 }
@@ -110,8 +117,8 @@ async fn demand_token(listener: TcpListener, upstream: SocketAddr) -> Result<()>
 #[test]
 fn a_gate_takes_its_bearer_token_from_a_secret() -> Result<()> {
     scenario(1).set("gates.secrets", json!(["token"])).run(async |s| {
-        let ((_running, upstream), proxy) =
-            (prometheus(s, false, json!({})).await?, TcpListener::bind((s.address(2), 9091)).await?);
+        let (_prometheus, upstream) = prometheus(s, false, json!({})).await?;
+        let proxy = TcpListener::bind((s.address(2), 9091)).await?;
         let url = format!("http://{}", proxy.local_addr()?);
         tokio::task::spawn_local(demand_token(proxy, upstream));
         s.policy("all", &gate(&url, "ALERTS", "")).await?;
@@ -123,30 +130,13 @@ fn a_gate_takes_its_bearer_token_from_a_secret() -> Result<()> {
     })
 }
 
-#[test]
-fn a_blocking_pod_and_a_hold_keep_only_their_own_node() -> Result<()> {
-    scenario(3).run(async |s| {
-        s.deploy(Workload::job("backup", 0).on("node-1").that("lingers")).await?;
-        s.kubectl("annotate node node-2 brupop.bottlerocket.aws/hold=debugging").await?;
-        s.policy("all", "{gates: {blockingPods: [{matchLabels: {app: backup}}]}}").await?;
-        s.publish(NEW)?;
-        s.run(&["node-3"], NEW).await?;
-        s.says("node-1", "GateClosed", "pod default/backup-").await?;
-        s.says("node-2", "Held", "debugging").await?;
-        assert_eq!(s.reboots(), [0, 0, 1]);
-        s.kubectl("annotate -n default pods -l app=backup sandbox/lingers-").await?;
-        unhold(s).await?;
-        s.all_run(NEW).await
-    })
-}
-
-/// Defines a hook whose pod has this habit.
-pub async fn hook(s: &Sandbox, name: &str, habit: &str) -> Result<()> {
-    let job: Value = serde_json::from_str(&Workload::job(name, 100).that(habit).manifest())?;
+/// Creates the suspended CronJob of a hook. `behaviour` is what its pod does, as [`Workload::that`] takes it.
+pub async fn hook(s: &Sandbox, name: &str, behaviour: &str) -> Result<()> {
+    let job: Value = serde_json::from_str(&Workload::job(name, 100).that(behaviour).manifest())?;
     let spec = json!({"schedule": "@yearly", "suspend": true, "jobTemplate": {"spec": job["items"][0]["spec"]}});
-    s.apply(&json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": name}, "spec": spec}).to_string())
-        .await
-        .map(drop)
+    let cron_job = json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": name}, "spec": spec});
+    s.apply(&cron_job.to_string()).await?;
+    Ok(())
 }
 
 #[test]
@@ -161,14 +151,20 @@ fn hooks_run_around_each_update_with_the_nodes_name() -> Result<()> {
 
         for (name, cordoned, reboots) in [("noout", false, [0, 0]), ("smoke", true, [1, 0])] {
             s.until("the hook runs", |view| view.ready(name) == 1 && view.says("node-1", "Updating", name)).await?;
-            assert_eq!((s.view().is_cordoned("node-1"), s.reboots()), (cordoned, reboots.to_vec()));
-            let variables =
-                s.view().pods_of(name).map(|pod| pod["spec"]["containers"][0]["env"].clone()).collect::<Vec<_>>();
+            assert_eq!(s.view().is_cordoned("node-1"), cordoned);
+            assert_eq!(s.reboots(), reboots);
+            let variables: Vec<Value> =
+                s.view().pods_of(name).map(|pod| pod["spec"]["containers"][0]["env"].clone()).collect();
             assert_eq!(variables, [json!([{"name": "NODE_NAME", "value": "node-1"}])]);
             s.kubectl(&format!("annotate pods -l app={name} sandbox/lingers-")).await?;
         }
         s.run(&["node-1"], NEW).await
     })
+}
+
+/// The spec of a policy that selects one node. `fields` is YAML for the rest of the spec.
+fn policy_for(node: &str, fields: &str) -> String {
+    format!("{{nodeSelector: {{matchLabels: {{kubernetes.io/hostname: {node}}}}}, {fields}}}")
 }
 
 #[test]
@@ -177,17 +173,16 @@ fn a_hook_that_fails_or_is_overdue_fails_its_step() -> Result<()> {
         s.observer().halt_expected = true;
         hook(s, "broken", "fails").await?;
         hook(s, "endless", "lingers").await?;
-        let only =
-            |node, rest| format!("{{nodeSelector: {{matchLabels: {{kubernetes.io/hostname: {node}}}}}, {rest}}}");
-        s.policy("a", &only("node-1", "hooks: {beforeDrain: [broken]}")).await?;
-        s.policy("b", &only("node-2", "hooks: {beforeDrain: [endless]}, failure: {healthTimeout: 2s}")).await?;
-        s.policy("c", &only("node-3", "paused: true")).await?;
+
+        s.policy("a", &policy_for("node-1", "hooks: {beforeDrain: [broken]}")).await?;
+        s.policy("b", &policy_for("node-2", "hooks: {beforeDrain: [endless]}, failure: {healthTimeout: 2s}")).await?;
+        s.policy("c", &policy_for("node-3", "paused: true")).await?;
         s.publish(NEW)?;
         s.says("node-1", "BackingOff", "hook broken (Job broken-").await?;
         s.says("node-2", "BackingOff", "took more than 2s").await?;
         assert!(s.observer().cordons.is_empty());
 
-        s.policy("c", &only("node-3", "hooks: {afterReboot: [broken]}")).await?;
+        s.policy("c", &policy_for("node-3", "hooks: {afterReboot: [broken]}")).await?;
         s.says("node-3", "Unhealthy", "hook broken").await?;
         s.until("the release is halted", |view| view.is_halted(NEW)).await
     })

@@ -1,4 +1,5 @@
-//! Nothing starts when nobody has allowed it, and what is unknown is not taken for done.
+//! Scenarios in which the operator lacks a permission or a fact: a policy is deleted, a gate answers in part, or the
+//! management cluster hangs. No update may start that nobody has allowed, and nothing unknown may be taken for done.
 
 use std::{cell::Cell, rc::Rc};
 
@@ -19,7 +20,8 @@ fn nodes_that_lose_a_frozen_policy_wait_for_the_default_one_and_everybody_is_tol
         let (url, bodies) = receiver(s).await?;
         notify_at(s, &url).await?;
         webhook_is_in_force(s).await?;
-        s.policy("frozen", "{schedule: {freezes: [{from: '2020-01-01', until: '2099-01-01', reason: audit}]}}").await?;
+        let frozen = "{schedule: {freezes: [{from: '2020-01-01', until: '2099-01-01', reason: audit}]}}";
+        s.policy("frozen", frozen).await?;
         s.publish(NEW)?;
         s.until("both are frozen", |view| view.nodes.keys().all(|node| view.says(node, "Frozen", "audit"))).await?;
 
@@ -32,8 +34,12 @@ fn nodes_that_lose_a_frozen_policy_wait_for_the_default_one_and_everybody_is_tol
             Ok(events["items"][0]["type"] == "Warning")
         })
         .await?;
-        let tells = |body: &[u8]| serde_json::from_slice::<Value>(body).is_ok_and(|body| body["event"] == "PolicyLost");
-        s.poll("it is notified", async || Ok(bodies.borrow().iter().any(|body| tells(body.as_slice())))).await?;
+        let is_policy_lost =
+            |body: &[u8]| serde_json::from_slice::<Value>(body).is_ok_and(|body| body["event"] == "PolicyLost");
+        s.poll("a notification has arrived", async || {
+            Ok(bodies.borrow().iter().any(|body| is_policy_lost(body.as_slice())))
+        })
+        .await?;
         assert!(s.observer().cordons.is_empty());
 
         s.upgrade("defaultPolicy", json!({"adoptAfter": "0s"})).await?;
@@ -61,6 +67,7 @@ fn a_gate_is_closed_while_its_empty_answer_comes_with_warnings() -> Result<()> {
     })
 }
 
+/// Waits until the gauge `brupop_halted` of the new version has this value on the leader.
 async fn halted_gauge_reads(s: &Sandbox, value: f64) -> Result<()> {
     let series = format!("brupop_halted{{version=\"{NEW}\"}}");
     s.poll(&format!("{series} reads {value}"), async || {
@@ -98,7 +105,8 @@ fn no_trace_a_slot_is_kept_while_the_management_cluster_hangs_and_nothing_else_w
         assert_eq!(remediation_mark(&management, "v1beta2", 1).await?, "brupop");
 
         management.stop_apiserver().await?;
-        let deaf = TcpListener::bind((management.address(1), 6443)).await?;
+        // This listener takes connections in place of the API server, and never answers.
+        let silent_listener = TcpListener::bind((management.address(1), 6443)).await?;
         restart_controllers(s).await?;
         let_go(s).await?;
         s.until("the update is over", |view| {
@@ -112,7 +120,7 @@ fn no_trace_a_slot_is_kept_while_the_management_cluster_hangs_and_nothing_else_w
         assert!(has_slot(&s.view()), "the slot is gone, and the Machine still has its mark");
         assert!(!s.view().is_cordoned("node-1"));
 
-        drop(deaf);
+        drop(silent_listener);
         management.start_apiserver().await?;
         s.until("the slot is released", |view| !has_slot(view)).await?;
         assert_eq!(remediation_mark(&management, "v1beta2", 1).await?, Value::Null);

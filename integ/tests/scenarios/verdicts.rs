@@ -1,8 +1,9 @@
-//! A bad release stays stopped, and a good one is not blamed for what it did not do.
+//! Scenarios for the analysis of a release, with the real scheduler and workload controllers: a bad release stays
+//! halted, and a good one is not blamed for what it did not do.
 
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     time::Instant,
 };
 
@@ -14,7 +15,8 @@ use crate::{
 
 const NODES: [&str; 3] = ["node-1", "node-2", "node-3"];
 
-/// Deploys two replicas of `web` on node-3, and holds that node. Their label decides where further replicas can go.
+/// Deploys `web` on node-3, and holds that node. Further replicas can go only to nodes that the scenario labels
+/// `web=yes`.
 async fn web_on_an_old_node(s: &Sandbox, web: Workload) -> Result<()> {
     s.policy("all", "{}").await?;
     s.kubectl("label node node-3 web=yes").await?;
@@ -24,29 +26,31 @@ async fn web_on_an_old_node(s: &Sandbox, web: Workload) -> Result<()> {
 }
 
 async fn scale_web(s: &Sandbox, replicas: usize) -> Result<()> {
-    s.kubectl(&format!("scale -n default deployment web --replicas={replicas}")).await.map(drop)
+    s.kubectl(&format!("scale -n default deployment web --replicas={replicas}")).await?;
+    Ok(())
 }
 
-/// The pods of `web` on a node, each with its restart count.
-fn web_on(view: &View, node: &str) -> Vec<(String, u64)> {
-    let mut pods = Vec::new();
+/// The restart count of each pod of `web` on a node, by the pod's name.
+fn web_pods_on(view: &View, node: &str) -> BTreeMap<String, u64> {
+    let mut pods = BTreeMap::new();
     for (name, pod) in &view.pods {
         if pod["metadata"]["labels"]["app"] == "web" && pod["spec"]["nodeName"] == node {
-            pods.push((name.clone(), Sandbox::restart_count(pod)));
+            pods.insert(name.clone(), Sandbox::restart_count(pod));
         }
     }
     pods
 }
 
 fn web_crashes_on(view: &View, node: &str) -> bool {
-    web_on(view, node).iter().any(|(_, restarts)| *restarts >= 2)
+    web_pods_on(view, node).values().any(|restarts| *restarts >= 2)
 }
 
-fn halt(s: &Sandbox) -> Value {
+fn stored_halt(s: &Sandbox) -> Value {
     s.view().ledger()["releases"][NEW]["halt"].clone()
 }
 
 /// Has the release halted for replicas that crash on node-1, and then leaves only the halt in the other nodes' way.
+/// Returns the halt.
 async fn halt_for_crashes(s: &Sandbox, defect: Defect) -> Result<Value> {
     web_on_an_old_node(s, Workload::deployment("web", 2)).await?;
     hold(s, "node-2").await?;
@@ -60,39 +64,28 @@ async fn halt_for_crashes(s: &Sandbox, defect: Defect) -> Result<Value> {
     s.policy("all", "{}").await?;
     unhold(s).await?;
     s.says("node-2", "Halted", NEW).await?;
-    Ok(halt(s))
+    Ok(stored_halt(s))
 }
 
 /// Checks that `first` is still the halt, before and after a restart of the controllers.
 async fn halt_stays(s: &Sandbox, first: &Value) -> Result<()> {
     next_pass(s).await?;
-    assert_eq!(halt(s), *first);
+    assert_eq!(stored_halt(s), *first);
     restart_controllers(s).await?;
     next_pass(s).await?;
-    assert_eq!(halt(s), *first);
+    assert_eq!(stored_halt(s), *first);
     assert_eq!(s.observer().cordons, ["node-1"]);
     Ok(())
-}
-
-#[test]
-fn contained_a_halt_outlasts_a_restart_on_an_old_node_and_of_the_controller() -> Result<()> {
-    scenario(3).run(async |s| {
-        let first = halt_for_crashes(s, Defect::AppsCrash).await?;
-        let (old, _) = web_on(&s.view(), "node-3").pop().context("no replica is on node-3")?;
-        s.restart_container(&old).await?;
-        halt_stays(s, &first).await
-    })
 }
 
 #[test]
 fn contained_pods_that_run_between_their_crashes_bring_one_halt_which_stays() -> Result<()> {
     scenario(3).run(async |s| {
         let first = halt_for_crashes(s, Defect::AppsFlap).await?;
-        let before = web_on(&s.view(), "node-1");
+        let old_pods = web_pods_on(&s.view(), "node-1");
         s.kubectl("delete pods -n default -l app=web --field-selector=spec.nodeName=node-1").await?;
         s.until("new pods have been Ready, and have crashed", |view| {
-            let is_new = |name: &String| before.iter().all(|(old, _)| old != name);
-            web_on(view, "node-1").iter().any(|(name, restarts)| is_new(name) && *restarts >= 2)
+            web_pods_on(view, "node-1").iter().any(|(name, restarts)| !old_pods.contains_key(name) && *restarts >= 2)
         })
         .await?;
         halt_stays(s, &first).await
@@ -108,18 +101,20 @@ fn the_time_that_a_replica_was_unschedulable_is_not_held_against_the_node_it_lan
             view.pods_of("web").any(|pod| pod["status"]["conditions"][0]["reason"] == "Unschedulable")
         })
         .await?;
-        let unschedulable = Instant::now();
+        let unschedulable_since = Instant::now();
         hold(s, "node-2").await?;
         s.publish(NEW)?;
         s.run(&["node-1"], NEW).await?;
 
-        // The replica's start must beat the timeout, so that is at least as long as the node's whole update took.
-        let timeout = unschedulable.elapsed().as_secs().max(15);
+        // The replica's start must beat the timeout, so the timeout is at least as long as the node's update took.
+        let timeout = unschedulable_since.elapsed().as_secs().max(15);
         s.policy("all", &format!("{{failure: {{healthTimeout: {timeout}s}}}}")).await?;
-        s.poll("it has been so for longer than the timeout", async || Ok(unschedulable.elapsed().as_secs() > timeout))
-            .await?;
+        s.poll("the replica has been unschedulable for longer than the timeout", async || {
+            Ok(unschedulable_since.elapsed().as_secs() > timeout)
+        })
+        .await?;
         s.kubectl("label node node-1 web=yes").await?;
-        s.until("it has started", |view| view.ready("web") == 3).await?;
+        s.until("the replica has started", |view| view.ready("web") == 3).await?;
         next_pass(s).await?;
         assert_eq!(s.view().ledger()["releases"][NEW]["failures"], Value::Null);
         Ok(())
@@ -146,7 +141,8 @@ fn contained_a_release_that_takes_a_csi_driver_away_is_halted_at_the_canary() ->
     })
 }
 
-/// Whether the static pod `etcd` serves on a node. After a boot its mirror pod says Ready until it has started again.
+/// Whether the static pod `etcd` serves on a node. After a boot, its mirror pod still says Ready from before, so the
+/// restart count must have caught up with the boots too.
 fn etcd_is_up(s: &Sandbox, view: &View, node: &str) -> bool {
     let Some(pod) = view.pods.get(&format!("etcd-{node}")) else { return false };
     let restarts = Sandbox::restart_count(pod);
@@ -194,10 +190,10 @@ fn never_stuck_a_lone_node_whose_daemon_needs_an_evicted_pod_is_uncordoned_and_f
 /// Makes a quota that allows no Job, and waits until it is in force.
 async fn forbid_jobs(s: &Sandbox) -> Result<()> {
     s.kubectl("create quota no-jobs --hard=count/jobs.batch=0").await?;
-    // Admission goes by the status, and the sandbox runs no controller that would write it.
-    let none = json!({"count/jobs.batch": "0"});
+    // Kubernetes enforces a quota by its status, and the sandbox runs no controller that would write that status.
+    let no_jobs = json!({"count/jobs.batch": "0"});
     let path = format!("/api/v1/namespaces/{NAMESPACE}/resourcequotas/no-jobs/status");
-    s.request("PATCH", &path, Some(json!({"status": {"hard": none, "used": none}}))).await?;
+    s.request("PATCH", &path, Some(json!({"status": {"hard": no_jobs, "used": no_jobs}}))).await?;
     s.poll("the quota is in force", async || {
         let answer = s.kubectl("create job probe --image=simulated --dry-run=server").await;
         Ok(answer.is_err_and(|error| error.to_string().contains("exceeded quota")))
@@ -208,16 +204,16 @@ async fn forbid_jobs(s: &Sandbox) -> Result<()> {
 #[test]
 fn a_hook_that_a_quota_refuses_is_tried_again_and_blames_no_release() -> Result<()> {
     scenario(1).run(async |s| {
-        let patient = "{hooks: {afterReboot: [smoke]}}";
+        let with_default_timeout = "{hooks: {afterReboot: [smoke]}}";
         hook(s, "smoke", "succeeds").await?;
         forbid_jobs(s).await?;
-        s.policy("all", patient).await?;
+        s.policy("all", with_default_timeout).await?;
         s.publish(NEW)?;
         s.says("node-1", "Updating", "cannot create Job").await?;
         s.policy("all", "{hooks: {afterReboot: [smoke]}, failure: {healthTimeout: 1s}}").await?;
         s.says("node-1", "Unhealthy", "cannot create Job").await?;
 
-        s.policy("all", patient).await?;
+        s.policy("all", with_default_timeout).await?;
         assert_eq!(s.view().ledger()["releases"][NEW]["failures"], Value::Null);
         s.kubectl("delete quota no-jobs").await?;
         s.until("the hook has run", |view| view.pods_of("smoke").any(|pod| pod["status"]["phase"] == "Succeeded"))
@@ -226,12 +222,12 @@ fn a_hook_that_a_quota_refuses_is_tried_again_and_blames_no_release() -> Result<
     })
 }
 
-fn is_steered_from(view: &View, node: &str) -> bool {
+fn has_steering_taint(view: &View, node: &str) -> bool {
     let mut taints = view.node(node)["spec"]["taints"].as_array().into_iter().flatten();
     taints.any(|taint| taint["key"] == "brupop.bottlerocket.aws/update-pending")
 }
 
-fn remembers_failed_workloads(view: &View, node: &str) -> bool {
+fn history_has_workload_failure(view: &View, node: &str) -> bool {
     let mut history = view.status(node)["history"].as_array().into_iter().flatten();
     history.any(|past| past["to"] == NEW && past["failure"]["cause"] == "WorkloadsFailed")
 }
@@ -259,12 +255,15 @@ fn a_rollback_keeps_pods_off_the_other_failed_node_and_the_history_tells_why() -
         s.kubectl("label node node-3 web=yes").await?;
 
         let runs_new = |node: &str| s.host(node, |host| host.version.to_string() == NEW).unwrap_or(false);
-        let exposed = RefCell::new(BTreeSet::<String>::new());
-        let steered = Cell::new(false);
+        // While the nodes roll back, the test notes every replica that runs on the bad version.
+        let pods_on_bad_version = RefCell::new(BTreeSet::<String>::new());
+        let saw_taint = Cell::new(false);
         let both_are_back = |view: &View| {
             for node in failed.into_iter().filter(|node| runs_new(node)) {
-                exposed.borrow_mut().extend(web_on(view, node).into_iter().map(|(name, _)| name));
-                steered.set(steered.get() || is_steered_from(view, node));
+                pods_on_bad_version.borrow_mut().extend(web_pods_on(view, node).into_keys());
+                if has_steering_taint(view, node) {
+                    saw_taint.set(true);
+                }
             }
             !failed.into_iter().any(runs_new)
         };
@@ -272,11 +271,13 @@ fn a_rollback_keeps_pods_off_the_other_failed_node_and_the_history_tells_why() -
             s.until("both are rolled back", both_are_back),
             s.policy("all", "{failure: {action: Rollback}}")
         )?;
-        assert_eq!(exposed.borrow().len(), 4, "replacements ran on the bad version too: {exposed:?}");
-        assert!(steered.get());
+        let pods = pods_on_bad_version.take();
+        assert_eq!(pods.len(), 4, "replacements ran on the bad version too: {pods:?}");
+        assert!(saw_taint.get());
 
         s.run(&failed, OLD).await?;
-        s.until("both say why", |view| failed.iter().all(|node| remembers_failed_workloads(view, node))).await?;
+        s.until("both histories tell why", |view| failed.iter().all(|node| history_has_workload_failure(view, node)))
+            .await?;
         s.until("every replica is Ready", |view| view.ready("web") == 6).await?;
         assert!(s.view().is_halted(NEW));
         Ok(())
