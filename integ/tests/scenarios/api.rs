@@ -1,132 +1,107 @@
-//! The apiserver's routes, called as Brupop's agent and as Kubernetes call them.
+//! The apiserver's routes, called as Brupop 1.4's agent and as Kubernetes call them.
+
+use std::pin::pin;
 
 use reqwest::Method;
 
-use crate::prelude::*;
+use crate::{
+    caller::{Caller, brupop_1_4_status},
+    prelude::*,
+};
 
-const ROOT: &str = "/bottlerocket-node-resource";
+const POST_ROUTES: [&str; 6] =
+    ["", "/cordon-and-drain", "/uncordon", "/exclude-from-lb", "/remove-exclusion-from-lb", "/advance-drain"];
+const PUT_ROUTES: [&str; 2] = ["", "/host-settings"];
 
-/// Who a request claims to be.
-#[derive(Clone)]
-pub struct Caller {
-    node: String,
-    uid: String,
-    token: String,
-}
-
-impl Caller {
-    /// The agent of `node`, which is frozen so that the scenario can speak for it.
-    pub async fn agent(s: &Sandbox, node: &str) -> Result<Self> {
-        let agent = s.agent(node)?;
-        agent.freeze(true);
-        Self::pod(s, node, &agent.pod()).await
-    }
-
-    /// Whatever runs in an agent's pod.
-    pub async fn pod(s: &Sandbox, node: &str, pod: &str) -> Result<Self> {
-        let uid = s.view().node(node)["metadata"]["uid"].as_str().context("no UID")?.into();
-        let bound = format!("--audience=brupop-apiserver --bound-object-kind=Pod --bound-object-name={pod}");
-        let token = s.kubectl(&format!("create token brupop-agent-service-account {bound}")).await?;
-        Ok(Self { node: node.into(), uid, token: token.trim().into() })
-    }
-
-    pub async fn call(&self, s: &Sandbox, method: Method, route: &str, body: impl ToString) -> Result<(u16, String)> {
-        let (http, url) = s.apiserver().await?;
-        let mut request = http.request(method, format!("{url}{ROOT}{route}")).body(body.to_string());
-        for (name, value) in
-            [("BrupopNodeName", &self.node), ("BrupopNodeUid", &self.uid), ("BrupopK8sAuthToken", &self.token)]
-        {
-            request = if value.is_empty() { request } else { request.header(name, value) };
-        }
-        let response = request.send().await?;
-        Ok((response.status().as_u16(), response.text().await?))
-    }
-
-    pub async fn post(&self, s: &Sandbox, route: &str) -> Result<u16> {
-        Ok(self.call(s, Method::POST, route, "ignored").await?.0)
-    }
-}
-
-pub fn old_status(state: &str, running: &str) -> Value {
-    json!({
-        "current_version": running, "target_version": NEW, "current_state": state,
-        "crash_count": 2, "state_transition_failure_timestamp": null,
-    })
-}
-
-/// A token of a pod that has an agent's name and account, but in another namespace.
-async fn impostor(s: &Sandbox) -> Result<String> {
+/// A token of a pod that has the name and the ServiceAccount name of node-1's agent, but is in another namespace.
+async fn token_from_another_namespace(s: &Sandbox) -> Result<String> {
+    let account = "brupop-agent-service-account";
     let name = s.agent("node-1")?.pod();
     s.kubectl("create namespace other").await?;
-    s.kubectl("create serviceaccount -n other brupop-agent-service-account").await?;
-    let pod = Workload::pod(&name)
-        .with("nodeName", json!("node-1"))
-        .with("serviceAccountName", json!("brupop-agent-service-account"));
+    s.kubectl(&format!("create serviceaccount -n other {account}")).await?;
+    let pod = Workload::pod(&name).with("nodeName", json!("node-1")).with("serviceAccountName", json!(account));
     s.apply(&pod.manifest().replace("default", "other")).await?;
-    let bound = format!("--bound-object-kind=Pod --bound-object-name={name}");
-    Ok(s.kubectl(&format!("create token -n other brupop-agent-service-account --audience=brupop-apiserver {bound}"))
-        .await?
-        .trim()
-        .into())
+
+    let binding = format!("--bound-object-kind=Pod --bound-object-name={name}");
+    let token = s.kubectl(&format!("create token -n other {account} --audience=brupop-apiserver {binding}")).await?;
+    Ok(token.trim().into())
+}
+
+/// The resource versions of all Nodes and shadows, which change with any write to them.
+async fn resource_versions(s: &Sandbox) -> Result<String> {
+    s.kubectl("get nodes,brs -o jsonpath={..metadata.resourceVersion}").await
 }
 
 #[test]
 fn only_a_nodes_own_agent_gets_through_and_a_refusal_changes_nothing() -> Result<()> {
     scenario(2).run(async |s| {
-        let (own, other) = (Caller::agent(s, "node-1").await?, Caller::agent(s, "node-2").await?);
-        let with_token = |token: &str| Caller { token: token.trim().into(), ..own.clone() };
-        let unbound = s.kubectl("create token brupop-agent-service-account --audience=brupop-apiserver").await?;
-        let refused = [
+        let agent = Caller::agent(s, "node-1").await?;
+        let other_agent = Caller::agent(s, "node-2").await?;
+        let unbound_token = s.kubectl("create token brupop-agent-service-account --audience=brupop-apiserver").await?;
+        let other_audience_token = s.token(&s.agent("node-1")?, "another-audience").await?;
+        let controller_token = s.token(&s.leader().await?, "brupop-apiserver").await?;
+        let other_namespace_token = token_from_another_namespace(s).await?;
+        let with_token = |token: &str| Caller { token: token.trim().into(), ..agent.clone() };
+        let refused_callers = [
             (401, with_token("")),
             (401, with_token("not-a-token")),
-            (401, with_token(&s.token(&s.agent("node-1")?, "another-audience").await?)),
-            (403, with_token(&other.token)),
-            (403, with_token(&unbound)),
-            (403, with_token(&s.token(&s.leader().await?, "brupop-apiserver").await?)),
-            (403, with_token(&impostor(s).await?)),
-            (403, Caller { uid: other.uid.clone(), ..own.clone() }),
-            (400, Caller { node: String::new(), ..own.clone() }),
+            (401, with_token(&other_audience_token)),
+            (403, with_token(&other_agent.token)),
+            (403, with_token(&unbound_token)),
+            (403, with_token(&controller_token)),
+            (403, with_token(&other_namespace_token)),
+            (403, Caller { node_uid: other_agent.node_uid.clone(), ..agent.clone() }),
+            (400, Caller { node: String::new(), ..agent.clone() }),
         ];
-        let versions = async || s.kubectl("get nodes,brs -o jsonpath={..metadata.resourceVersion}").await;
-        let before = versions().await?;
+        let versions_before = resource_versions(s).await?;
 
-        for (case, (code, caller)) in refused.iter().enumerate() {
-            for route in [
-                "",
-                "/cordon-and-drain",
-                "/uncordon",
-                "/exclude-from-lb",
-                "/remove-exclusion-from-lb",
-                "/advance-drain",
-            ] {
-                assert_eq!(caller.post(s, route).await?, *code, "case {case}, {route}");
+        // Every route refuses a caller that is not the node's agent.
+        for (case, (expected, caller)) in refused_callers.iter().enumerate() {
+            for route in POST_ROUTES {
+                assert_eq!(caller.post(s, route).await?, *expected, "case {case}, {route}");
             }
-            for route in ["", "/host-settings"] {
-                assert_eq!(
-                    caller.call(s, Method::PUT, route, old_status("Idle", NEW)).await?.0,
-                    *code,
-                    "case {case}, {route}"
-                );
+            for route in PUT_ROUTES {
+                let response = caller.put(s, route, brupop_1_4_status("Idle", NEW)).await?;
+                assert_eq!(response.status, *expected, "case {case}, {route}");
             }
         }
-        for body in [
-            "{".into(),
+
+        // The node's agent is refused a report that is malformed or too large.
+        let bad_reports = [
+            json!("{"),
             json!({"current_state": "Idle"}),
-            old_status("Dancing", NEW),
-            old_status("Idle", "1.99999999999999999999.0"),
-        ] {
-            assert_eq!(own.call(s, Method::PUT, "", &body).await?.0, 400, "{body}");
+            brupop_1_4_status("Dancing", NEW),
+            brupop_1_4_status("Idle", "1.99999999999999999999.0"),
+        ];
+        for report in bad_reports {
+            assert_eq!(agent.put(s, "", &report).await?.status, 400, "{report}");
         }
-        assert_eq!(own.call(s, Method::PUT, "", " ".repeat(65 << 10)).await?.0, 413);
+        assert_eq!(agent.put(s, "", " ".repeat(65 * 1024)).await?.status, 413);
+
+        // The node's agent is also refused what the controller has not asked for.
         for route in ["/cordon-and-drain", "/exclude-from-lb"] {
-            assert_eq!(own.post(s, route).await?, 403, "{route} without an admission");
+            assert_eq!(agent.post(s, route).await?, 403, "{route} without an admission");
         }
         let settings = json!({"version_lock": "latest", "ignore_waves": false});
         let saved = json!({"at": "2026-06-01T12:00:00Z", "theirs": settings, "ours": settings});
-        assert_eq!(own.call(s, Method::PUT, "/host-settings", saved).await?.0, 409, "a pin without an order");
-        assert_eq!(versions().await?, before);
+        assert_eq!(agent.put(s, "/host-settings", saved).await?.status, 409, "a pin without an order");
+
+        assert_eq!(resource_versions(s).await?, versions_before);
         Ok(())
     })
+}
+
+/// Patches the spec of node-1's shadow, in place of the controller.
+async fn patch_spec(s: &Sandbox, spec: Value) -> Result<()> {
+    s.request("PATCH", &shadow_path("v2", "node-1"), Some(json!({"spec": spec}))).await?;
+    Ok(())
+}
+
+/// How many evictions the API server has refused with 429, as it does for a PDB.
+fn refused_evictions(s: &Sandbox) -> Result<usize> {
+    let audit = s.audit()?;
+    let refused = audit.iter().filter(|event| event["responseStatus"]["code"] == 429 && event["verb"] == "create");
+    Ok(refused.count())
 }
 
 #[test]
@@ -134,24 +109,37 @@ fn the_routes_of_brupop_work_as_they_did() -> Result<()> {
     scenario(2).run(async |s| {
         s.deploy(Workload::deployment("web", 1).on("node-1").budget(0)).await?;
         let agent = Caller::agent(s, "node-1").await?;
-        s.scale("brupop-controller-deployment", 0).await?;
+        s.scale(CONTROLLER_DEPLOYMENT, 0).await?;
         s.kubectl("delete brs brs-node-1").await?;
 
-        let (code, shadow) = agent.call(s, Method::POST, "", "").await?;
-        let shadow: Value = serde_json::from_str(&shadow)?;
-        assert_eq!((code, &shadow["spec"], &shadow["kind"]), (200, &json!({"state": "Idle"}), &json!("BottlerocketShadow")));
-        assert_eq!(shadow["metadata"]["ownerReferences"], json!([{"apiVersion": "v1", "kind": "Node", "name": "node-1", "uid": agent.uid}]));
-        assert_eq!(agent.post(s, "").await?, 200, "it is safe to repeat");
-        let (code, status) = agent.call(s, Method::PUT, "", old_status("StagedAndPerformedUpdate", OLD)).await?;
-        assert_eq!((code, &serde_json::from_str::<Value>(&status)?["crash_count"]), (200, &json!(2)));
+        // The agent creates its shadow.
+        let created = agent.call(s, Method::POST, "", "").await?;
+        let shadow: Value = serde_json::from_str(&created.body)?;
+        assert_eq!(created.status, 200);
+        assert_eq!(shadow["spec"], json!({"state": "Idle"}));
+        assert_eq!(shadow["kind"], "BottlerocketShadow");
+        let owner = json!({"apiVersion": "v1", "kind": "Node", "name": "node-1", "uid": agent.node_uid});
+        assert_eq!(shadow["metadata"]["ownerReferences"], json!([owner]));
+        assert_eq!(agent.post(s, "").await?, 200, "creating the shadow is safe to repeat");
 
-        s.request("PATCH", &shadow_path("v2", "node-1"), Some(json!({"spec": {"state": "RebootedIntoUpdate", "version": NEW}}))).await?;
+        // The agent reports its status.
+        let reported = agent.put(s, "", brupop_1_4_status("StagedAndPerformedUpdate", OLD)).await?;
+        let status: Value = serde_json::from_str(&reported.body)?;
+        assert_eq!(reported.status, 200);
+        assert_eq!(status["crash_count"], 2);
+
+        // The agent, told to reboot, takes its node out of the load balancers.
+        patch_spec(s, json!({"state": "RebootedIntoUpdate", "version": NEW})).await?;
         assert_eq!(agent.post(s, "/exclude-from-lb").await?, 200);
-        s.until("it is labelled", |view| view.node("node-1")["metadata"]["labels"][LOAD_BALANCER_LABEL] == "True").await?;
-        let mut drain = std::pin::pin!(agent.post(s, "/cordon-and-drain"));
+        s.until("node-1 is labelled", |view| view.node("node-1")["metadata"]["labels"][LOAD_BALANCER_LABEL] == "True")
+            .await?;
+
+        // The drain gets no answer for as long as the PDB refuses the eviction.
+        let mut drain = pin!(agent.post(s, "/cordon-and-drain"));
+        let refused_often = s.poll("the eviction has been refused", async || Ok(refused_evictions(s)? > 6));
         tokio::select! {
             answer = &mut drain => panic!("answered {answer:?} while an eviction was refused"),
-            refused = s.poll("it has been refused", async || Ok(s.audit()?.iter().filter(|e| e["responseStatus"]["code"] == 429 && e["verb"] == "create").count() > 6)) => refused?,
+            refused = refused_often => refused?,
         }
         s.kubectl("delete pdb -n default web").await?;
         // The replica that serves the request may be one of the pods that it evicts.
@@ -162,13 +150,25 @@ fn the_routes_of_brupop_work_as_they_did() -> Result<()> {
         assert_eq!(answer?, 200);
         has(s.kubectl("get pods -n default --field-selector=spec.nodeName=node-1").await?, "No resources");
 
-        s.request("PATCH", &shadow_path("v2", "node-1"), Some(json!({"spec": {"state": "MonitoringUpdate"}}))).await?;
-        assert_eq!([agent.post(s, "/uncordon").await?, agent.post(s, "/remove-exclusion-from-lb").await?], [200, 200]);
+        // The agent puts its node back into service.
+        patch_spec(s, json!({"state": "MonitoringUpdate"})).await?;
+        assert_eq!(agent.post(s, "/uncordon").await?, 200);
+        assert_eq!(agent.post(s, "/remove-exclusion-from-lb").await?, 200);
         let node = s.request("GET", "/api/v1/nodes/node-1", None).await?;
-        assert_eq!((&node["spec"]["unschedulable"], &node["metadata"]["labels"][LOAD_BALANCER_LABEL]), (&Value::Null, &Value::Null));
-        s.request("PATCH", &shadow_path("v2", "node-1"), Some(json!({"spec": {"state": "Idle"}}))).await?;
-        s.scale("brupop-controller-deployment", 1).await
+        assert_eq!(node["spec"]["unschedulable"], Value::Null);
+        assert_eq!(node["metadata"]["labels"][LOAD_BALANCER_LABEL], Value::Null);
+
+        patch_spec(s, json!({"state": "Idle"})).await?;
+        s.scale(CONTROLLER_DEPLOYMENT, 1).await
     })
+}
+
+/// The column headings of `kubectl get RESOURCE`, joined by commas.
+async fn columns(s: &Sandbox, resource: &str) -> Result<String> {
+    let table = s.kubectl(&format!("get {resource}")).await?;
+    let header = table.lines().next().unwrap_or_default();
+    let headings: Vec<&str> = header.split("  ").map(str::trim).filter(|heading| !heading.is_empty()).collect();
+    Ok(headings.join(","))
 }
 
 #[test]
@@ -176,38 +176,33 @@ fn a_v1_client_reads_and_edits_a_shadow_and_nothing_is_lost() -> Result<()> {
     scenario(1).run(async |s| {
         s.publish(NEW)?;
         s.all_run(NEW).await?;
-        let (v1, v2) = (shadow_path("v1", "node-1"), shadow_path("v2", "node-1"));
+        let v1 = shadow_path("v1", "node-1");
+        let v2 = shadow_path("v2", "node-1");
         let before = s.request("GET", &v2, None).await?;
-        let old = s.request("GET", &v1, None).await?;
-        assert_eq!(old["status"], json!({"current_state": "Idle", "current_version": NEW, "target_version": NEW}));
+        let as_v1 = s.request("GET", &v1, None).await?;
+        assert_eq!(as_v1["status"], json!({"current_state": "Idle", "current_version": NEW, "target_version": NEW}));
 
         s.request("PATCH", &v1, Some(json!({"metadata": {"labels": {"team": "platform"}}}))).await?;
         s.request("PATCH", &format!("{v1}/status"), Some(json!({"status": {"current_state": "Idle"}}))).await?;
         let after = s.request("GET", &v2, None).await?;
-        assert_eq!(
-            (&after["metadata"]["labels"]["team"], &after["metadata"]["annotations"]),
-            (&json!("platform"), &Value::Null)
-        );
+        assert_eq!(after["metadata"]["labels"]["team"], "platform");
+        assert_eq!(after["metadata"]["annotations"], Value::Null);
         assert_eq!(after["status"]["history"], before["status"]["history"]);
 
-        let columns = |table: String| {
-            table
-                .lines()
-                .next()
-                .unwrap_or_default()
-                .split("  ")
-                .map(str::trim)
-                .filter(|c| !c.is_empty())
-                .collect::<Vec<_>>()
-                .join(",")
-        };
-        has(columns(s.kubectl("get brs").await?), "NAME,STATE,VERSION,TARGET STATE,TARGET VERSION,CRASH COUNT,REASON");
-        assert_eq!(
-            columns(s.kubectl("get bottlerocketshadows.v1.brupop.bottlerocket.aws").await?),
-            "NAME,STATE,VERSION,TARGET STATE,TARGET VERSION"
-        );
+        has(columns(s, "brs").await?, "NAME,STATE,VERSION,TARGET STATE,TARGET VERSION,CRASH COUNT,REASON");
+        let v1_columns = columns(s, "bottlerocketshadows.v1.brupop.bottlerocket.aws").await?;
+        assert_eq!(v1_columns, "NAME,STATE,VERSION,TARGET STATE,TARGET VERSION");
         Ok(())
     })
+}
+
+/// Asks the conversion webhook at `url` for `shadows` as v1, and returns the `response` of its ConversionReview.
+async fn convert_to_v1(http: &reqwest::Client, url: &str, shadows: &[Value]) -> Result<Value> {
+    let request = json!({"uid": "u", "desiredAPIVersion": "brupop.bottlerocket.aws/v1", "objects": shadows});
+    let review = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "request": request});
+    let response = http.post(format!("{url}/crdconvert")).json(&review).send().await?;
+    let mut answer: Value = response.error_for_status()?.json().await?;
+    Ok(answer["response"].take())
 }
 
 #[test]
@@ -216,29 +211,22 @@ fn five_thousand_shadows_convert_at_once_and_one_bad_one_is_named() -> Result<()
         s.publish(NEW)?;
         s.all_run(NEW).await?;
         let (http, url) = s.apiserver().await?;
-        let convert = async |objects: &[Value]| -> Result<Value> {
-            let request = json!({"uid": "u", "desiredAPIVersion": "brupop.bottlerocket.aws/v1", "objects": objects});
-            let review =
-                json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "request": request});
-            Ok(http
-                .post(format!("{url}/crdconvert"))
-                .json(&review)
-                .send()
-                .await?
-                .error_for_status()?
-                .json::<Value>()
-                .await?["response"]
-                .take())
-        };
-        let mut objects = vec![s.request("GET", &shadow_path("v2", "node-1"), None).await?; 5000];
-        objects.iter_mut().enumerate().for_each(|(n, object)| object["metadata"]["name"] = json!(format!("brs-{n}")));
+        let stored = s.request("GET", &shadow_path("v2", "node-1"), None).await?;
+        let mut shadows = vec![stored; 5000];
+        for (number, shadow) in shadows.iter_mut().enumerate() {
+            shadow["metadata"]["name"] = json!(format!("brs-{number}"));
+        }
 
-        let response = convert(&objects).await?;
-        assert_eq!((&response["uid"], &response["result"]["status"]), (&json!("u"), &json!("Success")));
+        let response = convert_to_v1(&http, &url, &shadows).await?;
+        assert_eq!(response["uid"], "u");
+        assert_eq!(response["result"]["status"], "Success");
         assert_eq!(response["convertedObjects"][4999]["metadata"]["name"], "brs-4999");
-        objects[7]["spec"]["state"] = json!(42);
+
+        shadows[7]["spec"]["state"] = json!(42);
+        let response = convert_to_v1(&http, &url, &shadows[..10]).await?;
         let failure = json!({"status": "Failure", "message": "cannot convert brs-7: spec has the unknown state 42"});
-        assert_eq!(convert(&objects[..10]).await?["result"], failure);
+        assert_eq!(response["result"], failure);
+
         assert_eq!(http.post(format!("{url}/crdconvert")).body("[]").send().await?.status(), 400);
         assert_eq!(http.get(format!("{url}/ping")).send().await?.status(), 200);
         Ok(())

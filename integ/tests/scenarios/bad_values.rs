@@ -1,27 +1,25 @@
-//! No value of the chart, and no dead node, leaves the cluster with no controller.
+//! A bad chart value, a dead node or a leftover pod never leaves the cluster without a controller that says why.
 
-use crate::prelude::*;
-
-const CONTROLLER: &str = "brupop-controller-deployment";
+use crate::{mid_update::stall_in_shutdown, prelude::*};
 
 #[test]
 fn with_a_bad_value_the_controller_finishes_what_is_under_way_starts_nothing_and_says_why() -> Result<()> {
     scenario(2).run(async |s| {
-        s.change_host("node-1", |host| host.faults.shutdown_stalls = true)?;
-        hold(s, "node-2").await?;
-        s.publish(NEW)?;
-        s.until("node-1 is going down", |_| s.reboots() == [1, 0]).await?;
+        stall_in_shutdown(s).await?;
 
         // No schema can tell that a freeze ends before it begins.
         s.upgrade("fleet", json!({"freezes": [{"from": "2020-03-09", "until": "2020-03-02"}]})).await?;
-        s.kubectl(&format!("rollout status deployment/{CONTROLLER} --timeout=2m")).await?;
+        s.kubectl(&format!("rollout status deployment/{CONTROLLER_DEPLOYMENT} --timeout=2m")).await?;
         s.until("the policy says why", |view| view.policy("default")["reason"] == "InvalidPolicy").await?;
+
+        // The update that is under way ends, and no other starts.
         unhold(s).await?;
         s.change_host("node-1", |host| host.faults.shutdown_stalls = false)?;
         s.run(&["node-1"], NEW).await?;
-        s.says("node-2", "InvalidPolicy", "no update starts until the chart's values are corrected: FLEET_FREEZES")
-            .await?;
-        has(s.brs("doctor").await.err().context("doctor found nothing")?, "the controller starts no update");
+        let message = "no update starts until the chart's values are corrected: FLEET_FREEZES";
+        s.says("node-2", "InvalidPolicy", message).await?;
+        let findings = s.brs("doctor").await.err().context("doctor found nothing")?;
+        has(findings, "the controller starts no update");
         assert_eq!(s.reboots(), [1, 0]);
 
         s.upgrade("fleet", json!({})).await?;
@@ -32,15 +30,16 @@ fn with_a_bad_value_the_controller_finishes_what_is_under_way_starts_nothing_and
 #[test]
 fn an_upgrade_does_not_wait_for_a_controller_on_a_dead_node() -> Result<()> {
     scenario(2).set("controller.replicas", 1).set("controller.leaseDuration", "2s").run(async |s| {
-        let old = s.leader().await?;
-        s.change_host(old.node(), |host| host.faults.boot_stalls = true)?;
-        s.crash_host(old.node())?;
-        // Kubernetes taints a dead node, which the sandbox has no controller for.
-        s.kubectl(&format!("taint node {} node.kubernetes.io/unreachable:NoSchedule", old.node())).await?;
+        let old_leader = s.leader().await?;
+        s.change_host(old_leader.node(), |host| host.faults.boot_stalls = true)?;
+        s.crash_host(old_leader.node())?;
+        // Kubernetes would taint the dead node, but the sandbox does not run the controller that does so.
+        s.kubectl(&format!("taint node {} node.kubernetes.io/unreachable:NoSchedule", old_leader.node())).await?;
+
         s.upgrade("max_concurrent_updates", 2).await?;
-        s.poll("a new controller leads", async || Ok(s.leader().await?.pod() != old.pod())).await?;
-        assert!(s.view().pods.contains_key(&old.pod()));
-        s.change_host(old.node(), |host| host.faults.boot_stalls = false)
+        s.poll("a new controller leads", async || Ok(s.leader().await?.pod() != old_leader.pod())).await?;
+        assert!(s.view().pods.contains_key(&old_leader.pod()));
+        s.change_host(old_leader.node(), |host| host.faults.boot_stalls = false)
     })
 }
 
@@ -51,9 +50,10 @@ fn nothing_starts_while_a_pod_of_brupops_controller_may_be_running() -> Result<(
         let metadata = json!({"name": "old", "labels": {"brupop.bottlerocket.aws/component": "brupop-controller"}});
         let pod = json!({"metadata": metadata, "spec": {"containers": [container]}});
         s.request("POST", &format!("/api/v1/namespaces/{NAMESPACE}/pods"), Some(pod)).await?;
-        s.until("it is seen", |view| view.policy("default")["reason"] == "Paused").await?;
+        s.until("the controller has seen the pod", |view| view.policy("default")["reason"] == "Paused").await?;
         s.publish(NEW)?;
         s.says("node-1", "Paused", "the pod of Brupop's old controller").await?;
+
         s.kubectl("delete pod old").await?;
         s.all_run(NEW).await
     })
@@ -62,18 +62,17 @@ fn nothing_starts_while_a_pod_of_brupops_controller_may_be_running() -> Result<(
 #[test]
 fn doctor_notes_hooks_that_no_policy_uses_and_finds_a_setting_on_the_wrong_program() -> Result<()> {
     scenario(2).set("hooks.enabled", true).run(async |s| {
-        s.poll("doctor finds nothing", async || s.brs("doctor").await.map(|_| true)).await?;
+        retry_until_ok(s, "doctor finds nothing", async || s.brs("doctor").await).await?;
         let report: Value = serde_json::from_str(&s.brs("doctor -o json").await?)?;
         assert_eq!(report["findings"], json!([]));
         has(&report["notes"][0], "no policy uses a hook");
+
         s.policy("all", "{hooks: {beforeDrain: [backup]}}").await?;
         assert!(!s.brs("doctor").await?.contains("no policy uses a hook"));
 
         s.kubectl("set env daemonset/brupop-agent EXCLUDE_FROM_LB_WAIT_TIME_IN_SEC=30").await?;
-        has(
-            s.brs("doctor").await.err().context("doctor found nothing")?,
-            "is set on the agents, where it has no effect",
-        );
-        s.poll("the agent warns", async || Ok(s.logs("brupop-agent")?.contains("has no effect on the agent"))).await
+        let findings = s.brs("doctor").await.err().context("doctor found nothing")?;
+        has(findings, "is set on the agents, where it has no effect");
+        wait_for_log(s, "brupop-agent", "has no effect on the agent").await
     })
 }

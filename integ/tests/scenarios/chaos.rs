@@ -1,4 +1,4 @@
-//! Short runs of what `make chaos` does at length, and crashes at chosen moments.
+//! Short runs of the seeded stories that `make chaos` runs at length, and crashes at each step of an update.
 
 use brupop_integ::stories;
 use chrono::{DateTime, TimeDelta, Utc};
@@ -7,32 +7,57 @@ use crate::prelude::*;
 
 #[test]
 fn crash_only_the_outcome_is_the_same_among_kills_freezes_and_restarts() -> Result<()> {
-    stories::chaos(1, 4)
+    let seed = 1;
+    let nodes = 4;
+    stories::chaos(seed, nodes)
 }
 
 #[test]
 fn contained_an_ordinary_day_does_not_halt_a_good_release() -> Result<()> {
-    stories::ordinary_day(1, 10)
+    let seed = 1;
+    let nodes = 10;
+    stories::ordinary_day(seed, nodes)
 }
 
-fn weekly(firing: DateTime<Utc>) -> String {
-    format!("{{schedule: {{windows: [{{cron: '{}'}}]}}}}", firing.format("%S %M %H * * %a *"))
+/// A policy spec with a trigger that fires at `firing`, and at the same time each week.
+fn weekly_trigger(firing: DateTime<Utc>) -> String {
+    let cron = firing.format("%S %M %H * * %a *");
+    format!("{{schedule: {{windows: [{{cron: '{cron}'}}]}}}}")
 }
 
 fn is_eligible(view: &View, node: &str) -> bool {
-    let mut conditions = view.status(node)["conditions"].as_array().into_iter().flatten();
-    conditions.any(|condition| condition["type"] == "Eligible" && condition["status"] == "True")
+    let conditions = items(&view.status(node)["conditions"]);
+    conditions.iter().any(|condition| condition["type"] == "Eligible" && condition["status"] == "True")
 }
 
 /// Moves the trigger of the policy `weekly`, and returns whether the controller knew of it before it fired.
 async fn move_trigger(s: &Sandbox, firing: DateTime<Utc>) -> Result<bool> {
     let schedule = |view: &View| view.ledger()["schedules"]["weekly"].clone();
     let before = schedule(&s.view());
-    s.policy("weekly", &weekly(firing)).await?;
+    s.policy("weekly", &weekly_trigger(firing)).await?;
     s.until("the ledger has the schedule", |view| schedule(view) != before).await?;
-    let noted = schedule(&s.view());
-    let since: DateTime<Utc> = noted["since"].as_str().context("the schedule has no time")?.parse()?;
+    let recorded = schedule(&s.view());
+    let since: DateTime<Utc> = recorded["since"].as_str().context("the schedule has no time")?.parse()?;
     Ok(since < firing)
+}
+
+/// How far a node's update has come.
+#[derive(PartialEq)]
+struct Progress {
+    ordered_state: Value,
+    step: Value,
+}
+
+fn progress_of_all_nodes(view: &View) -> Vec<Progress> {
+    let progress = |shadow: &Value| Progress {
+        ordered_state: shadow["spec"]["state"].clone(),
+        step: shadow["status"]["step"].clone(),
+    };
+    view.shadows.values().map(progress).collect()
+}
+
+fn both_are_up_to_date(view: &View) -> bool {
+    view.policy("weekly")["upToDate"] == 2
 }
 
 #[test]
@@ -43,21 +68,17 @@ fn a_weekly_trigger_is_seen_through_though_everything_is_killed_at_each_step() -
         s.says("node-1", "OutsideWindow", "until").await?;
         // Both nodes are eligible before any firing is chosen, so a firing counts for both or for neither.
         s.until("both are eligible", |view| view.nodes.keys().all(|node| is_eligible(view, node))).await?;
-        s.until("the policy has counted them", |view| view.policy("weekly")["upToDate"] != 2).await?;
+        s.until("the policy has counted them", |view| !both_are_up_to_date(view)).await?;
         s.ahead_of_time(async |firing| move_trigger(s, firing).await).await?;
 
-        let states = |view: &View| {
-            Vec::from_iter(
-                view.shadows.values().map(|shadow| (shadow["spec"]["state"].clone(), shadow["status"]["step"].clone())),
-            )
-        };
-        while s.view().policy("weekly")["upToDate"] != 2 {
-            let before = states(&s.view());
-            s.until("the next step", |view| states(view) != before || view.policy("weekly")["upToDate"] == 2).await?;
-            ["agent", "controller"]
-                .iter()
-                .flat_map(|component| s.processes(component))
-                .for_each(|process| process.kill());
+        while !both_are_up_to_date(&s.view()) {
+            let before = progress_of_all_nodes(&s.view());
+            s.until("the next step", |view| progress_of_all_nodes(view) != before || both_are_up_to_date(view)).await?;
+            for component in ["agent", "controller"] {
+                for process in s.processes(component) {
+                    process.kill();
+                }
+            }
         }
         s.all_run(NEW).await
     })

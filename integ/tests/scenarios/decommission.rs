@@ -1,41 +1,34 @@
-//! Taking the operator away: `helm uninstall`, the value `decommission`, and `kubectl brs cleanup`.
+//! Removing the operator, with `helm uninstall`, the chart value `decommission` or `kubectl brs cleanup`.
+//!
+//! "The hook" here is the chart's pre-delete hook: the Job `brupop-cleanup`.
 
-use crate::prelude::*;
+use crate::{
+    mid_update::{stall_in_drain, stall_in_shutdown},
+    prelude::*,
+};
 
-const CONTROLLER: &str = "brupop-controller-deployment";
-
+/// Installs both charts as Helm releases, and waits for the operator.
 async fn helm_install(s: &Sandbox) -> Result<()> {
     s.helm("upgrade --install", CRD_CHART).await?;
     s.helm("install", OPERATOR_CHART).await?;
     s.operator_is_up().await
 }
 
+/// Waits until no pod of the operator runs.
 async fn operator_is_gone(s: &Sandbox) -> Result<()> {
     let is_running = |pod: &Value| pod["metadata"]["namespace"] == NAMESPACE && pod["status"]["phase"] == "Running";
     s.until("the operator's pods are gone", |view| !view.pods.values().any(is_running)).await
 }
 
-/// Brings node-1 to the middle of its drain, and keeps it there.
-async fn hold_in_drain(s: &Sandbox) -> Result<()> {
-    s.deploy(anchor("node-1")).await?;
-    hold(s, "node-2").await?;
-    s.publish(NEW)?;
-    drain_is_held(s).await?;
-    unhold(s).await
+/// The condition `Decommissioned` of the policy `default`, or null if it has none.
+fn decommissioned_condition(view: &View) -> &Value {
+    let conditions = items(&view.policy("default")["conditions"]);
+    conditions.iter().find(|condition| condition["type"] == "Decommissioned").unwrap_or(&Value::Null)
 }
 
-/// Brings node-1 past its commit, and keeps it from going down.
-async fn hold_in_reboot(s: &Sandbox) -> Result<()> {
-    s.change_host("node-1", |host| host.faults.shutdown_stalls = true)?;
-    hold(s, "node-2").await?;
-    s.publish(NEW)?;
-    s.until("node-1 is going down", |_| s.reboots() == [1, 0]).await?;
-    unhold(s).await
-}
-
-fn decommissioned(view: &View) -> &Value {
-    let mut conditions = view.policy("default")["conditions"].as_array().into_iter().flatten();
-    conditions.find(|condition| condition["type"] == "Decommissioned").unwrap_or(&Value::Null)
+/// Runs the plugin, which must fail, and returns its error.
+async fn brs_error(s: &Sandbox, arguments: &str) -> Result<anyhow::Error> {
+    s.brs(arguments).await.err().with_context(|| format!("`kubectl brs {arguments}` succeeded"))
 }
 
 #[test]
@@ -44,22 +37,28 @@ fn helm_uninstall_lets_a_rebooting_node_finish_and_a_new_install_starts_afresh()
     setup.uninstalled().run(async |s| {
         helm_install(s).await?;
         s.policy("all", "{rollout: {soak: 1h}}").await?;
-        hold_in_reboot(s).await?;
-        let finish = async {
-            s.poll("the hook waits", async || Ok(s.logs("brupop-cleanup")?.contains("node-1: rebooting into"))).await?;
+        stall_in_shutdown(s).await?;
+        unhold(s).await?;
+
+        // The hook waits for node-1, and Helm leaves the apiserver in place meanwhile.
+        let finish_reboot = async {
+            wait_for_log(s, "brupop-cleanup", "node-1: rebooting into").await?;
             has(s.kubectl("get deployment brupop-apiserver").await?, "brupop-apiserver");
             s.change_host("node-1", |host| host.faults.shutdown_stalls = false)
         };
-        tokio::try_join!(s.uninstall(""), finish)?;
+        tokio::try_join!(s.uninstall(""), finish_reboot)?;
         operator_is_gone(s).await?;
-        assert_eq!((s.loose_ends(), s.reboots()), (vec![], vec![1, 0]));
+        assert_eq!(s.loose_ends(), Vec::<String>::new());
+        assert_eq!(s.reboots(), [1, 0]);
         assert_eq!(s.view().status("node-1")["history"][0]["to"], NEW);
-        assert!(s.view().shadows.len() == 2 && s.view().policies.contains_key("all"));
+        assert_eq!(s.view().shadows.len(), 2);
+        assert!(s.view().policies.contains_key("all"));
 
         s.kubectl("delete updatepolicy all").await?;
         helm_install(s).await?;
         s.all_run(NEW).await?;
-        s.brs("cleanup").await.map(drop)
+        s.brs("cleanup").await?;
+        Ok(())
     })
 }
 
@@ -67,16 +66,19 @@ fn helm_uninstall_lets_a_rebooting_node_finish_and_a_new_install_starts_afresh()
 fn without_the_hook_an_uninstall_touches_nothing_and_a_new_install_carries_on() -> Result<()> {
     scenario(2).set("cleanupOnUninstall", "false").uninstalled().run(async |s| {
         helm_install(s).await?;
-        hold_in_drain(s).await?;
-        let admission = s.view().shadow("node-1")["spec"]["admission"]["id"].clone();
+        stall_in_drain(s).await?;
+        unhold(s).await?;
+
+        let admission_id = s.view().shadow("node-1")["spec"]["admission"]["id"].clone();
         s.uninstall("").await?;
         operator_is_gone(s).await?;
-        assert!(s.view().is_cordoned("node-1") && s.view().ledger()["slots"]["node-1"]["id"] == admission);
+        assert!(s.view().is_cordoned("node-1"));
+        assert_eq!(s.view().ledger()["slots"]["node-1"]["id"], admission_id);
 
         let_go(s).await?;
         helm_install(s).await?;
         s.all_run(NEW).await?;
-        assert_eq!(s.view().status("node-1")["history"][0]["attempt"], admission);
+        assert_eq!(s.view().status("node-1")["history"][0]["attempt"], admission_id);
         assert_eq!(s.observer().cordons, ["node-1", "node-2"]);
         Ok(())
     })
@@ -85,10 +87,14 @@ fn without_the_hook_an_uninstall_touches_nothing_and_a_new_install_carries_on() 
 #[test]
 fn the_hook_does_nothing_when_it_is_applied_from_helm_template() -> Result<()> {
     scenario(2).run(async |s| {
-        hold_in_drain(s).await?;
-        s.apply(&s.helm("template", OPERATOR_CHART).await?).await?;
+        stall_in_drain(s).await?;
+        unhold(s).await?;
+
+        let manifest_with_hook = s.helm("template", OPERATOR_CHART).await?;
+        s.apply(&manifest_with_hook).await?;
         s.kubectl("wait jobs --all --for=condition=Complete --timeout=2m").await?;
         has(s.logs("brupop-cleanup")?, "Helm did not create this Job");
+
         let_go(s).await?;
         s.all_run(NEW).await?;
         assert_eq!(s.observer().cordons, ["node-1", "node-2"]);
@@ -99,6 +105,7 @@ fn the_hook_does_nothing_when_it_is_applied_from_helm_template() -> Result<()> {
 #[test]
 fn the_value_decommission_waits_for_a_pinned_host_and_reports_when_it_is_done() -> Result<()> {
     scenario(2).run(async |s| {
+        // node-1 stalls in its drain, and node-2 in a download for which its host is pinned to the version.
         s.policy("default", &format!("{{version: {{allow: '{NEW}'}}}}")).await?;
         s.deploy(anchor("node-1")).await?;
         s.change_host("node-2", |host| host.faults.download_stalls = true)?;
@@ -106,16 +113,19 @@ fn the_value_decommission_waits_for_a_pinned_host_and_reports_when_it_is_done() 
         s.says("node-2", "NotOffered", NEW).await?;
         s.publish(NEW)?;
         drain_is_held(s).await?;
-        s.until("node-2 downloads", |_| s.host("node-2", |h| h.running() == Some(Command::Prepare)).unwrap()).await?;
+        s.until("node-2 downloads", |_| is_downloading(s, "node-2")).await?;
 
         s.upgrade("decommission", "true").await?;
         let only_the_pin = "waiting for node-2: its agent has yet to put the host's settings back";
-        s.until("only the pin is left", |view| decommissioned(view)["message"] == only_the_pin).await?;
-        assert!(decommissioned(&s.view())["status"] == "False" && !s.view().is_cordoned("node-1"));
+        s.until("only the pin is left", |view| decommissioned_condition(view)["message"] == only_the_pin).await?;
+        assert_eq!(decommissioned_condition(&s.view())["status"], "False");
+        assert!(!s.view().is_cordoned("node-1"));
+
         s.change_host("node-2", |host| host.faults.download_stalls = false)?;
         s.kubectl("wait updatepolicies --all --for=condition=Decommissioned --timeout=2m").await?;
         s.says("node-1", "Paused", "decommissioned").await?;
-        assert_eq!((s.loose_ends(), s.reboots()), (vec![], vec![0, 0]));
+        assert_eq!(s.loose_ends(), Vec::<String>::new());
+        assert_eq!(s.reboots(), [0, 0]);
         Ok(())
     })
 }
@@ -130,21 +140,25 @@ fn cleanup_lets_even_an_unhealthy_node_go_and_resume_ends_it() -> Result<()> {
         s.says("node-1", "Updating", "DaemonSet pod default/logs-").await?;
         s.policy("default", IMPATIENT).await?;
         s.says("node-1", "Unhealthy", "stays cordoned").await?;
-        has(s.brs("cleanup").await?, "Nothing of the operator is left");
-        s.until("it is uncordoned, and the release still halted", |v| !v.is_cordoned("node-1") && v.is_halted(NEW))
-            .await?;
 
+        has(s.brs("cleanup").await?, "Nothing of the operator is left");
+        s.until("node-1 is uncordoned, and the release is still halted", |view| {
+            !view.is_cordoned("node-1") && view.is_halted(NEW)
+        })
+        .await?;
         has(s.brs("status").await?, "The operator is decommissioned");
 
         s.brs("resume --all").await?;
-        s.until("it is over", |view| decommissioned(view).is_null()).await
+        s.until("the condition is gone", |view| decommissioned_condition(view).is_null()).await
     })
 }
 
 #[test]
 fn cleanup_with_no_operator_takes_off_our_marks_and_no_others() -> Result<()> {
     scenario(2).run(async |s| {
-        hold_in_drain(s).await?;
+        stall_in_drain(s).await?;
+        unhold(s).await?;
+
         s.observer().marked_by_others.insert("node-2".into());
         s.kubectl("cordon node-2").await?;
         s.kubectl("delete deployments,daemonsets --all").await?;
@@ -167,45 +181,46 @@ fn cleanup_with_no_operator_takes_off_our_marks_and_no_others() -> Result<()> {
 #[test]
 fn cleanup_with_no_operator_leaves_a_node_that_may_yet_reboot() -> Result<()> {
     scenario(2).run(async |s| {
-        hold_in_reboot(s).await?;
-        s.scale(CONTROLLER, 0).await?;
-        s.kubectl(&format!(
-            "wait deployment/{CONTROLLER} --for=jsonpath={{.status.observedGeneration}}=2 --timeout=2m"
-        ))
-        .await?;
-        s.poll("it is refused", async || {
-            Ok(s.brs("cleanup --timeout 1s")
-                .await
-                .is_err_and(|e| e.to_string().contains("node-1: its host may be about to reboot")))
+        stall_in_shutdown(s).await?;
+        unhold(s).await?;
+
+        s.scale(CONTROLLER_DEPLOYMENT, 0).await?;
+        let scaled_down = "--for=jsonpath={.status.observedGeneration}=2";
+        s.kubectl(&format!("wait deployment/{CONTROLLER_DEPLOYMENT} {scaled_down} --timeout=2m")).await?;
+        s.poll("the cleanup is refused", async || {
+            let result = s.brs("cleanup --timeout 1s").await;
+            Ok(result.is_err_and(|error| error.to_string().contains("node-1: its host may be about to reboot")))
         })
         .await?;
         assert!(s.view().is_cordoned("node-1"));
 
         s.change_host("node-1", |host| host.faults.shutdown_stalls = false)?;
-        s.until("it is back", |view| view.status("node-1")["current_version"] == NEW).await?;
-        s.poll("it is cleaned", async || s.brs("cleanup").await.map(|_| true)).await
+        s.until("node-1 is back", |view| view.status("node-1")["current_version"] == NEW).await?;
+        retry_until_ok(s, "the cleanup succeeds", async || s.brs("cleanup").await).await
     })
 }
 
 #[test]
-fn cleanup_gives_a_lost_node_up_only_by_force_and_only_in_the_operators_namespace() -> Result<()> {
+fn cleanup_releases_a_lost_node_only_by_force_and_only_in_the_operators_namespace() -> Result<()> {
     scenario(2).run(async |s| {
         s.change_host("node-1", |host| host.faults.boot_stalls = true)?;
         hold(s, "node-2").await?;
         s.publish(NEW)?;
         s.until("node-1 is down", |view| view.node("node-1")["status"]["conditions"][0]["status"] == "Unknown").await?;
-        let fails = async |arguments| s.brs(arguments).await.err().context("it succeeded");
-        has(fails("cleanup --force -n default").await?, &format!("the operator is in the namespace {NAMESPACE}"));
-        // The controller may have been on node-1.
+
+        let wrong_namespace = brs_error(s, "cleanup --force -n default").await?;
+        has(wrong_namespace, &format!("the operator is in the namespace {NAMESPACE}"));
+
+        // The controller may have been on node-1, so wait until one is Ready.
         let ready = "deployment/brupop-controller-deployment --for=jsonpath={.status.readyReplicas}";
         s.kubectl(&format!("wait {ready} --timeout=2m")).await?;
-        has(fails("cleanup --timeout 1s").await?, "exit status: 3");
+        has(brs_error(s, "cleanup --timeout 1s").await?, "exit status: 3");
         assert!(s.view().is_cordoned("node-1"));
 
         s.observer().marked_by_others.insert("node-1".into());
-        has(fails("cleanup --force").await?, "node-1: its host may be about to reboot");
+        has(brs_error(s, "cleanup --force").await?, "node-1: its host may be about to reboot");
         has(s.brs("cleanup --timeout 2m").await?, "Nothing of the operator is left");
-        s.until("it is uncordoned", |view| !view.is_cordoned("node-1")).await?;
+        s.until("node-1 is uncordoned", |view| !view.is_cordoned("node-1")).await?;
         s.change_host("node-1", |host| host.faults.boot_stalls = false)
     })
 }
@@ -214,12 +229,15 @@ fn cleanup_gives_a_lost_node_up_only_by_force_and_only_in_the_operators_namespac
 fn with_no_controller_an_uninstall_fails_at_once_and_names_the_way_out() -> Result<()> {
     scenario(2).uninstalled().run(async |s| {
         helm_install(s).await?;
-        hold_in_drain(s).await?;
-        s.scale(CONTROLLER, 0).await?;
-        has(s.uninstall("--timeout=10m").await.err().context("it was uninstalled")?, "Failed");
+        stall_in_drain(s).await?;
+        unhold(s).await?;
+
+        s.scale(CONTROLLER_DEPLOYMENT, 0).await?;
+        let error = s.uninstall("--timeout=10m").await.err().context("the operator was uninstalled")?;
+        has(error, "Failed");
         has(s.logs("brupop-cleanup")?, "run `kubectl brs cleanup`, and then `helm uninstall --no-hooks`");
 
-        s.poll("it is cleaned", async || s.brs("cleanup").await.map(|_| true)).await?;
+        retry_until_ok(s, "the cleanup succeeds", async || s.brs("cleanup").await).await?;
         s.uninstall("--no-hooks").await?;
         let_go(s).await?;
         operator_is_gone(s).await

@@ -1,11 +1,20 @@
-//! The agent copes with whatever state it finds its host in.
+//! The agent copes with whatever state it finds its host in: staged images, a busy API, a reboot that stalls.
 
 use crate::prelude::*;
 use Command::{Activate, Prepare, Refresh};
 
+/// A policy that skips [`NEWER`], so that an image of that version on a host is never the operator's.
+const SKIP_NEWER: &str = "{version: {skip: [1.22.0]}}";
+
+/// How many attempts the history of a node's shadow records.
+fn attempts(s: &Sandbox, node: &str) -> usize {
+    items(&s.view().status(node)["history"]).len()
+}
+
 #[test]
 fn an_image_that_somebody_staged_or_activated_is_used_or_replaced() -> Result<()> {
     scenario(4).set("defaultPolicy.enabled", false).run(async |s| {
+        // Before any policy exists, somebody leaves each host with a different image staged or activated.
         s.publish(NEW)?;
         s.run_on_host("node-1", &[Refresh, Prepare])?;
         s.run_on_host("node-2", &[Refresh, Prepare, Activate])?;
@@ -13,17 +22,16 @@ fn an_image_that_somebody_staged_or_activated_is_used_or_replaced() -> Result<()
         s.publish(NEWER)?;
         s.run_on_host("node-3", &[Prepare])?;
         s.run_on_host("node-4", &[Refresh, Prepare, Activate])?;
-        s.until("all have seen it", |view| view.nodes.keys().all(|node| view.status(node)["target_version"] == NEWER))
-            .await?;
+        s.until("every node is offered the newer version", |view| {
+            view.nodes.keys().all(|node| view.status(node)["target_version"] == NEWER)
+        })
+        .await?;
 
         s.policy("all", "{}").await?;
         s.all_run(NEWER).await?;
         assert_eq!(s.reboots(), [1, 1, 1, 1]);
-        assert_eq!(
-            s.host("node-4", |host| host.downloads())?,
-            2,
-            "an image that somebody else activated is not trusted"
-        );
+        let downloads = s.host("node-4", |host| host.downloads())?;
+        assert_eq!(downloads, 2, "an image that somebody else activated is not trusted");
         Ok(())
     })
 }
@@ -34,7 +42,7 @@ fn a_lost_answer_to_the_reboot_is_no_failure() -> Result<()> {
         s.change_host("node-1", |host| host.faults.loses_reboot_reply = true)?;
         s.publish(NEW)?;
         s.all_run(NEW).await?;
-        assert_eq!(s.view().status("node-1")["history"].as_array().map(Vec::len), Some(1));
+        assert_eq!(attempts(s, "node-1"), 1);
         Ok(())
     })
 }
@@ -44,12 +52,15 @@ fn a_slow_shutdown_brings_no_progress_no_failure_and_no_second_reboot() -> Resul
     scenario(1).run(async |s| {
         s.change_host("node-1", |host| host.faults.shutdown_stalls = true)?;
         s.publish(NEW)?;
-        s.until("it is asked to reboot", |_| s.reboots() == [1]).await?;
+        s.until("node-1 is asked to reboot", |_| s.reboots() == [1]).await?;
+
         // A new agent knows only what the shadow says.
         s.agent("node-1")?.kill();
-        let restarted = |status: &Value| status["restartCount"] == 1 && status["ready"] == true;
-        s.until("it is back", |view| view.pods.values().any(|pod| restarted(&pod["status"]["containerStatuses"][0])))
-            .await?;
+        let has_restarted = |pod: &Value| {
+            let container = &pod["status"]["containerStatuses"][0];
+            container["restartCount"] == 1 && container["ready"] == true
+        };
+        s.until("the agent is back", |view| view.pods.values().any(has_restarted)).await?;
         s.says("node-1", "Updating", "rebooting").await?;
         assert!(s.view().is_cordoned("node-1"));
 
@@ -66,11 +77,13 @@ fn a_host_that_is_busy_is_waited_for_quietly() -> Result<()> {
         s.change_host("node-1", |host| host.faults.locked = true)?;
         s.publish(NEW)?;
         let before = s.host_requests("node-1")?;
-        s.poll("it has been refused many times", async || Ok(s.host_requests("node-1")? > before + 120)).await?;
+        s.poll("the host has refused many requests", async || Ok(s.host_requests("node-1")? > before + 120)).await?;
+
         s.change_host("node-1", |host| host.faults.locked = false)?;
         s.all_run(NEW).await?;
-        assert_eq!(s.view().status("node-1")["history"].as_array().map(Vec::len), Some(1));
-        assert!(!s.logs("brupop-agent")?.lines().any(|line| line.contains("WARN") && line.contains("host")));
+        assert_eq!(attempts(s, "node-1"), 1);
+        let logs = s.logs("brupop-agent")?;
+        assert!(!logs.lines().any(|line| line.contains("WARN") && line.contains("host")));
         Ok(())
     })
 }
@@ -83,18 +96,16 @@ fn an_agent_checks_at_start_and_watches_only_its_own_node_and_shadow() -> Result
         s.run(&["node-1"], NEW).await?;
         assert_eq!(s.host("node-2", |host| host.commands.clone())?, [Refresh]);
 
-        let audit = s.audit()?;
-        let by_agents =
-            audit.iter().filter(|event| event["user"]["username"].as_str().is_some_and(|user| user.contains("agent")));
-        for event in by_agents {
-            let node =
-                event["user"]["extra"]["authentication.kubernetes.io/node-name"][0].as_str().context("no node")?;
-            let name = &event["objectRef"]["name"];
-            assert!(
-                *name == node || *name == format!("brs-{node}") || name == "brupop-trust" || name == "brupop-apiserver",
-                "{}",
-                event["requestURI"]
-            );
+        for event in s.audit()? {
+            let user = &event["user"];
+            if !string_contains(&user["username"], "agent") {
+                continue;
+            }
+            let node = user["extra"]["authentication.kubernetes.io/node-name"][0].as_str().context("no node")?;
+            let shadow = format!("brs-{node}");
+            let allowed_names = [node, shadow.as_str(), "brupop-trust", "brupop-apiserver"];
+            let name = event["objectRef"]["name"].as_str().unwrap_or_default();
+            assert!(allowed_names.contains(&name), "{}", event["requestURI"]);
         }
         Ok(())
     })
@@ -103,7 +114,7 @@ fn an_agent_checks_at_start_and_watches_only_its_own_node_and_shadow() -> Result
 #[test]
 fn an_image_that_was_activated_by_hand_under_another_label_is_not_booted() -> Result<()> {
     scenario(1).set("agent.updateCheckInterval", "1h").run(async |s| {
-        s.policy("all", "{version: {skip: [1.22.0]}}").await?;
+        s.policy("all", SKIP_NEWER).await?;
         s.publish(NEW)?;
         s.run_on_host("node-1", &[Refresh])?;
         s.publish(NEWER)?;
@@ -119,10 +130,11 @@ fn an_image_that_was_activated_by_hand_under_another_label_is_not_booted() -> Re
 #[test]
 fn an_image_that_is_activated_by_hand_during_the_drain_is_not_booted() -> Result<()> {
     scenario(1).set("controller.retryBackoff", "100ms").run(async |s| {
-        s.policy("all", "{version: {skip: [1.22.0]}}").await?;
+        s.policy("all", SKIP_NEWER).await?;
         s.deploy(anchor("node-1")).await?;
         s.publish(NEW)?;
         drain_is_held(s).await?;
+
         s.publish(NEWER)?;
         s.run_on_host("node-1", &[Prepare, Activate])?;
         let_go(s).await?;
@@ -136,10 +148,12 @@ fn an_image_that_is_activated_by_hand_during_the_drain_is_not_booted() -> Result
 fn a_boot_into_a_third_version_is_not_blamed_on_the_release() -> Result<()> {
     scenario(2).run(async |s| {
         s.change_host("node-1", |host| host.faults.shutdown_stalls = true)?;
-        s.policy("all", "{version: {skip: [1.22.0]}}").await?;
+        s.policy("all", SKIP_NEWER).await?;
         hold(s, "node-2").await?;
         s.publish(NEW)?;
-        s.until("it is asked to reboot", |_| s.reboots() == [1, 0]).await?;
+        s.until("node-1 is asked to reboot", |_| s.reboots() == [1, 0]).await?;
+
+        // Somebody activates another image while the host shuts down.
         s.publish(NEWER)?;
         s.run_on_host("node-1", &[Prepare, Activate])?;
         s.change_host("node-1", |host| host.faults.shutdown_stalls = false)?;
@@ -157,6 +171,7 @@ fn a_release_that_is_recalled_during_the_drain_is_not_booted() -> Result<()> {
         s.deploy(anchor("node-1")).await?;
         s.publish(NEW)?;
         drain_is_held(s).await?;
+
         s.release(NEW, |release| release.recalled = true)?;
         let_go(s).await?;
         s.says("node-1", "UpToDate", "").await?;
@@ -172,6 +187,7 @@ fn a_repository_that_is_down_for_a_moment_does_not_waste_the_drain() -> Result<(
         s.deploy(anchor("node-1")).await?;
         s.publish(NEW)?;
         drain_is_held(s).await?;
+
         s.repository(|repository| repository.error = Some("Failed to fetch".into()));
         let before = s.host("node-1", |host| host.commands.len())?;
         let_go(s).await?;
@@ -179,6 +195,7 @@ fn a_repository_that_is_down_for_a_moment_does_not_waste_the_drain() -> Result<(
             Ok(s.host("node-1", |host| host.commands.len())? >= before + 5)
         })
         .await?;
+
         s.repository(|repository| repository.error = None);
         s.all_run(NEW).await?;
         assert_eq!(s.observer().cordons, ["node-1"]);
@@ -191,11 +208,13 @@ fn an_image_that_cannot_be_deactivated_keeps_its_node_cordoned_and_is_named() ->
     scenario(1).set("agent.rebootRetryInterval", "3s").run(async |s| {
         s.change_host("node-1", |host| host.faults.shutdown_stalls = true)?;
         s.publish(NEW)?;
-        s.until("it is asked to reboot", |_| s.reboots() == [1]).await?;
+        s.until("node-1 is asked to reboot", |_| s.reboots() == [1]).await?;
+
+        // The host refuses another reboot, and needs the repository to deactivate the image.
         s.repository(|repository| repository.error = Some("Failed to fetch".into()));
         s.change_host("node-1", |host| host.faults.refuses_reboot = true)?;
-        s.until("it says why", |view| {
-            view.status("node-1")["message"].to_string().contains("the image of 1.21.0 is still activated")
+        s.until("node-1 says why", |view| {
+            string_contains(&view.status("node-1")["message"], "the image of 1.21.0 is still activated")
         })
         .await?;
         has(&s.view().status("node-1")["message"], "Failed to fetch");

@@ -1,10 +1,11 @@
-//! Settings are checked at start.
+//! Each program checks its settings when it starts, and exits with a message that names the bad one.
 
 use std::process::Command;
 
 use crate::prelude::{Result, has};
 
-fn fails(program: &str, variable: &str, value: &str) -> Result<String> {
+/// Starts a program with one variable set, expects it to fail, and returns its termination log.
+fn termination_message(program: &str, variable: &str, value: &str) -> Result<String> {
     let log = tempfile::NamedTempFile::new()?;
     let mut command = Command::new(brupop_integ::program(&format!("brupop-{program}"))?);
     let output = command
@@ -14,17 +15,18 @@ fn fails(program: &str, variable: &str, value: &str) -> Result<String> {
         .env(variable, value)
         .output()?;
     assert!(!output.status.success(), "{variable}={value}");
+
+    // The program prints the message too.
     let message = std::fs::read_to_string(log.path())?;
-    has(
-        String::from_utf8([output.stdout, output.stderr].concat())?,
-        message.lines().next().unwrap_or("an empty termination log"),
-    );
+    let first_line = message.lines().next().unwrap_or("an empty termination log");
+    let printed = String::from_utf8([output.stdout, output.stderr].concat())?;
+    has(printed, first_line);
     Ok(message)
 }
 
 #[test]
 fn a_bad_setting_ends_the_program_naming_the_setting_the_value_and_an_example() -> Result<()> {
-    for (program, variable, value) in [
+    let bad_settings = [
         ("controller", "MAX_CONCURRENT_UPDATE", "-1"),
         ("controller", "SCHEDULER_CRON_EXPRESSION", "* * 25 * * * *"),
         ("controller", "UPDATE_WINDOW_START", "9 o'clock"),
@@ -43,9 +45,12 @@ fn a_bad_setting_ends_the_program_naming_the_setting_the_value_and_an_example() 
         ("apiserver", "LOGGING_ANSI_ENABLED", "yes please"),
         ("apiserver", "TRACING_FILTER_DIRECTIVE", "a=b=c"),
         ("apiserver", "BIND_ADDRESS", "localhost"),
-    ] {
-        let message = fails(program, variable, value)?;
-        [variable, value, "for example"].iter().for_each(|part| has(&message, part));
+    ];
+    for (program, variable, value) in bad_settings {
+        let message = termination_message(program, variable, value)?;
+        for part in [variable, value, "for example"] {
+            has(&message, part);
+        }
     }
     Ok(())
 }
@@ -53,8 +58,10 @@ fn a_bad_setting_ends_the_program_naming_the_setting_the_value_and_an_example() 
 #[test]
 fn a_missing_kubeconfig_is_named() -> Result<()> {
     for program in ["agent", "controller", "apiserver"] {
-        has(fails(program, "KUBECONFIG", "/no/such/file")?, "cannot use the kubeconfig /no/such/file");
-        has(fails(program, "UNRELATED", "")?, "--kubeconfig (KUBECONFIG) is needed");
+        let missing_file = termination_message(program, "KUBECONFIG", "/no/such/file")?;
+        has(missing_file, "cannot use the kubeconfig /no/such/file");
+        let unset = termination_message(program, "UNRELATED", "")?;
+        has(unset, "--kubeconfig (KUBECONFIG) is needed");
     }
     Ok(())
 }

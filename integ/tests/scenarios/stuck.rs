@@ -1,46 +1,49 @@
-//! Every wait has a deadline and a reason, and a node that cannot go holds up no other.
+//! Every wait has a deadline and a reason, and a node that cannot be updated delays no other node.
 
 use crate::{drain::refuse_evictions, prelude::*};
 
+/// A policy under which every wait of a drain times out after two seconds.
 pub const BRIEF: &str = "{drain: {blockedTimeout: 2s, timeout: 2s, volumeDetachTimeout: 2s}}";
 
-/// A back-off that no scenario outlasts, so that only a change to a budget can bring another try.
+/// A back-off that no scenario outlasts, so that only a change to a PDB can bring another attempt.
 const LONG_BACKOFF: &str = "1h";
 
-/// Waits until node-1 has been tried and handed back, and node-2 is done.
-async fn handed_back(s: &Sandbox, reason: &str, text: &str) -> Result<()> {
-    s.until(&format!("node-1 is handed back with {text}"), |view| {
+/// Waits until node-1's attempt has ended with this reason and `text`, and node-2 is updated all the same.
+async fn only_node_2_is_updated(s: &Sandbox, reason: &str, text: &str) -> Result<()> {
+    s.until(&format!("the attempt on node-1 ends with {text}"), |view| {
         view.says("node-1", reason, text) && view.says("node-1", reason, "next try") && !view.is_cordoned("node-1")
     })
     .await?;
     s.run(&["node-2"], NEW).await?;
-    assert!(
-        s.host("node-1", |host| host.reboots.is_empty() && !host.commands.contains(&Command::Activate))?,
-        "its boot partition is unchanged"
-    );
+    let is_untouched =
+        s.host("node-1", |host| host.reboots.is_empty() && !host.commands.contains(&Command::Activate))?;
+    assert!(is_untouched, "node-1's boot partition is unchanged");
     Ok(())
 }
 
-/// A blocked node goes last only among those that are due, and each host finds a release at its own time.
+/// Publishes [`NEW`] under a pause, and resumes when every node is due.
+///
+/// A blocked node goes last only among the nodes that are due, and each host finds a release at its own time.
 async fn offer_to_all_at_once(s: &Sandbox) -> Result<()> {
     s.brs("pause --all").await?;
     s.publish(NEW)?;
     s.until("every node is due", |view| view.nodes.keys().all(|node| view.says(node, "Paused", ""))).await?;
-    s.brs("resume --all").await.map(drop)
+    s.brs("resume --all").await?;
+    Ok(())
 }
 
-/// A pod that can only ever run on node-1.
+/// The StatefulSet `db`, whose pods can only ever run on node-1.
 fn database(replicas: usize) -> Workload {
     Workload::stateful_set("db", replicas).with("nodeSelector", json!({"kubernetes.io/hostname": "node-1"}))
 }
 
 #[test]
-fn never_stuck_a_blocked_node_goes_last_briefly_and_follows_once_the_budget_is_gone() -> Result<()> {
+fn never_stuck_a_blocked_node_goes_last_briefly_and_follows_once_the_pdb_is_gone() -> Result<()> {
     scenario(3).set("controller.retryBackoff", LONG_BACKOFF).run(async |s| {
         s.deploy(database(1).budget(0)).await?;
         s.policy("all", BRIEF).await?;
         offer_to_all_at_once(s).await?;
-        handed_back(s, "Blocked", "budget db allows no eviction of pod default/db-0").await?;
+        only_node_2_is_updated(s, "Blocked", "budget db allows no eviction of pod default/db-0").await?;
         assert_eq!(s.observer().cordons[2..], ["node-1"]);
         assert_eq!(s.view().status("node-1")["crash_count"], 1);
 
@@ -55,13 +58,15 @@ fn a_database_that_gives_way_only_when_it_sees_the_cordon_is_updated() -> Result
     scenario(2).run(async |s| {
         s.deploy(Workload::stateful_set("db", 1).on("node-1").budget(0)).await?;
         offer_to_all_at_once(s).await?;
-        s.until("it is cordoned and refused", |view| {
+        s.until("node-1 is cordoned and the eviction is refused", |view| {
             view.is_cordoned("node-1") && view.says("node-1", "Blocked", "budget db")
         })
         .await?;
+
+        // A database operator would see the cordon, and move its pod itself.
         s.kubectl("delete pod -n default db-0").await?;
         s.all_run(NEW).await?;
-        assert_eq!(s.view().status("node-1")["history"].as_array().map(Vec::len), Some(1));
+        assert_eq!(items(&s.view().status("node-1")["history"]).len(), 1);
         Ok(())
     })
 }
@@ -69,11 +74,12 @@ fn a_database_that_gives_way_only_when_it_sees_the_cordon_is_updated() -> Result
 #[test]
 fn a_drain_that_blocks_later_ends_at_its_deadline_and_is_tried_again() -> Result<()> {
     scenario(2).set("controller.retryBackoff", LONG_BACKOFF).run(async |s| {
-        // The first pod's replacement has nowhere to go, so the budget never lets the second one leave.
+        // The first pod's replacement has nowhere to go, so the PDB never lets the second one leave.
         s.deploy(database(2).budget(1)).await?;
         s.policy("all", BRIEF).await?;
         s.publish(NEW)?;
-        handed_back(s, "BackingOff", "budget db allows no eviction").await?;
+        only_node_2_is_updated(s, "BackingOff", "budget db allows no eviction").await?;
+
         s.policy("all", "{}").await?;
         s.apply(&database(2).budget(2).manifest()).await?;
         s.all_run(NEW).await
@@ -81,13 +87,14 @@ fn a_drain_that_blocks_later_ends_at_its_deadline_and_is_tried_again() -> Result
 }
 
 #[test]
-fn overlapping_budgets_are_named_and_waited_out() -> Result<()> {
+fn overlapping_pdbs_are_named_and_waited_out() -> Result<()> {
     scenario(2).set("controller.retryBackoff", "2s").run(async |s| {
         s.deploy(database(1).budget(1)).await?;
         s.kubectl("create pdb twin -n default --selector=app=db --max-unavailable=1").await?;
         s.policy("all", BRIEF).await?;
         s.publish(NEW)?;
-        handed_back(s, "Blocked", "more than one PodDisruptionBudget").await?;
+        only_node_2_is_updated(s, "Blocked", "more than one PodDisruptionBudget").await?;
+
         s.kubectl("delete pdb -n default twin").await?;
         s.all_run(NEW).await
     })
@@ -100,8 +107,9 @@ fn an_eviction_that_admission_refuses_is_found_before_any_cordon() -> Result<()>
         refuse_evictions(s, "object.metadata.name != 'db-0'").await?;
         s.policy("all", BRIEF).await?;
         offer_to_all_at_once(s).await?;
-        handed_back(s, "Blocked", "the database says no").await?;
+        only_node_2_is_updated(s, "Blocked", "the database says no").await?;
         assert_eq!(s.observer().cordons.iter().position(|node| node == "node-1"), Some(2));
+
         s.kubectl("delete validatingadmissionpolicybinding no").await?;
         s.all_run(NEW).await
     })
@@ -113,11 +121,13 @@ fn without_the_right_to_evict_nothing_reboots_and_the_reason_is_shown() -> Resul
         s.deploy(database(1)).await?;
         let path = "/apis/rbac.authorization.k8s.io/v1/clusterroles/brupop-apiserver";
         let mut role = s.request("GET", path, None).await?;
-        role["rules"].as_array_mut().context("no rules")?.retain(|rule| rule["resources"][0] != "pods/eviction");
+        let rules = role["rules"].as_array_mut().context("no rules")?;
+        rules.retain(|rule| rule["resources"][0] != "pods/eviction");
         s.request("PUT", path, Some(role)).await?;
+
         s.policy("all", BRIEF).await?;
         s.publish(NEW)?;
-        s.until("it says why", |view| {
+        s.until("node-1 says why", |view| {
             view.says("node-1", "Blocked", "cannot create resource \"pods/eviction\"")
                 && view.status("node-1")["crash_count"] == 1
         })
@@ -133,7 +143,8 @@ fn a_pod_that_never_stops_ends_the_drain_at_its_deadline() -> Result<()> {
         s.deploy(anchor("node-1").with("terminationGracePeriodSeconds", json!(1))).await?;
         s.policy("all", BRIEF).await?;
         s.publish(NEW)?;
-        handed_back(s, "BackingOff", "pod default/anchor was evicted, but has not stopped").await?;
+        only_node_2_is_updated(s, "BackingOff", "pod default/anchor was evicted, but has not stopped").await?;
+
         let_go(s).await?;
         s.all_run(NEW).await
     })
@@ -151,10 +162,12 @@ fn a_pod_gets_a_grace_period_that_is_longer_than_the_drain_timeout() -> Result<(
     })
 }
 
+/// Creates the VolumeAttachment `a` of the volume `pv-7` to node-1. Nothing in the sandbox ever detaches it.
 async fn attach_volume(s: &Sandbox) -> Result<()> {
     let spec = json!({"attacher": "ebs", "nodeName": "node-1", "source": {"persistentVolumeName": "pv-7"}});
     let attachment = json!({"metadata": {"name": "a"}, "spec": spec});
-    s.request("POST", "/apis/storage.k8s.io/v1/volumeattachments", Some(attachment)).await.map(drop)
+    s.request("POST", "/apis/storage.k8s.io/v1/volumeattachments", Some(attachment)).await?;
+    Ok(())
 }
 
 #[test]
@@ -163,8 +176,9 @@ fn a_volume_that_has_outlived_its_pod_is_named_before_any_cordon() -> Result<()>
         attach_volume(s).await?;
         s.policy("all", BRIEF).await?;
         s.publish(NEW)?;
-        handed_back(s, "Blocked", "volume pv-7 stays attached although no pod on the node uses it").await?;
+        only_node_2_is_updated(s, "Blocked", "volume pv-7 stays attached although no pod on the node uses it").await?;
         assert_eq!(s.observer().cordons, ["node-2"]);
+
         s.kubectl("delete volumeattachment a").await?;
         s.all_run(NEW).await
     })
@@ -177,9 +191,10 @@ fn a_volume_that_never_detaches_ends_the_drain_at_its_deadline() -> Result<()> {
         s.policy("all", "{drain: {volumeDetachTimeout: 2s}}").await?;
         s.publish(NEW)?;
         drain_is_held(s).await?;
+
         attach_volume(s).await?;
         let_go(s).await?;
-        handed_back(s, "BackingOff", "volume pv-7 did not detach within 2s").await
+        only_node_2_is_updated(s, "BackingOff", "volume pv-7 did not detach within 2s").await
     })
 }
 
@@ -191,19 +206,21 @@ fn never_stuck_a_download_that_fails_or_stalls_holds_up_nobody_and_shows_the_hos
         })?;
         s.change_host("node-3", |host| host.faults.download_stalls = true)?;
         s.publish(NEW)?;
-        handed_back(s, "BackingOff", "the host's prepare failed: Failed to write: [31mNo space left on device").await?;
+        // The host's error reaches the status without its control characters.
+        let message = "the host's prepare failed: Failed to write: [31mNo space left on device";
+        only_node_2_is_updated(s, "BackingOff", message).await?;
         s.says("node-3", "Downloading", NEW).await?;
         assert_eq!(s.observer().cordons, ["node-2"]);
 
-        ["node-1", "node-3"]
-            .iter()
-            .try_for_each(|node| s.change_host(node, |host| host.faults = Default::default()))?;
+        for node in ["node-1", "node-3"] {
+            s.change_host(node, |host| host.faults = Default::default())?;
+        }
         s.all_run(NEW).await
     })
 }
 
 #[test]
-fn a_host_that_will_not_activate_or_reboot_is_handed_back_with_nothing_activated() -> Result<()> {
+fn a_host_that_will_not_activate_or_reboot_fails_its_attempt_with_nothing_activated() -> Result<()> {
     scenario(3).run(async |s| {
         s.change_host("node-1", |host| host.faults.refuses_reboot = true)?;
         s.change_host("node-2", |host| host.faults.activation_fails = true)?;
@@ -222,9 +239,11 @@ fn a_node_that_is_deleted_or_replaced_frees_its_slot_at_once() -> Result<()> {
         hold(s, "node-2 node-3").await?;
         s.publish(NEW)?;
         drain_is_held(s).await?;
+
         s.kubectl("annotate node node-2 brupop.bottlerocket.aws/hold-").await?;
         s.remove_node("node-1").await?;
 
+        // node-2 gets the slot of the deleted node-1, never boots, and is replaced by a node of the same name.
         s.until("node-2 goes down", |_| s.reboots() == [1, 0]).await?;
         s.remove_node("node-2").await?;
         s.add_node("node-2").await?;
@@ -232,26 +251,30 @@ fn a_node_that_is_deleted_or_replaced_frees_its_slot_at_once() -> Result<()> {
     })
 }
 
+/// Sets the status of a Node's condition `Ready`.
+async fn set_ready(s: &Sandbox, node: &str, status: &str) -> Result<()> {
+    let patch = json!({"status": {"conditions": [{"type": "Ready", "status": status}]}});
+    s.request("PATCH", &format!("/api/v1/nodes/{node}/status"), Some(patch)).await?;
+    Ok(())
+}
+
 #[test]
 fn nodes_that_are_cordoned_or_not_ready_are_passed_over_and_the_last_one_working_is_spared() -> Result<()> {
     scenario(3).run(async |s| {
-        let set_ready = async |node: &str, status: &str| {
-            let patch = json!({"status": {"conditions": [{"type": "Ready", "status": status}]}});
-            s.request("PATCH", &format!("/api/v1/nodes/{node}/status"), Some(patch)).await
-        };
         s.observer().marked_by_others.insert("node-1".into());
         s.kubectl("cordon node-1").await?;
-        set_ready("node-1", "False").await?;
-        set_ready("node-2", "False").await?;
+        set_ready(s, "node-1", "False").await?;
+        set_ready(s, "node-2", "False").await?;
         s.publish(NEW)?;
         s.says("node-2", "Unavailable", "the Node is not Ready").await?;
         s.says("node-3", "Unavailable", "the last one working").await?;
 
-        set_ready("node-1", "True").await?;
+        set_ready(s, "node-1", "True").await?;
         s.agent("node-1")?.kill();
         s.run(&["node-3"], NEW).await?;
         s.says("node-1", "Unavailable", "somebody else has cordoned it").await?;
-        assert_eq!((s.reboots(), s.view().is_cordoned("node-1")), (vec![0, 0, 1], true));
+        assert_eq!(s.reboots(), [0, 0, 1]);
+        assert!(s.view().is_cordoned("node-1"));
         Ok(())
     })
 }

@@ -1,18 +1,26 @@
-//! When something around the operator is broken: one clear message, few requests, and the other nodes carry on.
+//! A broken dependency of the operator costs one clear message and few requests, and the other nodes carry on.
 
 use chrono::{DateTime, Utc};
 
 use crate::prelude::*;
 
-fn warnings(s: &Sandbox, pod: &str, text: &str) -> Result<usize> {
-    Ok(s.logs(pod)?.lines().filter(|line| line.contains("WARN") && line.contains(text)).count())
+/// How many warnings that contain `text` the pods whose names begin with `pod_prefix` have logged.
+fn warnings(s: &Sandbox, pod_prefix: &str, text: &str) -> Result<usize> {
+    let logs = s.logs(pod_prefix)?;
+    Ok(logs.lines().filter(|line| line.contains("WARN") && line.contains(text)).count())
 }
 
-/// When the API server got each request of an agent for shadows.
+/// Waits until [`warnings`] finds at least one.
+async fn wait_for_warning(s: &Sandbox, pod_prefix: &str, text: &str) -> Result<()> {
+    let what = format!("{pod_prefix} warns {text:?}");
+    s.poll(&what, async || Ok(warnings(s, pod_prefix, text)? > 0)).await
+}
+
+/// The times at which the API server received the agents' requests for shadows.
 fn requests_for_shadows(s: &Sandbox) -> Result<Vec<DateTime<Utc>>> {
     let mut times = Vec::new();
     for event in s.audit()? {
-        let by_agent = event["user"]["username"].as_str().is_some_and(|user| user.contains("agent"));
+        let by_agent = string_contains(&event["user"]["username"], "agent");
         if by_agent && event["objectRef"]["resource"] == "bottlerocketshadows" {
             let received = event["requestReceivedTimestamp"].as_str().context("no time")?;
             times.push(received.parse::<DateTime<Utc>>()?);
@@ -24,18 +32,17 @@ fn requests_for_shadows(s: &Sandbox) -> Result<Vec<DateTime<Utc>>> {
 #[test]
 fn a_missing_crd_costs_one_message_and_ever_fewer_requests() -> Result<()> {
     scenario(1).uninstalled().run(async |s| {
-        s.install("bottlerocket-update-operator").await?;
+        s.install(OPERATOR_CHART).await?;
         s.poll("the agent has tried eight times", async || Ok(requests_for_shadows(s)?.len() >= 8)).await?;
         let tries = requests_for_shadows(s)?;
         assert!((tries[7] - tries[0]).num_seconds() >= 5, "{tries:?}");
-        assert_eq!(
-            warnings(s, "brupop-agent", "its CRD is missing (ours come with the chart bottlerocket-shadow)")?,
-            1
-        );
+        let warning = "its CRD is missing (ours come with the chart bottlerocket-shadow)";
+        assert_eq!(warnings(s, "brupop-agent", warning)?, 1);
         assert_eq!(s.logs("brupop-agent")?.lines().count(), 1);
-        assert!(s.logs("brupop-controller")?.lines().count() <= 8, "{}", s.logs("brupop-controller")?);
+        let controller_logs = s.logs("brupop-controller")?;
+        assert!(controller_logs.lines().count() <= 8, "{controller_logs}");
 
-        s.install("bottlerocket-shadow").await?;
+        s.install(CRD_CHART).await?;
         s.publish(NEW)?;
         s.all_run(NEW).await
     })
@@ -44,15 +51,17 @@ fn a_missing_crd_costs_one_message_and_ever_fewer_requests() -> Result<()> {
 #[test]
 fn an_outage_of_the_api_server_is_logged_once_and_outlived() -> Result<()> {
     scenario(2).run(async |s| {
-        let agent = s.agent("node-1")?.pod();
+        let agent_pod = s.agent("node-1")?.pod();
+        let warning = "cannot watch this agent's Node";
         s.stop_apiserver().await?;
         s.publish(NEW)?;
-        s.poll("the agent has noticed", async || Ok(warnings(s, &agent, "cannot watch this agent's Node")? > 0))
-            .await?;
+        wait_for_warning(s, &agent_pod, warning).await?;
+
         s.start_apiserver().await?;
         s.all_run(NEW).await?;
-        assert_eq!(warnings(s, &agent, "cannot watch this agent's Node")?, 1);
-        assert!(s.logs(&agent)?.lines().count() < 20, "{}", s.logs(&agent)?);
+        assert_eq!(warnings(s, &agent_pod, warning)?, 1);
+        let agent_logs = s.logs(&agent_pod)?;
+        assert!(agent_logs.lines().count() < 20, "{agent_logs}");
         Ok(())
     })
 }
@@ -62,8 +71,8 @@ fn an_outage_of_our_apiserver_is_logged_once_and_outlived() -> Result<()> {
     scenario(1).run(async |s| {
         s.scale("brupop-apiserver", 0).await?;
         s.publish(NEW)?;
-        s.poll("the agent has noticed", async || Ok(warnings(s, "brupop-agent", "cannot reach the apiserver")? > 0))
-            .await?;
+        wait_for_warning(s, "brupop-agent", "cannot reach the apiserver").await?;
+
         s.scale("brupop-apiserver", 2).await?;
         s.all_run(NEW).await
     })
@@ -82,26 +91,38 @@ fn a_dead_socket_junk_and_an_unreachable_repository_are_told_in_the_status() -> 
 
         s.repository(|repository| repository.error = Some("Failed to fetch timestamp.json: dns error".into()));
         s.says("node-3", "CheckFailed", "timestamp.json: dns error").await?;
+
         s.repository(|repository| repository.error = None);
-        ["node-1", "node-2"]
-            .iter()
-            .try_for_each(|node| s.change_host(node, |host| host.faults = Default::default()))?;
+        for node in ["node-1", "node-2"] {
+            s.change_host(node, |host| host.faults = Default::default())?;
+        }
         s.all_run(NEW).await
     })
+}
+
+/// Merges `status` into the status of a node's shadow.
+async fn patch_status(s: &Sandbox, node: &str, status: Value) -> Result<()> {
+    let path = format!("{}/status", shadow_path("v2", node));
+    s.request("PATCH", &path, Some(json!({"status": status}))).await?;
+    Ok(())
 }
 
 #[test]
 fn shadows_with_no_status_a_bad_timestamp_or_a_huge_version_are_mended() -> Result<()> {
     scenario(4).run(async |s| {
         const HUGE: &str = "99999999999999999999999.0.0";
-        let patch = async |node, part: &str, patch| s.request("PATCH", &format!("{}{part}", shadow_path("v2", node)), Some(patch)).await;
-        patch("node-1", "/status", json!({"status": null})).await?;
-        patch("node-2", "/status", json!({"status": {"current_version": HUGE, "state_transition_failure_timestamp": "soon"}})).await?;
-        patch("node-3", "", json!({"spec": {"state": "StagedAndPerformedUpdate", "version": HUGE, "state_transition_timestamp": "\u{0}é"}})).await?;
-        patch("node-4", "/status", json!({"status": {"due": {"version": HUGE, "since": "2026-01-01T00:00:00Z"}}})).await?;
+        patch_status(s, "node-1", Value::Null).await?;
+        let bad_status = json!({"current_version": HUGE, "state_transition_failure_timestamp": "soon"});
+        patch_status(s, "node-2", bad_status).await?;
+        let bad_spec =
+            json!({"state": "StagedAndPerformedUpdate", "version": HUGE, "state_transition_timestamp": "\u{0}é"});
+        s.request("PATCH", &shadow_path("v2", "node-3"), Some(json!({"spec": bad_spec}))).await?;
+        patch_status(s, "node-4", json!({"due": {"version": HUGE, "since": "2026-01-01T00:00:00Z"}})).await?;
+
         s.publish(NEW)?;
         s.run(&["node-1", "node-2", "node-3"], NEW).await?;
 
+        // node-4's shadow cannot be read at all, so its node waits until somebody deletes the shadow.
         let leader = s.leader().await?.pod();
         assert_eq!(warnings(s, &leader, "the shadow brs-node-4 cannot be read")?, 1);
         s.kubectl("delete brs brs-node-4 --wait=false").await?;
@@ -112,11 +133,16 @@ fn shadows_with_no_status_a_bad_timestamp_or_a_huge_version_are_mended() -> Resu
 #[test]
 fn a_ledger_that_cannot_be_read_stops_everything_and_is_not_overwritten() -> Result<()> {
     scenario(1).run(async |s| {
-        let path = format!("/api/v1/namespaces/{NAMESPACE}/configmaps/brupop-ledger");
+        let path = ledger_path();
         s.request("PATCH", &path, Some(json!({"data": {"ledger.json": "{\"format\": 99}"}}))).await?;
         s.publish(NEW)?;
-        s.poll("it says so", async || Ok(warnings(s, "brupop-controller", "the ledger has format 99")? == 1)).await?;
-        assert_eq!((&s.view().ledger()["format"], s.reboots()), (&json!(99), vec![0]));
+        s.poll("the controller says so", async || {
+            Ok(warnings(s, "brupop-controller", "the ledger has format 99")? == 1)
+        })
+        .await?;
+        assert_eq!(s.view().ledger()["format"], 99);
+        assert_eq!(s.reboots(), [0]);
+
         s.request("DELETE", &path, None).await?;
         s.all_run(NEW).await
     })

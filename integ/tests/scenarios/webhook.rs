@@ -1,24 +1,32 @@
-//! The admission webhook for policies.
+//! The admission webhook for policies: what it refuses, what it warns of, and what it writes to the audit log.
 
 use crate::prelude::*;
 
-/// Until its authority is published, Kubernetes lets every policy through.
+/// Waits until the webhook refuses an invalid policy. Kubernetes accepts any policy until it trusts the webhook.
 pub async fn webhook_is_in_force(s: &Sandbox) -> Result<()> {
-    let bad = json!({"apiVersion": "brupop.bottlerocket.aws/v1", "kind": "UpdatePolicy", "metadata": {"name": "x"}, "spec": {"version": {"allow": "?"}}});
+    let invalid = json!({
+        "apiVersion": "brupop.bottlerocket.aws/v1",
+        "kind": "UpdatePolicy",
+        "metadata": {"name": "x"},
+        "spec": {"version": {"allow": "?"}},
+    });
     let path = "/apis/brupop.bottlerocket.aws/v1/updatepolicies?dryRun=All";
-    s.poll("the webhook refuses", async || Ok(s.request("POST", path, Some(bad.clone())).await.is_err())).await
+    s.poll("the webhook refuses", async || Ok(s.request("POST", path, Some(invalid.clone())).await.is_err())).await
 }
 
 #[test]
-fn a_mistake_is_refused_and_a_doubt_is_warned_of() -> Result<()> {
+fn a_mistake_is_refused_and_a_likely_one_is_warned_of() -> Result<()> {
     scenario(2).run(async |s| {
         webhook_is_in_force(s).await?;
-        let refusal = s.policy("a", "{version: {minAge: a week}}").await.err().context("it was let through")?;
+        let refusal = s.policy("a", "{version: {minAge: a week}}").await.err().context("the policy was accepted")?;
         has(refusal, r#"spec.version.minAge: "a week" is not a duration with a unit; for example: 90s, 1h30m or 7d"#);
 
-        let typed = "{version: {allow: v1.20.0, minAge: 0}, rollout: {maxUnavailable: '3'}, schedule: {windows: [{days: [sat, Saturday, Mon-Fri, Tues, Thurs], start: '2:00', duration: 1h30m}]}}";
-        assert!(!s.policy("a", typed).await?.contains("Warning"));
-        for (spec, warning) in [
+        // The spellings that people commonly type are accepted with no warning.
+        let loosely_typed = "{version: {allow: v1.20.0, minAge: 0}, rollout: {maxUnavailable: '3'}, \
+            schedule: {windows: [{days: [sat, Saturday, Mon-Fri, Tues, Thurs], start: '2:00', duration: 1h30m}]}}";
+        assert!(!s.policy("a", loosely_typed).await?.contains("Warning"));
+
+        let likely_mistakes = [
             ("{nodeSelector: {matchLabels: {pool: none}}}", "matches no node"),
             ("{version: {after: [b]}}", "wait for ever"),
             ("{version: {after: [stagin]}}", "there is no such policy"),
@@ -29,12 +37,34 @@ fn a_mistake_is_refused_and_a_doubt_is_warned_of() -> Result<()> {
             ("{rollout: {topologyKey: zon}}", "no node of this policy has the label zon"),
             ("{priority: 1}", "overlaps with policy a on 2 nodes; b wins"),
             ("{schedule: {windows: [{cron: '0 0 30 2 *'}]}}", "never opens"),
-            ("{rollout: {maxUnavailable: unlimited}, drain: {loadBalancerWait: 3m}}", "leaves its load balancers at once"),
-        ] {
+            (
+                "{rollout: {maxUnavailable: unlimited}, drain: {loadBalancerWait: 3m}}",
+                "leaves its load balancers at once",
+            ),
+        ];
+        for (spec, warning) in likely_mistakes {
             has(s.policy("b", spec).await?, warning);
         }
         Ok(())
     })
+}
+
+/// The webhook's audit annotations on the administrator's requests for a policy, each as `DECISION CHANGED LIMIT`.
+fn audit_notes(s: &Sandbox, policy: &str) -> Result<Vec<String>> {
+    let mut notes = Vec::new();
+    for event in s.audit()? {
+        if event["user"]["username"] != "admin" || event["objectRef"]["name"] != policy {
+            continue;
+        }
+        let annotation = |key: &str| event["annotations"][format!("policies.brupop.bottlerocket.aws/{key}")].as_str();
+        if let Some(decision) = annotation("decision")
+            && let Some(changed) = annotation("changed")
+        {
+            let limit = annotation("limit").unwrap_or_default();
+            notes.push(format!("{decision} {changed} {limit}"));
+        }
+    }
+    Ok(notes)
 }
 
 #[test]
@@ -48,31 +78,15 @@ fn the_audit_log_tells_who_changed_what() -> Result<()> {
         assert!(s.policy("a", "{version: {allow: '~1.21'}, rollout: {maxUnavailable: many}}").await.is_err());
         s.kubectl("delete updatepolicy a").await?;
 
-        let audit = s.audit()?;
-        let ours =
-            audit.iter().filter(|event| event["user"]["username"] == "admin" && event["objectRef"]["name"] == "a");
-        let note = |event: &Value, key: &str| {
-            event["annotations"][format!("policies.brupop.bottlerocket.aws/{key}")].as_str().map(str::to_owned)
-        };
-        let notes = ours.filter_map(|event| {
-            Some(format!(
-                "{} {} {}",
-                note(event, "decision")?,
-                note(event, "changed")?,
-                note(event, "limit").unwrap_or_default()
-            ))
-        });
-        assert_eq!(
-            notes.collect::<Vec<_>>(),
-            [
-                "allowed created ",
-                "allowed paused ",
-                "allowed resumed ",
-                "allowed version,limit default -> 3",
-                "refused limit 3 -> \"many\"",
-                "allowed deleted "
-            ]
-        );
+        let expected = [
+            "allowed created ",
+            "allowed paused ",
+            "allowed resumed ",
+            "allowed version,limit default -> 3",
+            "refused limit 3 -> \"many\"",
+            "allowed deleted ",
+        ];
+        assert_eq!(audit_notes(s, "a")?, expected);
         Ok(())
     })
 }
@@ -82,17 +96,18 @@ fn with_the_webhook_down_a_pause_gets_through_and_an_invalid_policy_freezes_its_
     scenario(2).run(async |s| {
         s.scale("brupop-apiserver", 0).await?;
         s.kubectl("annotate updatepolicy default brupop.bottlerocket.aws/paused=").await?;
-        s.policy(
-            "typo",
-            "{nodeSelector: {matchLabels: {kubernetes.io/hostname: node-1}}, schedule: {timeZone: Paris}}",
-        )
-        .await?;
+        let invalid = "{nodeSelector: {matchLabels: {kubernetes.io/hostname: node-1}}, schedule: {timeZone: Paris}}";
+        s.policy("typo", invalid).await?;
+
         s.scale("brupop-apiserver", 2).await?;
         s.publish(NEW)?;
         s.says("node-2", "Paused", "policy default").await?;
+
         s.kubectl("annotate updatepolicy default brupop.bottlerocket.aws/paused-").await?;
         s.run(&["node-2"], NEW).await?;
         s.says("node-1", "InvalidPolicy", r#"spec.schedule.timeZone: "Paris" is not an IANA time zone"#).await?;
+
+        // The webhook lets an invalid policy be paused.
         s.kubectl("patch updatepolicy typo --type=merge -p {\"spec\":{\"paused\":true}}").await?;
         assert_eq!(s.reboots(), [0, 1]);
         Ok(())

@@ -1,10 +1,17 @@
-//! Brupop's values, names and selectors hold, and its image is refused.
+//! The operator's chart keeps Brupop 1.4's values, object names and selectors, and refuses Brupop 1.4's image.
 
-use super::*;
+use super::{
+    helm::{refusal, render, set},
+    objects::{
+        AGENT, API_SERVICE, APISERVER, COMPONENT, CONTROLLER, METRICS_SERVICE, WORKLOADS, container, env_var, find,
+        pod_template,
+    },
+};
+use crate::prelude::{NAMESPACE, OPERATOR_CHART, Result, Value, has, items, json};
 
 #[test]
 fn every_old_setting_reaches_its_variable_quoted_or_not() -> Result<()> {
-    for (path, value, workload, name) in [
+    let settings = [
         ("max_concurrent_updates", json!(0), CONTROLLER, "MAX_CONCURRENT_UPDATE"),
         ("max_concurrent_updates", json!(1000000), CONTROLLER, "MAX_CONCURRENT_UPDATE"),
         ("max_concurrent_updates", json!("Unlimited"), CONTROLLER, "MAX_CONCURRENT_UPDATE"),
@@ -19,11 +26,18 @@ fn every_old_setting_reaches_its_variable_quoted_or_not() -> Result<()> {
         ("logging.agent.tracing_filter", json!("debug"), AGENT, "TRACING_FILTER_DIRECTIVE"),
         ("logging.apiserver.tracing_filter", json!("warn"), APISERVER, "TRACING_FILTER_DIRECTIVE"),
         ("logging.controller.tracing_filter", json!("info,kube=debug"), CONTROLLER, "TRACING_FILTER_DIRECTIVE"),
-    ] {
-        let quoted = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    ];
+    for (path, value, workload, variable) in settings {
+        let quoted = match value.as_str() {
+            Some(text) => text.to_owned(),
+            None => value.to_string(),
+        };
         let objects = render(&set(path, json!(quoted)))?;
-        assert_eq!(variable(find(&objects, workload)?, name), Some(quoted.as_str()), "{path}");
-        assert!(value.is_string() || render(&set(path, value))? == objects, "quotes matter to {path}");
+        assert_eq!(env_var(find(&objects, workload)?, variable), Some(quoted.as_str()), "{path}");
+        if !value.is_string() {
+            let unquoted_objects = render(&set(path, value))?;
+            assert!(unquoted_objects == objects, "quotes matter to {path}");
+        }
     }
     Ok(())
 }
@@ -36,10 +50,11 @@ fn a_switch_renders_its_object_quoted_or_not() -> Result<()> {
         ("networkPolicy.enabled", "NetworkPolicy"),
         ("cleanupOnUninstall", "Job"),
     ] {
-        for (value, on) in [(json!(true), true), (json!("true"), true), (json!(false), false), (json!("false"), false)]
-        {
+        let spellings = [(json!(true), true), (json!("true"), true), (json!(false), false), (json!("false"), false)];
+        for (value, enabled) in spellings {
             let values = set(path, value);
-            assert_eq!(render(&values)?.iter().any(|object| object["kind"] == kind), on, "{values}");
+            let is_rendered = render(&values)?.iter().any(|object| object["kind"] == kind);
+            assert_eq!(is_rendered, enabled, "{values}");
         }
     }
     Ok(())
@@ -54,13 +69,13 @@ fn the_old_values_for_all_pods_reach_each() -> Result<()> {
             "image_pull_secrets": secrets,
             "podLabels": {"team": 7},
         }))?;
-        let workloads: Vec<&Value> = objects.iter().filter(|object| pod(object).is_object()).collect();
+        let workloads: Vec<&Value> = objects.iter().filter(|object| pod_template(object).is_object()).collect();
         assert_eq!(workloads.len(), 4, "the three components and the cleanup Job");
         for workload in workloads {
             assert_eq!(workload["metadata"]["namespace"], "kube-system");
             assert_eq!(container(workload)["image"], "mirror/brupop:2");
-            assert_eq!(pod(workload)["spec"]["imagePullSecrets"], json!([{"name": "registry"}]));
-            assert_eq!(pod(workload)["metadata"]["labels"]["team"], "7");
+            assert_eq!(pod_template(workload)["spec"]["imagePullSecrets"], json!([{"name": "registry"}]));
+            assert_eq!(pod_template(workload)["metadata"]["labels"]["team"], "7");
         }
     }
     Ok(())
@@ -72,7 +87,7 @@ fn the_old_placement_and_resources_reach_only_their_component() -> Result<()> {
     let affinity = json!({"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "zone"}]});
     let spread = json!([{"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}]);
     let resources = json!({"requests": {"cpu": "1", "memory": "1Gi"}, "limits": {"memory": "2Gi"}});
-    for (component, owner) in WORKLOADS {
+    for (component, configured_workload) in WORKLOADS {
         let mut placement = json!({"tolerations": [toleration], "priorityClassName": "mine"});
         let mut expected = vec![("/priorityClassName", json!("mine")), ("/containers/0/resources", resources.clone())];
         if component == "agent" {
@@ -90,12 +105,14 @@ fn the_old_placement_and_resources_reach_only_their_component() -> Result<()> {
                 ("/topologySpreadConstraints", spread.clone()),
             ]);
         }
-        let objects =
-            render(&json!({"placement": {component: placement}, "resources": {component: {"resources": resources}}}))?;
+
+        let values = json!({"placement": {component: placement}, "resources": {component: {"resources": resources}}});
+        let objects = render(&values)?;
         for (_, workload) in WORKLOADS {
-            let spec = &pod(find(&objects, workload)?)["spec"];
+            let spec = &pod_template(find(&objects, workload)?)["spec"];
             for (pointer, value) in &expected {
-                assert_eq!(spec.pointer(pointer) == Some(value), workload == owner, "{component}: {pointer} in {spec}");
+                let has_value = spec.pointer(pointer) == Some(value);
+                assert_eq!(has_value, workload == configured_workload, "{component}: {pointer} in {spec}");
             }
         }
     }
@@ -113,7 +130,9 @@ fn an_earlier_brupops_image_is_refused() -> Result<()> {
         format!("registry.example/bottlerocket/{OPERATOR_CHART}{digest}"),
     ] {
         let message = refusal(&json!({"image": image}))?;
-        [image.as_str(), "an earlier Brupop's", "Set `image`"].iter().for_each(|part| has(&message, part));
+        for part in [image.as_str(), "an earlier Brupop's", "Set `image`"] {
+            has(&message, part);
+        }
     }
     for image in [
         format!("registry.example/bottlerocket/{OPERATOR_CHART}:v2.0.0{digest}"),
@@ -128,24 +147,26 @@ fn an_earlier_brupops_image_is_refused() -> Result<()> {
 #[test]
 fn the_names_and_immutable_fields_of_brupop_1_are_kept() -> Result<()> {
     let objects = render(&json!({"podLabels": {COMPONENT: "mine"}}))?;
-    for ((component, id), label) in WORKLOADS.into_iter().zip(["agent", "apiserver", "brupop-controller"]) {
+    for (component, id) in WORKLOADS {
+        let label = if id == CONTROLLER { "brupop-controller" } else { component };
         let workload = find(&objects, id)?;
         assert_eq!(workload["metadata"]["namespace"], NAMESPACE);
         assert_eq!(workload["spec"]["selector"], json!({"matchLabels": {COMPONENT: label}}));
-        assert_eq!(pod(workload)["metadata"]["labels"][COMPONENT], label);
-        assert_eq!(pod(workload)["spec"]["serviceAccountName"], format!("brupop-{component}-service-account"));
-        assert_eq!(items(&pod(workload)["spec"]["containers"]).len(), 1);
+        assert_eq!(pod_template(workload)["metadata"]["labels"][COMPONENT], label);
+        assert_eq!(pod_template(workload)["spec"]["serviceAccountName"], format!("brupop-{component}-service-account"));
+        assert_eq!(items(&pod_template(workload)["spec"]["containers"]).len(), 1);
         assert_eq!(container(workload)["name"], "brupop");
         assert_eq!(container(workload)["command"][0], format!("/usr/bin/brupop-{component}"));
     }
-    let class = ("PriorityClass", "brupop-controller-high-priority");
+
+    let priority_class = ("PriorityClass", "brupop-controller-high-priority");
     for (id, pointer, value) in [
         (AGENT, "/spec/template/spec/volumes/0/hostPath/path", json!("/run/api.sock")),
         (API_SERVICE, "/spec/selector", json!({COMPONENT: "apiserver"})),
         (API_SERVICE, "/spec/ports", json!([{"name": "https", "port": 443, "targetPort": 8443}])),
         (METRICS_SERVICE, "/spec/ports", json!([{"name": "main", "port": 80, "targetPort": 8080}])),
-        (class, "/value", json!(1000000)),
-        (class, "/preemptionPolicy", json!("Never")),
+        (priority_class, "/value", json!(1000000)),
+        (priority_class, "/preemptionPolicy", json!("Never")),
     ] {
         assert_eq!(find(&objects, id)?.pointer(pointer), Some(&value), "{id:?}");
     }

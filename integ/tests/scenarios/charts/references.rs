@@ -1,77 +1,40 @@
-//! Every name that a rendered object refers to exists.
+//! Every name, selector and port that a rendered object refers to exists among the rendered objects.
 
-use super::*;
+use anyhow::ensure;
+
+use super::{
+    helm::{all_features, render, render_chart},
+    objects::{container, find, has_item_with, pod_template, selected_workload, selects, text},
+};
+use crate::prelude::{CRD_CHART, Context, Result, Value, items, json};
 
 /// Fails if `object` refers to something that is not among `objects`.
 fn check_references(objects: &[Value], object: &Value) -> Result<()> {
-    let resolve = |kind: &str, reference: &Value| -> Result<Value> {
-        let found = find(objects, (kind, text(&reference["name"])))?;
-        ensure!(found["metadata"]["namespace"] == reference["namespace"], "{reference} is in another namespace");
-        Ok(found.clone())
-    };
-    let serves = |webhook: &Value| -> Result<()> {
-        let reference = &webhook["clientConfig"]["service"];
-        let service = resolve("Service", reference)?;
-        ensure!(any_has(&service["spec"]["ports"], "port", &reference["port"]), "{reference} has the wrong port");
-        Ok(())
-    };
-    let listens = |selector: &Value, port: &Value| -> Result<()> {
-        let ports = &container(selected(objects, selector)?)["ports"];
-        ensure!(any_has(ports, "containerPort", port), "nothing listens on {port}");
-        Ok(())
-    };
     let spec = &object["spec"];
-    let namespace = &object["metadata"]["namespace"];
     match text(&object["kind"]) {
-        "DaemonSet" | "Deployment" | "Job" => {
-            let pod_spec = &pod(object)["spec"];
-            resolve("ServiceAccount", &json!({"name": pod_spec["serviceAccountName"], "namespace": namespace}))?;
-            if let Some(class) = pod_spec["priorityClassName"].as_str() {
-                find(objects, ("PriorityClass", class))?;
-            }
-            for mount in items(&container(object)["volumeMounts"]) {
-                ensure!(any_has(&pod_spec["volumes"], "name", &mount["name"]), "{mount} has no volume");
-            }
-            if object["kind"] != "Job" {
-                ensure!(selected(objects, &spec["selector"]["matchLabels"])? == object, "it selects another's pods");
+        "DaemonSet" | "Deployment" | "Job" => check_workload(objects, object)?,
+        "RoleBinding" | "ClusterRoleBinding" => check_binding(objects, object)?,
+        "ValidatingWebhookConfiguration" => {
+            for webhook in items(&object["webhooks"]) {
+                check_webhook(objects, webhook)?;
             }
         }
-        "RoleBinding" | "ClusterRoleBinding" => {
-            let role = &object["roleRef"];
-            resolve(text(&role["kind"]), &json!({"name": role["name"], "namespace": namespace}))?;
-            for subject in items(&object["subjects"]) {
-                resolve(text(&subject["kind"]), subject)?;
-            }
-        }
-        "ValidatingWebhookConfiguration" => items(&object["webhooks"]).iter().try_for_each(serves)?,
         "CustomResourceDefinition" if spec["conversion"]["strategy"] == "Webhook" => {
-            serves(&spec["conversion"]["webhook"])?;
+            check_webhook(objects, &spec["conversion"]["webhook"])?;
         }
         "Service" => {
             for port in items(&spec["ports"]) {
-                listens(&spec["selector"], &port["targetPort"])?;
+                check_container_port(objects, &spec["selector"], &port["targetPort"])?;
             }
         }
         "PodDisruptionBudget" => {
-            selected(objects, &spec["selector"]["matchLabels"])?;
+            selected_workload(objects, &spec["selector"]["matchLabels"])?;
         }
-        "NetworkPolicy" => {
-            let selector = &spec["podSelector"]["matchLabels"];
-            selected(objects, selector)?;
-            for port in items(&spec["ingress"]).iter().flat_map(|rule| items(&rule["ports"])) {
-                listens(selector, &port["port"])?;
-            }
-        }
-        "ServiceMonitor" => {
-            let selector = &spec["selector"]["matchLabels"];
-            let service = objects.iter().find(|other| other["kind"] == "Service" && selects(selector, other));
-            let ports = &service.context("it selects no Service")?["spec"]["ports"];
-            for endpoint in items(&spec["endpoints"]) {
-                ensure!(any_has(ports, "name", &endpoint["port"]), "{endpoint} has the wrong port");
-            }
-        }
+        "NetworkPolicy" => check_network_policy(objects, spec)?,
+        "ServiceMonitor" => check_service_monitor(objects, spec)?,
         "Certificate" => {
-            find(objects, (text(&spec["issuerRef"]["kind"]), text(&spec["issuerRef"]["name"])))?;
+            let issuer = &spec["issuerRef"];
+            find(objects, (text(&issuer["kind"]), text(&issuer["name"])))?;
         }
         "Issuer" if spec["ca"].is_object() => {
             let secret = &spec["ca"]["secretName"];
@@ -82,9 +45,79 @@ fn check_references(objects: &[Value], object: &Value) -> Result<()> {
     Ok(())
 }
 
+/// The object of `kind` that has the `name` and the `namespace` in `reference`.
+fn resolve<'a>(objects: &'a [Value], kind: &str, reference: &Value) -> Result<&'a Value> {
+    let found = find(objects, (kind, text(&reference["name"])))?;
+    ensure!(found["metadata"]["namespace"] == reference["namespace"], "{reference} is in another namespace");
+    Ok(found)
+}
+
+fn check_workload(objects: &[Value], workload: &Value) -> Result<()> {
+    let pod_spec = &pod_template(workload)["spec"];
+    let account = json!({"name": pod_spec["serviceAccountName"], "namespace": workload["metadata"]["namespace"]});
+    resolve(objects, "ServiceAccount", &account)?;
+    if let Some(class) = pod_spec["priorityClassName"].as_str() {
+        find(objects, ("PriorityClass", class))?;
+    }
+    for mount in items(&container(workload)["volumeMounts"]) {
+        ensure!(has_item_with(&pod_spec["volumes"], "name", &mount["name"]), "{mount} has no volume");
+    }
+    // Kubernetes generates the selector of a Job.
+    if workload["kind"] != "Job" {
+        let selected = selected_workload(objects, &workload["spec"]["selector"]["matchLabels"])?;
+        ensure!(selected == workload, "it selects the pods of another workload");
+    }
+    Ok(())
+}
+
+fn check_binding(objects: &[Value], binding: &Value) -> Result<()> {
+    let role_ref = &binding["roleRef"];
+    let role = json!({"name": role_ref["name"], "namespace": binding["metadata"]["namespace"]});
+    resolve(objects, text(&role_ref["kind"]), &role)?;
+    for subject in items(&binding["subjects"]) {
+        resolve(objects, text(&subject["kind"]), subject)?;
+    }
+    Ok(())
+}
+
+fn check_webhook(objects: &[Value], webhook: &Value) -> Result<()> {
+    let reference = &webhook["clientConfig"]["service"];
+    let service = resolve(objects, "Service", reference)?;
+    ensure!(has_item_with(&service["spec"]["ports"], "port", &reference["port"]), "{reference} has the wrong port");
+    Ok(())
+}
+
+/// Fails unless the pods that `selector` matches listen on `port`.
+fn check_container_port(objects: &[Value], selector: &Value, port: &Value) -> Result<()> {
+    let workload = selected_workload(objects, selector)?;
+    ensure!(has_item_with(&container(workload)["ports"], "containerPort", port), "nothing listens on {port}");
+    Ok(())
+}
+
+fn check_network_policy(objects: &[Value], spec: &Value) -> Result<()> {
+    let selector = &spec["podSelector"]["matchLabels"];
+    selected_workload(objects, selector)?;
+    for rule in items(&spec["ingress"]) {
+        for port in items(&rule["ports"]) {
+            check_container_port(objects, selector, &port["port"])?;
+        }
+    }
+    Ok(())
+}
+
+fn check_service_monitor(objects: &[Value], spec: &Value) -> Result<()> {
+    let selector = &spec["selector"]["matchLabels"];
+    let service = objects.iter().find(|other| other["kind"] == "Service" && selects(selector, other));
+    let ports = &service.context("it selects no Service")?["spec"]["ports"];
+    for endpoint in items(&spec["endpoints"]) {
+        ensure!(has_item_with(ports, "name", &endpoint["port"]), "{endpoint} has the wrong port");
+    }
+    Ok(())
+}
+
 #[test]
 fn every_name_that_the_charts_refer_to_exists() -> Result<()> {
-    for values in [json!({}), everything()] {
+    for values in [json!({}), all_features()] {
         let objects = [render_chart(CRD_CHART, &values)?, render(&values)?].concat();
         for object in &objects {
             check_references(&objects, object)

@@ -1,15 +1,46 @@
-//! What people type in values is refused or honoured, and what they run over the result leaves it working.
+//! The chart refuses a malformed value or passes it on, and what it renders survives Kustomize and an upgrade.
 
-use super::*;
+use super::{
+    helm::{helm, notes, refusal, render, set},
+    objects::{
+        AGENT, APISERVER, COMPONENT, CONTROLLER, WORKLOADS, container, env_var, find, hooks, pod_template,
+        selected_workload, text,
+    },
+};
+use crate::prelude::{Context, NAMESPACE, OPERATOR_CHART, Result, Value, has, items, json};
+use Setting::{FreezeField, Path};
 
 const FREEZES: &str = "fleet.freezes";
 
-/// Values that set `path`. One that begins with a slash is a field of a freeze.
-fn typed(path: &str, value: &str) -> Value {
-    let Some(field) = path.strip_prefix('/') else { return set(path, json!(value)) };
-    let mut freeze = json!({"from": "2020-01-01", "until": "2040-01-01"});
-    freeze[field] = json!(value);
-    set(FREEZES, json!([freeze]))
+/// A place in the chart's values where somebody types a string.
+#[derive(Clone, Copy)]
+enum Setting {
+    /// The value at a dotted path.
+    Path(&'static str),
+    /// A field of the only freeze, whose other fields are valid.
+    FreezeField(&'static str),
+}
+
+impl Setting {
+    /// Values that set only this setting.
+    fn values(self, typed: &str) -> Value {
+        match self {
+            Path(path) => set(path, json!(typed)),
+            FreezeField(field) => {
+                let mut freeze = json!({"from": "2020-01-01", "until": "2040-01-01"});
+                freeze[field] = json!(typed);
+                set(FREEZES, json!([freeze]))
+            }
+        }
+    }
+
+    /// The JSON pointer by which Helm's errors name this setting.
+    fn pointer(self) -> String {
+        match self {
+            Path(path) => format!("/{}", path.replace('.', "/")),
+            FreezeField(field) => format!("/fleet/freezes/0/{field}"),
+        }
+    }
 }
 
 /// Whether a role lets its holder do `verb` to every object of `resource`.
@@ -26,58 +57,68 @@ fn cleanup_job(objects: &[Value]) -> Result<&Value> {
 
 #[test]
 fn a_malformed_date_cron_percentage_or_duration_is_refused_by_name() -> Result<()> {
-    let cases: &[(&str, &[&str])] = &[
-        ("/from", &["2026-13-01", "2026-12-32", "20.12.2026", "soon", ""]),
-        ("/until", &["2027-04-31", "2028-02-30", "2027-02-29", "2027-01-04 24:00", "2027-01-04T18:00Z"]),
-        ("/timeZone", &["+01:00", "New York"]),
-        ("scheduler_cron_expression", &["* * * *", "* * * * * * * *", "0 2 * * Sat;", "0 2 L * *", "@reboot"]),
-        ("fleet.maxUnavailable", &["150%", "101%", "ten%", "2.5%", "%"]),
-        ("max_concurrent_updates", &["150%"]),
-        ("update_window_start", &["24:00:00", "9:60:00", "9:00:60", "9"]),
-        ("controller.retryBackoff", &["5", "5 parsecs", "1..5h", "-1m", "0s"]),
-        ("defaultPolicy.adoptAfter", &["soon", "24"]),
+    let cases: &[(Setting, &[&str])] = &[
+        (FreezeField("from"), &["2026-13-01", "2026-12-32", "20.12.2026", "soon", ""]),
+        (FreezeField("until"), &["2027-04-31", "2028-02-30", "2027-02-29", "2027-01-04 24:00", "2027-01-04T18:00Z"]),
+        (FreezeField("timeZone"), &["+01:00", "New York"]),
+        (Path("scheduler_cron_expression"), &["* * * *", "* * * * * * * *", "0 2 * * Sat;", "0 2 L * *", "@reboot"]),
+        (Path("fleet.maxUnavailable"), &["150%", "101%", "ten%", "2.5%", "%"]),
+        (Path("max_concurrent_updates"), &["150%"]),
+        (Path("update_window_start"), &["24:00:00", "9:60:00", "9:00:60", "9"]),
+        (Path("controller.retryBackoff"), &["5", "5 parsecs", "1..5h", "-1m", "0s"]),
+        (Path("defaultPolicy.adoptAfter"), &["soon", "24"]),
     ];
-    for (path, values) in cases {
-        let pointer = if path.starts_with('/') { format!("{FREEZES}/0{path}") } else { (*path).to_owned() };
-        for value in *values {
-            has(refusal(&typed(path, value))?, &format!("at '/{}'", pointer.replace('.', "/")));
+    for (setting, malformed) in cases {
+        for typed in *malformed {
+            has(refusal(&setting.values(typed))?, &format!("at '{}'", setting.pointer()));
         }
     }
-    has(refusal(&typed("/timezone", "Europe/Paris"))?, "'timezone' not allowed");
-    let freezes = |count: usize| set(FREEZES, json!(vec![json!({"from": "2026-12-20", "until": "2027-01-04"}); count]));
+    has(refusal(&FreezeField("timezone").values("Europe/Paris"))?, "'timezone' not allowed");
+
+    let freeze = json!({"from": "2026-12-20", "until": "2027-01-04"});
+    let freezes = |count: usize| set(FREEZES, json!(vec![freeze.clone(); count]));
     render(&freezes(200))?;
     has(refusal(&freezes(201))?, "at '/fleet/freezes'");
     Ok(())
 }
 
+/// Whether an environment variable of a workload has the value `expected`, as it is or encoded as JSON.
+fn has_env_value(workload: &Value, expected: &Value) -> bool {
+    items(&container(workload)["env"]).iter().any(|entry| {
+        let decoded = serde_json::from_str::<Value>(text(&entry["value"]));
+        entry["value"] == *expected || decoded.is_ok_and(|decoded| decoded == *expected)
+    })
+}
+
 #[test]
 fn what_the_programs_can_read_reaches_them() -> Result<()> {
-    let cases: &[(&str, &[&str])] = &[
-        ("/from", &[" 2026-1-2 ", "2028-02-29", "2026-12-20 18:00", "2026-12-20t18:00:00.5z"]),
-        ("/until", &["2026-12-31T23:59:60Z", "2026-12-20T8:00:00-05:00", "2026-12-20 18:00:00 +0100"]),
-        ("/timeZone", &["America/Argentina/Buenos_Aires", "Etc/GMT+5", "utc"]),
-        ("scheduler_cron_expression", &["", "@daily", " 0  2 * * Fri-Mon ", "0 */5 1,2 ? JAN-march Tues 2027"]),
-        ("fleet.maxUnavailable", &["100%", "0%", " 010 % ", "+3", " UNLIMITED "]),
-        ("max_concurrent_updates", &["10%"]),
-        ("update_window_start", &["", "9:5", " 23:59:59 "]),
-        ("controller.retryBackoff", &["1h30m", " 1.5 Hours ", "2 days 5M", "500ms"]),
-        ("defaultPolicy.adoptAfter", &["0", "0s", " Never "]),
-        ("logging.formatter", &["JSON"]),
-        ("fleet.paused", &["True"]),
+    let cases: &[(Setting, &[&str])] = &[
+        (FreezeField("from"), &[" 2026-1-2 ", "2028-02-29", "2026-12-20 18:00", "2026-12-20t18:00:00.5z"]),
+        (FreezeField("until"), &["2026-12-31T23:59:60Z", "2026-12-20T8:00:00-05:00", "2026-12-20 18:00:00 +0100"]),
+        (FreezeField("timeZone"), &["America/Argentina/Buenos_Aires", "Etc/GMT+5", "utc"]),
+        (Path("scheduler_cron_expression"), &["", "@daily", " 0  2 * * Fri-Mon ", "0 */5 1,2 ? JAN-march Tues 2027"]),
+        (Path("fleet.maxUnavailable"), &["100%", "0%", " 010 % ", "+3", " UNLIMITED "]),
+        (Path("max_concurrent_updates"), &["10%"]),
+        (Path("update_window_start"), &["", "9:5", " 23:59:59 "]),
+        (Path("controller.retryBackoff"), &["1h30m", " 1.5 Hours ", "2 days 5M", "500ms"]),
+        (Path("defaultPolicy.adoptAfter"), &["0", "0s", " Never "]),
+        (Path("logging.formatter"), &["JSON"]),
+        (Path("fleet.paused"), &["True"]),
     ];
-    for (path, values) in cases {
-        for value in *values {
-            let given = typed(path, value);
-            let objects = render(&given)?;
-            let expected = if path.starts_with('/') { given["fleet"]["freezes"].clone() } else { Value::from(*value) };
-            let reaches = |entry: &Value| {
-                entry["value"] == expected
-                    || serde_json::from_str::<Value>(text(&entry["value"])).is_ok_and(|parsed| parsed == expected)
+    for (setting, accepted) in cases {
+        for typed in *accepted {
+            let values = setting.values(typed);
+            let objects = render(&values)?;
+            let expected = match setting {
+                Path(_) => json!(typed),
+                FreezeField(_) => values["fleet"]["freezes"].clone(),
             };
-            assert!(items(&container(find(&objects, CONTROLLER)?)["env"]).iter().any(reaches), "{given}");
+            assert!(has_env_value(find(&objects, CONTROLLER)?, &expected), "{values}");
         }
     }
-    find(&render(&set("networkPolicy.enabled", json!("True")))?, ("NetworkPolicy", "brupop-agent"))?;
+
+    let objects = render(&set("networkPolicy.enabled", json!("True")))?;
+    find(&objects, ("NetworkPolicy", "brupop-agent"))?;
     Ok(())
 }
 
@@ -95,17 +136,17 @@ fn labels_reach_only_their_service_monitor() -> Result<()> {
 
 #[test]
 fn only_the_controllers_pods_ask_to_be_scraped_unless_the_user_says_otherwise() -> Result<()> {
-    let off = set("controller.podAnnotations", json!({"prometheus.io/scrape": false}));
-    for (values, scrape) in [(json!({}), "true"), (off, "false")] {
+    let opt_out = set("controller.podAnnotations", json!({"prometheus.io/scrape": false}));
+    for (values, scrape) in [(json!({}), "true"), (opt_out, "false")] {
         let objects = render(&values)?;
         let expected = json!({
             "prometheus.io/scrape": scrape,
             "prometheus.io/port": "8080",
             "prometheus.io/path": "/metrics/leader",
         });
-        assert_eq!(pod(find(&objects, CONTROLLER)?)["metadata"]["annotations"], expected);
+        assert_eq!(pod_template(find(&objects, CONTROLLER)?)["metadata"]["annotations"], expected);
         for other in [find(&objects, AGENT)?, find(&objects, APISERVER)?, cleanup_job(&objects)?] {
-            assert!(pod(other)["metadata"]["annotations"]["prometheus.io/port"].is_null(), "{other}");
+            assert!(pod_template(other)["metadata"]["annotations"]["prometheus.io/port"].is_null(), "{other}");
         }
     }
     Ok(())
@@ -125,29 +166,33 @@ fn events_need_nothing_outside_the_operators_namespace() -> Result<()> {
 
 #[test]
 fn an_upgrade_keeps_a_controller_and_no_pod_looks_like_brupops() -> Result<()> {
-    let repel = json!({"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "kubernetes.io/hostname"}]});
-    for (values, unavailable) in [
+    let one_per_node =
+        json!({"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "kubernetes.io/hostname"}]});
+    for (values, max_unavailable) in [
         (json!({}), 1),
         (json!({"controller": {"replicas": "1", "leaseDuration": null}}), 0),
-        (json!({"controller": {"replicas": 1}, "placement": {"controller": {"podAntiAffinity": repel}}}), 1),
+        (json!({"controller": {"replicas": 1}, "placement": {"controller": {"podAntiAffinity": one_per_node}}}), 1),
         (json!({"controller": {"podLabels": {COMPONENT: "brupop-controller"}}}), 1),
     ] {
         let objects = render(&values)?;
-        let controller = selected(&objects, &json!({COMPONENT: "brupop-controller"}))?;
-        let rolling = json!({"maxSurge": 1, "maxUnavailable": unavailable});
+        let controller = selected_workload(&objects, &json!({COMPONENT: "brupop-controller"}))?;
+        let rolling = json!({"maxSurge": 1, "maxUnavailable": max_unavailable});
         assert_eq!(controller["spec"]["strategy"], json!({"type": "RollingUpdate", "rollingUpdate": rolling}));
-        assert_eq!(variable(controller, "LEASE_DURATION"), Some("15s"), "{values}");
+        assert_eq!(env_var(controller, "LEASE_DURATION"), Some("15s"), "{values}");
     }
     Ok(())
 }
 
 #[test]
 fn the_apiserver_has_time_to_finish_and_may_look_for_hooks_and_nodes() -> Result<()> {
-    for on in [true, false] {
-        let objects = render(&set("hooks.enabled", json!(on)))?;
-        assert!(pod(find(&objects, APISERVER)?)["spec"]["terminationGracePeriodSeconds"].as_u64() >= Some(30));
-        assert_eq!(grants(find(&objects, ("Role", "brupop-apiserver"))?, "list", "cronjobs"), on);
-        assert!(grants(find(&objects, ("ClusterRole", "brupop-apiserver"))?, "list", "nodes"));
+    for hooks_enabled in [true, false] {
+        let objects = render(&set("hooks.enabled", json!(hooks_enabled)))?;
+        let pod_spec = &pod_template(find(&objects, APISERVER)?)["spec"];
+        assert!(pod_spec["terminationGracePeriodSeconds"].as_u64() >= Some(30));
+        let role = find(&objects, ("Role", "brupop-apiserver"))?;
+        assert_eq!(grants(role, "list", "cronjobs"), hooks_enabled);
+        let cluster_role = find(&objects, ("ClusterRole", "brupop-apiserver"))?;
+        assert!(grants(cluster_role, "list", "nodes"));
     }
     Ok(())
 }
@@ -156,13 +201,16 @@ fn the_apiserver_has_time_to_finish_and_may_look_for_hooks_and_nodes() -> Result
 fn the_cleanup_job_fails_at_once_with_no_controller_where_kubernetes_can_do_that() -> Result<()> {
     let job_on = |version: &str| -> Result<Value> {
         let arguments = ["template", "--show-only=templates/cleanup-job.yaml", "--kube-version", version];
-        let objects = serde_saphyr::from_multiple::<Value>(&helm(&arguments, OPERATOR_CHART, &json!({}))?)?;
+        let manifest = helm(&arguments, OPERATOR_CHART, &json!({}))?;
+        let objects = serde_saphyr::from_multiple::<Value>(&manifest)?;
         cleanup_job(&objects).cloned()
     };
-    let (old, new) = (job_on("1.25.16")?, job_on("1.26.0-eks-1")?);
+    // Kubernetes has `podFailurePolicy` from 1.26 on.
+    let old = job_on("1.25.16")?;
+    let new = job_on("1.26.0-eks-1")?;
     let codes = json!({"containerName": container(&new)["name"], "operator": "In", "values": [3]});
     assert_eq!(new["spec"]["podFailurePolicy"], json!({"rules": [{"action": "FailJob", "onExitCodes": codes}]}));
-    assert_eq!(pod(&new)["spec"]["restartPolicy"], "Never");
+    assert_eq!(pod_template(&new)["spec"]["restartPolicy"], "Never");
     assert!(old["spec"]["podFailurePolicy"].is_null());
     assert_ne!(old["metadata"]["name"], new["metadata"]["name"], "the policy is immutable");
     Ok(())
@@ -172,16 +220,14 @@ fn the_cleanup_job_fails_at_once_with_no_controller_where_kubernetes_can_do_that
 fn a_filter_of_warning_reaches_each_program() -> Result<()> {
     for (component, workload) in WORKLOADS {
         let objects = render(&set(&format!("logging.{component}.tracing_filter"), json!("warning")))?;
-        assert_eq!(variable(find(&objects, workload)?, "TRACING_FILTER_DIRECTIVE"), Some("warning"));
+        assert_eq!(env_var(find(&objects, workload)?, "TRACING_FILTER_DIRECTIVE"), Some("warning"));
     }
     Ok(())
 }
 
 #[test]
 fn an_unknown_key_of_a_freeze_is_let_through_and_named() -> Result<()> {
-    has(
-        notes(&set(FREEZES, json!([{"from": "2026-12-20", "until": "2027-01-04", "timezone": "UTC"}])))?,
-        "fleet.freezes[0].timezone",
-    );
+    let freeze = json!({"from": "2026-12-20", "until": "2027-01-04", "timezone": "UTC"});
+    has(notes(&set(FREEZES, json!([freeze])))?, "fleet.freezes[0].timezone");
     Ok(())
 }

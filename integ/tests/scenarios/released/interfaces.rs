@@ -1,13 +1,18 @@
-//! CRD fields, flags, variables and Helm values. These need no cluster.
+//! Every released CRD field, flag, environment variable and Helm value is still accepted. These tests need no cluster.
 
-use std::{path::Path, process::Command};
+use std::{collections::BTreeSet, path::Path, process::Command};
 
 use brupop_integ::{program, released_program};
 
-use super::*;
-use crate::charts::render_chart;
+use super::baseline::{assert_kept, released_chart};
+use crate::{
+    charts::helm::render_chart,
+    prelude::{CRD_CHART, OPERATOR_CHART, Result, Value, items, json},
+};
 
-/// What a schema accepts, and what it demands, as one line for each fact.
+/// What the schemas of CRDs accept and demand, as one line for each fact.
+///
+/// A line begins with two words that name the field: the kind, and the version followed by the field's path.
 #[derive(Default)]
 struct Schema {
     accepts: BTreeSet<String>,
@@ -15,39 +20,59 @@ struct Schema {
 }
 
 impl Schema {
-    fn read(&mut self, path: &str, schema: &Value) {
-        let is_int_or_string = schema["x-kubernetes-int-or-string"] == true;
-        let types = if is_int_or_string { vec!["integer", "string"] } else { Vec::from_iter(schema["type"].as_str()) };
-        self.accepts.insert(path.into());
-        self.accepts.extend(types.into_iter().map(|kind| format!("{path} as {kind}")));
-        for value in schema["enum"].as_array().into_iter().flatten() {
-            self.accepts.insert(format!("{path} = {value}"));
-        }
-        for field in schema["required"].as_array().into_iter().flatten() {
-            self.demands.insert(format!("{path} requires {field}"));
-        }
-        for rule in ["pattern", "maxLength", "maxItems", "minimum", "maximum", "x-kubernetes-validations"] {
-            self.demands.extend(schema.get(rule).map(|value| format!("{path} has {rule} {value}")));
-        }
-        for (name, field) in schema["properties"].as_object().into_iter().flatten() {
-            self.read(&format!("{path}.{name}"), field);
-        }
-        for inner in ["items", "additionalProperties"].into_iter().filter_map(|key| schema.get(key)) {
-            self.read(&format!("{path}.*"), inner);
-        }
-    }
-
+    /// The facts of every served version of the CRDs in a chart.
     fn of_crds(chart: &str) -> Result<Self> {
         let mut schema = Self::default();
         for crd in render_chart(chart, &json!({}))? {
-            for version in crd["spec"]["versions"].as_array().into_iter().flatten().filter(|own| own["served"] == true)
-            {
-                let path = format!("{} {}", crd["spec"]["names"]["kind"], version["name"]);
-                schema.read(&path, &version["schema"]["openAPIV3Schema"]);
+            for version in items(&crd["spec"]["versions"]) {
+                if version["served"] == true {
+                    let path = format!("{} {}", crd["spec"]["names"]["kind"], version["name"]);
+                    schema.add_field(&path, &version["schema"]["openAPIV3Schema"]);
+                }
             }
         }
         Ok(schema)
     }
+
+    /// Adds the facts of the field at `path`, and of every field within it.
+    fn add_field(&mut self, path: &str, schema: &Value) {
+        self.accepts.insert(path.into());
+        if schema["x-kubernetes-int-or-string"] == true {
+            self.accepts.insert(format!("{path} as integer"));
+            self.accepts.insert(format!("{path} as string"));
+        } else if let Some(type_name) = schema["type"].as_str() {
+            self.accepts.insert(format!("{path} as {type_name}"));
+        }
+        for value in items(&schema["enum"]) {
+            self.accepts.insert(format!("{path} = {value}"));
+        }
+
+        for field in items(&schema["required"]) {
+            self.demands.insert(format!("{path} requires {field}"));
+        }
+        for rule in ["pattern", "maxLength", "maxItems", "minimum", "maximum", "x-kubernetes-validations"] {
+            if let Some(value) = schema.get(rule) {
+                self.demands.insert(format!("{path} has {rule} {value}"));
+            }
+        }
+
+        if let Some(properties) = schema["properties"].as_object() {
+            for (name, field) in properties {
+                self.add_field(&format!("{path}.{name}"), field);
+            }
+        }
+        for key in ["items", "additionalProperties"] {
+            if let Some(element) = schema.get(key) {
+                self.add_field(&format!("{path}.*"), element);
+            }
+        }
+    }
+}
+
+/// The field that a line of a [`Schema`] is about.
+fn field_of(fact: &str) -> String {
+    let words: Vec<&str> = fact.split(' ').take(2).collect();
+    words.join(" ")
 }
 
 #[test]
@@ -55,30 +80,44 @@ fn the_crds_accept_every_released_field_and_demand_nothing_more_of_it() -> Resul
     let released = Schema::of_crds(&released_chart(CRD_CHART)?)?;
     let current = Schema::of_crds(CRD_CHART)?;
     assert_kept("CRD fields", &released.accepts, &current.accepts);
-    let is_on_released_field =
-        |demand: &&String| released.accepts.contains(&Vec::from_iter(demand.split(' ').take(2)).join(" "));
-    let added = Vec::from_iter(current.demands.difference(&released.demands).filter(is_on_released_field));
-    assert!(added.is_empty(), "{added:#?}");
+
+    let new_demands = current.demands.difference(&released.demands);
+    let on_released_fields: Vec<&String> =
+        new_demands.filter(|demand| released.accepts.contains(&field_of(demand))).collect();
+    assert!(on_released_fields.is_empty(), "{on_released_fields:#?}");
     Ok(())
 }
 
-/// The subcommands, flags and variables in a program's help, each after the words that lead to it.
-fn options(program: &Path, words: &[&str]) -> Result<BTreeSet<String>> {
-    let help = String::from_utf8(Command::new(program).env_clear().args(words).arg("--help").output()?.stdout)?;
+/// The flags and environment variables in the help of `subcommand` and of all below it, each after its subcommand.
+fn options(program: &Path, subcommand: &[&str]) -> Result<BTreeSet<String>> {
+    let output = Command::new(program).env_clear().args(subcommand).arg("--help").output()?;
+    let help = String::from_utf8(output.stdout)?;
+    let prefix = subcommand.join(" ");
     let mut found = BTreeSet::new();
-    let mut add = |option: &str| found.insert(format!("{} {option}", words.join(" ")));
+
+    // The line of an option begins with its flags, as in `-o, --output <FORMAT>`.
     for line in help.lines().map(str::trim).filter(|line| line.starts_with('-')) {
-        let flags = line.split([' ', ',']).filter(|word| !word.is_empty()).take_while(|word| word.starts_with('-'));
-        for flag in flags {
-            add(flag);
+        let words = line.split([' ', ',']).filter(|word| !word.is_empty());
+        for flag in words.take_while(|word| word.starts_with('-')) {
+            found.insert(format!("{prefix} {flag}"));
         }
     }
-    for after in help.split("[env: ").skip(1) {
-        add(after.split(['=', ']']).next().unwrap_or_default());
+
+    // A variable is shown as `[env: NAME=]`.
+    for rest in help.split("[env: ").skip(1) {
+        let variable = rest.split(['=', ']']).next().unwrap_or_default();
+        found.insert(format!("{prefix} {variable}"));
     }
-    let commands = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-    for command in commands.filter_map(|line| line.split_whitespace().next()).filter(|command| *command != "help") {
-        found.extend(options(program, &[words, &[command]].concat())?);
+
+    let after_heading = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+    for line in after_heading.take_while(|line| !line.is_empty()) {
+        if let Some(command) = line.split_whitespace().next()
+            && command != "help"
+        {
+            let mut nested = subcommand.to_vec();
+            nested.push(command);
+            found.extend(options(program, &nested)?);
+        }
     }
     Ok(found)
 }
@@ -86,24 +125,29 @@ fn options(program: &Path, words: &[&str]) -> Result<BTreeSet<String>> {
 #[test]
 fn every_program_takes_its_released_commands_flags_and_variables() -> Result<()> {
     for name in ["brupop-agent", "brupop-apiserver", "brupop-controller", "kubectl-brs"] {
-        let what = format!("options of {name}");
-        assert_kept(&what, &options(&released_program(name)?, &[])?, &options(&program(name)?, &[])?);
+        let released = options(&released_program(name)?, &[])?;
+        let current = options(&program(name)?, &[])?;
+        assert_kept(&format!("options of {name}"), &released, &current);
     }
     Ok(())
+}
+
+fn default_values(chart: &Path) -> Result<Value> {
+    let yaml = std::fs::read(chart.join("values.yaml"))?;
+    Ok(serde_saphyr::from_slice(&yaml)?)
+}
+
+fn value_paths(values: &Value) -> BTreeSet<String> {
+    ::models::stored::paths(values).into_iter().map(|(path, _)| path).collect()
 }
 
 #[test]
 fn the_charts_know_every_released_value_and_render_the_released_defaults() -> Result<()> {
     for name in [CRD_CHART, OPERATOR_CHART] {
-        let released = Path::new(&released_chart(name)?).to_owned();
-        let current = brupop_integ::repository().join("deploy/charts").join(name);
-        let values = |chart: &Path| -> Result<Value> {
-            Ok(serde_saphyr::from_slice(&std::fs::read(chart.join("values.yaml"))?)?)
-        };
-        let paths =
-            |values: &Value| BTreeSet::from_iter(::models::stored::paths(values).into_iter().map(|(path, _)| path));
-        assert_kept("values", &paths(&values(&released)?), &paths(&values(&current)?));
-        render_chart(name, &values(&released)?)?;
+        let released = default_values(Path::new(&released_chart(name)?))?;
+        let current = default_values(&brupop_integ::repository().join("deploy/charts").join(name))?;
+        assert_kept("values", &value_paths(&released), &value_paths(&current));
+        render_chart(name, &released)?;
     }
     Ok(())
 }

@@ -1,9 +1,11 @@
-//! The released programs and ours, on one cluster.
+//! A cluster goes from the last release's programs to this tree's and back, and loses no state, metric or output.
+
+use std::collections::BTreeSet;
 
 use brupop_integ::RELEASED_IMAGE;
-use tokio::process::Command as Plugin;
 
-use super::*;
+use super::baseline::{assert_kept, released_chart};
+use crate::prelude::*;
 
 /// A release that is halted before the upgrade, and must stay so.
 const HALTED: &str = "1.20.1";
@@ -12,6 +14,21 @@ const HALTED: &str = "1.20.1";
 enum Programs {
     Released,
     Current,
+}
+
+impl Programs {
+    /// The command that runs the kubectl plugin of these programs.
+    fn plugin(self, s: &Sandbox) -> Result<tokio::process::Command> {
+        match self {
+            Self::Released => s.released_plugin(),
+            Self::Current => s.plugin(),
+        }
+    }
+
+    /// The programs that a pod of the operator runs.
+    fn of_pod(pod: &Value) -> Self {
+        if pod["spec"]["containers"][0]["image"] == RELEASED_IMAGE { Self::Released } else { Self::Current }
+    }
 }
 
 /// Upgrades or downgrades both charts, and waits until no pod of the other programs is left.
@@ -24,33 +41,42 @@ async fn change_to(s: &Sandbox, programs: Programs) -> Result<()> {
         s.helm("upgrade", OPERATOR_CHART).await?;
     }
     s.until("every pod is replaced", |view| {
-        let mut ours = view.pods.values().filter(|pod| pod["metadata"]["namespace"] == NAMESPACE);
-        ours.all(|pod| (pod["spec"]["containers"][0]["image"] == RELEASED_IMAGE) == (programs == Programs::Released))
+        let mut operator_pods = view.pods.values().filter(|pod| pod["metadata"]["namespace"] == NAMESPACE);
+        operator_pods.all(|pod| Programs::of_pod(pod) == programs)
     })
     .await?;
     s.operator_is_up().await?;
-    s.poll("a new controller leads", async || s.leader().await.map(|_| true)).await
+    retry_until_ok(s, "a new controller leads", async || s.leader().await).await
+}
+
+/// Has [`HALTED`] fail on node-1 and be halted, and then updates node-1 to [`NEW`]. The other nodes must be held.
+async fn halt_one_release_and_update_node_1(s: &Sandbox) -> Result<()> {
+    s.publish_bad(HALTED, Defect::FallsBack)?;
+    s.until("the release is halted", |view| view.is_halted(HALTED) && !view.is_cordoned("node-1")).await?;
+    s.publish(NEW)?;
+    s.run(&["node-1"], NEW).await
 }
 
 /// Changes the programs while one node drains and another reboots, and sees both finish the attempts that they began.
-async fn change_in_flight(s: &Sandbox, programs: Programs, draining: &str, rebooting: &str) -> Result<()> {
+async fn change_mid_update(s: &Sandbox, programs: Programs, draining: &str, rebooting: &str) -> Result<()> {
     s.deploy(anchor(draining).with("nodeSelector", json!({"kubernetes.io/hostname": draining}))).await?;
     s.change_host(rebooting, |host| host.faults.shutdown_stalls = true)?;
     s.kubectl(&format!("annotate node {draining} {rebooting} brupop.bottlerocket.aws/hold-")).await?;
     drain_is_held(s).await?;
     s.until("the other node is going down", |_| s.host(rebooting, |host| host.rebooting).unwrap_or(false)).await?;
-    let before = s.view().ledger();
+    let ledger_before = s.view().ledger();
 
     change_to(s, programs).await?;
-    assert_eq!(s.view().ledger()["slots"], before["slots"]);
+    assert_eq!(s.view().ledger()["slots"], ledger_before["slots"]);
     let_go(s).await?;
     s.change_host(rebooting, |host| host.faults.shutdown_stalls = false)?;
     s.run(&[draining, rebooting], NEW).await?;
     for node in [draining, rebooting] {
         let history = s.view().status(node)["history"].clone();
-        assert_eq!((&history[0]["attempt"], &history[1]), (&before["slots"][node]["id"], &Value::Null), "{history}");
+        assert_eq!(history[0]["attempt"], ledger_before["slots"][node]["id"], "{history}");
+        assert_eq!(history[1], Value::Null, "{history}");
     }
-    assert_eq!(s.view().ledger()["releases"][HALTED], before["releases"][HALTED]);
+    assert_eq!(s.view().ledger()["releases"][HALTED], ledger_before["releases"][HALTED]);
     Ok(())
 }
 
@@ -60,14 +86,11 @@ fn an_upgrade_and_a_downgrade_in_a_drain_and_a_reboot_lose_nothing_and_reboot_no
     setup.uninstalled().run(async |s| {
         change_to(s, Programs::Released).await?;
         hold(s, "node-2 node-3 node-4 node-5").await?;
-        s.publish_bad(HALTED, Defect::FallsBack)?;
-        s.until("it is halted", |view| view.is_halted(HALTED) && !view.is_cordoned("node-1")).await?;
-        s.publish(NEW)?;
-        s.run(&["node-1"], NEW).await?;
+        halt_one_release_and_update_node_1(s).await?;
         let history = s.view().status("node-1")["history"].clone();
 
-        change_in_flight(s, Programs::Current, "node-2", "node-3").await?;
-        change_in_flight(s, Programs::Released, "node-4", "node-5").await?;
+        change_mid_update(s, Programs::Current, "node-2", "node-3").await?;
+        change_mid_update(s, Programs::Released, "node-4", "node-5").await?;
         assert!(s.view().is_halted(HALTED));
         assert_eq!(s.view().status("node-1")["history"], history);
         assert_eq!(s.reboots(), [2, 1, 1, 1, 1]);
@@ -77,22 +100,27 @@ fn an_upgrade_and_a_downgrade_in_a_drain_and_a_reboot_lose_nothing_and_reboot_no
 
 /// The name of each series of the operator, with each of its labels.
 async fn metrics(s: &Sandbox) -> Result<BTreeSet<String>> {
-    let mut series = Vec::from_iter(s.leader().await?.metrics("/metrics").await?.into_keys());
+    let controller_metrics = s.leader().await?.metrics("/metrics").await?;
     let (http, url) = s.apiserver().await?;
-    let page = http.get(format!("{url}/metrics")).send().await?.text().await?;
-    series.extend(page.lines().filter(|line| !line.starts_with('#')).map(str::to_owned));
+    let apiserver_page = http.get(format!("{url}/metrics")).send().await?.text().await?;
+    let controller_series = controller_metrics.keys().map(String::as_str);
+    let apiserver_series = apiserver_page.lines().filter(|line| !line.starts_with('#'));
+
     let mut found = BTreeSet::new();
-    for series in series {
-        let (name, labels) = series.split_once(['{', ' ']).unwrap_or((&series, ""));
+    for series in controller_series.chain(apiserver_series) {
+        let (name, labels) = series.split_once(['{', ' ']).unwrap_or((series, ""));
         found.insert(name.to_owned());
-        let keys = labels.split(',').filter_map(|label| Some(label.split_once('=')?.0));
-        found.extend(keys.map(|key| format!("{name} by {key}")));
+        for label in labels.split(',') {
+            if let Some((key, _)) = label.split_once('=') {
+                found.insert(format!("{name} by {key}"));
+            }
+        }
     }
     Ok(found)
 }
 
 /// The exit code of each of the plugin's commands, and the path and type of each value in its JSON.
-async fn answers(plugin: impl Fn() -> Result<Plugin>) -> Result<BTreeSet<String>> {
+async fn plugin_answers(s: &Sandbox, programs: Programs) -> Result<BTreeSet<String>> {
     let mut found = BTreeSet::new();
     for command in [
         "status",
@@ -107,14 +135,28 @@ async fn answers(plugin: impl Fn() -> Result<Plugin>) -> Result<BTreeSet<String>
         "hold node-3 --reason=backup",
         "retry 9.9.9",
     ] {
-        let output = plugin()?.args(command.split(' ')).arg("-ojson").output().await?;
+        let output = programs.plugin(s)?.args(command.split(' ')).arg("-ojson").output().await?;
         found.insert(format!("{command}: {}", output.status));
-        let facts: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
-        for (path, value) in ::models::stored::paths(&facts).into_iter().filter(|(_, value)| !value.is_null()) {
-            found.insert(format!("{command}: {path} is {:?}", std::mem::discriminant(value)));
+        let printed: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+        for (path, value) in ::models::stored::paths(&printed) {
+            if !value.is_null() {
+                let json_type = std::mem::discriminant(value);
+                found.insert(format!("{command}: {path} is {json_type:?}"));
+            }
         }
     }
     Ok(found)
+}
+
+/// Waits until node-2 waits for its window, node-3 is held, and the doctor of `programs` finds nothing.
+async fn wait_until_idle(s: &Sandbox, programs: Programs) -> Result<()> {
+    s.says("node-2", "OutsideWindow", "2099").await?;
+    s.says("node-3", "Held", "backup").await?;
+    s.poll("doctor finds nothing", async || {
+        let output = programs.plugin(s)?.arg("doctor").output().await?;
+        Ok(output.status.success())
+    })
+    .await
 }
 
 #[test]
@@ -122,26 +164,20 @@ fn the_metrics_and_the_plugins_json_and_exit_codes_are_kept() -> Result<()> {
     scenario(3).set("controller.retryBackoff", "100ms").uninstalled().run(async |s| {
         change_to(s, Programs::Released).await?;
         hold(s, "node-2 node-3").await?;
-        s.publish_bad(HALTED, Defect::FallsBack)?;
-        s.until("it is halted", |view| view.is_halted(HALTED) && !view.is_cordoned("node-1")).await?;
-        s.publish(NEW)?;
-        s.run(&["node-1"], NEW).await?;
+        halt_one_release_and_update_node_1(s).await?;
         s.policy("default", "{schedule: {windows: [{cron: '0 0 0 1 1 * 2099', duration: 1d}]}}").await?;
         s.kubectl("annotate node node-2 brupop.bottlerocket.aws/hold-").await?;
         s.brs("hold node-3 --reason=backup").await?;
-        let is_at_rest = async |plugin: &dyn Fn() -> Result<Plugin>| {
-            s.says("node-2", "OutsideWindow", "2099").await?;
-            s.says("node-3", "Held", "backup").await?;
-            s.poll("doctor finds nothing", async || Ok(plugin()?.arg("doctor").output().await?.status.success())).await
-        };
-        is_at_rest(&|| s.released_plugin()).await?;
-        let released_answers = answers(|| s.released_plugin()).await?;
+        wait_until_idle(s, Programs::Released).await?;
+        let released_answers = plugin_answers(s, Programs::Released).await?;
         let released_metrics = metrics(s).await?;
 
         change_to(s, Programs::Current).await?;
-        is_at_rest(&|| s.plugin()).await?;
-        assert_kept("answers of the plugin", &released_answers, &answers(|| s.plugin()).await?);
-        assert_kept("answers of the released plugin", &released_answers, &answers(|| s.released_plugin()).await?);
+        wait_until_idle(s, Programs::Current).await?;
+        let current_answers = plugin_answers(s, Programs::Current).await?;
+        assert_kept("answers of the plugin", &released_answers, &current_answers);
+        let old_plugins_answers = plugin_answers(s, Programs::Released).await?;
+        assert_kept("answers of the released plugin", &released_answers, &old_plugins_answers);
         assert_kept("metrics", &released_metrics, &metrics(s).await?);
         Ok(())
     })

@@ -1,223 +1,246 @@
 //! A seeded, deterministic simulation of the real decision functions: the planner, the agent and the drain.
 //!
-//! Between them stands a model of the API server. Any request may be lost, land late, or land with its answer lost;
-//! every watch lags by any amount; any process may die after any step; two controllers act at once; and a user pauses
-//! and relabels at any moment. The promises are checked after every step. Then the faults stop, and it must all end.
+//! A seed goes in, and the first broken promise comes out. The programs talk through a model of the API server. Any
+//! request may be lost, land late, or land with its answer lost; every watch lags by any amount; any process may die
+//! after any step; two controllers act at once; and a user pauses and relabels at any moment. The promises are checked
+//! after every step. Then the faults stop, and the rollout must end.
+//!
+//! The order of the random draws decides what a seed means, so a change to that order changes every run.
 
 mod controller;
 mod drain;
 mod node;
+mod promises;
 mod request;
+mod setup;
 mod store;
 
 use fastrand::Rng;
-use models::{
-    marks::Mark,
-    time::{Span, Time},
+use models::time::{Span, Time};
+
+use self::{
+    controller::Controller,
+    node::Machine,
+    request::Request,
+    setup::{Setup, Unconditional, Verdict},
+    store::Store,
 };
 
-use self::{controller::Controller, node::Machine, request::Request, store::Store};
-
 const NODES: usize = 3;
-const STORMY_STEPS: usize = 2500;
-const CALM_ROUNDS: usize = 3000;
-
-/// What makes one run differ from another, apart from the order of events.
-#[derive(Clone, Copy, Debug)]
-struct Setup {
-    limit: usize,
-    /// The policy wants a version that the hosts would not choose.
-    pinned: bool,
-    falls_back: bool,
-    sabotage: Option<Unconditional>,
-}
-
-/// A write to make unconditional, which shows that the simulation can fail.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Unconditional {
-    Admission,
-    Commit,
-    Cordon,
-}
+const CONTROLLERS: usize = 2;
+/// A run takes between a fifth of this many steps with faults, and all of them.
+const MAX_FAULTY_STEPS: usize = 2500;
+/// The rounds without faults within which the rollout must end.
+const MAX_ROUNDS_TO_FINISH: usize = 3000;
+/// How many seeds are run, unless the variable `SIMULATION_SEEDS` gives another number.
+const DEFAULT_SEEDS: u64 = 200;
 
 struct Simulation {
     setup: Setup,
     rng: Rng,
     now: Time,
     store: Store,
-    controllers: [Controller; 2],
+    controllers: [Controller; CONTROLLERS],
     machines: Vec<Machine>,
+    /// The requests that may land at the next step, oldest first.
     requests: Vec<Request>,
-    /// Requests that are stuck on their way, each with the number of steps that it will be.
-    delayed: Vec<(usize, Request)>,
+    delayed: Vec<DelayedRequest>,
 }
 
-type Verdict = Result<(), String>;
+/// A request that is stuck on its way to the API server.
+struct DelayedRequest {
+    steps_left: usize,
+    request: Request,
+}
 
 impl Simulation {
+    /// Runs one seed. The error names the broken promise, and lists every write that led to it.
     fn run(seed: u64, sabotage: Option<Unconditional>) -> Verdict {
+        let mut simulation = Self::new(seed, sabotage);
+        let result = simulation.run_with_faults().and_then(|()| simulation.run_until_stable());
+        result.map_err(|broken| {
+            format!("seed {seed}, {:?}: {broken}\n{}", simulation.setup, simulation.store.write_log())
+        })
+    }
+
+    fn new(seed: u64, sabotage: Option<Unconditional>) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let setup =
-            Setup { limit: [1, 1, 2][rng.usize(..3)], pinned: rng.bool(), falls_back: rng.u8(..6) == 0, sabotage };
-        let machines: Vec<_> = (0..NODES).map(|n| Machine::new(format!("node-{n}"), setup)).collect();
-        let store = Store::new(setup, &machines);
-        let now = "2026-01-01T00:00:00Z".parse().unwrap_or_default();
-        let mut simulation = Self {
+        let setup = Setup::random(&mut rng, sabotage);
+        let machines: Vec<Machine> = (0..NODES).map(|number| Machine::new(format!("node-{number}"), setup)).collect();
+        let hosts = machines.iter().map(|machine| (machine.name.as_str(), &machine.host));
+        let store = Store::new(setup, hosts);
+        Self {
             setup,
             rng,
-            now,
+            now: "2026-01-01T00:00:00Z".parse().unwrap_or_default(),
             store,
             controllers: Default::default(),
             machines,
             requests: Vec::new(),
             delayed: Vec::new(),
-        };
-        simulation
-            .storm()
-            .and_then(|()| simulation.calm())
-            .map_err(|broken| format!("seed {seed}, {setup:?}: {broken}\n{}", simulation.store.story()))
+        }
     }
 
-    fn storm(&mut self) -> Verdict {
-        for _ in 0..self.rng.usize(STORMY_STEPS / 5..STORMY_STEPS) {
+    fn run_with_faults(&mut self) -> Verdict {
+        let steps = self.rng.usize(MAX_FAULTY_STEPS / 5..MAX_FAULTY_STEPS);
+        for _ in 0..steps {
             self.now = self.now + Span::millis(self.rng.u64(..100));
-            self.delayed.iter_mut().for_each(|(steps, _)| *steps -= 1);
-            self.requests.extend(self.delayed.extract_if(.., |(steps, _)| *steps == 0).map(|(_, request)| request));
-            let (controller, node) = (self.rng.usize(..2), self.rng.usize(..NODES));
-            match self.rng.usize(..1000) {
-                0..130 => self.controllers[controller].plan(
-                    &self.store,
-                    &mut self.rng,
-                    &mut self.requests,
-                    controller,
-                    self.now,
-                ),
-                130..400 => self.machines[node].run_agent(
-                    &self.store,
-                    Some(&mut self.rng),
-                    &mut self.requests,
-                    node,
-                    self.now,
-                )?,
-                400..520 => self.machines[node].pass_time(&mut self.store, &mut self.rng)?,
-                520..955 => self.advance_a_request(true),
-                955..965 => self.controllers[controller].restart(&self.store),
-                965..980 => self.machines[node].kill_agent(),
-                980..988 => self.machines[node].stop_waiting(),
-                988..997 => self.store.set_pause(self.rng.u8(..8) == 0),
-                997..999 => self.store.set_label(&self.machines[node].name, self.rng.u8(..3) > 0),
-                // Long enough for deadlines to pass. A host that is going down does so within its six minutes.
-                _ if self.machines.iter().all(|machine| !machine.host.rebooting) => {
-                    self.now = self.now + Span::minutes(self.rng.u64(..20))
-                }
-                _ => {}
-            }
-            self.check()?;
+            self.count_down_delays();
+            self.take_random_step()?;
+            self.check_promises()?;
         }
         Ok(())
     }
 
-    fn calm(&mut self) -> Verdict {
-        self.store.resume_and_relabel();
-        self.requests.extend(self.delayed.drain(..).map(|(_, request)| request));
-        for round in 0..CALM_ROUNDS {
-            let (version, busy) = (self.store.version, self.machines.iter().any(Machine::is_busy));
-            self.controllers[0].catch_up(&self.store);
-            self.controllers[0].plan(&self.store, &mut self.rng, &mut self.requests, 0, self.now);
-            for node in 0..NODES {
-                self.machines[node].run_agent(&self.store, None, &mut self.requests, node, self.now)?;
-                self.machines[node].pass_time(&mut self.store, &mut self.rng)?;
-            }
-            while !self.requests.is_empty() {
-                self.advance_a_request(false);
-                self.check()?;
-            }
-            let quiet = version == self.store.version && !busy && !self.machines.iter().any(Machine::is_busy);
-            if quiet && self.loose_end().is_none() {
-                return Ok(());
-            }
-            self.now = self.now + if quiet { Span::seconds(1 + round as u64 / 10) } else { Span::millis(100) };
+    /// Lets each delayed request go on whose delay has run out.
+    fn count_down_delays(&mut self) {
+        for delayed in &mut self.delayed {
+            delayed.steps_left -= 1;
         }
-        Err(format!("never stuck: {:?}", self.loose_end()))
+        for delayed in self.delayed.extract_if(.., |delayed| delayed.steps_left == 0) {
+            self.requests.push(delayed.request);
+        }
     }
 
-    fn advance_a_request(&mut self, faulty: bool) {
-        if self.requests.is_empty() {
+    /// Makes one thing happen. The width of each range is its chance in a thousand.
+    fn take_random_step(&mut self) -> Verdict {
+        let controller = self.rng.usize(..CONTROLLERS);
+        let node = self.rng.usize(..NODES);
+        match self.rng.usize(..1000) {
+            0..130 => self.run_controller(controller),
+            130..400 => {
+                let faults = Some(&mut self.rng);
+                self.machines[node].run_agent(&self.store, faults, &mut self.requests, node, self.now)?;
+            }
+            400..520 => self.machines[node].pass_time(&mut self.store, &mut self.rng)?,
+            520..955 => self.advance_request_with_faults(),
+            955..965 => self.controllers[controller].restart(&self.store),
+            965..980 => self.machines[node].kill_agent(),
+            980..988 => self.machines[node].stop_waiting(),
+            988..997 => {
+                let paused = self.rng.u8(..8) == 0;
+                self.store.set_pause(paused);
+            }
+            997..999 => {
+                let managed = self.rng.u8(..3) > 0;
+                self.store.set_label(&self.machines[node].name, managed);
+            }
+            _ => self.jump_ahead(),
+        }
+        Ok(())
+    }
+
+    fn run_controller(&mut self, controller: usize) {
+        let requests = self.controllers[controller].plan(&self.store, &mut self.rng, controller, self.now);
+        self.requests.extend(requests);
+    }
+
+    /// Moves the clock far enough for deadlines to pass.
+    fn jump_ahead(&mut self) {
+        // A host that was asked to reboot goes down within the agent's six minutes, so time must not jump past that.
+        if self.machines.iter().any(|machine| machine.host.rebooting) {
             return;
         }
-        // Mostly the newest, so that things move while some requests stay under way for very long.
-        let newest = self.requests.len() - 1;
+        self.now = self.now + Span::minutes(self.rng.u64(..20));
+    }
+
+    /// Picks a request: mostly the newest, so that the rollout moves while some requests stay under way for very long.
+    fn take_request(&mut self) -> Option<Request> {
+        let newest = self.requests.len().checked_sub(1)?;
         let index = if self.rng.u8(..4) == 0 { self.rng.usize(..=newest) } else { newest };
-        let (lost, answer_lost) = (faulty && self.rng.u8(..25) == 0, faulty && self.rng.u8(..15) == 0);
-        let request = self.requests.remove(index);
-        // The writes that take a node out of service are where a race would hurt, so they are held up most often,
+        Some(self.requests.remove(index))
+    }
+
+    /// Lets one request land, be delayed, be lost, or land with its answer lost.
+    fn advance_request_with_faults(&mut self) {
+        let Some(request) = self.take_request() else { return };
+        let is_lost = self.rng.u8(..25) == 0;
+        let answer_lost = self.rng.u8(..15) == 0;
+
+        // A race would hurt most at the writes that take a node out of service. So those writes are delayed most often,
         // and often just as the user pauses.
-        if faulty && self.rng.u8(..if request.is_decisive() { 4 } else { 30 }) == 0 {
-            if request.is_decisive() && self.rng.bool() {
+        let is_decisive = request.is_decisive();
+        let delayed_one_in = if is_decisive { 4 } else { 30 };
+        if self.rng.u8(..delayed_one_in) == 0 {
+            if is_decisive && self.rng.bool() {
                 self.store.set_pause(true);
             }
-            return self.delayed.push((self.rng.usize(1..600), request));
-        }
-        if lost { request.fail(self) } else { request.advance(self, answer_lost) }
-    }
-
-    /// The promises that hold at every moment.
-    fn check(&self) -> Verdict {
-        let is_cordoned = |machine: &Machine| self.store.marks(&machine.name).has(Mark::Cordon);
-        let out = self.machines.iter().filter(|machine| is_cordoned(machine) || machine.host.rebooting).count();
-        if out > self.setup.limit {
-            return Err(format!("limit: {out} nodes are out of service"));
-        }
-        for machine in &self.machines {
-            if (machine.host.is_activated() || machine.host.rebooting)
-                && !(is_cordoned(machine) && machine.pod.is_none())
-            {
-                return Err(format!("drained first: {} is in service, and may reboot", machine.name));
-            }
-            if machine.host.boots > 1 {
-                return Err(format!("crash-only: {} rebooted twice", machine.name));
-            }
-        }
-        let boots: u32 = self.machines.iter().map(|machine| machine.host.boots).sum();
-        if self.setup.falls_back && boots > 1 {
-            Err("contained: a second node got the bad release".into())
+            let steps_left = self.rng.usize(1..600);
+            self.delayed.push(DelayedRequest { steps_left, request });
+        } else if is_lost {
+            request.fail(self);
         } else {
-            Ok(())
+            request.advance(self, answer_lost);
         }
     }
 
-    /// Why this is not the end.
-    fn loose_end(&self) -> Option<String> {
-        let ledger = &self.store.ledger.last().ledger;
-        let halted = ledger.releases.values().any(|release| release.halt.is_some());
-        if !ledger.slots.is_empty() || halted != self.setup.falls_back {
-            return Some(format!("the ledger is {ledger:?}"));
+    /// Reverts what the user did, and runs without faults until the rollout has ended.
+    fn run_until_stable(&mut self) -> Verdict {
+        self.store.resume_and_relabel();
+        for delayed in self.delayed.drain(..) {
+            self.requests.push(delayed.request);
         }
-        self.machines.iter().find_map(|machine| {
-            let (marks, host) = (self.store.marks(&machine.name), &machine.host);
-            let clean = *marks == Default::default() && host.settings == Default::default() && !host.is_activated();
-            let said = self.store.shadow(&machine.name).and_then(|shadow| shadow.status.as_ref()?.reason);
-            let done = format!("{said:?}") == if halted { "Some(Halted)" } else { "Some(UpToDate)" };
-            let version = if halted { "1.20.0" } else { "1.21.0" };
-            (!clean || !done || host.version.to_string() != version).then(|| {
-                format!("{} says {said:?}, with {:?}, {:?}, {marks:?}", machine.name, host.settings, host.version)
-            })
-        })
-    }
-}
 
-fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("SIMULATION_SEEDS").ok().and_then(|count| count.parse().ok()).unwrap_or(200)
+        for round in 0..MAX_ROUNDS_TO_FINISH {
+            let version_before = self.store.version;
+            let was_busy = self.is_any_machine_busy();
+            self.run_round()?;
+
+            let is_idle = self.store.version == version_before && !was_busy && !self.is_any_machine_busy();
+            if is_idle && self.unfinished().is_none() {
+                return Ok(());
+            }
+            // An idle cluster waits for a deadline, so the clock takes ever longer steps towards it.
+            let elapsed = if is_idle { Span::seconds(1 + round as u64 / 10) } else { Span::millis(100) };
+            self.now = self.now + elapsed;
+        }
+        Err(format!("never stuck: {:?}", self.unfinished()))
+    }
+
+    /// Lets one controller and every node act on the latest state, and lets all their requests land.
+    fn run_round(&mut self) -> Verdict {
+        self.controllers[0].catch_up(&self.store);
+        self.run_controller(0);
+        for (node, machine) in self.machines.iter_mut().enumerate() {
+            machine.run_agent(&self.store, None, &mut self.requests, node, self.now)?;
+            machine.pass_time(&mut self.store, &mut self.rng)?;
+        }
+        while let Some(request) = self.take_request() {
+            let answer_lost = false;
+            request.advance(self, answer_lost);
+            self.check_promises()?;
+        }
+        Ok(())
+    }
+
+    fn is_any_machine_busy(&self) -> bool {
+        self.machines.iter().any(Machine::is_busy)
+    }
+
+    fn check_promises(&self) -> Verdict {
+        promises::check(self.setup, &self.store, &self.machines)
+    }
+
+    fn unfinished(&self) -> Option<String> {
+        promises::unfinished(self.setup, &self.store, &self.machines)
+    }
 }
 
 #[test]
 fn every_promise_holds_and_every_rollout_ends() {
-    seeds().try_for_each(|seed| Simulation::run(seed, None)).unwrap_or_else(|broken| panic!("{broken}"));
+    let configured_seeds = std::env::var("SIMULATION_SEEDS").ok().and_then(|count| count.parse().ok());
+    for seed in 0..configured_seeds.unwrap_or(DEFAULT_SEEDS) {
+        if let Err(broken) = Simulation::run(seed, None) {
+            panic!("{broken}");
+        }
+    }
 }
 
-fn first_violation(sabotage: Unconditional, promise: &str) {
-    let breaks = |seed: &u64| Simulation::run(*seed, Some(sabotage)).is_err_and(|broken| broken.contains(promise));
-    let seed = (0..1000).find(breaks);
+/// Asserts that some seed breaks `promise` with the sabotage, and that the same seed breaks nothing without it.
+fn assert_sabotage_is_found(sabotage: Unconditional, promise: &str) {
+    let breaks_promise =
+        |seed: &u64| Simulation::run(*seed, Some(sabotage)).is_err_and(|broken| broken.contains(promise));
+    let seed = (0..1000).find(breaks_promise);
     assert!(seed.is_some(), "never {promise:?}, so the simulation proves nothing of it");
     let seed = seed.unwrap_or_default();
     assert_eq!(Simulation::run(seed, None), Ok(()), "the sabotage is not what broke it");
@@ -226,15 +249,15 @@ fn first_violation(sabotage: Unconditional, promise: &str) {
 
 #[test]
 fn without_the_conditional_admission_the_limit_is_broken() {
-    first_violation(Unconditional::Admission, "nodes are out of service");
+    assert_sabotage_is_found(Unconditional::Admission, "nodes are out of service");
 }
 
 #[test]
 fn without_the_conditional_commit_a_node_in_service_may_reboot() {
-    first_violation(Unconditional::Commit, "is in service, and may reboot");
+    assert_sabotage_is_found(Unconditional::Commit, "is in service, and may reboot");
 }
 
 #[test]
 fn without_the_conditional_cordon_the_limit_is_broken() {
-    first_violation(Unconditional::Cordon, "nodes are out of service");
+    assert_sabotage_is_found(Unconditional::Cordon, "nodes are out of service");
 }
