@@ -1,43 +1,83 @@
-//! `history`.
+//! The command `history`. The shadows go in, and a table of their past attempts comes out, the newest first.
+
+use std::cmp::Reverse;
 
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Node;
-use models::time;
-use serde_json::json;
+use models::{
+    shadow::Past,
+    time::{self, Time},
+};
+use serde_json::{Value, json};
 
 use crate::{
-    cluster::Fleet,
-    output::{Format, Page, Tone, reference, roughly},
+    display::{describe_failure, object_reference, rounded},
+    fleet::Fleet,
+    output::{Format, Output, Style},
 };
 
-pub(crate) fn page(fleet: &Fleet, only: Option<&str>, format: Option<Format>) -> Result<Page> {
-    let nodes: Vec<_> = fleet.nodes().filter(|(name, _)| only.is_none_or(|only| only == *name)).collect();
-    ensure!(only.is_none() || !nodes.is_empty(), "{} is not a managed node", only.unwrap_or_default());
-    let mut attempts: Vec<_> =
-        nodes.iter().flat_map(|(name, status)| status.history.iter().map(move |past| (*name, past))).collect();
-    attempts.sort_by_key(|(_, past)| std::cmp::Reverse(past.ended));
+const HEADER: [&str; 9] = ["NODE", "ENDED", "FROM", "TO", "PREPARE", "DRAIN", "REBOOT", "HEALTH", "OUTCOME"];
+/// How many columns of the header are steps: those from `PREPARE` to `HEALTH`.
+const STEP_COLUMNS: usize = 4;
+const EMPTY_CELL: &str = "-";
 
-    let facts = attempts.iter().map(|(name, past)| json!({"node": reference::<Node>(name), "attempt": past}));
-    let mut page = Page::new(json!({"attempts": facts.collect::<Vec<_>>()}));
-    if attempts.is_empty() {
-        page.line(Tone::Plain, "No update has been tried yet.");
-        return Ok(page);
+struct Entry<'a> {
+    node: &'a str,
+    attempt: &'a Past,
+}
+
+pub(crate) fn run(fleet: &Fleet, only_node: Option<&str>, format: Option<Format>) -> Result<Output> {
+    let mut nodes: Vec<_> = fleet.nodes().collect();
+    if let Some(name) = only_node {
+        nodes.retain(|node| node.name == name);
+        ensure!(!nodes.is_empty(), "{name} is not a managed node");
     }
-    let mut rows = vec![
-        ["NODE", "ENDED", "FROM", "TO", "PREPARE", "DRAIN", "REBOOT", "HEALTH", "OUTCOME"].map(String::from).to_vec(),
-    ];
-    for (name, past) in attempts {
-        let mut steps = past.durations.steps().map(|(_, took)| roughly(took));
-        let from = past.from.as_ref().map_or("-".into(), ToString::to_string);
-        let mut row = vec![name.into(), time::show(past.ended)[5..16].replace('T', " "), from, past.to.to_string()];
-        row.extend(std::iter::repeat_with(|| steps.next().unwrap_or_else(|| "-".into())).take(4));
-        row.push(
-            past.failure
-                .as_ref()
-                .map_or("Succeeded".into(), |failure| format!("{:?}: {}", failure.cause, failure.message)),
-        );
-        rows.push(row);
+    let mut entries = Vec::new();
+    for node in nodes {
+        for attempt in &node.status.history {
+            entries.push(Entry { node: node.name, attempt });
+        }
     }
-    page.table("", rows, format);
-    Ok(page)
+    entries.sort_by_key(|entry| Reverse(entry.attempt.ended));
+
+    let attempts: Vec<Value> = entries.iter().map(Entry::json).collect();
+    let mut output = Output::new(json!({"attempts": attempts}));
+    if entries.is_empty() {
+        output.line(Style::Plain, "No update has been tried yet.");
+        return Ok(output);
+    }
+    let mut rows = vec![HEADER.map(String::from).to_vec()];
+    rows.extend(entries.iter().map(Entry::row));
+    output.table("", &rows, format);
+    Ok(output)
+}
+
+impl Entry<'_> {
+    fn json(&self) -> Value {
+        json!({"node": object_reference::<Node>(self.node), "attempt": self.attempt})
+    }
+
+    fn row(&self) -> Vec<String> {
+        let attempt = self.attempt;
+        let from = match &attempt.from {
+            Some(version) => version.to_string(),
+            None => EMPTY_CELL.to_owned(),
+        };
+        let mut steps: Vec<String> = attempt.durations.steps().map(|(_name, took)| rounded(took)).collect();
+        steps.resize(STEP_COLUMNS, EMPTY_CELL.to_owned());
+        let outcome = match &attempt.failure {
+            Some(failure) => describe_failure(failure),
+            None => "Succeeded".to_owned(),
+        };
+
+        let mut row = vec![self.node.to_owned(), short_time(attempt.ended), from, attempt.to.to_string()];
+        row.extend(steps);
+        row.push(outcome);
+        row
+    }
+}
+
+/// A time without its year and its seconds: `2026-06-01T12:00:00Z` becomes `06-01 12:00`.
+fn short_time(at: Time) -> String {
+    time::show(at)[5..16].replace('T', " ")
 }

@@ -1,17 +1,29 @@
-//! What a command prints: text for people, or the same facts as JSON or YAML.
+//! What a command prints. Lines, tables and a JSON value go in, and text for people, JSON or YAML comes out.
 
-use std::io::{IsTerminal, Write};
+use std::io::{self, Write};
 
 use anyhow::Result;
-use kube::Resource;
-use models::{text::one_line, time::Span};
-use serde_json::{Value, json};
+use models::text::one_line;
+use serde_json::Value;
+use tabwriter::TabWriter;
+use textwrap::{WordSeparator, WordSplitter, WrapAlgorithm};
 
-/// How many rows of a long list are shown without `-o wide`.
-const FEW: usize = 10;
-/// The exit code of a wait that ran out.
-pub(crate) const TIMED_OUT: u8 = 3;
+use crate::terminal;
 
+/// How many rows of a long table are shown without `-o wide`.
+const SHORT_TABLE_ROWS: usize = 10;
+
+/// The exit codes of the commands. They are released. clap exits with 2 for a mistake on the command line.
+pub(crate) mod exit_code {
+    pub(crate) const SUCCESS: u8 = 0;
+    /// The command has found a problem, or has left work undone.
+    pub(crate) const FAILURE: u8 = 1;
+    pub(crate) const TIMED_OUT: u8 = 3;
+    /// The version that `wait` waits for is halted.
+    pub(crate) const HALTED: u8 = 4;
+}
+
+// The values of `--output`. The doc comment of a variant is its text in `--help`.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Format {
     Json,
@@ -20,140 +32,184 @@ pub(crate) enum Format {
     Wide,
 }
 
+/// The result of a command, in every format.
+///
+/// All text enters through [`Self::line`] or [`Self::table`]. Both remove control characters, so that text from a host
+/// or a user cannot send escape sequences to the terminal.
 #[derive(Default)]
-pub(crate) struct Page {
-    pub facts: Value,
-    pub code: u8,
-    lines: Vec<(Tone, String)>,
+pub(crate) struct Output {
+    /// What `-o json` and `-o yaml` print.
+    pub json: Value,
+    pub exit_code: u8,
+    lines: Vec<Line>,
+}
+
+struct Line {
+    style: Style,
+    text: String,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Tone {
+pub(crate) enum Style {
     Plain,
+    /// Bold.
     Heading,
+    /// Bold and red, for what needs a person.
     Alarm,
-    /// A row of a table. It is cut at the edge of the screen, where other lines are wrapped.
-    Row,
+    /// A row of a table is cut at the edge of the terminal, where other lines are wrapped.
+    TableRow,
 }
 
-impl Page {
-    pub fn new(facts: Value) -> Self {
-        Self { facts, ..Self::default() }
+impl Output {
+    pub fn new(json: Value) -> Self {
+        Self { json, ..Self::default() }
     }
 
-    /// All text goes through here or through [`Self::table`], so nothing from a host or a user can steer the terminal.
-    pub fn line(&mut self, tone: Tone, text: impl AsRef<str>) {
+    /// Adds a line, and keeps its indentation.
+    pub fn line(&mut self, style: Style, text: impl AsRef<str>) {
         let text = text.as_ref();
-        self.lines.push((tone, " ".repeat(text.len() - text.trim_start_matches(' ').len()) + &one_line(text)));
+        let text = format!("{}{}", indentation(text), one_line(text));
+        self.lines.push(Line { style, text });
     }
 
-    pub fn table(&mut self, indent: &str, rows: Vec<Vec<String>>, format: Option<Format>) {
-        let shown = if format == Some(Format::Wide) || rows.len() <= FEW + 1 { rows.len() } else { FEW };
-        let mut table = tabwriter::TabWriter::new(Vec::new()).minwidth(0);
-        for row in &rows[..shown] {
-            let _ = writeln!(table, "{}", row.iter().map(|cell| one_line(cell)).collect::<Vec<_>>().join("\t"));
+    /// Adds rows with their columns aligned. A long table is cut short unless the format is `wide`.
+    pub fn table(&mut self, indent: &str, rows: &[Vec<String>], format: Option<Format>) {
+        // Hiding a single row would save nothing, because the note about it takes a line too.
+        let show_all = format == Some(Format::Wide) || rows.len() <= SHORT_TABLE_ROWS + 1;
+        let shown = if show_all { rows } else { &rows[..SHORT_TABLE_ROWS] };
+        // Aligning writes only to memory, and so cannot fail.
+        let aligned = align_columns(shown).unwrap_or_default();
+        for row in aligned.lines() {
+            self.lines.push(Line { style: Style::TableRow, text: format!("{indent}{}", row.trim_end()) });
         }
-        let table = table.into_inner().unwrap_or_default();
-        self.lines.extend(
-            String::from_utf8_lossy(&table).lines().map(|row| (Tone::Row, format!("{indent}{}", row.trim_end()))),
-        );
-        if shown < rows.len() {
-            self.line(Tone::Plain, format!("{indent}and {} more; -o wide shows all", rows.len() - shown));
+        let hidden = rows.len() - shown.len();
+        if hidden > 0 {
+            self.line(Style::Plain, format!("{indent}and {hidden} more; -o wide shows all"));
         }
     }
 
     pub fn render(&self, format: Option<Format>) -> Result<String> {
-        Ok(match format {
-            Some(Format::Json) => in_ascii(&format!("{:#}\n", self.facts)),
-            Some(Format::Yaml) => serde_saphyr::to_string(&self.facts)?,
-            Some(Format::Wide) => self.text(None, colours()),
-            None => self.text(screen().map(|(columns, _)| columns), colours()),
-        })
+        let rendered = match format {
+            Some(Format::Json) => escape_non_ascii(&format!("{:#}\n", self.json)),
+            Some(Format::Yaml) => serde_saphyr::to_string(&self.json)?,
+            Some(Format::Wide) => self.text(None, terminal::supports_colour()),
+            None => {
+                let width = terminal::size().map(|size| size.columns);
+                self.text(width, terminal::supports_colour())
+            }
+        };
+        Ok(rendered)
     }
 
-    /// The text, fitted to so many columns.
-    pub fn text(&self, width: Option<usize>, colours: bool) -> String {
+    /// The lines as text, fitted to `width` columns if there is a width.
+    pub fn text(&self, width: Option<usize>, use_colour: bool) -> String {
         let mut text = String::new();
-        for (tone, line) in &self.lines {
-            for part in fit(line, width.unwrap_or(usize::MAX), *tone == Tone::Row) {
-                text += &match tone {
-                    Tone::Heading if colours => format!("\x1b[1m{part}\x1b[0m\n"),
-                    Tone::Alarm if colours => format!("\x1b[1;31m{part}\x1b[0m\n"),
-                    _ => part + "\n",
+        for line in &self.lines {
+            for part in line.fit(width.unwrap_or(usize::MAX)) {
+                let styled = match line.style {
+                    Style::Heading if use_colour => format!("\x1b[1m{part}\x1b[0m"),
+                    Style::Alarm if use_colour => format!("\x1b[1;31m{part}\x1b[0m"),
+                    _ => part,
                 };
+                text.push_str(&styled);
+                text.push('\n');
             }
         }
         text
     }
 }
 
-fn fit(line: &str, width: usize, cut: bool) -> Vec<String> {
-    if line.chars().count() <= width {
-        return vec![line.into()];
-    }
-    if cut {
-        return vec![line.chars().take(width.saturating_sub(3)).chain("...".chars()).collect()];
-    }
-    let indent = &line[..line.len() - line.trim_start().len()];
-    let (mut parts, mut part) = (Vec::new(), indent.to_owned());
-    for word in line.split_whitespace() {
-        if !part.trim().is_empty() && part.chars().count() + word.chars().count() > width {
-            parts.push(std::mem::replace(&mut part, format!("{indent}  ")).trim_end().to_owned());
+impl Line {
+    /// The lines that this one takes in a terminal of `width` columns.
+    fn fit(&self, width: usize) -> Vec<String> {
+        if self.text.chars().count() <= width {
+            vec![self.text.clone()]
+        } else if self.style == Style::TableRow {
+            vec![truncate(&self.text, width)]
+        } else {
+            wrap(&self.text, width)
         }
-        part = format!("{part}{word} ");
-    }
-    parts.into_iter().chain([part.trim_end().to_owned()]).collect()
-}
-
-/// The columns and rows of the terminal, if output goes to one.
-pub(crate) fn screen() -> Option<(usize, usize)> {
-    let size = rustix::termios::tcgetwinsize(std::io::stdout()).ok().filter(|size| size.ws_col > 0)?;
-    Some((size.ws_col.into(), size.ws_row.into()))
-}
-
-fn colours() -> bool {
-    std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-}
-
-/// Prints, and returns whether anybody still reads. `| head` closes the pipe, which is no error.
-pub(crate) fn print(text: &str) -> Result<bool> {
-    let mut out = std::io::stdout().lock();
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
-        written => Ok(written.map(|()| true)?),
     }
 }
 
-/// JSON leaves some characters raw that a terminal obeys. In ASCII it means the same, and none is left.
-fn in_ascii(json: &str) -> String {
-    let unit = |unit: u16| {
-        u8::try_from(unit)
-            .ok()
-            .filter(|byte| *byte < 0x7f)
-            .map_or_else(|| format!("\\u{unit:04x}"), |byte| char::from(byte).into())
-    };
-    json.encode_utf16().map(unit).collect()
+fn truncate(text: &str, width: usize) -> String {
+    const ELLIPSIS: &str = "...";
+    let start: String = text.chars().take(width.saturating_sub(ELLIPSIS.len())).collect();
+    format!("{start}{ELLIPSIS}")
 }
 
-/// A reference to an object. The kind comes from the type, since the items of a list do not say it.
-pub(crate) fn reference<K: Resource<DynamicType = ()>>(name: &str) -> Value {
-    json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "name": name})
+/// Wraps at spaces only, so that the name of a node or a flag can be copied whole.
+fn wrap(text: &str, width: usize) -> Vec<String> {
+    let indent = indentation(text);
+    let continuation_indent = format!("{indent}  ");
+    let options = textwrap::Options::new(width)
+        .initial_indent(indent)
+        .subsequent_indent(&continuation_indent)
+        .break_words(false)
+        .word_separator(WordSeparator::AsciiSpace)
+        .word_splitter(WordSplitter::NoHyphenation)
+        .wrap_algorithm(WrapAlgorithm::FirstFit);
+    let lines = textwrap::wrap(text.trim_start(), options);
+    lines.into_iter().map(|line| line.into_owned()).collect()
 }
 
-/// A span to the second, or above an hour to the minute.
-pub(crate) fn roughly(span: Span) -> String {
-    match span.duration().as_secs_f64().round() as u64 {
-        seconds @ ..3600 => Span::seconds(seconds),
-        seconds => Span::minutes(seconds / 60),
+/// The spaces that a text begins with.
+fn indentation(text: &str) -> &str {
+    let spaces = text.len() - text.trim_start_matches(' ').len();
+    &text[..spaces]
+}
+
+fn align_columns(rows: &[Vec<String>]) -> io::Result<String> {
+    let mut writer = TabWriter::new(Vec::new()).minwidth(0);
+    for row in rows {
+        let cells: Vec<String> = row.iter().map(|cell| one_line(cell)).collect();
+        writeln!(writer, "{}", cells.join("\t"))?;
     }
-    .to_string()
+    let bytes = writer.into_inner().unwrap_or_default();
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-#[test]
-fn json_holds_any_text_and_no_control_character() -> Result<()> {
-    let facts = json!({"message": "\u{9b}2J \u{7f} \u{1b} \u{202e} \"é\" 🚀"});
-    let printed = Page::new(facts.clone()).render(Some(Format::Json))?;
-    assert!(printed.chars().all(|c| c == '\n' || (' '..='~').contains(&c)), "{printed}");
-    assert_eq!(serde_json::from_str::<Value>(&printed)?, facts);
-    Ok(())
+/// Rewrites JSON in ASCII, with the same meaning. JSON allows some raw characters that a terminal obeys, such as DEL
+/// and the C1 controls.
+fn escape_non_ascii(json: &str) -> String {
+    const DEL: u8 = 0x7f;
+    let mut escaped = String::new();
+    for unit in json.encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte) if byte < DEL => escaped.push(char::from(byte)),
+            _ => escaped.push_str(&format!("\\u{unit:04x}")),
+        }
+    }
+    escaped
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn json_holds_any_text_and_no_control_character() -> Result<()> {
+        let json = json!({"message": "\u{9b}2J \u{7f} \u{1b} \u{202e} \"é\" 🚀"});
+        let printed = Output::new(json.clone()).render(Some(Format::Json))?;
+        assert!(printed.chars().all(|c| c == '\n' || (' '..='~').contains(&c)), "{printed}");
+        assert_eq!(serde_json::from_str::<Value>(&printed)?, json);
+        Ok(())
+    }
+
+    #[test]
+    fn a_long_line_is_wrapped_between_words_and_never_at_a_hyphen() {
+        let mut output = Output::default();
+        output.line(Style::Plain, "  waiting for ip-10-0-0-1.eu-west-1.compute.internal to drain");
+        let expected = "  waiting for\n    ip-10-0-0-1.eu-west-1.compute.internal\n    to drain\n";
+        assert_eq!(output.text(Some(20), false), expected);
+    }
+
+    #[test]
+    fn a_long_table_row_is_cut() {
+        let mut output = Output::default();
+        output.table("", &[vec!["a message that is too long".to_owned()]], None);
+        assert_eq!(output.text(Some(12), false), "a message...\n");
+    }
 }

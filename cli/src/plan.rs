@@ -1,4 +1,5 @@
-//! `plan`: the controller's own planner, played forward on a copy of the cluster.
+//! The command `plan`. A copy of the cluster and any proposed policies go in, the controller's own planner plays the
+//! rollout forward on them, and its batches, the nodes that it leaves out and the expected finish come out.
 
 use std::time::Duration;
 
@@ -13,112 +14,148 @@ use models::{
     policy::UpdatePolicy,
     time::{self, Span},
 };
-use planner::{ClusterState, forecast::forecast};
-use serde_json::json;
+use planner::{
+    ClusterState,
+    forecast::{Batch, Forecast, LeftOut, forecast},
+};
+use serde_json::{Value, json};
 use service::{
-    client::{list, list_each, list_some},
+    client::{list, list_each},
+    decommission,
     policy::ReadPolicy,
 };
 
 use crate::{
-    cluster::{Cluster, Fleet},
-    output::{Format, Page, Tone, reference, roughly},
+    cluster::Cluster,
+    display::{object_reference, rounded},
+    fleet::Fleet,
+    output::{Format, Output, Style},
 };
 
-/// Until an update has been measured.
-const GUESS: Span = Span::minutes(5);
-const THINKING: Duration = Duration::from_secs(5);
+/// How long one node's update is taken to last until an update has been measured.
+const GUESSED_UPDATE_TIME: Span = Span::minutes(5);
+/// How long the forecast may compute. The nodes that it has not reached by then are only counted.
+const FORECAST_TIME_LIMIT: Duration = Duration::from_secs(5);
+/// The column `WAVE` numbers the batches. Its name is released, as is the JSON key `waves`.
+const HEADER: [&str; 4] = ["WAVE", "STARTS", "TO", "NODES"];
 
-pub(crate) async fn page(cluster: &Cluster, proposed: Vec<UpdatePolicy>, format: Option<Format>) -> Result<Page> {
-    let mut fleet = cluster.fleet().await?;
-    for mut policy in proposed {
-        // Applying a file leaves a pause that the plugin has set.
-        let kept = fleet
-            .policies
-            .get(&policy.name_any())
-            .map(|stored| stored.policy.annotations().clone())
-            .unwrap_or_default();
-        kept.into_iter().for_each(|(key, value)| _ = policy.annotations_mut().entry(key).or_insert(value));
-        fleet.policies.insert(policy.name_any(), ReadPolicy { policy, fault: None });
+pub(crate) async fn run(cluster: &Cluster, proposed: Vec<UpdatePolicy>, format: Option<Format>) -> Result<Output> {
+    let mut fleet = Fleet::read(cluster).await?;
+    for policy in proposed {
+        apply_locally(&mut fleet, policy);
     }
-    let (measured, now) = (fleet.typical_update(), service::now());
-    let each = measured.unwrap_or(GUESS);
-    let forecast = forecast(world(cluster, fleet).await?, now, each, THINKING);
-    let waves = &forecast.waves;
-    // What there was no time to work out is taken to go at the pace of the last wave.
-    let finish = waves
-        .last()
-        .map(|last| last.starts + each.times(1 + forecast.unplanned.div_ceil(last.nodes.len().max(1)) as u64));
+    let measured = fleet.median_update_time();
+    let per_node = measured.unwrap_or(GUESSED_UPDATE_TIME);
+    let now = service::now();
 
-    let node = |(name, version): &(String, _)| json!({"node": reference::<Node>(name), "version": version});
-    let mut page = Page::new(json!({
-        "waves": Vec::from_iter(waves.iter().map(|wave| json!({"starts": wave.starts, "nodes": Vec::from_iter(wave.nodes.iter().map(node))}))),
-        "notPlanned": Vec::from_iter(forecast.left.iter().map(|(name, reason, message)| json!({"node": reference::<Node>(name), "reason": reason, "message": message}))),
-        "laterNodes": forecast.unplanned,
-        "finish": finish,
-        "measured": measured.is_some(),
-    }));
-    let rows = waves.iter().zip(1..).map(|(wave, number)| {
-        let mut versions = Vec::from_iter(wave.nodes.iter().map(|(_, version)| version.to_string()));
-        versions.sort();
-        versions.dedup();
-        let nodes = Vec::from_iter(wave.nodes.iter().map(|(name, _)| name.as_str()));
-        vec![number.to_string(), time::show(wave.starts), versions.join(","), nodes.join(" ")]
-    });
-    match finish {
-        None => page.line(Tone::Heading, "No node would be updated."),
+    let mut state = fleet.to_cluster_state(fleet.ledger()?);
+    // The fleet is freed before the pods are read, because both are large in a large cluster.
+    drop(fleet);
+    read_rest_of_cluster(cluster, &mut state).await?;
+    let forecast = forecast(state, now, per_node, FORECAST_TIME_LIMIT);
+
+    let mut output = Output::new(forecast_json(&forecast, measured.is_some()));
+    match forecast.finish {
+        None => output.line(Style::Heading, "No node would be updated."),
         Some(finish) => {
-            page.table(
-                "",
-                std::iter::once(["WAVE", "STARTS", "TO", "NODES"].map(String::from).to_vec()).chain(rows).collect(),
-                format,
-            );
+            output.table("", &batch_rows(&forecast.batches), format);
             if forecast.unplanned > 0 {
-                page.line(Tone::Plain, format!("{} more nodes follow at the same pace.", forecast.unplanned));
+                output.line(Style::Plain, format!("{} more nodes follow at the same pace.", forecast.unplanned));
             }
             let basis = if measured.is_some() { "as measured" } else { "a guess until one has been measured" };
-            page.line(
-                Tone::Heading,
-                format!("Expected finish: {}, at {} a node ({basis})", time::show(finish), roughly(each)),
-            );
+            let estimate =
+                format!("Expected finish: {}, at {} a node ({basis})", time::show(finish), rounded(per_node));
+            output.line(Style::Heading, estimate);
         }
     }
-    if !forecast.left.is_empty() {
-        page.line(Tone::Heading, "Left out:");
-        page.table(
-            "  ",
-            forecast
-                .left
-                .into_iter()
-                .map(|(name, reason, message)| vec![name, format!("{reason:?}"), message])
-                .collect(),
-            format,
-        );
+    if !forecast.left_out.is_empty() {
+        let rows: Vec<_> = forecast.left_out.iter().map(left_out_row).collect();
+        output.line(Style::Heading, "Left out:");
+        output.table("  ", &rows, format);
     }
-    Ok(page)
+    Ok(output)
 }
 
-async fn world(cluster: &Cluster, fleet: Fleet) -> Result<ClusterState> {
-    let any = ListParams::default;
-    let mut world = ClusterState { ledger: fleet.ledger()?, fleet: fleet.settings, ..ClusterState::default() };
-    world.installation =
-        service::decommission::installation(&cluster.client, &cluster.namespace).await.unwrap_or_default();
-    for (name, ReadPolicy { policy, fault }) in fleet.policies {
-        world.policies.insert(name, planner::cluster::Policy::from(policy).with_fault(fault));
+/// Changes the fleet as `kubectl apply` would. That keeps the annotations that a file does not set, such as the one
+/// that `kubectl brs pause` writes.
+fn apply_locally(fleet: &mut Fleet, mut policy: UpdatePolicy) {
+    let name = policy.name_any();
+    if let Some(stored) = fleet.policies.get(&name) {
+        for (key, value) in stored.policy.annotations() {
+            if !policy.annotations().contains_key(key) {
+                policy.annotations_mut().insert(key.clone(), value.clone());
+            }
+        }
     }
-    for (name, shadow) in fleet.shadows {
-        world.store_shadow(name, shadow.whole().and_then(planner::cluster::Shadow::read));
+    fleet.policies.insert(name, ReadPolicy { policy, fault: None });
+}
+
+/// Adds what the planner needs beyond the operator's own objects.
+async fn read_rest_of_cluster(cluster: &Cluster, state: &mut ClusterState) -> Result<()> {
+    state.installation = decommission::installation(&cluster.client, &cluster.namespace).await.unwrap_or_default();
+
+    list_each(cluster.all::<Node>(), ListParams::default(), |node| {
+        state.nodes.insert(node.name_any(), planner::cluster::Node::from(&node));
+    })
+    .await?;
+
+    for pdb in list(cluster.all::<PodDisruptionBudget>(), ListParams::default()).await? {
+        let key = (pdb.namespace().unwrap_or_default(), pdb.name_any());
+        state.pdbs.insert(key, planner::cluster::Pdb::from(&pdb));
     }
-    world.nodes.extend(list_some(cluster.all::<Node>(), any(), |node| Some((node.name_any(), (&node).into()))).await?);
-    for budget in list(cluster.all::<PodDisruptionBudget>(), any()).await? {
-        world.pdbs.insert((budget.namespace().unwrap_or_default(), budget.name_any()), (&budget).into());
+
+    let unfinished = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
+    list_each(cluster.all::<Pod>(), unfinished, |pod| {
+        state.pods.apply(&pod, &cluster.namespace);
+    })
+    .await?;
+
+    for cron_job in list(cluster.namespaced::<CronJob>(), ListParams::default()).await? {
+        let is_suspended = cron_job.spec.as_ref().is_some_and(|spec| spec.suspend == Some(true));
+        if is_suspended {
+            state.hook_templates.insert(cron_job.name_any());
+        }
     }
-    let unfinished = any().fields("status.phase!=Succeeded,status.phase!=Failed");
-    list_each(cluster.all::<Pod>(), unfinished, |pod| _ = world.pods.apply(&pod, &cluster.namespace)).await?;
-    let templates = list(cluster.own::<CronJob>(), any()).await?.into_iter();
-    world.hook_templates = templates
-        .filter(|job| job.spec.as_ref().is_some_and(|spec| spec.suspend == Some(true)))
-        .map(|job| job.name_any())
-        .collect();
-    Ok(world)
+    Ok(())
+}
+
+fn forecast_json(forecast: &Forecast, is_measured: bool) -> Value {
+    let batches: Vec<Value> = forecast.batches.iter().map(batch_json).collect();
+    let left_out: Vec<Value> = forecast.left_out.iter().map(left_out_json).collect();
+    json!({
+        "waves": batches,
+        "notPlanned": left_out,
+        "laterNodes": forecast.unplanned,
+        "finish": forecast.finish,
+        "measured": is_measured,
+    })
+}
+
+fn batch_json(batch: &Batch) -> Value {
+    let mut nodes = Vec::new();
+    for (name, version) in &batch.nodes {
+        nodes.push(json!({"node": object_reference::<Node>(name), "version": version}));
+    }
+    json!({"starts": batch.starts, "nodes": nodes})
+}
+
+fn left_out_json(left_out: &LeftOut) -> Value {
+    json!({"node": object_reference::<Node>(&left_out.node), "reason": left_out.reason, "message": left_out.message})
+}
+
+fn batch_rows(batches: &[Batch]) -> Vec<Vec<String>> {
+    let mut rows = vec![HEADER.map(String::from).to_vec()];
+    for (index, batch) in batches.iter().enumerate() {
+        let number = index + 1;
+        let mut versions: Vec<String> = batch.nodes.iter().map(|(_, version)| version.to_string()).collect();
+        versions.sort();
+        versions.dedup();
+        let names: Vec<&str> = batch.nodes.iter().map(|(name, _)| name.as_str()).collect();
+        rows.push(vec![number.to_string(), time::show(batch.starts), versions.join(","), names.join(" ")]);
+    }
+    rows
+}
+
+fn left_out_row(left_out: &LeftOut) -> Vec<String> {
+    vec![left_out.node.clone(), format!("{:?}", left_out.reason), left_out.message.clone()]
 }

@@ -1,48 +1,106 @@
-//! `wait`.
+//! The command `wait`. A version goes in, and the output comes once the nodes run it, it is halted or time runs out.
 
 use anyhow::{Result, ensure};
-use models::{shadow::Reason, time::Span, version::Version};
+use models::{
+    shadow::{BottlerocketShadowStatus, Reason},
+    time::Span,
+    version::Version,
+};
 use serde_json::json;
 
 use crate::{
-    cluster::{Cluster, Fleet},
-    output::{Page, TIMED_OUT, Tone},
+    cluster::Cluster,
+    fleet::Fleet,
+    fleet_watch::FleetWatch,
+    output::{Output, Style, exit_code},
 };
 
-const HALTED: u8 = 4;
+/// How far the rollout of a version has come.
+struct Progress {
+    done: usize,
+    total: usize,
+    state: State,
+}
 
-pub(crate) async fn run(cluster: &Cluster, version: &Version, policy: Option<&str>, timeout: Span) -> Result<Page> {
-    let over = cluster.follow(|fleet| Ok(Some(verdict(fleet, version, policy)?).filter(|page| page.code != TIMED_OUT)));
-    match tokio::time::timeout(timeout.duration(), over).await {
-        Ok(page) => page,
-        // Afresh, in case it was the watch that had stopped, and not the rollout.
-        Err(_) => verdict(&cluster.fleet().await?, version, policy),
+enum State {
+    Progressing,
+    Done,
+    Halted { failure: String },
+}
+
+pub(crate) async fn run(cluster: &Cluster, version: &Version, policy: Option<&str>, timeout: Span) -> Result<Output> {
+    let ended = tokio::time::timeout(timeout.duration(), until_done_or_halted(cluster, version, policy)).await;
+    let progress = match ended {
+        Ok(progress) => progress?,
+        Err(_elapsed) => {
+            // The fleet is read afresh, in case it was the watch that had stalled and not the rollout.
+            let fleet = Fleet::read(cluster).await?;
+            measure(&fleet, version, policy)?
+        }
+    };
+    Ok(report(progress, version))
+}
+
+async fn until_done_or_halted(cluster: &Cluster, version: &Version, policy: Option<&str>) -> Result<Progress> {
+    let mut watch = FleetWatch::start(cluster).await?;
+    loop {
+        let progress = measure(watch.fleet(), version, policy)?;
+        match progress.state {
+            State::Progressing => watch.refresh().await,
+            State::Done | State::Halted { .. } => return Ok(progress),
+        }
     }
 }
 
-/// The answer, if the wait were to end now.
-fn verdict(fleet: &Fleet, version: &Version, policy: Option<&str>) -> Result<Page> {
-    ensure!(
-        policy.is_none_or(|name| fleet.policies.contains_key(name)),
-        "there is no policy {}",
-        policy.unwrap_or_default()
-    );
-    let nodes: Vec<_> =
-        fleet.nodes().filter(|(_, node)| policy.is_none() || node.policy.as_deref() == policy).collect();
-    // Neither a node that is still proving its health nor one of which nothing is known is done.
-    let settled = |reason| !matches!(reason, Some(Reason::Updating | Reason::Unhealthy));
-    let done =
-        nodes.iter().filter(|(_, node)| node.current_version == version.to_string() && settled(node.reason)).count();
-    let total = nodes.len() + fleet.shadows.len() - fleet.nodes().count();
-    let count = format!("{done} of {total} nodes run {version}");
-    let (code, result, message) = match fleet.ledger()?.ledger.halt(version) {
-        Some(halt) => (HALTED, "Halted", format!("{count}; it is halted after a failure on {}", halt.message)),
-        None if done == total && done > 0 => (0, "Done", count),
-        None => (TIMED_OUT, "TimedOut", format!("timed out: {count}")),
+fn measure(fleet: &Fleet, version: &Version, policy: Option<&str>) -> Result<Progress> {
+    if let Some(name) = policy {
+        ensure!(fleet.policies.contains_key(name), "there is no policy {name}");
+    }
+    let selected: Vec<_> =
+        fleet.nodes().filter(|node| policy.is_none() || node.status.policy.as_deref() == policy).collect();
+    let done = selected.iter().filter(|node| is_done(node.status, version)).count();
+    // A node whose shadow is unreadable or has no status could belong to any policy, so it counts as not done.
+    let unknown = fleet.shadows.len() - fleet.nodes().count();
+    let total = selected.len() + unknown;
+
+    let stored = fleet.ledger()?;
+    let state = match stored.ledger.halt(version) {
+        Some(halt) => State::Halted { failure: halt.message.clone() },
+        None if done == total && done > 0 => State::Done,
+        None => State::Progressing,
     };
-    let mut page =
-        Page::new(json!({"result": result, "version": version, "nodes": total, "done": done, "message": message}));
-    page.line(if code == 0 { Tone::Plain } else { Tone::Alarm }, message);
-    page.code = code;
-    Ok(page)
+    Ok(Progress { done, total, state })
+}
+
+/// A node that runs the version is not done until it has also proved healthy on it.
+fn is_done(status: &BottlerocketShadowStatus, version: &Version) -> bool {
+    let is_unproven = matches!(status.reason, Some(Reason::Updating | Reason::Unhealthy));
+    status.current_version == version.to_string() && !is_unproven
+}
+
+/// The output at the end of the wait. A rollout that is still progressing then has timed out.
+fn report(progress: Progress, version: &Version) -> Output {
+    let Progress { done, total, state } = progress;
+    let count = format!("{done} of {total} nodes run {version}");
+    let message = match &state {
+        State::Done => count,
+        State::Progressing => format!("timed out: {count}"),
+        State::Halted { failure } => format!("{count}; it is halted after a failure on {failure}"),
+    };
+    let (result, code) = match state {
+        State::Done => ("Done", exit_code::SUCCESS),
+        State::Progressing => ("TimedOut", exit_code::TIMED_OUT),
+        State::Halted { .. } => ("Halted", exit_code::HALTED),
+    };
+    let mut output = Output::new(json!({
+        "result": result,
+        "version": version,
+        "nodes": total,
+        "done": done,
+        "message": message,
+    }));
+    let style = if code == exit_code::SUCCESS { Style::Plain } else { Style::Alarm };
+    output.line(style, message);
+    output.exit_code = code;
+    output
 }

@@ -1,0 +1,22 @@
+//! Values that several commands show. A name, a duration or an attempt goes in, and its text or JSON comes out.
+
+use kube::Resource;
+use models::{shadow::Failure, time::Span};
+use serde_json::{Value, json};
+
+/// A reference to an object. The kind comes from the type, because the items of a Kubernetes list do not carry one.
+pub(crate) fn object_reference<K: Resource<DynamicType = ()>>(name: &str) -> Value {
+    json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "name": name})
+}
+
+/// A duration to the second, or from an hour up to the minute.
+pub(crate) fn rounded(span: Span) -> String {
+    let seconds = span.duration().as_secs_f64().round() as u64;
+    let rounded = if seconds < 3600 { Span::seconds(seconds) } else { Span::minutes(seconds / 60) };
+    rounded.to_string()
+}
+
+/// The cause and the message of a failed attempt.
+pub(crate) fn describe_failure(failure: &Failure) -> String {
+    format!("{:?}: {}", failure.cause, failure.message)
+}

@@ -1,0 +1,70 @@
+//! The command `doctor`. A cluster goes in, and out comes what is wrong with it or with the installation, and how to
+//! fix each problem. A check is a function that returns its findings; [`run`] lists them all.
+
+mod finding;
+mod installation;
+mod nodes;
+mod pdbs;
+mod rbac;
+mod settings;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use self::finding::Finding;
+use crate::{
+    cluster::Cluster,
+    output::{Output, Style, exit_code},
+};
+
+pub(crate) async fn run(cluster: &Cluster) -> Output {
+    let mut report = Report::default();
+    report.add("CRDs", installation::check_crds(cluster).await);
+    report.add("programs", installation::check_deployments(cluster).await);
+    report.add("conversion", installation::check_conversion(cluster).await);
+    report.add("certificates", installation::check_certificates(cluster).await);
+    report.add("RBAC", rbac::check(cluster).await);
+    report.add("nodes", nodes::check(cluster).await);
+    report.add("budgets", pdbs::check(cluster).await);
+    report.add("settings", settings::check(cluster).await);
+    let Report { mut output, findings } = report;
+
+    // A note asks for no action, so notes that cannot be checked are left out.
+    let notes = settings::notes(cluster).await.unwrap_or_default();
+    for note in &notes {
+        output.line(Style::Plain, format!("note: {note}"));
+    }
+    if !findings.is_empty() {
+        output.exit_code = exit_code::FAILURE;
+    }
+    output.json = json!({"findings": findings, "notes": notes});
+    output
+}
+
+/// The results of the checks so far, as text and as JSON.
+#[derive(Default)]
+struct Report {
+    output: Output,
+    findings: Vec<Value>,
+}
+
+impl Report {
+    /// Adds the result of one check. A check that could not run is a finding too.
+    fn add(&mut self, check: &str, result: Result<Vec<Finding>>) {
+        let findings = match result {
+            Ok(findings) => findings,
+            Err(error) => {
+                let problem = format!("it cannot be checked: {}", service::describe(error.as_ref()));
+                vec![Finding::new(problem, "Mend the findings above, or use an account with more rights.")]
+            }
+        };
+        if findings.is_empty() {
+            self.output.line(Style::Plain, format!("ok: {check}"));
+        }
+        for Finding { problem, fix, objects } in findings {
+            self.output.line(Style::Alarm, format!("problem: {check}: {problem}"));
+            self.output.line(Style::Plain, format!("  fix: {fix}"));
+            self.findings.push(json!({"check": check, "problem": problem, "fix": fix, "objects": objects}));
+        }
+    }
+}

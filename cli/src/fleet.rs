@@ -1,0 +1,119 @@
+//! The operator's own objects. A cluster goes in, and its policies, shadows, ledger and settings come out as a
+//! [`Fleet`]. No Node or pod is read here.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{ResourceExt, api::ListParams};
+use models::{
+    names,
+    shadow::{self, BottlerocketShadow, BottlerocketShadowStatus},
+    time::Span,
+};
+use planner::{
+    ClusterState,
+    cluster::{FleetSettings, Policy, Shadow, StoredLedger},
+};
+use service::{
+    Checked,
+    client::{list, list_checked},
+    policy::{ReadPolicy, StoredPolicy},
+};
+
+use crate::{
+    cluster::{Cluster, ledger_selector},
+    fleet_settings,
+};
+
+/// The operator's objects at one moment. Those in an `Arc` may be shared with the cache of a watch.
+#[derive(Default)]
+pub(crate) struct Fleet {
+    /// The policies, by name.
+    pub policies: BTreeMap<String, ReadPolicy>,
+    /// The shadows, by the name of the shadow and not that of its node.
+    pub shadows: BTreeMap<String, Arc<Checked<BottlerocketShadow>>>,
+    /// The ledger's ConfigMap, which is absent until a controller has run.
+    pub ledger_config_map: Option<Arc<ConfigMap>>,
+    pub settings: FleetSettings,
+}
+
+/// A node whose shadow is readable and has a status.
+#[derive(Clone, Copy)]
+pub(crate) struct ManagedNode<'a> {
+    pub name: &'a str,
+    pub status: &'a BottlerocketShadowStatus,
+}
+
+impl Fleet {
+    pub async fn read(cluster: &Cluster) -> Result<Self> {
+        let lists = tokio::try_join!(
+            list_checked(cluster.all::<StoredPolicy>(), ListParams::default()),
+            list_checked(cluster.namespaced::<BottlerocketShadow>(), ListParams::default()),
+            list(cluster.namespaced::<ConfigMap>(), ListParams::default().fields(&ledger_selector()))
+        );
+        let (policies, shadows, config_maps) =
+            lists.context("cannot read the operator's objects; `kubectl brs doctor` may say why")?;
+        // A user who may not read the controller's Deployment still gets everything else.
+        let settings = fleet_settings::read(cluster).await.unwrap_or_default();
+        let ledger = config_maps.into_iter().find(|config_map| config_map.name_any() == names::LEDGER);
+        Ok(Self {
+            policies: policies.into_iter().map(|stored| (stored.name_any(), ReadPolicy::from(stored))).collect(),
+            shadows: shadows.into_iter().map(|shadow| (shadow.name_any(), Arc::new(shadow))).collect(),
+            ledger_config_map: ledger.map(Arc::new),
+            settings,
+        })
+    }
+
+    /// The nodes in order of name, without those whose shadow is unreadable or has no status yet.
+    pub fn nodes(&self) -> impl Iterator<Item = ManagedNode<'_>> {
+        self.shadows.values().filter_map(|shadow| ManagedNode::of(shadow.as_whole()?))
+    }
+
+    /// Parses the ledger. A ledger that does not exist yet is an empty one.
+    pub fn ledger(&self) -> Result<StoredLedger> {
+        match self.ledger_config_map.as_deref() {
+            Some(config_map) => Ok(StoredLedger::try_from(config_map)?),
+            None => Ok(StoredLedger::default()),
+        }
+    }
+
+    /// The median duration of the successful updates in the shadows' histories.
+    pub fn median_update_time(&self) -> Option<Span> {
+        let mut durations = Vec::new();
+        for node in self.nodes() {
+            for attempt in &node.status.history {
+                if attempt.failure.is_none() {
+                    durations.push(Span::between(attempt.started, attempt.ended));
+                }
+            }
+        }
+        durations.sort_unstable();
+        durations.get(durations.len() / 2).copied()
+    }
+
+    /// A copy of the fleet in the planner's types, with no Nodes, pods or PDBs. The caller passes the parsed ledger,
+    /// because commands differ in what they do about an unreadable one.
+    pub fn to_cluster_state(&self, ledger: StoredLedger) -> ClusterState {
+        let mut state = ClusterState { ledger, fleet: self.settings.clone(), ..ClusterState::default() };
+        for (name, read) in &self.policies {
+            let policy = Policy::from(read.policy.clone()).with_fault(read.fault.clone());
+            state.policies.insert(name.clone(), policy);
+        }
+        for (name, shared) in &self.shadows {
+            let shadow = Arc::as_ref(shared).clone().whole();
+            state.store_shadow(name.clone(), shadow.and_then(Shadow::read));
+        }
+        state
+    }
+}
+
+impl<'a> ManagedNode<'a> {
+    fn of(shadow: &'a BottlerocketShadow) -> Option<Self> {
+        let name = match shadow::owner(&shadow.metadata) {
+            Some(node) => node.name.as_str(),
+            None => shadow.metadata.name.as_deref()?.strip_prefix("brs-")?,
+        };
+        Some(Self { name, status: shadow.status.as_ref()? })
+    }
+}

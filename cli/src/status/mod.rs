@@ -1,0 +1,8 @@
+//! The command `status`. The operator's objects go in, and a summary of the fleet and of each policy comes out, once or
+//! at every change.
+
+mod policy;
+mod summary;
+mod watch;
+
+pub(crate) use self::{summary::run, watch::watch};

@@ -1,0 +1,175 @@
+//! The whole output of `status`. A fleet goes in, and out come the halts and pauses that concern every node, followed
+//! by a section for each policy.
+
+use std::collections::BTreeMap;
+
+use models::{
+    ledger::Ledger,
+    shadow::Reason,
+    time::{self, Span, Time},
+};
+use planner::{ClusterState, cluster::StoredLedger, forecast};
+use serde_json::{Value, json};
+
+use super::policy::{Estimate, PolicySection, nodes_json};
+use crate::{
+    fleet::{Fleet, ManagedNode},
+    output::{Format, Output, Style},
+};
+
+pub(crate) fn run(fleet: &Fleet, format: Option<Format>, now: Time) -> Output {
+    let mut output = Output::default();
+
+    let parsed = fleet.ledger();
+    let ledger_error = parsed.as_ref().err().map(|error| error.to_string());
+    if let Some(error) = &ledger_error {
+        output.line(Style::Alarm, format!("Nothing is updated: {error}"));
+    }
+    let stored = parsed.unwrap_or_default();
+
+    show_halts(&mut output, fleet, &stored.ledger);
+    let paused = fleet_pause_reason(fleet, &stored);
+    if let Some(reason) = &paused {
+        output.line(Style::Heading, format!("The whole fleet is paused. {reason}"));
+    }
+    let decommissioned = stored.ledger.leftovers.as_ref().map(ToString::to_string);
+    if let Some(leftovers) = &decommissioned {
+        output.line(Style::Heading, format!("The operator is decommissioned: {leftovers}"));
+    }
+
+    let estimator = Estimator::if_needed(fleet, &stored);
+    let mut nodes_by_policy = group_by_policy(fleet);
+    let mut policies = Vec::new();
+    for (name, read) in &fleet.policies {
+        let nodes = nodes_by_policy.remove(&Some(name.as_str())).unwrap_or_default();
+        let estimate = estimator.as_ref().and_then(|estimator| estimator.estimate(name, now));
+        let section = PolicySection::new(&read.policy, nodes, estimate);
+        if !policies.is_empty() {
+            output.line(Style::Plain, "");
+        }
+        section.show(&mut output, format, now);
+        policies.push(section.json());
+    }
+
+    // The nodes that remain name no policy, or one that has been deleted.
+    let without_policy: Vec<ManagedNode> = nodes_by_policy.into_values().flatten().collect();
+    if !without_policy.is_empty() || policies.is_empty() {
+        output.line(Style::Heading, format!("{} nodes have no policy", without_policy.len()));
+    }
+
+    output.json = json!({
+        "error": ledger_error,
+        "paused": paused,
+        "decommissioned": decommissioned,
+        "halts": halts_json(&stored.ledger),
+        "policies": policies,
+        "withoutPolicy": nodes_json(&without_policy),
+    });
+    output
+}
+
+fn show_halts(output: &mut Output, fleet: &Fleet, ledger: &Ledger) {
+    for (version, release) in &ledger.releases {
+        let Some(halt) = &release.halt else { continue };
+        // A halt that every node has moved past still bans its version, but needs nobody's attention.
+        let concerns_a_node = fleet.nodes().any(|node| node.status.runs_or_awaits(version));
+        if concerns_a_node {
+            let since = time::show(halt.since);
+            output
+                .line(Style::Alarm, format!("{version} is halted since {since}, after a failure on {}", halt.message));
+        }
+    }
+}
+
+fn halts_json(ledger: &Ledger) -> Vec<Value> {
+    let mut halts = Vec::new();
+    for (version, release) in &ledger.releases {
+        if let Some(halt) = &release.halt {
+            halts.push(json!({"version": version, "since": halt.since, "message": halt.message}));
+        }
+    }
+    halts
+}
+
+/// Why the whole fleet is paused, if it is: by `kubectl brs pause --all`, or else by the chart.
+fn fleet_pause_reason(fleet: &Fleet, stored: &StoredLedger) -> Option<String> {
+    match &stored.paused {
+        Some(reason) => Some(reason.clone()),
+        None if fleet.settings.paused => Some("fleet.paused is set".to_owned()),
+        None => None,
+    }
+}
+
+fn group_by_policy(fleet: &Fleet) -> BTreeMap<Option<&str>, Vec<ManagedNode<'_>>> {
+    let mut groups: BTreeMap<Option<&str>, Vec<ManagedNode>> = BTreeMap::new();
+    for node in fleet.nodes() {
+        groups.entry(node.status.policy.as_deref()).or_default().push(node);
+    }
+    groups
+}
+
+/// What the planner needs to say how long a policy's rollout will still take.
+struct Estimator {
+    state: ClusterState,
+    per_node: Span,
+}
+
+impl Estimator {
+    /// Returns `None` if no rollout is under way or no update has been measured. The planner's state is a copy of every
+    /// shadow, which `status --watch` should not make each second for nothing.
+    fn if_needed(fleet: &Fleet, stored: &StoredLedger) -> Option<Self> {
+        let is_rolling_out = fleet
+            .nodes()
+            .any(|node| matches!(node.status.reason, Some(Reason::Updating | Reason::Downloading | Reason::Queued)));
+        if !is_rolling_out {
+            return None;
+        }
+        let per_node = fleet.median_update_time()?;
+        Some(Self { state: fleet.to_cluster_state(stored.clone()), per_node })
+    }
+
+    fn estimate(&self, policy: &str, now: Time) -> Option<Estimate> {
+        let time_left = forecast::time_left(&self.state, policy, self.per_node, now)?;
+        Some(Estimate { time_left, per_node: self.per_node })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use models::{
+        policy::UpdatePolicy,
+        shadow::{BottlerocketShadow, BottlerocketShadowStatus, Step},
+    };
+    use service::{Checked, policy::ReadPolicy};
+
+    use super::*;
+
+    #[test]
+    fn five_thousand_nodes_fit_on_one_plain_screen() {
+        let mut fleet = Fleet::default();
+        let policy = UpdatePolicy::new("all", Default::default());
+        fleet.policies.insert("all".into(), ReadPolicy { policy, fault: None });
+        let reasons = [Reason::UpToDate, Reason::Updating, Reason::Queued, Reason::Blocked];
+        for n in 0..5000 {
+            let mut shadow = BottlerocketShadow::for_node(&format!("ip-10-0-{n}.eu-west-1.compute.internal"), "uid");
+            shadow.status = Some(BottlerocketShadowStatus {
+                policy: Some("all".into()),
+                reason: Some(reasons[n % reasons.len()]),
+                step: Some(Step::Draining),
+                message: Some("\x1b]0;owned\x07 budget db allows no eviction\nof pod shop/db-0".into()),
+                ..Default::default()
+            });
+            fleet.shadows.insert(n.to_string(), Arc::new(Checked::from(shadow)));
+        }
+
+        let text = run(&fleet, None, service::now()).text(Some(80), false);
+
+        assert!(text.lines().count() <= 24, "{text}");
+        assert!(text.lines().all(|line| line.len() <= 80), "{text}");
+        assert!(text.contains("1250/5000"), "{text}");
+        assert!(text.contains("and 1247 more"), "{text}");
+        assert!(!text.contains(['\x1b', '\x07']), "{text}");
+    }
+}
