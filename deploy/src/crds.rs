@@ -1,68 +1,100 @@
-//! The CRDs, as templates of the chart `bottlerocket-shadow`.
+//! The CRDs. The types of `models` go in, and templates of the chart `bottlerocket-shadow` come out.
 
 use anyhow::Result;
 use kube::{CustomResourceExt, core::crd::merge_crds};
 use models::{names, policy::UpdatePolicy, protocol, shadow};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use crate::NOTICE;
+use crate::notice::NOTICE;
 
-const NAMESPACE: &str = "NAMESPACE_VALUE";
-const PORT: &str = "PORT_VALUE";
+// Helm's expressions replace these placeholders after the YAML is written, because the serializer would quote them.
+const NAMESPACE_PLACEHOLDER: &str = "NAMESPACE_VALUE";
+const PORT_PLACEHOLDER: &str = "PORT_VALUE";
 
 pub fn shadows() -> Result<String> {
-    let mut crd =
-        json!(merge_crds(vec![shadow::BottlerocketShadow::crd(), shadow::v1::BottlerocketShadow::crd()], "v2")?);
-    // The apiserver fills in the caBundle.
-    let service = json!({"name": names::APISERVER, "namespace": NAMESPACE, "port": PORT, "path": protocol::CONVERT});
+    let versions = vec![shadow::BottlerocketShadow::crd(), shadow::v1::BottlerocketShadow::crd()];
+    let mut crd = json!(merge_crds(versions, "v2")?);
+    let service = json!({
+        "name": names::APISERVER,
+        "namespace": NAMESPACE_PLACEHOLDER,
+        "port": PORT_PLACEHOLDER,
+        "path": protocol::CONVERT,
+    });
+    // The webhook has no caBundle here, because the operator's apiserver fills it in.
     let webhook = json!({"clientConfig": {"service": service}, "conversionReviewVersions": ["v1"]});
     crd["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});
-    template(crd)
+    to_helm_template(crd)
 }
 
 pub fn policies() -> Result<String> {
     let mut crd = json!(UpdatePolicy::crd());
-    keep_unknown_fields(&mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]);
-    template(crd)
+    let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    preserve_unknown_fields(&mut schema["properties"]["spec"]);
+    to_helm_template(crd)
 }
 
-/// Has the API server store a misspelt field, so that the webhook and the controller can refuse it. It would
+/// Makes the API server store a misspelt field, so that the webhook and the controller can refuse it. The field would
 /// otherwise be dropped in silence, and `nodeSelector: {pool: web}` would select every node.
-fn keep_unknown_fields(schema: &mut Value) {
+fn preserve_unknown_fields(schema: &mut Value) {
     if let Some(items) = schema.get_mut("items") {
-        keep_unknown_fields(items);
+        preserve_unknown_fields(items);
     }
     if let Some(Value::Object(fields)) = schema.get_mut("properties") {
-        fields.values_mut().for_each(keep_unknown_fields);
-        schema["x-kubernetes-preserve-unknown-fields"] = true.into();
+        for field in fields.values_mut() {
+            preserve_unknown_fields(field);
+        }
+        schema["x-kubernetes-preserve-unknown-fields"] = json!(true);
     }
 }
 
-fn template(mut crd: Value) -> Result<String> {
-    tidy(&mut crd);
-    let yaml = serde_saphyr::to_string(&crd)?;
-    let yaml = yaml
-        .replace(NAMESPACE, "{{ quote .Values.namespace }}")
-        .replace(PORT, "{{ int .Values.apiserver_service_port }}");
-    Ok(format!("{{{{/* {NOTICE} */ -}}}}\n{yaml}"))
+fn to_helm_template(mut crd: Value) -> Result<String> {
+    normalize(&mut crd);
+    let yaml = serde_saphyr::to_string(&crd)?
+        .replace(NAMESPACE_PLACEHOLDER, "{{ quote .Values.namespace }}")
+        .replace(PORT_PLACEHOLDER, "{{ int .Values.apiserver_service_port }}");
+    let comment = ["{{/* ", NOTICE, " */ -}}"].concat();
+    Ok(format!("{comment}\n{yaml}"))
 }
 
-/// Unwraps descriptions, which `kubectl explain` wraps by itself, and drops what Kubernetes would warn of or what
-/// GitOps tools would show as a difference for ever.
-fn tidy(value: &mut Value) {
+/// Rewrites a CRD, at every depth, into the form in which Kubernetes stores it. Kubernetes would otherwise warn of it,
+/// or GitOps tools would show a difference for ever.
+fn normalize(value: &mut Value) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(tidy),
-        Value::Object(fields) => {
-            fields.retain(|_, field| field.as_array().is_none_or(|list| !list.is_empty()));
-            if fields.get("format").is_some_and(|format| format == "uint32") {
-                fields.extend([("format".into(), json!("int64")), ("maximum".into(), json!(u32::MAX))]);
+        Value::Array(items) => {
+            for item in items {
+                normalize(item);
             }
-            if let Some(Value::String(description)) = fields.get_mut("description") {
-                *description = description.split_whitespace().collect::<Vec<_>>().join(" ");
-            }
-            fields.values_mut().for_each(tidy);
         }
+        Value::Object(fields) => {
+            fields.retain(|_, field| !is_empty_array(field));
+            replace_unsigned_format(fields);
+            unwrap_description(fields);
+            for field in fields.values_mut() {
+                normalize(field);
+            }
+        }
+        // The minimum of an unsigned integer is generated as `0.0`, and stored as `0`.
         Value::Number(number) if number.as_f64() == Some(0.0) => *number = 0.into(),
         _ => {}
+    }
+}
+
+fn is_empty_array(value: &Value) -> bool {
+    value.as_array().is_some_and(Vec::is_empty)
+}
+
+/// Kubernetes does not know the format `uint32`, so an `int64` with a maximum takes its place.
+fn replace_unsigned_format(schema: &mut Map<String, Value>) {
+    if schema.get("format").is_some_and(|format| format == "uint32") {
+        schema.insert("format".to_owned(), json!("int64"));
+        schema.insert("maximum".to_owned(), json!(u32::MAX));
+    }
+}
+
+/// Joins the lines of a description, because `kubectl explain` wraps the text by itself.
+fn unwrap_description(schema: &mut Map<String, Value>) {
+    if let Some(Value::String(description)) = schema.get_mut("description") {
+        let words: Vec<&str> = description.split_whitespace().collect();
+        *description = words.join(" ");
     }
 }

@@ -1,4 +1,8 @@
-//! A policy as people write it. These comments are what `kubectl explain` and the field reference show.
+//! An UpdatePolicy's spec as people write it. `UpdatePolicySpec::rules` checks it and fills in the defaults.
+//!
+//! The doc comments of the fields are what `kubectl explain` and `docs/policy-reference.md` show, so run
+//! `make generate` after an edit. The comment of an optional field ends with a sentence that begins with `Default:`,
+//! and a test in `deploy` checks that. For a field whose type is an enum, kube shows the comment of the enum instead.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::CustomResource;
@@ -28,28 +32,30 @@ use super::{IntOrString, UpdatePolicyStatus};
 )]
 #[serde(rename_all = "camelCase")]
 pub struct UpdatePolicySpec {
-    /// The nodes to govern, among those that are labelled for updates. Default: all of them.
+    /// The nodes that this policy governs, among those that are labelled for updates. Default: all of them.
     pub node_selector: Option<LabelSelector>,
-    /// Where policies overlap the highest priority wins, and then the first by name. The generated policy `default`
-    /// gets only the nodes that no other selects, and one that has lost its policy only after the chart's
-    /// `defaultPolicy.adoptAfter`. Default: 0.
+    /// If several policies select a node, the one with the highest priority governs it, and then the first by name. The
+    /// generated policy `default` gets only the nodes that no other policy selects; a node that has lost its policy
+    /// goes to it only after the chart's `defaultPolicy.adoptAfter`. Default: 0.
     pub priority: Option<i64>,
-    /// Start nothing, and hand back the nodes that have not committed to a reboot. Default: false.
+    /// Start no update, and cancel the updates of the nodes that have not committed to a reboot. Default: false.
     pub paused: Option<bool>,
-    /// Which version to install. Default: the one that each host chooses.
+    /// Which version to install. Default: the version that each host chooses.
     pub version: Option<VersionSpec>,
-    /// An urgent fix or downgrade. It skips waves, `minAge`, `after`, windows and gates, and then lapses. Budgets, the
-    /// limit and the canary still hold.
+    /// An urgent fix or downgrade. Until it lapses, it skips Bottlerocket's waves, `version.minAge`, `version.after`,
+    /// windows and gates. PodDisruptionBudgets, `rollout.maxUnavailable` and the canary still apply. Default: none.
     pub expedite: Option<ExpediteSpec>,
-    /// How many nodes go at once, and in what order.
+    /// How many nodes are updated at once, and in what order.
     pub rollout: Option<RolloutSpec>,
-    /// When updates may start. Default: always.
+    /// When updates may start. An update whose node has been cordoned runs to its end. Default: at any time.
     pub schedule: Option<ScheduleSpec>,
-    /// How a node is emptied.
+    /// How the pods are evicted from a node before its reboot.
     pub drain: Option<DrainSpec>,
-    /// Each gate holds back new updates while it is closed, or cannot be read.
+    /// Conditions for starting an update. A gate holds back new updates while it is closed or cannot be read.
     pub gates: Option<GatesSpec>,
-    /// Jobs to run around each node's update.
+    /// Jobs to run around each node's update. A hook is the name of a suspended CronJob in the operator's namespace.
+    /// The hooks of a list run in order, each as a Job with the variable `NODE_NAME`. A hook fails if its Job fails, or
+    /// outlasts both `failure.healthTimeout` and its own `activeDeadlineSeconds`.
     pub hooks: Option<HooksSpec>,
     /// What counts as a bad release, and what happens then.
     pub failure: Option<FailureSpec>,
@@ -60,18 +66,19 @@ pub struct UpdatePolicySpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct VersionSpec {
-    /// A range such as `~1.21` or `1.20.x`: the newest version within it, and an older one only if the running one is recalled. A bare version
-    /// such as `1.21.0`: exactly that one, older or newer. Default: the host's choice.
+    /// The versions to allow. A range such as `~1.21` or `1.20.x` means the newest version within it, and an older one
+    /// only if the running one is recalled. A bare version such as `1.21.0` means exactly that one, even as a
+    /// downgrade. Default: the version that the host chooses.
     pub allow: Option<String>,
-    /// Versions never to install.
+    /// Versions never to install. Default: none.
     pub skip: Option<Vec<String>>,
-    /// How long this cluster must have been offered a version, such as `7d`. Default: 0s.
+    /// How long this cluster must have been offered a version before it is installed, such as `7d`. Default: 0s.
     #[serde(default, deserialize_with = "duration")]
     #[schemars(with = "Option<IntOrString>")]
     pub min_age: Option<String>,
-    /// Policies that must have finished with a version first.
+    /// The names of policies that must have finished rolling out a version before this policy starts it. Default: none.
     pub after: Option<Vec<String>>,
-    /// Do not wait for Bottlerocket's own release waves. Default: false.
+    /// Do not wait for the waves in which Bottlerocket offers a release to hosts. Default: false.
     pub ignore_waves: Option<bool>,
 }
 
@@ -80,64 +87,67 @@ pub struct VersionSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ExpediteSpec {
-    /// The version, older or newer than what runs.
+    /// The version to install, which may be older or newer than the one that runs.
     pub version: String,
-    /// When it lapses, such as `2026-12-26T08:00:00Z`.
+    /// When `expedite` lapses and `version` applies again, such as `2026-12-26T08:00:00Z`.
     pub until: String,
-    /// Go ahead during a freeze too. Default: false.
+    /// Start updates during a freeze too. Default: false.
     pub cross_freezes: Option<bool>,
 }
 
-/// How many nodes go at once, and in what order.
+/// How many nodes are updated at once, and in what order.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RolloutSpec {
-    /// How many nodes may be out of service: a count, a percentage (at least one node) or `unlimited`. Zero starts
-    /// nothing. Default: 1.
+    /// How many nodes may be out of service at once: a count, a percentage (at least one node) or `unlimited`. With 0,
+    /// no update starts. Default: 1.
     pub max_unavailable: Option<IntOrString>,
-    /// A node label, such as `topology.kubernetes.io/zone`. Only nodes with the same value go together. Default: none.
+    /// A node label, such as `topology.kubernetes.io/zone`. Only nodes with the same value are updated at the same
+    /// time. Default: none, so any nodes may be updated together.
     pub topology_key: Option<String>,
-    /// A new version's first nodes go alone.
+    /// The first nodes to get a new version. The other nodes wait until these are healthy on it.
     pub canary: Option<CanarySpec>,
-    /// How long each node must stay healthy before its slot is free. Default: 0s.
+    /// How long each updated node must stay healthy before it frees its slot for the next node. Default: 0s.
     #[serde(default, deserialize_with = "duration")]
     #[schemars(with = "Option<IntOrString>")]
     pub soak: Option<String>,
-    /// Leave nodes alone until they are this old. Default: 0s.
+    /// Do not update a node until it is this old. Default: 0s.
     #[serde(default, deserialize_with = "duration")]
     #[schemars(with = "Option<IntOrString>")]
     pub min_node_age: Option<String>,
-    /// Nodes that are NotReady, or cordoned by others, use up the limit too. Default: false.
+    /// Also count against `maxUnavailable` the nodes that are NotReady, or that somebody else has cordoned. Default:
+    /// false.
     pub count_other_unavailable: Option<bool>,
-    /// After the canary, taint the waiting nodes `PreferNoSchedule`, so that pods move only once. This never taints
-    /// Karpenter's nodes. Default: false.
+    /// After the canary, taint the waiting nodes `PreferNoSchedule`, so that evicted pods go to updated nodes and move
+    /// only once. Karpenter's nodes are never tainted. Default: false.
     pub steer_pods: Option<bool>,
 }
 
-/// A new version's first nodes.
+/// The first nodes to get a new version.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CanarySpec {
-    /// How many: a count or a percentage. Zero turns the canary off. Default: 1.
+    /// How many nodes are canaries: a count or a percentage. With 0, there is no canary. Default: 1.
     pub nodes: Option<IntOrString>,
-    /// How long the others wait after the last of them is done. Default: 0s.
+    /// How long the other nodes wait after the last canary is done. Default: 0s.
     #[serde(default, deserialize_with = "duration")]
     #[schemars(with = "Option<IntOrString>")]
     pub soak: Option<String>,
 }
 
-/// When updates may start. One that has been cordoned goes on to its end.
+/// When updates may start. An update whose node has been cordoned runs to its end.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ScheduleSpec {
-    /// An IANA time zone, such as `Europe/Paris`. Default: UTC.
+    /// The IANA time zone of the windows and freezes, such as `Europe/Paris`. Default: UTC.
     pub time_zone: Option<String>,
-    /// Updates start while any of these is open. Default: always.
+    /// Maintenance windows. Updates start while any of them is open. A window has either `start` and `duration` with
+    /// optional `days`, or `cron` with an optional `duration`. Default: none, so updates may start at any time.
     pub windows: Option<Vec<WindowSpec>>,
-    /// Nothing starts during any of these.
+    /// Periods in which no update starts, even in an open window. Default: none.
     pub freezes: Option<Vec<FreezeSpec>>,
 }
 
@@ -146,63 +156,70 @@ pub struct ScheduleSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WindowSpec {
-    /// The days on which it opens, such as `Sat`, `sunday` or `Mon-Fri`. Default: every day.
+    /// The days on which the window opens, such as `Sat`, `sunday` or `Mon-Fri`. Not allowed with `cron`. Default:
+    /// every day.
     pub days: Option<Vec<String>>,
-    /// The time of day at which it opens, such as `22:00`.
+    /// The time of day at which the window opens, such as `22:00`. Default: none, and then `cron` is required.
     pub start: Option<String>,
-    /// When it opens: ordinary cron of five fields, or six or seven with the seconds first (there 1 is Sunday). With no
-    /// duration, `*` for the seconds is open while it matches, and anything else is a trigger. A firing counts for
-    /// the nodes that are eligible then, and lapses for one that anything but its turn holds back for an hour.
+    /// When the window opens, as a cron expression: the usual five fields, or six or seven with the seconds first and 1
+    /// for Sunday. Without a `duration`, an expression with `*` for the seconds is open while it matches, and any other
+    /// is a trigger. A trigger's firing counts for the nodes that are eligible at that moment. It lapses for a node
+    /// that is held back for an hour by anything but waiting for its turn. Default: none, and then `start` and
+    /// `duration` are required.
     pub cron: Option<String>,
-    /// How long it stays open, such as `6h`.
+    /// How long the window stays open, such as `6h`. Required with `start`. Default: none, which makes `cron` a trigger
+    /// unless its seconds are `*`.
     #[serde(default, deserialize_with = "duration")]
     #[schemars(with = "Option<IntOrString>")]
     pub duration: Option<String>,
 }
 
-/// A stretch of time in which nothing starts.
+/// A period in which no update starts.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FreezeSpec {
-    /// Its first day, or a time: `2026-12-20`, `2026-12-20 18:00` or `2026-12-20T18:00:00Z`.
+    /// The first day of the freeze, or the time at which it begins: `2026-12-20`, `2026-12-20 18:00` or
+    /// `2026-12-20T18:00:00Z`.
     pub from: String,
-    /// Its last day, which is frozen too, or the time at which it ends.
+    /// The last day of the freeze, which is frozen too, or the time at which it ends.
     pub until: String,
-    /// Shown in the status of the nodes that wait.
+    /// The reason for the freeze, which is shown in the status of the nodes that wait. Default: none.
     pub reason: Option<String>,
 }
 
-/// How a node is emptied.
+/// How the pods are evicted from a node before its reboot.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DrainSpec {
-    /// Hand the node back after this long, and try later. A pod that is stopping still gets its whole grace period.
-    /// Default: 15m.
+    /// How long a drain may take. After that the update is cancelled, and the node is uncordoned and tried again later.
+    /// A pod that is terminating still gets its whole grace period. Default: 15m.
     #[serde(default, deserialize_with = "duration")]
     #[schemars(with = "Option<IntOrString>")]
     pub timeout: Option<String>,
-    /// How long to try only the pods whose eviction is refused. After that the others are moved, once for each
-    /// obstacle, in case that frees them. Default: 2m.
+    /// How long to try only the pods whose eviction is refused, as by a PodDisruptionBudget. After that the other pods
+    /// are evicted, in case that unblocks the refused ones; this is done once for each obstacle. Default: 2m.
     #[serde(default, deserialize_with = "duration")]
     #[schemars(with = "Option<IntOrString>")]
     pub blocked_timeout: Option<String>,
-    /// Cordon, and let the pods of Jobs finish for up to this long before evicting. Default: 0s.
+    /// After the cordon, how long the pods of Jobs may take to finish before evictions begin. Default: 0s.
     #[serde(default, deserialize_with = "duration")]
     #[schemars(with = "Option<IntOrString>")]
     pub wait_for_jobs: Option<String>,
-    /// Take the node out of load balancers this long before the cordon. Default: 0s, which leaves them alone.
+    /// How long before the cordon to take the node out of load balancers. Default: 0s, which leaves load balancers
+    /// alone.
     #[serde(default, deserialize_with = "duration")]
     #[schemars(with = "Option<IntOrString>")]
     pub load_balancer_wait: Option<String>,
-    /// Hand the node back if its volumes take longer to detach. Zero does not wait for them. Default: 2m.
+    /// How long the node's volumes may take to detach. After that the update is cancelled. With 0, the drain does not
+    /// wait for volumes. Default: 2m.
     #[serde(default, deserialize_with = "duration")]
     #[schemars(with = "Option<IntOrString>")]
     pub volume_detach_timeout: Option<String>,
-    /// Pods to leave on the node. They restart with it.
+    /// Pods not to evict. They stay on the node, and restart with it. Default: none.
     pub skip_pods: Option<LabelSelector>,
-    /// What to do about pods that nothing would recreate. Default: Evict.
+    /// What to do about pods that no controller would recreate. Default: Evict.
     pub unmanaged_pods: Option<UnmanagedPods>,
     /// What to do about `karpenter.sh/do-not-disrupt` on a pod or a node. Default: Respect.
     pub do_not_disrupt: Option<DoNotDisrupt>,
@@ -213,9 +230,11 @@ pub struct DrainSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct GatesSpec {
-    /// A running pod that matches any of these holds back the node that it runs on.
+    /// A running pod that matches any of these selectors holds back the update of the node that it runs on. Default:
+    /// none.
     pub blocking_pods: Option<Vec<LabelSelector>>,
-    /// A query that returns any series, or a warning, holds back every node.
+    /// Prometheus queries. While one returns any series or a warning, it holds back every node of the policy. Default:
+    /// none.
     pub prometheus: Option<Vec<PrometheusGate>>,
 }
 
@@ -224,27 +243,26 @@ pub struct GatesSpec {
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PrometheusGate {
-    /// Shown in the status of the nodes that wait.
+    /// The name of the gate, which is shown in the status of the nodes that wait.
     pub name: String,
-    /// The server, such as `http://prometheus.monitoring:9090`.
+    /// The URL of the server, such as `http://prometheus.monitoring:9090`.
     pub url: String,
     /// An instant query, such as `ALERTS{severity="page"}`.
     pub query: String,
-    /// A Secret in the operator's namespace with a bearer token under `token`, an authority under `ca.crt`, or both.
-    /// The chart's `gates.secrets` must list it.
+    /// A Secret in the operator's namespace with a bearer token under `token`, a CA certificate under `ca.crt`, or
+    /// both. The chart's `gates.secrets` must list it. Default: none, so no token is sent and no private CA is trusted.
     pub secret_name: Option<String>,
 }
 
-/// Suspended CronJobs in the operator's namespace. Each is run as a Job, in order, with the variable `NODE_NAME`.
-/// One that fails, or outlasts `failure.healthTimeout` and its own `activeDeadlineSeconds`, fails the step.
+/// The names of suspended CronJobs in the operator's namespace, to run as Jobs around each node's update.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HooksSpec {
-    /// Run before the node is cordoned.
+    /// The hooks to run before the node is cordoned. Default: none.
     pub before_drain: Option<Vec<String>>,
-    /// Run once the node is back and healthy, before it returns to service. A failure counts against the release,
-    /// unless the Job never had a pod.
+    /// The hooks to run once the node is back and healthy, before it returns to service. A failure counts against the
+    /// release, unless the Job never had a pod. Default: none.
     pub after_reboot: Option<Vec<String>>,
 }
 
@@ -253,7 +271,8 @@ pub struct HooksSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FailureSpec {
-    /// How long a node has to come back healthy, and a pod to become Ready on it. Default: 10m.
+    /// How long a node has to come back healthy after its reboot, and how long a pod has to become Ready on it.
+    /// Default: 10m.
     #[serde(default, deserialize_with = "duration")]
     #[schemars(with = "Option<IntOrString>")]
     pub health_timeout: Option<String>,
@@ -264,37 +283,43 @@ pub struct FailureSpec {
     pub action: Option<FailureAction>,
 }
 
-/// What to do about pods that nothing would recreate.
+/// What to do about pods that no controller would recreate. `Evict` evicts them, and they are gone for good. `Block`
+/// does not update a node while it has one. Default: Evict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum UnmanagedPods {
-    /// Evict them; they are gone for good.
+    /// Evict the pods, which are then gone for good.
     Evict,
-    /// Leave the node alone while it has any.
+    /// Do not update a node while it has such a pod.
     Block,
 }
 
-/// What to do about `karpenter.sh/do-not-disrupt`.
+/// What to do about the annotation `karpenter.sh/do-not-disrupt` on a node or on one of its pods. `Respect` does not
+/// update that node. `Ignore` updates it all the same. Default: Respect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum DoNotDisrupt {
-    /// Leave the node alone.
+    /// Do not update the node.
     Respect,
-    /// Update it all the same.
+    /// Update the node all the same.
     Ignore,
 }
 
-/// What to do with a release that fails.
+/// What to do with a release that fails. `Halt` stops its rollout. `Rollback` also returns a node to its old version,
+/// if the node or a workload on it fails within `healthTimeout` plus `rollout.soak`. Default: Halt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum FailureAction {
-    /// Stop it.
+    /// Stop the rollout of the release.
     Halt,
-    /// Also return a node to its old version, if it or a workload on it fails within `healthTimeout` plus the soak.
+    /// Stop the rollout, and also return a node to its old version if the node or a workload on it fails within
+    /// `healthTimeout` plus `rollout.soak`.
     Rollback,
 }
 
-/// Reads the text of a duration. YAML makes a number of a bare `0`.
+/// Reads a duration as text. A number is accepted too, because YAML reads a bare `0` as one.
 fn duration<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
-    Ok(Option::deserialize(deserializer)?.map(|written| match written {
-        IntOrString::Int(number) => number.to_string(),
-        IntOrString::String(text) => text,
-    }))
+    let text = match Option::<IntOrString>::deserialize(deserializer)? {
+        Some(IntOrString::Int(number)) => Some(number.to_string()),
+        Some(IntOrString::String(text)) => Some(text),
+        None => None,
+    };
+    Ok(text)
 }
