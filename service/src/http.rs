@@ -1,4 +1,5 @@
-//! Listening, and the plain HTTP port for probes and metrics.
+//! Listening on a port, and the plain HTTP server for probes and metrics: a request's path goes in, and the [`Page`]
+//! that the program gives for it comes out.
 
 use std::{
     convert::Infallible,
@@ -9,25 +10,31 @@ use std::{
 };
 
 use anyhow::Context;
-use hyper::{Response, StatusCode, header, server::conn::http1, service::service_fn};
+use hyper::{Request, Response, StatusCode, body::Incoming, header, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
 
-use crate::RetryBackoff;
+use crate::retry::RetryBackoff;
 
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(30);
 
 /// Listens on `address`, or without one on every address that the pod has.
 pub fn listen(address: Option<IpAddr>, port: u16) -> anyhow::Result<TcpListener> {
-    // On Linux an IPv6 socket takes IPv4 too, but a host may have IPv6 turned off.
-    let listener = match TcpListener::bind((address.unwrap_or(Ipv6Addr::UNSPECIFIED.into()), port)) {
-        Err(error) if address.is_none() && error.kind() != ErrorKind::AddrInUse => {
-            TcpListener::bind((Ipv4Addr::UNSPECIFIED, port))
-        }
-        other => other,
+    let bound = match address {
+        Some(address) => TcpListener::bind((address, port)),
+        None => bind_every_address(port),
     };
-    let listener = listener.with_context(|| format!("cannot listen on port {port}"))?;
+    let listener = bound.with_context(|| format!("cannot listen on port {port}"))?;
     listener.set_nonblocking(true)?;
     Ok(listener)
+}
+
+/// On Linux an IPv6 socket takes IPv4 too, but a host may have IPv6 turned off.
+fn bind_every_address(port: u16) -> std::io::Result<TcpListener> {
+    match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)) {
+        Err(error) if error.kind() != ErrorKind::AddrInUse => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)),
+        bound => bound,
+    }
 }
 
 /// The answer to a `GET`.
@@ -42,26 +49,34 @@ pub enum Page {
 
 /// Answers requests by their path, in the background.
 pub fn serve(listener: TcpListener, page: impl Fn(&str) -> Page + 'static) -> anyhow::Result<()> {
-    let (listener, page) = (tokio::net::TcpListener::from_std(listener)?, Rc::new(page));
+    let listener = tokio::net::TcpListener::from_std(listener)?;
+    let page: Rc<Router> = Rc::new(page);
     tokio::task::spawn_local(async move {
-        let mut trouble = RetryBackoff::new("accept connections");
+        let mut backoff = RetryBackoff::new("accept connections");
         loop {
-            let stream = match listener.accept().await {
-                Ok((stream, _)) => stream,
-                Err(error) => {
-                    trouble.pause(&error.to_string()).await;
-                    continue;
+            match listener.accept().await {
+                Ok((stream, _)) => {
+                    backoff.succeeded();
+                    spawn_connection(stream, page.clone());
                 }
-            };
-            trouble.succeeded();
-            let page = page.clone();
-            let service =
-                service_fn(move |request| std::future::ready(Ok::<_, Infallible>(respond(page(request.uri().path())))));
-            let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-            tokio::task::spawn_local(tokio::time::timeout(CONNECTION_LIFETIME, connection));
+                Err(error) => backoff.pause(&error.to_string()).await,
+            }
         }
     });
     Ok(())
+}
+
+/// Gives the page for a path.
+type Router = dyn Fn(&str) -> Page;
+
+/// Answers one request in a task of its own, which ends after [`CONNECTION_LIFETIME`] at the latest.
+fn spawn_connection(stream: TcpStream, page: Rc<Router>) {
+    let service = service_fn(move |request: Request<Incoming>| {
+        let response = respond(page(request.uri().path()));
+        std::future::ready(Ok::<_, Infallible>(response))
+    });
+    let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
+    tokio::task::spawn_local(tokio::time::timeout(CONNECTION_LIFETIME, connection));
 }
 
 fn respond(page: Page) -> Response<String> {

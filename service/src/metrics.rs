@@ -1,4 +1,4 @@
-//! OpenTelemetry metrics, in the text format of Prometheus.
+//! Metrics: measurements go in through OpenTelemetry instruments, and come out in the text format of Prometheus.
 
 use anyhow::Context;
 use opentelemetry::metrics::{Meter, MeterProvider};
@@ -15,21 +15,26 @@ impl Metrics {
     /// Metrics that are exported under exactly the names and labels that they are given.
     pub fn new() -> anyhow::Result<Self> {
         let registry = prometheus::Registry::new();
-        let exporter = opentelemetry_prometheus::exporter().with_registry(registry.clone());
-        let exporter =
-            exporter.without_units().without_counter_suffixes().without_target_info().scope_info_enabled(false);
-        let provider =
-            SdkMeterProvider::builder().with_reader(exporter.build().context("cannot set up metrics")?).build();
+        let exporter = opentelemetry_prometheus::exporter()
+            .with_registry(registry.clone())
+            .without_units()
+            .without_counter_suffixes()
+            .without_target_info()
+            .scope_info_enabled(false)
+            .build()
+            .context("cannot set up metrics")?;
+        let provider = SdkMeterProvider::builder().with_reader(exporter).build();
         Ok(Self { provider, registry })
     }
 
-    /// Makes instruments.
+    /// The meter with which to make counters, gauges and histograms.
     pub fn meter(&self) -> Meter {
         self.provider.meter("brupop")
     }
 
     /// The page for a scrape.
     pub fn render(&self) -> String {
-        prometheus::TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+        let families = self.registry.gather();
+        prometheus::TextEncoder::new().encode_to_string(&families).unwrap_or_default()
     }
 }

@@ -1,60 +1,104 @@
-//! Retrying without flooding: neither the server with requests, nor the log with lines.
+//! Retrying without flooding either the server with requests or the log with lines.
+//!
+//! The failures and successes of an activity go in. The delay before the next try comes out, and a few log lines.
 
 use std::time::{Duration, Instant};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use models::time::Span;
 
 const FIRST_DELAY: Span = Span::millis(100);
 const LONGEST_DELAY: Span = Span::seconds(30);
-/// Restarts and lost races are over before this, and are not worth a warning.
-const WORTH_A_WARNING: Duration = Duration::from_secs(1);
-const REMINDER: Duration = Duration::from_secs(300);
+/// A delay is computed by doubling it once for each failure. This bounds that work during a long outage.
+const MAX_DOUBLINGS: u32 = 16;
+/// Failures get a warning once they have lasted this long. Restarts and write conflicts are over sooner.
+const WARN_AFTER: Duration = Duration::from_secs(1);
+const WARN_AGAIN_AFTER: Duration = Duration::from_secs(300);
 
-/// A run of failures of one activity. It is logged when it begins, every five minutes, and when it ends.
+/// The consecutive failures of one activity. They are logged when they begin, every five minutes, and when they end.
 #[derive(Debug)]
 pub struct RetryBackoff {
     activity: String,
+    /// `None` unless the last try failed.
+    outage: Option<Outage>,
+}
+
+#[derive(Debug)]
+struct Outage {
+    since: Instant,
     failures: u32,
-    since: Option<Instant>,
-    warned: Option<Instant>,
+    last_warning: Option<Instant>,
 }
 
 impl RetryBackoff {
     /// `activity` completes the sentence "cannot ...".
     pub fn new(activity: impl Into<String>) -> Self {
-        Self { activity: activity.into(), failures: 0, since: None, warned: None }
+        Self { activity: activity.into(), outage: None }
     }
 
-    /// Notes a failure, and returns how long to wait before the next try.
+    /// Records a failure, and returns how long to wait before the next try.
     pub fn failed(&mut self, cause: &str) -> Span {
-        let lasting = self.since.get_or_insert_with(Instant::now).elapsed() >= WORTH_A_WARNING;
-        if lasting && self.warned.is_none_or(|warned| warned.elapsed() >= REMINDER) {
+        let outage = self.outage.get_or_insert_with(Outage::begin);
+        if outage.needs_warning() {
             tracing::warn!("cannot {}, and will keep trying: {cause}", self.activity);
-            self.warned = Some(Instant::now());
+            outage.last_warning = Some(Instant::now());
         } else {
             tracing::debug!("cannot {}: {cause}", self.activity);
         }
-        self.failures += 1;
-        jittered(FIRST_DELAY.times(1 << (self.failures - 1).min(16)).min(LONGEST_DELAY))
+        let delay = exponential_delay(FIRST_DELAY, LONGEST_DELAY, outage.failures);
+        outage.failures += 1;
+        jittered(delay)
     }
 
-    /// Notes a failure, and waits until the next try is due.
+    /// Records a failure, and waits until the next try is due.
     pub async fn pause(&mut self, cause: &str) {
-        tokio::time::sleep(self.failed(cause).duration()).await;
+        let delay = self.failed(cause);
+        tokio::time::sleep(delay.duration()).await;
     }
 
-    /// Notes a success.
-    pub fn over(&mut self) {
-        if self.warned.take().is_some() {
+    /// Records a success, so that the next failure starts again from the shortest delay.
+    pub fn succeeded(&mut self) {
+        let Some(outage) = self.outage.take() else { return };
+        if outage.last_warning.is_some() {
             tracing::info!("can {} again", self.activity);
         }
-        (self.failures, self.since) = (0, None);
     }
+}
+
+impl Outage {
+    fn begin() -> Self {
+        Self { since: Instant::now(), failures: 0, last_warning: None }
+    }
+
+    fn needs_warning(&self) -> bool {
+        match self.last_warning {
+            None => self.since.elapsed() >= WARN_AFTER,
+            Some(last_warning) => last_warning.elapsed() >= WARN_AGAIN_AFTER,
+        }
+    }
+}
+
+/// The delay after a failure: `first`, doubled for each earlier failure (up to 16), and at most `longest`.
+///
+/// The result has no jitter; pass it to [`jittered`]. backon's own jitter is not used, since it adds up to 100%
+/// after the cap.
+pub fn exponential_delay(first: Span, longest: Span, earlier_failures: u32) -> Span {
+    let mut delays = ExponentialBuilder::new()
+        .with_min_delay(first.duration())
+        .with_max_delay(longest.duration())
+        .without_max_times()
+        .build();
+    let doublings = earlier_failures.min(MAX_DOUBLINGS);
+    let delay = delays.nth(doublings as usize).unwrap_or(longest.duration());
+    // backon doubles in `f32` seconds, which makes 200.000003ms of twice 100ms.
+    let millis = (delay.as_secs_f64() * 1000.0).round();
+    Span::millis(millis as u64)
 }
 
 /// Between 75% and 125% of `span`, so that a fleet which started together does not stay in step.
 pub fn jittered(span: Span) -> Span {
-    Span::millis(span.duration().mul_f64(0.75 + fastrand::f64() / 2.0).as_millis() as u64)
+    let factor = 0.75 + fastrand::f64() / 2.0;
+    Span::millis(span.duration().mul_f64(factor).as_millis() as u64)
 }
 
 #[cfg(test)]
@@ -63,12 +107,21 @@ mod tests {
 
     #[test]
     fn a_lasting_failure_costs_about_two_requests_a_minute() {
-        let mut trouble = RetryBackoff::new("test");
-        let delays: Vec<_> = (0..100).map(|_| trouble.failed("down")).collect();
+        let mut backoff = RetryBackoff::new("test");
+        let delays: Vec<_> = (0..100).map(|_| backoff.failed("down")).collect();
         assert!(delays[0] <= Span::millis(125));
         assert!(delays[10..].iter().all(|delay| (Span::seconds(22)..=Span::seconds(38)).contains(delay)));
         assert!(delays[10..].iter().any(|delay| *delay != delays[10]), "no jitter");
-        trouble.over();
-        assert!(trouble.failed("down again") <= Span::millis(125));
+        backoff.succeeded();
+        assert!(backoff.failed("down again") <= Span::millis(125));
+    }
+
+    #[test]
+    fn delays_double_exactly_and_stop_at_the_longest() {
+        let delay = |earlier_failures| exponential_delay(FIRST_DELAY, LONGEST_DELAY, earlier_failures);
+        let delays: Vec<Span> = (0..11).map(delay).collect();
+        let expected = [100, 200, 400, 800, 1600, 3200, 6400, 12_800, 25_600, 30_000, 30_000];
+        assert_eq!(delays, expected.map(Span::millis));
+        assert_eq!(delay(u32::MAX), Span::seconds(30));
     }
 }

@@ -1,7 +1,11 @@
-//! The settings of every program, and parsers whose errors give the value and an example.
+//! The settings that every program has, and the parsers that the programs share. The text of a flag or a variable
+//! goes in, and a value comes out, or an error that gives the text and an example.
+//!
+//! The doc comments on the fields of [`Common`] are the text of `--help`.
 
 use std::{net::IpAddr, path::PathBuf};
 
+use clap::ArgAction::Set;
 use models::{
     policy::FreezeSpec,
     schedule::{self, Freeze, Tz},
@@ -12,6 +16,7 @@ use tracing_subscriber::EnvFilter;
 
 /// Where Kubernetes looks for the reason why a container ended.
 pub(crate) const TERMINATION_LOG: &str = "/dev/termination-log";
+const MAX_FREEZES: usize = 200;
 
 /// The settings that all three programs have.
 #[derive(Clone, Debug, clap::Args)]
@@ -33,7 +38,7 @@ pub struct Common {
     pub log_format: Format,
 
     /// Whether log lines have colours
-    #[arg(long, env = "LOGGING_ANSI_ENABLED", default_value = "false", value_parser = boolean, action = clap::ArgAction::Set)]
+    #[arg(long, env = "LOGGING_ANSI_ENABLED", default_value = "false", value_parser = boolean, action = Set)]
     pub log_ansi: bool,
 
     /// Which log lines to write, as a tracing EnvFilter
@@ -65,17 +70,25 @@ fn format(text: &str) -> Result<Format, BadValue> {
     }
 }
 
+/// Reads a log filter. An empty one means `info`.
 fn filter(text: &str) -> Result<String, BadValue> {
     let filter = if text.trim().is_empty() { "info" } else { text };
-    let bad = |error| BadValue::new(text, format!("is not a log filter ({error})"), "info,brupop_agent=debug");
-    let directives = filter.split(',').map(|directive| match directive.trim().rsplit_once('=') {
-        Some((target, level)) if level.eq_ignore_ascii_case("warning") => format!("{target}=warn"),
-        None if directive.trim().eq_ignore_ascii_case("warning") => "warn".into(),
-        _ => directive.into(),
-    });
-    let filter = Vec::from_iter(directives).join(",");
-    EnvFilter::try_new(&filter).map_err(bad)?;
+    let directives: Vec<String> = filter.split(',').map(accept_warning_as_warn).collect();
+    let filter = directives.join(",");
+    if let Err(error) = EnvFilter::try_new(&filter) {
+        return Err(BadValue::new(text, format!("is not a log filter ({error})"), "info,brupop_agent=debug"));
+    }
     Ok(filter)
+}
+
+/// Rewrites the level `warning` in one directive of a log filter, since `tracing` knows it only as `warn`.
+fn accept_warning_as_warn(directive: &str) -> String {
+    let trimmed = directive.trim();
+    match trimmed.rsplit_once('=') {
+        Some((target, level)) if level.eq_ignore_ascii_case("warning") => format!("{target}=warn"),
+        None if trimmed.eq_ignore_ascii_case("warning") => "warn".into(),
+        _ => directive.into(),
+    }
 }
 
 /// Reads `true` or `false`.
@@ -85,7 +98,10 @@ pub fn boolean(text: &str) -> Result<bool, BadValue> {
 
 /// Reads a port number.
 pub fn port(text: &str) -> Result<u16, BadValue> {
-    text.trim().parse().ok().filter(|port| *port > 0).ok_or_else(|| BadValue::new(text, "is not a port number", "8443"))
+    match text.trim().parse::<u16>() {
+        Ok(port) if port > 0 => Ok(port),
+        _ => Err(BadValue::new(text, "is not a port number", "8443")),
+    }
 }
 
 /// Reads an IP address.
@@ -95,9 +111,11 @@ pub fn address(text: &str) -> Result<IpAddr, BadValue> {
 
 /// Reads a duration that is longer than zero.
 pub fn interval(text: &str) -> Result<Span, BadValue> {
-    Some(text.parse()?)
-        .filter(|span| *span > Span::ZERO)
-        .ok_or_else(|| BadValue::new(text, "must be longer than zero", "2m"))
+    let span: Span = text.parse()?;
+    if span == Span::ZERO {
+        return Err(BadValue::new(text, "must be longer than zero", "2m"));
+    }
+    Ok(span)
 }
 
 /// Reads a duration, or `never` as `None`.
@@ -113,7 +131,7 @@ pub fn name(text: &str) -> Result<String, BadValue> {
     models::names::check(text)
 }
 
-/// A freeze of the whole fleet. It has no schedule to take a time zone from.
+/// A freeze of the whole fleet, which names its own time zone since it has no schedule to take one from.
 #[derive(serde::Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct FleetFreeze {
@@ -122,21 +140,26 @@ struct FleetFreeze {
     time_zone: Option<String>,
 }
 
+impl FleetFreeze {
+    fn check(&self) -> Result<Freeze, BadValue> {
+        let zone = match self.time_zone.as_deref() {
+            None | Some("") => Tz::UTC,
+            Some(name) => schedule::zone(name)?,
+        };
+        self.spec.check(zone)
+    }
+}
+
 /// Reads the freezes of the whole fleet.
 pub fn freezes(text: &str) -> Result<Vec<Freeze>, BadValue> {
-    const MOST: usize = 200;
     let bad = |problem: String| BadValue::new(text, problem, r#"[{"from": "2026-12-20", "until": "2027-01-04"}]"#);
     let freezes: Option<Vec<FleetFreeze>> =
         serde_json::from_str(text).map_err(|error| bad(format!("is not a list of freezes ({error})")))?;
     let freezes = freezes.unwrap_or_default();
-    if freezes.len() > MOST {
-        return Err(bad(format!("has more than {MOST} freezes")));
+    if freezes.len() > MAX_FREEZES {
+        return Err(bad(format!("has more than {MAX_FREEZES} freezes")));
     }
-    let check = |freeze: &FleetFreeze| {
-        let zone = freeze.time_zone.as_deref().filter(|name| !name.is_empty()).map(schedule::zone).transpose()?;
-        freeze.spec.check(zone.unwrap_or(Tz::UTC))
-    };
-    freezes.iter().map(check).collect()
+    freezes.iter().map(FleetFreeze::check).collect()
 }
 
 #[cfg(test)]
@@ -151,9 +174,12 @@ mod tests {
 
     #[test]
     fn a_freeze_of_the_fleet_may_name_its_time_zone() {
-        let from = |zone| freezes(&format!(r#"[{{"from": "2026-12-20", "until": "2026-12-21"{zone}}}]"#));
-        assert_eq!(from("").unwrap()[0].from.to_rfc3339(), "2026-12-20T00:00:00+00:00");
-        assert_eq!(from(r#", "timeZone": "Asia/Tokyo""#).unwrap()[0].from.to_rfc3339(), "2026-12-19T15:00:00+00:00");
-        assert!(from(r#", "timeZone": "Tokyo""#).is_err());
+        let start = |zone_field: &str| {
+            let text = format!(r#"[{{"from": "2026-12-20", "until": "2026-12-21"{zone_field}}}]"#);
+            freezes(&text).map(|freezes| freezes[0].from.to_rfc3339())
+        };
+        assert_eq!(start("").unwrap(), "2026-12-20T00:00:00+00:00");
+        assert_eq!(start(r#", "timeZone": "Asia/Tokyo""#).unwrap(), "2026-12-19T15:00:00+00:00");
+        assert!(start(r#", "timeZone": "Tokyo""#).is_err());
     }
 }

@@ -1,7 +1,7 @@
-//! One trace for each node's update, across all three programs, over OTLP.
+//! One trace for each node's update, across all three programs. Finished steps go in, and spans go out over OTLP.
 //!
-//! No request carries a context from one program to the next: they meet only in objects, and die on the way. So the
-//! trace's ID is computed, by each for itself, from the node and the version.
+//! No request carries a trace context from one program to the next: the programs meet only in Kubernetes objects, and
+//! restart during an update. So each program computes the trace's ID for itself, from the node and the version.
 
 use std::{cell::Cell, sync::OnceLock, time::Duration};
 
@@ -20,59 +20,54 @@ use opentelemetry_sdk::{
 };
 
 /// A collector that is down must not hold up a reboot or a shutdown.
-const PATIENCE: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+const EXPORT_TIMEOUT: Duration = Duration::from_secs(10);
 
 static PROVIDER: OnceLock<SdkTracerProvider> = OnceLock::new();
 
 thread_local! {
-    /// The SDK lets a root span's IDs be chosen only through its generator.
-    static ROOT: Cell<Option<(TraceId, SpanId)>> = const { Cell::new(None) };
+    /// The IDs of the root span that is being recorded. The SDK lets them be chosen only through its generator.
+    static ROOT_IDS: Cell<Option<RootIds>> = const { Cell::new(None) };
 }
 
-#[derive(Debug)]
-struct Ids;
+#[derive(Clone, Copy)]
+struct RootIds {
+    trace: TraceId,
+    span: SpanId,
+}
 
-impl IdGenerator for Ids {
+/// Gives out [`ROOT_IDS`] while they are set, and random IDs otherwise.
+#[derive(Debug)]
+struct RootIdGenerator;
+
+impl IdGenerator for RootIdGenerator {
     fn new_trace_id(&self) -> TraceId {
-        ROOT.get().map_or_else(|| RandomIdGenerator::default().new_trace_id(), |(trace, _)| trace)
+        match ROOT_IDS.get() {
+            Some(root) => root.trace,
+            None => RandomIdGenerator::default().new_trace_id(),
+        }
     }
 
     fn new_span_id(&self) -> SpanId {
-        ROOT.get().map_or_else(|| RandomIdGenerator::default().new_span_id(), |(_, span)| span)
+        match ROOT_IDS.get() {
+            Some(root) => root.span,
+            None => RandomIdGenerator::default().new_span_id(),
+        }
     }
 }
 
 /// Starts exporting, if the standard `OTEL_*` variables ask for it.
 pub(crate) fn start(program: &str) -> anyhow::Result<()> {
-    let variable = |name: &str| std::env::var(format!("OTEL_{name}")).ok().filter(|value| !value.is_empty());
-    let exporter_setting =
-        |name| variable(&format!("EXPORTER_OTLP_TRACES_{name}")).or_else(|| variable(&format!("EXPORTER_OTLP_{name}")));
-    let disabled = variable("SDK_DISABLED").is_some_and(|v| v.eq_ignore_ascii_case("true"))
-        || variable("TRACES_EXPORTER").is_some_and(|v| v == "none");
-    let Some(endpoint) = exporter_setting("ENDPOINT").filter(|_| !disabled) else { return Ok(()) };
-    let protocol = exporter_setting("PROTOCOL").unwrap_or_else(|| "http/protobuf".into());
-    ensure!(
-        protocol == "http/protobuf",
-        "OTEL_EXPORTER_OTLP_PROTOCOL: {protocol:?} is not supported; for example: http/protobuf"
-    );
-
-    let mut http = reqwest::blocking::Client::builder().timeout(Duration::from_secs(10));
-    let authority = exporter_setting("CERTIFICATE")
-        .map(std::fs::read)
-        .transpose()
-        .context("cannot read OTEL_EXPORTER_OTLP_CERTIFICATE")?;
-    if authority.is_some() || endpoint.starts_with("http:") {
-        http = http.tls_certs_only(reqwest::Certificate::from_pem_bundle(&authority.unwrap_or_default())?);
+    if is_disabled() {
+        return Ok(());
     }
-    let exporter = SpanExporter::builder().with_http().with_http_client(http.build()?).build();
-    let exporter = exporter.with_context(|| {
-        format!("OTEL_EXPORTER_OTLP_ENDPOINT: {endpoint:?} cannot be used; for example: http://collector:4318")
-    })?;
-    let resource =
-        Resource::builder().with_service_name(variable("SERVICE_NAME").unwrap_or_else(|| program.into())).build();
+    let Some(endpoint) = exporter_variable("ENDPOINT") else { return Ok(()) };
+    let exporter = build_exporter(&endpoint)?;
+    let service_name = otel_variable("SERVICE_NAME").unwrap_or_else(|| program.into());
+    let resource = Resource::builder().with_service_name(service_name).build();
     PROVIDER.get_or_init(|| {
         SdkTracerProvider::builder()
-            .with_id_generator(Ids)
+            .with_id_generator(RootIdGenerator)
             .with_resource(resource)
             .with_batch_exporter(exporter)
             .build()
@@ -80,14 +75,55 @@ pub(crate) fn start(program: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub(crate) fn stop() {
-    PROVIDER.get().map(|provider| provider.shutdown_with_timeout(PATIENCE));
+/// The variable `OTEL_{name}`, unless it is empty.
+fn otel_variable(name: &str) -> Option<String> {
+    std::env::var(format!("OTEL_{name}")).ok().filter(|value| !value.is_empty())
 }
 
-/// Sends the spans that are waiting.
+/// A setting of the exporter. The variable for traces wins over the one for all signals.
+fn exporter_variable(name: &str) -> Option<String> {
+    otel_variable(&format!("EXPORTER_OTLP_TRACES_{name}")).or_else(|| otel_variable(&format!("EXPORTER_OTLP_{name}")))
+}
+
+fn is_disabled() -> bool {
+    let is_sdk_disabled = otel_variable("SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"));
+    let has_no_exporter = otel_variable("TRACES_EXPORTER").is_some_and(|value| value == "none");
+    is_sdk_disabled || has_no_exporter
+}
+
+fn build_exporter(endpoint: &str) -> anyhow::Result<SpanExporter> {
+    let protocol = exporter_variable("PROTOCOL").unwrap_or_else(|| "http/protobuf".into());
+    ensure!(
+        protocol == "http/protobuf",
+        "OTEL_EXPORTER_OTLP_PROTOCOL: {protocol:?} is not supported; for example: http/protobuf"
+    );
+
+    let mut http = reqwest::blocking::Client::builder().timeout(EXPORT_TIMEOUT);
+    if let Some(path) = exporter_variable("CERTIFICATE") {
+        let bundle = std::fs::read(path).context("cannot read OTEL_EXPORTER_OTLP_CERTIFICATE")?;
+        http = http.tls_certs_only(reqwest::Certificate::from_pem_bundle(&bundle)?);
+    } else if endpoint.starts_with("http:") {
+        // Plain HTTP needs no certificate authorities, so the system's are not loaded.
+        http = http.tls_certs_only([]);
+    }
+    let exporter = SpanExporter::builder().with_http().with_http_client(http.build()?).build();
+    exporter.with_context(|| {
+        format!("OTEL_EXPORTER_OTLP_ENDPOINT: {endpoint:?} cannot be used; for example: http://collector:4318")
+    })
+}
+
+/// Sends the spans that are waiting, and stops exporting. Spans that cannot be sent in time are lost.
+pub(crate) fn stop() {
+    if let Some(provider) = PROVIDER.get() {
+        let _ = provider.shutdown_with_timeout(FLUSH_TIMEOUT);
+    }
+}
+
+/// Sends the spans that are waiting, if the collector takes them in time.
 pub async fn flush() {
     if let Some(provider) = PROVIDER.get() {
-        let _ = tokio::time::timeout(PATIENCE, tokio::task::spawn_blocking(|| provider.force_flush())).await;
+        let flushed = tokio::task::spawn_blocking(|| provider.force_flush());
+        let _ = tokio::time::timeout(FLUSH_TIMEOUT, flushed).await;
     }
 }
 
@@ -101,32 +137,38 @@ impl Trace {
     /// The trace of this node and version.
     pub fn of(node: &str, node_uid: &str, version: &Version) -> Self {
         let version = version.to_string();
-        let [high, low, span] = ["high", "low", "span"].map(|part| fingerprint(&[part, node_uid, &version]));
-        let trace = TraceId::from(u128::from(high) << 64 | u128::from(low));
+        let hash = |part: &str| fingerprint(&[part, node_uid, &version]);
+        let trace_id = TraceId::from((u128::from(hash("high")) << 64) | u128::from(hash("low")));
+        let span_id = SpanId::from(hash("span"));
+        let is_remote = true;
         Self {
-            root: SpanContext::new(trace, span.into(), TraceFlags::SAMPLED, true, TraceState::default()),
+            root: SpanContext::new(trace_id, span_id, TraceFlags::SAMPLED, is_remote, TraceState::default()),
             attributes: [KeyValue::new("k8s.node.name", node.to_owned()), KeyValue::new("os.version", version)],
         }
     }
 
-    /// Records something that is over.
+    /// Records a step that has ended, as a child of the root span.
     pub fn span(&self, name: &str, start: Time, end: Time, error: Option<&str>) {
-        self.record(&Context::new().with_remote_span_context(self.root.clone()), name, start, end, error);
+        let parent = Context::new().with_remote_span_context(self.root.clone());
+        self.record(&parent, name, start, end, error);
     }
 
-    /// Records the span that all others belong to.
+    /// Records the root span, which all others belong to.
     pub fn finish(&self, start: Time, end: Time) {
-        ROOT.set(Some((self.root.trace_id(), self.root.span_id())));
+        ROOT_IDS.set(Some(RootIds { trace: self.root.trace_id(), span: self.root.span_id() }));
         self.record(&Context::new(), "update", start, end, None);
-        ROOT.set(None);
+        ROOT_IDS.set(None);
     }
 
     fn record(&self, parent: &Context, name: &str, start: Time, end: Time, error: Option<&str>) {
-        let Some(tracer) = PROVIDER.get().map(|provider| provider.tracer("brupop")) else { return };
+        let Some(provider) = PROVIDER.get() else { return };
+        let tracer = provider.tracer("brupop");
         let builder =
             tracer.span_builder(name.to_owned()).with_start_time(start).with_attributes(self.attributes.clone());
         let mut span = builder.start_with_context(&tracer, parent);
-        error.inspect(|error| span.set_status(Status::error((*error).to_owned())));
+        if let Some(error) = error {
+            span.set_status(Status::error(error.to_owned()));
+        }
         span.end_with_timestamp(end.into());
     }
 }

@@ -1,4 +1,9 @@
-//! Watches that never end, and never flood.
+//! Watches that never end, and never flood the API server.
+//!
+//! An `Api` and a selector go in, and a stream of events with no errors comes out: failures are logged and retried
+//! here. Every watch reads its objects one at a time, as [`Checked`], so an unreadable object hides no other.
+
+use std::future::ready;
 
 use futures::{
     Stream, StreamExt,
@@ -10,63 +15,78 @@ use kube::{
 };
 
 use crate::{
-    Checked, RetryBackoff,
-    checked::checked,
+    checked::{Checked, checked},
     client::{self, Object},
-    describe,
+    errors::describe,
+    retry::RetryBackoff,
 };
 
-/// Whole objects are held only for the length of one page.
-const PAGE: u32 = 100;
+/// A list holds one page of whole objects in memory at a time, so pages are small.
+const PAGE_SIZE: u32 = 100;
 
-struct Watch<K> {
-    api: Api<Checked<K>>,
-    config: Config,
-    events: BoxStream<'static, Result<Event<Checked<K>>, Error>>,
-    trouble: RetryBackoff,
-}
-
-/// Watches objects, each without the fields that cannot be read. Failures are retried and logged here.
+/// Watches objects, each without the fields that cannot be read. `what` names the objects in the log.
 pub fn watch<K: Object + Send + 'static>(
     api: Api<K>,
     config: Config,
     what: &str,
 ) -> impl Stream<Item = Event<K>> + use<K> {
-    watch_checked(api, config, what).filter_map(|event| {
-        std::future::ready(match event {
-            Event::Init => Some(Event::Init),
-            Event::InitApply(object) => object.readable_part().ok().map(Event::InitApply),
-            Event::InitDone => Some(Event::InitDone),
-            Event::Apply(object) => object.readable_part().ok().map(Event::Apply),
-            Event::Delete(object) => object.readable_part().ok().map(Event::Delete),
-        })
-    })
+    watch_checked(api, config, what).filter_map(|event| ready(readable_event(event)))
 }
 
-/// The same, but tells of each object whether all of it could be read.
+/// Watches objects, and tells of each whether all of it could be read. `what` names the objects in the log.
 pub fn watch_checked<K: Object + Send + 'static>(
     api: Api<K>,
     config: Config,
     what: &str,
 ) -> impl Stream<Item = Event<Checked<K>>> + use<K> {
-    let (api, config) = (checked(&api), config.page_size(PAGE));
+    let api = checked(&api);
+    let config = config.page_size(PAGE_SIZE);
     let events = watcher::watcher(api.clone(), config.clone()).boxed();
-    let watch = Watch { api, config, events, trouble: RetryBackoff::new(format!("watch {what}")) };
-    stream::unfold(watch, |mut watch| async { Some((watch.next().await?, watch)) })
+    let watch = RetryingWatch { api, config, events, backoff: RetryBackoff::new(format!("watch {what}")) };
+    stream::unfold(watch, |mut watch| async {
+        let event = watch.next().await?;
+        Some((event, watch))
+    })
 }
 
-impl<K: Object + Send + 'static> Watch<K> {
+/// Watches the object of one name, without the fields that cannot be read. Yields `None` while there is no object.
+pub fn watch_one<K: Object + Send + 'static>(
+    api: Api<K>,
+    name: &str,
+    what: &str,
+) -> impl Stream<Item = Option<K>> + use<K> {
+    single_object(watch(api, select_name(name), what))
+}
+
+/// Like [`watch_one`], but tells whether all of the object could be read.
+pub fn watch_one_checked<K: Object + Send + 'static>(
+    api: Api<K>,
+    name: &str,
+    what: &str,
+) -> impl Stream<Item = Option<Checked<K>>> + use<K> {
+    single_object(watch_checked(api, select_name(name), what))
+}
+
+/// kube's watcher, with what it takes to start a new one after a failure.
+struct RetryingWatch<K> {
+    api: Api<Checked<K>>,
+    config: Config,
+    events: BoxStream<'static, Result<Event<Checked<K>>, Error>>,
+    backoff: RetryBackoff,
+}
+
+impl<K: Object + Send + 'static> RetryingWatch<K> {
     async fn next(&mut self) -> Option<Event<Checked<K>>> {
         loop {
             match self.events.next().await? {
-                // This event comes before each try at a list, and does not show that the trouble is over.
+                // `Init` comes before each try at a list, so it does not show that the API server answers again.
                 Ok(Event::Init) => return Some(Event::Init),
                 Ok(event) => {
-                    self.trouble.succeeded();
+                    self.backoff.succeeded();
                     return Some(event);
                 }
                 Err(error) => {
-                    self.trouble.pause(&explain(&error)).await;
+                    self.backoff.pause(&explain(&error)).await;
                     // The watch starts again with a list, since etcd may have been restored to an older revision. A
                     // watch that resumed would wait in silence for the revision that it has reached.
                     self.events = watcher::watcher(self.api.clone(), self.config.clone()).boxed();
@@ -76,41 +96,44 @@ impl<K: Object + Send + 'static> Watch<K> {
     }
 }
 
-/// Watches the object of one name, which is `None` while there is none.
-pub fn watch_one<K: Object + Send + 'static>(
-    api: Api<K>,
-    name: &str,
-    what: &str,
-) -> impl Stream<Item = Option<K>> + use<K> {
-    only(watch(api, named(name), what))
+/// The event with the readable part of its object, or `None` if the object has no readable part.
+fn readable_event<K>(event: Event<Checked<K>>) -> Option<Event<K>> {
+    match event {
+        Event::Init => Some(Event::Init),
+        Event::InitApply(object) => object.readable_part().ok().map(Event::InitApply),
+        Event::InitDone => Some(Event::InitDone),
+        Event::Apply(object) => object.readable_part().ok().map(Event::Apply),
+        Event::Delete(object) => object.readable_part().ok().map(Event::Delete),
+    }
 }
 
-/// The same, but tells whether all of the object could be read.
-pub fn watch_one_checked<K: Object + Send + 'static>(
-    api: Api<K>,
-    name: &str,
-    what: &str,
-) -> impl Stream<Item = Option<Checked<K>>> + use<K> {
-    only(watch_checked(api, named(name), what))
-}
-
-fn named(name: &str) -> Config {
+fn select_name(name: &str) -> Config {
     Config::default().fields(&format!("metadata.name={name}"))
 }
 
-fn only<K>(events: impl Stream<Item = Event<K>>) -> impl Stream<Item = Option<K>> {
+/// Turns the events of a watch that selects one name into the successive states of that object.
+fn single_object<K>(events: impl Stream<Item = Event<K>>) -> impl Stream<Item = Option<K>> {
     let mut listed = None;
     events.filter_map(move |event| {
-        std::future::ready(match event {
-            Event::Init => listed.take().and(None),
-            Event::InitApply(object) => listed.replace(object).and(None),
-            Event::InitDone => Some(listed.take()),
-            Event::Apply(object) => Some(Some(object)),
-            Event::Delete(_) => Some(None),
-        })
+        // A list yields nothing until it ends, since only then is it known whether the object exists.
+        let current = match event {
+            Event::Init => {
+                listed = None;
+                return ready(None);
+            }
+            Event::InitApply(object) => {
+                listed = Some(object);
+                return ready(None);
+            }
+            Event::InitDone => listed.take(),
+            Event::Apply(object) => Some(object),
+            Event::Delete(_) => None,
+        };
+        ready(Some(current))
     })
 }
 
+/// Words the failure of a watch for the log.
 fn explain(error: &Error) -> String {
     match error {
         Error::InitialListFailed(cause) | Error::WatchStartFailed(cause) if client::has_code(cause, 404) => {
