@@ -1,8 +1,10 @@
-//! Hooks: suspended CronJobs, copied into a Job for each node.
+//! Hooks, which are suspended CronJobs that the controller copies into a Job for each node.
+//!
+//! The planner's request to start a hook goes in, and a Job comes out. The watches put each Job's state in the cache.
 
 use k8s_openapi::api::{
-    batch::v1::{CronJob, Job},
-    core::v1::EnvVar,
+    batch::v1::{CronJob, Job, JobStatus},
+    core::v1::{Container, EnvVar},
 };
 use kube::{Api, Client, ResourceExt, runtime::watcher::Config};
 use models::{
@@ -12,21 +14,26 @@ use models::{
 use planner::cluster::{HookRefusal, HookRun, put};
 use service::client::{self, with_timeout};
 
-use crate::cache::{Cache, Cached, Change, Watches};
+use crate::{
+    cache::{Cache, Cached, Change},
+    watches::Watches,
+};
 
 const HOOK_LABEL: &str = "brupop.bottlerocket.aws/hook";
 const NODE_ANNOTATION: &str = "brupop.bottlerocket.aws/node";
-/// Long enough to read the logs of one that failed in the night.
-const KEEP_SECONDS: i32 = 3 * 24 * 60 * 60;
+/// A finished Job is kept long enough to read the logs of one that failed in the night.
+const MIN_TTL_SECONDS: i32 = 3 * 24 * 60 * 60;
 /// A refusal that has not been repeated for this long belongs to an attempt that is over.
 const REFUSAL_MEMORY: Span = Span::minutes(10);
 
+/// Watches the CronJobs that hooks may name, and the Jobs that were made from them.
 pub(crate) fn watch(watches: &mut Watches, cache: &mut Cache, client: &Client, namespace: &str) {
     watches.add::<CronJob>(cache, Api::namespaced(client.clone(), namespace), Config::default());
     watches.add::<Job>(cache, Api::namespaced(client.clone(), namespace), Config::default().labels(HOOK_LABEL));
 }
 
-/// Creates the Job, and returns what came of that. The planner decides when to try again after a refusal.
+/// Creates the Job, and returns the change that caches it or the refusal. The planner decides when to try again
+/// after a refusal.
 pub(crate) async fn start(
     client: &Client,
     namespace: &str,
@@ -34,83 +41,101 @@ pub(crate) async fn start(
     cron_job: &str,
     node: &str,
 ) -> kube::Result<Change> {
-    let created = async {
-        let template = with_timeout(Api::<CronJob>::namespaced(client.clone(), namespace).get(cron_job)).await?;
-        with_timeout(
-            Api::namespaced(client.clone(), namespace)
-                .create(&client::post_params(), &instantiate(template, job, node)),
-        )
-        .await
-    };
-    let job = job.to_owned();
-    match created.await {
-        Ok(created) => Ok(Box::new(move |cache| {
-            cache.world.refused_hooks.remove(&job);
-            // The watch may be ahead of this answer.
-            !cache.world.hooks.contains_key(&job) && created.store(cache)
-        })),
+    let job_name = job.to_owned();
+    match create_job(client, namespace, job, cron_job, node).await {
+        Ok(created) => Ok(Box::new(move |cache| store_created_job(cache, &job_name, created))),
         // The Job exists, and the watch is about to say so.
         Err(error) if client::has_code(&error, 409) => Err(error),
         Err(error) => {
             let refusal = HookRefusal { at: service::now(), why: service::describe(&error) };
-            Ok(Box::new(move |cache| {
-                let refusals = &mut cache.world.refused_hooks;
-                refusals.retain(|_, earlier| refusal.at < earlier.at + REFUSAL_MEMORY);
-                if refusals.get(&job).is_none_or(|earlier| earlier.why != refusal.why) {
-                    tracing::warn!("cannot create Job {job}, and will try again: {}", refusal.why);
-                }
-                put(refusals, job, refusal)
-            }))
+            Ok(Box::new(move |cache| store_refusal(cache, job_name, refusal)))
         }
     }
 }
 
-fn instantiate(cron_job: CronJob, name: &str, node: &str) -> Job {
+async fn create_job(client: &Client, namespace: &str, name: &str, cron_job: &str, node: &str) -> kube::Result<Job> {
+    let cron_jobs = Api::<CronJob>::namespaced(client.clone(), namespace);
+    let template = with_timeout(cron_jobs.get(cron_job)).await?;
+    let job = job_from_template(template, name, node);
+    let jobs = Api::<Job>::namespaced(client.clone(), namespace);
+    with_timeout(jobs.create(&client::post_params(), &job)).await
+}
+
+fn store_created_job(cache: &mut Cache, name: &str, job: Job) -> bool {
+    cache.cluster.refused_hooks.remove(name);
+    // The watch may have brought a later state of the Job than this answer has.
+    if cache.cluster.hooks.contains_key(name) {
+        return false;
+    }
+    job.store(cache)
+}
+
+fn store_refusal(cache: &mut Cache, job: String, refusal: HookRefusal) -> bool {
+    let refusals = &mut cache.cluster.refused_hooks;
+    refusals.retain(|_, earlier| refusal.at < earlier.at + REFUSAL_MEMORY);
+    let is_repeated = refusals.get(&job).is_some_and(|earlier| earlier.why == refusal.why);
+    if !is_repeated {
+        tracing::warn!("cannot create Job {job}, and will try again: {}", refusal.why);
+    }
+    put(refusals, job, refusal)
+}
+
+fn job_from_template(cron_job: CronJob, name: &str, node: &str) -> Job {
     let template = cron_job.spec.unwrap_or_default().job_template;
     let mut job = Job { metadata: template.metadata.unwrap_or_default(), spec: template.spec, status: None };
     job.metadata.name = Some(name.into());
     job.labels_mut().insert(HOOK_LABEL.into(), "true".into());
     job.annotations_mut().insert(NODE_ANNOTATION.into(), node.into());
+
     let spec = job.spec.get_or_insert_default();
     // A Job that vanished on finishing would be taken for one that never ran.
-    spec.ttl_seconds_after_finished = spec.ttl_seconds_after_finished.max(Some(KEEP_SECONDS));
+    let ttl = spec.ttl_seconds_after_finished.unwrap_or_default();
+    spec.ttl_seconds_after_finished = Some(ttl.max(MIN_TTL_SECONDS));
+
     let pod = spec.template.spec.get_or_insert_default();
-    for container in pod.containers.iter_mut().chain(pod.init_containers.iter_mut().flatten()) {
-        // First, so that the container's own variables can refer to it.
-        let variables = container.env.get_or_insert_default();
-        variables.retain(|variable| variable.name != "NODE_NAME");
-        variables.insert(0, EnvVar { name: "NODE_NAME".into(), value: Some(node.into()), value_from: None });
+    let init_containers = pod.init_containers.iter_mut().flatten();
+    for container in pod.containers.iter_mut().chain(init_containers) {
+        set_node_name(container, node);
     }
     job
 }
 
-fn run_of(job: &Job) -> HookRun {
-    let pods =
-        job.status.iter().flat_map(|status| [status.active, status.terminating, status.failed, status.succeeded]);
-    // Between a pod's end and its being counted, only its UID is listed.
-    let mut uncounted = job.status.iter().filter_map(|status| status.uncounted_terminated_pods.as_ref());
-    let has_pod = pods.flatten().any(|count| count > 0)
-        || uncounted.any(|pods| pods.failed.is_some() || pods.succeeded.is_some());
-    let conditions = job.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    let ending = conditions.filter(|condition| condition.status == "True").find_map(|condition| {
-        match condition.type_.as_str() {
-            "Complete" => Some(HookRun::Succeeded {
-                at: condition.last_transition_time.as_ref().map(time::from_kubernetes).unwrap_or_default(),
-            }),
-            "Failed" => Some(HookRun::Failed {
-                why: one_line(condition.message.as_deref().unwrap_or_default()),
-                had_pod: has_pod,
-            }),
-            _ => None,
+/// `NODE_NAME` goes first, so that the container's other variables can refer to it.
+fn set_node_name(container: &mut Container, node: &str) {
+    let variables = container.env.get_or_insert_default();
+    variables.retain(|variable| variable.name != "NODE_NAME");
+    variables.insert(0, EnvVar { name: "NODE_NAME".into(), value: Some(node.into()), value_from: None });
+}
+
+/// The state of a hook's Job, in the planner's terms.
+fn hook_run(job: &Job) -> HookRun {
+    let has_pod = job.status.as_ref().is_some_and(has_had_pod);
+    let conditions = job.status.as_ref().and_then(|status| status.conditions.as_deref()).unwrap_or_default();
+    for condition in conditions {
+        if condition.status != "True" {
+            continue;
         }
-    });
-    ending.unwrap_or_else(|| HookRun::Running {
-        since: job.metadata.creation_timestamp.as_ref().map(time::from_kubernetes).unwrap_or_default(),
-        has_pod,
-        allowed: Span::seconds(
-            job.spec.as_ref().and_then(|spec| spec.active_deadline_seconds).unwrap_or_default().unsigned_abs(),
-        ),
-    })
+        if condition.type_ == "Complete" {
+            let at = condition.last_transition_time.as_ref().map(time::from_kubernetes).unwrap_or_default();
+            return HookRun::Succeeded { at };
+        }
+        if condition.type_ == "Failed" {
+            let why = one_line(condition.message.as_deref().unwrap_or_default());
+            return HookRun::Failed { why, had_pod: has_pod };
+        }
+    }
+    let since = job.metadata.creation_timestamp.as_ref().map(time::from_kubernetes).unwrap_or_default();
+    let deadline_seconds = job.spec.as_ref().and_then(|spec| spec.active_deadline_seconds).unwrap_or_default();
+    HookRun::Running { since, has_pod, allowed: Span::seconds(deadline_seconds.unsigned_abs()) }
+}
+
+fn has_had_pod(status: &JobStatus) -> bool {
+    let counts = [status.active, status.terminating, status.failed, status.succeeded];
+    let has_counted_pod = counts.into_iter().flatten().any(|count| count > 0);
+    // Between a pod's end and its being counted, only its UID is listed.
+    let uncounted = status.uncounted_terminated_pods.as_ref();
+    let has_uncounted_pod = uncounted.is_some_and(|pods| pods.failed.is_some() || pods.succeeded.is_some());
+    has_counted_pod || has_uncounted_pod
 }
 
 impl Cached for Job {
@@ -122,11 +147,11 @@ impl Cached for Job {
     }
 
     fn store(self, cache: &mut Cache) -> bool {
-        put(&mut cache.world.hooks, self.key(), run_of(&self))
+        put(&mut cache.cluster.hooks, self.key(), hook_run(&self))
     }
 
     fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
-        cache.world.hooks.retain(|name, _| keep(name));
+        cache.cluster.hooks.retain(|name, _| keep(name));
     }
 }
 
@@ -139,13 +164,14 @@ impl Cached for CronJob {
     }
 
     fn store(self, cache: &mut Cache) -> bool {
-        // One that runs on a schedule of its own was not written to be a hook.
-        let (name, templates) = (self.key(), &mut cache.world.hook_templates);
-        let suspended = self.spec.is_some_and(|spec| spec.suspend == Some(true));
-        if suspended { templates.insert(name) } else { templates.remove(&name) }
+        let name = self.key();
+        // A CronJob that runs on a schedule of its own was not written to be a hook.
+        let is_suspended = self.spec.is_some_and(|spec| spec.suspend == Some(true));
+        let templates = &mut cache.cluster.hook_templates;
+        if is_suspended { templates.insert(name) } else { templates.remove(&name) }
     }
 
     fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
-        cache.world.hook_templates.retain(keep);
+        cache.cluster.hook_templates.retain(keep);
     }
 }

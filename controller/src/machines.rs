@@ -1,4 +1,7 @@
-//! Cluster API's Machines. A MachineHealthCheck would replace a node that is slow to reboot.
+//! Cluster API's Machines. A MachineHealthCheck would replace a node that is slow to reboot, so the controller marks
+//! the node's Machine with the annotation `skip-remediation` during an update.
+//!
+//! The planner's request to set or remove that mark goes in, and a patch comes out. A watch caches the Machines.
 
 use std::{
     cell::{OnceCell, RefCell},
@@ -14,7 +17,7 @@ use kube::{
     runtime::watcher::Config,
 };
 use models::{names, time::Span};
-use planner::cluster::{Machine, MachineName, put};
+use planner::cluster::{Machine, MachineName, Machines, put};
 use serde_json::json;
 use service::{
     RetryBackoff,
@@ -24,109 +27,131 @@ use service::{
 use tokio::sync::mpsc;
 
 use crate::{
-    Settings,
-    cache::{self, Cache, Cached, Change, Watches},
+    cache::{self, Cache, Cached, Change},
+    settings::Settings,
+    watches::Watches,
 };
 
 const GROUP: &str = "cluster.x-k8s.io";
 const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
+/// After a conflict, the watch is about to bring the Machine's current version.
+const RETRY_AFTER_CONFLICT: Span = Span::seconds(1);
 
-/// The cluster that holds the Machines.
+/// The cluster that holds the Machines, which may be another than the one whose nodes are updated.
 #[derive(Clone)]
-pub(crate) struct Management {
+pub(crate) struct ManagementCluster {
     client: Client,
-    /// The version that it serves, once that is known.
+    /// The API version in which the cluster serves Machines, once that is known.
     resource: Rc<OnceCell<ApiResource>>,
     changes: mpsc::Sender<Change>,
-    trouble: Rc<RefCell<RetryBackoff>>,
+    backoff: Rc<RefCell<RetryBackoff>>,
 }
 
-/// The kubeconfig of the management cluster, or none for the in-cluster configuration.
+/// The kubeconfig of the management cluster, or `None` for the in-cluster configuration.
 fn kubeconfig(settings: &Settings) -> Option<&Path> {
-    let fallback = settings.common.kubeconfig.as_deref().filter(|_| !settings.clusterapi_cloud_config_authoritative);
-    settings.cloud_config.as_deref().or(fallback)
+    if let Some(cloud_config) = &settings.cloud_config {
+        return Some(cloud_config.as_path());
+    }
+    if settings.clusterapi_cloud_config_authoritative {
+        return None;
+    }
+    settings.common.kubeconfig.as_deref()
 }
 
-impl Management {
+impl ManagementCluster {
+    /// Connects to the management cluster, and starts the watch of its Machines.
     pub async fn start(settings: &Settings, watches: &mut Watches, cache: &mut Cache) -> anyhow::Result<Self> {
-        let client = client::connect(kubeconfig(settings)).await;
-        let client =
-            client.context("cannot reach Cluster API's management cluster; see --cloud-config (CLOUD_CONFIG)")?;
-        let trouble = Rc::new(RefCell::new(RetryBackoff::new("write to a Machine")));
-        let management = Self { client, resource: Rc::default(), changes: watches.sender(), trouble };
-        // The plan does not wait for this watch: while it has nothing, only the nodes with a Machine wait, and say so.
-        cache.world.machines = Some(Default::default());
-        let events = stream::once(management.clone().discover())
-            .flat_map(|api| service::watch(api, Config::default(), "Machines"));
-        watches.push(cache::changes(events));
-        Ok(management)
-    }
+        let client = client::connect(kubeconfig(settings))
+            .await
+            .context("cannot reach Cluster API's management cluster; see --cloud-config (CLOUD_CONFIG)")?;
+        let backoff = Rc::new(RefCell::new(RetryBackoff::new("write to a Machine")));
+        let management = Self { client, resource: Rc::default(), changes: watches.sender(), backoff };
 
-    async fn discover(self) -> Api<DynamicObject> {
-        let mut trouble = RetryBackoff::new("find Cluster API's Machines");
-        loop {
-            let groups = with_timeout(self.client.list_api_groups()).await.map_err(|error| describe(&error));
-            let served = groups.and_then(|list| {
-                let group = list.groups.into_iter().find(|group| group.name == GROUP);
-                group
-                    .and_then(|group| group.preferred_version)
-                    .ok_or(format!("the management cluster does not serve {GROUP}"))
-            });
-            match served {
-                Ok(served) => {
-                    trouble.succeeded();
-                    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, &served.version, "Machine"));
-                    return Api::all_with(self.client.clone(), self.resource.get_or_init(|| resource));
-                }
-                Err(cause) => trouble.pause(&cause).await,
-            }
-        }
+        // Plans do not wait for this watch. Until it has listed, only the nodes with a Machine wait, and say so.
+        cache.cluster.machines = Some(Machines::default());
+        let discovered = stream::once(management.clone().discover());
+        let events = discovered.flat_map(|api| service::watch(api, Config::default(), "Machines"));
+        watches.forward(cache::changes(events));
+        Ok(management)
     }
 
     /// Sets or removes the mark in a task of its own, so that a management cluster which hangs holds up no other write.
     /// Until that task has ended, the cache says that the Machine is being written to.
-    pub fn start_marking(&self, cache: &mut Cache, name: MachineName, wanted: bool) {
-        let machines = cache.world.machines.get_or_insert_default();
+    pub fn start_marking(&self, cache: &mut Cache, name: MachineName, skip: bool) {
+        let machines = cache.cluster.machines.get_or_insert_default();
         let version = machines.known.get(&name).map(|machine| machine.resource_version.clone()).unwrap_or_default();
         machines.writing.insert(name.clone());
-        let management = self.clone();
-        tokio::task::spawn_local(async move {
-            let written = management.mark(&name, &version, wanted).await;
-            let pause = management.pause_after(&name, &written);
-            tokio::time::sleep(pause.duration()).await;
-            let change = move |cache: &mut Cache| {
-                if let Ok(machine) = written {
-                    machine.store(cache);
-                }
-                cache.world.machines.get_or_insert_default().writing.remove(&name)
-            };
-            let _ = management.changes.send(Box::new(change)).await;
-        });
+        tokio::task::spawn_local(self.clone().mark(name, version, skip));
     }
 
-    /// Logs a write that has failed, and returns how long the next one is to wait.
-    fn pause_after(&self, (_, name): &MachineName, written: &kube::Result<DynamicObject>) -> Span {
-        let mut trouble = self.trouble.borrow_mut();
+    async fn mark(self, name: MachineName, version: String, skip: bool) {
+        let written = self.patch_annotation(&name, &version, skip).await;
+        let delay = self.delay_after(&name, &written);
+        tokio::time::sleep(delay.duration()).await;
+
+        let change: Change = Box::new(move |cache| {
+            if let Ok(machine) = written {
+                machine.store_if_newer(cache);
+            }
+            cache.cluster.machines.get_or_insert_default().writing.remove(&name)
+        });
+        // Sending fails only when the controller is stopping.
+        let _ = self.changes.send(change).await;
+    }
+
+    async fn patch_annotation(&self, machine: &MachineName, version: &str, skip: bool) -> kube::Result<DynamicObject> {
+        let (namespace, name) = machine;
+        let Some(resource) = self.resource.get() else {
+            return Err(kube::Error::Service("Machines have not been found yet".into()));
+        };
+        // In a merge patch, null removes the annotation.
+        let value = if skip { Some(names::FIELD_MANAGER) } else { None };
+        let patch = json!({"metadata": {"resourceVersion": version, "annotations": {SKIP_REMEDIATION: value}}});
+        let machines = Api::<DynamicObject>::namespaced_with(self.client.clone(), namespace, resource);
+        client::merge(&machines, name, &patch).await
+    }
+
+    /// Logs a write that has failed, and returns how long the next write to the Machine must wait.
+    fn delay_after(&self, machine: &MachineName, written: &kube::Result<DynamicObject>) -> Span {
+        let (_namespace, name) = machine;
+        let mut backoff = self.backoff.borrow_mut();
         match written {
             Ok(_) => {
-                trouble.succeeded();
+                backoff.succeeded();
                 Span::ZERO
             }
-            // The watch is about to bring the Machine as it is now.
-            Err(error) if client::has_code(error, 409) || client::has_code(error, 404) => Span::seconds(1),
-            Err(error) => trouble.failed(&format!("{name}: {}", describe(error))),
+            Err(error) if client::has_code(error, 409) || client::has_code(error, 404) => RETRY_AFTER_CONFLICT,
+            Err(error) => backoff.failed(&format!("{name}: {}", describe(error))),
         }
     }
 
-    async fn mark(&self, (namespace, name): &MachineName, version: &str, wanted: bool) -> kube::Result<DynamicObject> {
-        let resource =
-            self.resource.get().ok_or_else(|| kube::Error::Service("Machines have not been found yet".into()))?;
-        let annotations = json!({SKIP_REMEDIATION: wanted.then_some(names::FIELD_MANAGER)});
-        let patch = json!({"metadata": {"resourceVersion": version, "annotations": annotations}});
-        client::merge(&Api::namespaced_with(self.client.clone(), namespace, resource), name, &patch).await
+    /// Waits until the management cluster serves Machines, and returns their API.
+    async fn discover(self) -> Api<DynamicObject> {
+        let mut backoff = RetryBackoff::new("find Cluster API's Machines");
+        let version = loop {
+            match self.preferred_version().await {
+                Ok(version) => break version,
+                Err(cause) => backoff.pause(&cause).await,
+            }
+        };
+        backoff.succeeded();
+        let kind = GroupVersionKind::gvk(GROUP, &version, "Machine");
+        let resource = self.resource.get_or_init(|| ApiResource::from_gvk(&kind));
+        Api::all_with(self.client.clone(), resource)
+    }
+
+    /// The version of Cluster API's group that the management cluster prefers, or why that is not known.
+    async fn preferred_version(&self) -> Result<String, String> {
+        let list = with_timeout(self.client.list_api_groups()).await.map_err(|error| describe(&error))?;
+        let group = list.groups.into_iter().find(|group| group.name == GROUP);
+        match group.and_then(|group| group.preferred_version) {
+            Some(preferred) => Ok(preferred.version),
+            None => Err(format!("the management cluster does not serve {GROUP}")),
+        }
     }
 }
 
+/// Machines are the only objects that the controller watches with no Rust type of their own.
 impl Cached for DynamicObject {
     const WHAT: &'static str = "Machines";
     type Key = MachineName;
@@ -135,28 +160,30 @@ impl Cached for DynamicObject {
         (self.namespace().unwrap_or_default(), self.name_any())
     }
 
+    fn cached_version<'c>(&self, cache: &'c Cache) -> Option<&'c str> {
+        let machines = cache.cluster.machines.as_ref()?;
+        let cached = machines.known.get(&self.key())?;
+        Some(cached.resource_version.as_str())
+    }
+
     fn store(self, cache: &mut Cache) -> bool {
-        let known = cache.world.machines.as_ref().and_then(|machines| machines.known.get(&self.key()));
-        if cache.is_ahead_of(&self, known.map(|known| &known.resource_version)) {
-            return false;
-        }
         let skip = self.annotations().get(SKIP_REMEDIATION);
         let machine = Machine {
             resource_version: self.resource_version().unwrap_or_default(),
             deleting: self.metadata.deletion_timestamp.is_some(),
             skips_remediation: skip.is_some(),
-            // Cluster API ignores the value, so it can say whose the annotation is.
+            // Cluster API ignores the value, so the value can say whose the annotation is.
             marked: skip.is_some_and(|value| value == names::FIELD_MANAGER),
         };
-        put(&mut cache.world.machines.get_or_insert_default().known, self.key(), machine)
+        put(&mut cache.cluster.machines.get_or_insert_default().known, self.key(), machine)
     }
 
-    fn listed(cache: &mut Cache) {
-        cache.world.machines.get_or_insert_default().listed = true;
+    fn list_ended(cache: &mut Cache) {
+        cache.cluster.machines.get_or_insert_default().listed = true;
     }
 
     fn retain(cache: &mut Cache, keep: impl Fn(&MachineName) -> bool) {
-        cache.world.machines.get_or_insert_default().known.retain(|name, _| keep(name));
+        cache.cluster.machines.get_or_insert_default().known.retain(|name, _| keep(name));
     }
 }
 
@@ -168,22 +195,25 @@ mod tests {
 
     #[test]
     fn machines_are_looked_for_where_cluster_autoscaler_would() {
-        let (cloud, own, authoritative) =
-            ("--cloud-config=cloud", "--kubeconfig=own", "--clusterapi-cloud-config-authoritative");
+        let cloud = "--cloud-config=cloud";
+        let workload = "--kubeconfig=workload";
+        let authoritative = "--clusterapi-cloud-config-authoritative";
         let in_cluster = None;
         for (flags, expected) in [
             (vec![], in_cluster),
-            (vec![own], Some("own")),
+            (vec![workload], Some("workload")),
             (vec![cloud], Some("cloud")),
-            (vec![cloud, own], Some("cloud")),
+            (vec![cloud, workload], Some("cloud")),
             (vec![authoritative], in_cluster),
-            (vec![authoritative, own], in_cluster),
+            (vec![authoritative, workload], in_cluster),
             (vec![authoritative, cloud], Some("cloud")),
-            (vec![authoritative, cloud, own], Some("cloud")),
+            (vec![authoritative, cloud, workload], Some("cloud")),
         ] {
             let mut settings = Settings::parse_from(["brupop-controller"].iter().chain(&flags));
             // The variable KUBECONFIG of whoever runs the tests is not part of the case.
-            settings.common.kubeconfig.take_if(|_| !flags.contains(&own));
+            if !flags.contains(&workload) {
+                settings.common.kubeconfig = None;
+            }
             assert_eq!(kubeconfig(&settings), expected.map(Path::new), "{flags:?}");
         }
     }

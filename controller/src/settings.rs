@@ -1,4 +1,6 @@
-//! The controller's settings.
+//! The controller's settings: its flags and variables go in, and checked values come out.
+//!
+//! The doc comments on [`Settings`] and its flags are the text of `--help`.
 
 use std::path::PathBuf;
 
@@ -38,7 +40,13 @@ pub struct Settings {
     pub(crate) update_window_stop: NaiveTime,
 
     /// For the default policy: seconds between leaving load balancers and the drain; 0 is off
-    #[arg(long, env = "EXCLUDE_FROM_LB_WAIT_TIME_IN_SEC", default_value = "0", value_parser = seconds, allow_hyphen_values = true)]
+    #[arg(
+        long,
+        env = "EXCLUDE_FROM_LB_WAIT_TIME_IN_SEC",
+        default_value = "0",
+        value_parser = seconds,
+        allow_hyphen_values = true
+    )]
     pub(crate) exclude_from_lb_wait_time_in_sec: Span,
 
     /// Whether nodes that no policy selects are updated, under a policy named default
@@ -46,7 +54,7 @@ pub struct Settings {
     pub(crate) default_policy_enabled: bool,
 
     /// How long a node that has lost a user's policy waits before the default policy applies; a duration, or never
-    #[arg(long, env = "DEFAULT_POLICY_ADOPT_AFTER", default_value = "24h", value_parser = |text: &str| settings::span_or_never(text).map(AdoptAfter))]
+    #[arg(long, env = "DEFAULT_POLICY_ADOPT_AFTER", default_value = "24h", value_parser = adopt_after)]
     default_policy_adopt_after: AdoptAfter,
 
     /// How many nodes may be out of service across all policies
@@ -66,7 +74,7 @@ pub struct Settings {
     pub(crate) pre_delete_job: Option<String>,
 
     /// Freezes for every policy, as a JSON list of {from, until, reason, timeZone}. Without a zone: UTC
-    #[arg(long, env = "FLEET_FREEZES", default_value = "[]", value_parser = |text: &str| settings::freezes(text).map(Freezes))]
+    #[arg(long, env = "FLEET_FREEZES", default_value = "[]", value_parser = freezes)]
     fleet_freezes: Freezes,
 
     /// A node that has failed n times waits 2^n times this, and at most a day
@@ -112,7 +120,7 @@ pub struct Settings {
     #[arg(long, env = "METRICS_PORT", default_value = "8080", value_parser = settings::port)]
     pub(crate) metrics_port: u16,
 
-    /// The variables that could not be read, each with why.
+    /// The variables that could not be read, each with the reason.
     #[arg(skip)]
     pub(crate) mistakes: Vec<String>,
 
@@ -120,9 +128,11 @@ pub struct Settings {
     pub(crate) common: Common,
 }
 
+/// A wrapper, since clap would take a bare `Vec` for a flag that is repeated.
 #[derive(Clone, Debug)]
 struct Freezes(Vec<Freeze>);
 
+/// A wrapper, since clap would take a bare `Option` for a flag that may be absent. `None` means never.
 #[derive(Clone, Debug)]
 struct AdoptAfter(Option<Span>);
 
@@ -140,24 +150,25 @@ impl Settings {
         loop {
             let error = match command.clone().try_get_matches() {
                 Ok(matches) => return Ok(Self { mistakes, ..Self::from_arg_matches(&matches)? }),
-                Err(error) if error.kind() == ErrorKind::ValueValidation && std::env::var_os("POD_NAME").is_some() => {
-                    error
-                }
-                Err(error) => return Err(error),
+                Err(error) => error,
             };
-            let named = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
-            let culprit = command.get_arguments().find_map(|argument| {
-                let variable = argument.get_env()?.to_str()?;
-                named.contains(&format!("<{variable}>")).then(|| (argument.get_id().clone(), variable.to_owned()))
-            });
-            // A controller in another namespace would be a second operator.
-            let Some((id, variable)) = culprit.filter(|(id, _)| id != "namespace") else { return Err(error) };
+            let is_in_pod = std::env::var_os("POD_NAME").is_some();
+            if error.kind() != ErrorKind::ValueValidation || !is_in_pod {
+                return Err(error);
+            }
+            let Some(setting) = invalid_setting(&command, &error) else { return Err(error) };
+            // The namespace never takes its default, since a controller in another one would be a second operator.
+            if setting.id == "namespace" {
+                return Err(error);
+            }
             let cause = std::error::Error::source(&error).map(ToString::to_string).unwrap_or_default();
-            mistakes.push(one_line(&format!("{variable}: {cause}")));
-            command = command.mut_arg(id, |argument| argument.env(None));
+            mistakes.push(one_line(&format!("{}: {cause}", setting.variable)));
+            // The next try ignores the variable.
+            command = command.mut_arg(setting.id, |argument| argument.env(None));
         }
     }
 
+    /// The settings that hold across all policies, for the planner.
     pub(crate) fn fleet(&self) -> FleetSettings {
         FleetSettings {
             max_unavailable: self.fleet_max_unavailable,
@@ -172,23 +183,56 @@ impl Settings {
     }
 }
 
-// Charts turn a value that is not set into an empty variable, which means the default here.
-
-fn cron(text: &str) -> Result<String, BadValue> {
-    let text = if text.trim().is_empty() { "* * * * * * *" } else { text.trim() };
-    text.parse::<Cron>().map(|_| text.to_owned())
+/// A setting whose value clap has refused.
+struct InvalidSetting {
+    id: clap::Id,
+    variable: String,
 }
 
+/// Finds the setting that `error` is about. clap names it as `--flag <VARIABLE>`.
+fn invalid_setting(command: &clap::Command, error: &clap::Error) -> Option<InvalidSetting> {
+    let named = error.get(ContextKind::InvalidArg)?.to_string();
+    for argument in command.get_arguments() {
+        if let Some(variable) = argument.get_env().and_then(|variable| variable.to_str())
+            && named.contains(&format!("<{variable}>"))
+        {
+            return Some(InvalidSetting { id: argument.get_id().clone(), variable: variable.to_owned() });
+        }
+    }
+    None
+}
+
+/// An empty text means the default, since charts turn a value that is not set into an empty variable.
+fn cron(text: &str) -> Result<String, BadValue> {
+    let text = if text.trim().is_empty() { "* * * * * * *" } else { text.trim() };
+    text.parse::<Cron>()?;
+    Ok(text.to_owned())
+}
+
+/// An empty text means the default, since charts turn a value that is not set into an empty variable.
 fn time_of_day(text: &str) -> Result<NaiveTime, BadValue> {
     if text.trim().is_empty() { Ok(NaiveTime::MIN) } else { schedule::time_of_day(text) }
 }
 
 fn seconds(text: &str) -> Result<Span, BadValue> {
     let seconds = text.trim().parse::<u32>().map_err(|_| BadValue::new(text, "is not a number of seconds", "30"))?;
+    // The parser of durations applies their upper bound.
     format!("{seconds}s").parse()
 }
 
+fn adopt_after(text: &str) -> Result<AdoptAfter, BadValue> {
+    settings::span_or_never(text).map(AdoptAfter)
+}
+
+fn freezes(text: &str) -> Result<Freezes, BadValue> {
+    settings::freezes(text).map(Freezes)
+}
+
 fn lease_duration(text: &str) -> Result<Span, BadValue> {
-    let duration = Some(text.parse()?).filter(|span| (Span::seconds(1)..=Span::minutes(60)).contains(span));
-    duration.ok_or_else(|| BadValue::new(text, "is not between 1s and 1h", "15s"))
+    let duration: Span = text.parse()?;
+    let allowed = Span::seconds(1)..=Span::minutes(60);
+    if !allowed.contains(&duration) {
+        return Err(BadValue::new(text, "is not between 1s and 1h", "15s"));
+    }
+    Ok(duration)
 }

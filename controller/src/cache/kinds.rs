@@ -1,15 +1,20 @@
-//! How each kind of object is stored in the cache.
+//! How each kind is stored: a Kubernetes object goes in, and the part that the planner needs lands in the cache.
+//!
+//! The kinds that only hooks and Cluster API need are in `hooks` and `machines`.
 
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1 as core, policy::v1::PodDisruptionBudget, storage::v1::CSINode};
 use kube::{Resource, ResourceExt};
 use models::{names, shadow::BottlerocketShadow};
-use planner::cluster::{Node, Policy, Shadow, StoredLedger, put};
+use planner::cluster::{Node, Pdb, Policy, Shadow, StoredLedger, put};
 use service::{
     Checked,
     policy::{ReadPolicy, StoredPolicy},
 };
 
-use super::{Cache, Cached, LedgerFault};
+use super::{
+    cached::Cached,
+    state::{Cache, LedgerFault},
+};
 
 impl Cached for core::Node {
     const WHAT: &'static str = "Nodes";
@@ -20,25 +25,34 @@ impl Cached for core::Node {
     }
 
     fn trim(&mut self) {
-        // The other entries tell whether somebody else wants a mark of ours too.
-        let managers = self.metadata.managed_fields.iter_mut();
-        managers.for_each(|entries| entries.retain(|entry| entry.subresource.as_deref() != Some("status")));
-        self.status.iter_mut().for_each(|status| (status.images, status.capacity) = (None, None));
+        // The entries that are not about the status stay: they show whether another writer wants one of our marks too.
+        if let Some(entries) = &mut self.metadata.managed_fields {
+            entries.retain(|entry| entry.subresource.as_deref() != Some("status"));
+        }
+        if let Some(status) = &mut self.status {
+            status.images = None;
+            status.capacity = None;
+        }
+    }
+
+    fn cached_version<'c>(&self, cache: &'c Cache) -> Option<&'c str> {
+        let cached = cache.cluster.nodes.get(&self.key())?;
+        Some(cached.resource_version.as_str())
     }
 
     fn store(self, cache: &mut Cache) -> bool {
-        if cache.is_ahead_of(&self, cache.world.nodes.get(&self.key()).map(|node| &node.resource_version)) {
-            return false;
-        }
-        let known = cache.world.nodes.get_mut(&self.key());
+        let name = self.key();
         let node = Node::from(&self);
-        // Most changes to a Node are the kubelet's heartbeats.
-        known.into_iter().for_each(|known| known.resource_version = node.resource_version.clone());
-        put(&mut cache.world.nodes, self.key(), node)
+        // Most changes to a Node are the kubelet's heartbeats. The version is copied first, so that a new version
+        // alone does not count as a change.
+        if let Some(cached) = cache.cluster.nodes.get_mut(&name) {
+            cached.resource_version = node.resource_version.clone();
+        }
+        put(&mut cache.cluster.nodes, name, node)
     }
 
     fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
-        cache.world.nodes.retain(|name, _| keep(name));
+        cache.cluster.nodes.retain(|name, _| keep(name));
     }
 }
 
@@ -54,23 +68,27 @@ impl Cached for Checked<BottlerocketShadow> {
         self.meta_mut().managed_fields = None;
     }
 
+    fn cached_version<'c>(&self, cache: &'c Cache) -> Option<&'c str> {
+        let cached = cache.cluster.shadows.get(&self.key())?;
+        let readable = cached.as_ref().ok()?;
+        Some(readable.resource_version.as_str())
+    }
+
     fn store(self, cache: &mut Cache) -> bool {
-        let (name, shadows) = (self.key(), &cache.world.shadows);
-        if cache.is_ahead_of(&self, shadows.get(&name).and_then(|shadow| Some(&shadow.as_ref().ok()?.resource_version)))
-        {
-            return false;
-        }
+        let name = self.key();
         let shadow = self.whole().and_then(Shadow::read);
-        if let Some(error) = shadow.as_ref().err().filter(|_| shadows.get(&name) != Some(&shadow)) {
+        if let Err(error) = &shadow
+            && cache.cluster.shadows.get(&name) != Some(&shadow)
+        {
             tracing::warn!(
                 "the shadow {name} cannot be read, so its node is left as it is; repair or delete it: {error}"
             );
         }
-        cache.world.store_shadow(name, shadow)
+        cache.cluster.store_shadow(name, shadow)
     }
 
     fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
-        cache.world.shadows.retain(|name, _| keep(name));
+        cache.cluster.shadows.retain(|name, _| keep(name));
     }
 }
 
@@ -82,39 +100,50 @@ impl Cached for Checked<StoredPolicy> {
         self.name_any()
     }
 
+    fn cached_version<'c>(&self, cache: &'c Cache) -> Option<&'c str> {
+        let cached = cache.cluster.policies.get(&self.key())?;
+        Some(cached.resource_version.as_str())
+    }
+
     fn store(self, cache: &mut Cache) -> bool {
         let name = self.key();
-        let known = cache.world.policies.get(&name);
-        if cache.is_ahead_of(&self, known.map(|policy| &policy.resource_version)) {
-            return false;
-        }
-        let ReadPolicy { mut policy, fault } = self.into();
-        if let Some(fault) =
-            fault.as_ref().filter(|fault| known.is_none_or(|known| known.rules.as_ref().err() != Some(fault)))
+        let ReadPolicy { mut policy, fault } = ReadPolicy::from(self);
+        let cached_fault = cache.cluster.policies.get(&name).and_then(|cached| cached.rules.as_ref().err());
+        if let Some(fault) = &fault
+            && cached_fault != Some(fault)
             && !policy.is_generated()
         {
             tracing::warn!("the policy {name} cannot be read, so its nodes are not updated: {fault}");
         }
         if name == names::DEFAULT_POLICY {
-            cache.default_policy.0 = Some(policy.clone());
+            cache.default_policy.stored = Some(policy.clone());
         }
-        // The settings count from the start, not from when the stored copy has caught up with them.
-        match &cache.default_policy.1 {
-            _ if !policy.is_generated() => {}
-            Some(wanted) => policy.spec = policy.regenerated(wanted),
-            None => return cache.world.policies.remove(&name).is_some() || cache.is_synced(),
+
+        // The generated policy follows the settings from the start, not from when its stored copy has caught up.
+        if policy.is_generated() {
+            let Some(wanted) = &cache.default_policy.wanted else {
+                // The settings turn this policy off. The control loop must wake up to delete the stored copy.
+                let was_cached = cache.cluster.policies.remove(&name).is_some();
+                return was_cached || cache.is_synced();
+            };
+            policy.spec = policy.regenerated(wanted);
         }
-        put(&mut cache.world.policies, name, Policy::from(policy).with_fault(fault))
+        put(&mut cache.cluster.policies, name, Policy::from(policy).with_fault(fault))
     }
 
     fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
-        cache.world.policies.retain(|name, _| keep(name));
-        cache.default_policy.0.take_if(|policy| !keep(&policy.name_any()));
+        cache.cluster.policies.retain(|name, _| keep(name));
+        if let Some(stored) = &cache.default_policy.stored
+            && !keep(&stored.name_any())
+        {
+            cache.default_policy.stored = None;
+        }
     }
 }
 
 impl Cached for PodDisruptionBudget {
     const WHAT: &'static str = "PodDisruptionBudgets";
+    /// The namespace and the name.
     type Key = (String, String);
 
     fn key(&self) -> Self::Key {
@@ -122,31 +151,35 @@ impl Cached for PodDisruptionBudget {
     }
 
     fn store(self, cache: &mut Cache) -> bool {
-        put(&mut cache.world.pdbs, self.key(), (&self).into())
+        put(&mut cache.cluster.pdbs, self.key(), Pdb::from(&self))
     }
 
     fn retain(cache: &mut Cache, keep: impl Fn(&Self::Key) -> bool) {
-        cache.world.pdbs.retain(|name, _| keep(name));
+        cache.cluster.pdbs.retain(|key, _| keep(key));
     }
 }
 
+/// The ledger is the only ConfigMap that is watched, so it needs no key.
 impl Cached for core::ConfigMap {
     const WHAT: &'static str = "the ledger";
     type Key = ();
 
     fn key(&self) {}
 
+    fn cached_version<'c>(&self, cache: &'c Cache) -> Option<&'c str> {
+        Some(cache.cluster.ledger.resource_version.as_str())
+    }
+
     fn store(self, cache: &mut Cache) -> bool {
-        if cache.is_ahead_of(&self, Some(&cache.world.ledger.resource_version)) {
-            return false;
-        }
         match StoredLedger::try_from(&self) {
             Ok(stored) => {
-                let held = |id: &String| stored.ledger.slots.values().any(|slot| slot.id == *id);
-                cache.world.released_slots.retain(held);
-                (cache.world.ledger, cache.ledger_fault) = (stored, None);
+                // A released slot is remembered only until the ledger has dropped it.
+                let slots = &stored.ledger.slots;
+                cache.cluster.released_slots.retain(|id| slots.values().any(|slot| slot.id == *id));
+                cache.cluster.ledger = stored;
+                cache.ledger_fault = None;
             }
-            Err(bad) => cache.ledger_fault = Some(LedgerFault::Unreadable(bad.to_string())),
+            Err(error) => cache.ledger_fault = Some(LedgerFault::Unreadable(error.to_string())),
         }
         true
     }
@@ -168,15 +201,15 @@ impl Cached for CSINode {
 
     fn store(self, cache: &mut Cache) -> bool {
         let node = self.key();
-        let drivers = Vec::from_iter(self.spec.drivers.iter().map(|driver| driver.name.clone()));
+        let drivers: Vec<String> = self.spec.drivers.iter().map(|driver| driver.name.clone()).collect();
         if drivers.is_empty() {
-            return cache.world.csi_drivers.remove(&node).is_some();
+            return cache.cluster.csi_drivers.remove(&node).is_some();
         }
-        put(&mut cache.world.csi_drivers, node, drivers)
+        put(&mut cache.cluster.csi_drivers, node, drivers)
     }
 
     fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
-        cache.world.csi_drivers.retain(|node, _| keep(node));
+        cache.cluster.csi_drivers.retain(|node, _| keep(node));
     }
 }
 
@@ -189,14 +222,19 @@ impl Cached for DaemonSet {
     }
 
     fn store(self, cache: &mut Cache) -> bool {
-        // A pod on a node that has a NoSchedule taint keeps running, and counts as misscheduled.
-        let counts =
-            self.status.iter().flat_map(|status| [status.desired_number_scheduled, status.number_misscheduled]);
-        let wanted = counts.map(i32::unsigned_abs).fold(0, u32::saturating_add);
-        put(&mut cache.world.daemon_sets, self.key(), wanted)
+        let expected_pods = match &self.status {
+            Some(status) => {
+                let desired = status.desired_number_scheduled.unsigned_abs();
+                // A pod on a node that has a NoSchedule taint keeps running, and counts as misscheduled.
+                let misscheduled = status.number_misscheduled.unsigned_abs();
+                desired.saturating_add(misscheduled)
+            }
+            None => 0,
+        };
+        put(&mut cache.cluster.daemon_sets, self.key(), expected_pods)
     }
 
     fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
-        cache.world.daemon_sets.retain(|workload, _| keep(workload));
+        cache.cluster.daemon_sets.retain(|workload, _| keep(workload));
     }
 }

@@ -1,0 +1,46 @@
+//! How pods reach the cache: the events of their watch go in, and [`Change`]s come out.
+//!
+//! Pods are too many to queue one by one during a list. So a list is collected apart, in the planner's compact form,
+//! and replaces the cached pods when it ends.
+
+use futures::{Stream, StreamExt};
+use k8s_openapi::api::core::v1::Pod;
+use kube::runtime::watcher::Event;
+use planner::cluster::Pods;
+
+use super::state::{Change, no_change};
+
+/// The name of the watch of pods.
+pub(crate) const PODS: &str = "pods";
+
+pub(crate) fn pod_changes(
+    events: impl Stream<Item = Event<Pod>>,
+    operator_namespace: String,
+) -> impl Stream<Item = Change> {
+    let mut listed = Pods::default();
+    events.map(move |event| -> Change {
+        match event {
+            Event::Init => {
+                listed = Pods::default();
+                no_change()
+            }
+            Event::InitApply(pod) => {
+                listed.apply(&pod, &operator_namespace);
+                no_change()
+            }
+            Event::InitDone => {
+                let pods = std::mem::take(&mut listed);
+                Box::new(move |cache| {
+                    cache.cluster.pods = pods;
+                    cache.mark_synced(PODS);
+                    true
+                })
+            }
+            Event::Apply(pod) => {
+                let operator_namespace = operator_namespace.clone();
+                Box::new(move |cache| cache.cluster.pods.apply(&pod, &operator_namespace))
+            }
+            Event::Delete(pod) => Box::new(move |cache| cache.cluster.pods.remove(&pod)),
+        }
+    })
+}

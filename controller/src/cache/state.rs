@@ -1,0 +1,63 @@
+//! What the cache holds. [`Change`]s go in, and the control loop reads the result.
+
+use std::collections::BTreeSet;
+
+use models::policy::{UpdatePolicy, UpdatePolicySpec};
+use planner::ClusterState;
+
+/// Changes the cache, and returns whether that could change a plan.
+///
+/// The control loop owns the cache, so other tasks send it their changes as closures.
+pub(crate) type Change = Box<dyn FnOnce(&mut Cache) -> bool>;
+
+pub(crate) fn no_change() -> Change {
+    Box::new(|_| false)
+}
+
+pub(crate) struct Cache {
+    pub cluster: ClusterState,
+    /// Why there is no ledger to plan with, if there is none.
+    pub ledger_fault: Option<LedgerFault>,
+    pub default_policy: DefaultPolicy,
+    /// The watches that have not finished their first list.
+    unsynced: BTreeSet<&'static str>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum LedgerFault {
+    Missing,
+    Unreadable(String),
+}
+
+/// The policy named `default`.
+pub(crate) struct DefaultPolicy {
+    /// The policy as the API server has it, if it exists.
+    pub stored: Option<UpdatePolicy>,
+    /// The spec that the settings call for, or `None` if they turn the default policy off.
+    pub wanted: Option<UpdatePolicySpec>,
+}
+
+impl Cache {
+    pub fn new(cluster: ClusterState, wanted_default_policy: Option<UpdatePolicySpec>) -> Self {
+        Self {
+            cluster,
+            ledger_fault: Some(LedgerFault::Missing),
+            default_policy: DefaultPolicy { stored: None, wanted: wanted_default_policy },
+            unsynced: BTreeSet::new(),
+        }
+    }
+
+    /// Whether every watch that a plan needs has finished its first list.
+    pub fn is_synced(&self) -> bool {
+        self.unsynced.is_empty()
+    }
+
+    /// Keeps the cache unsynced until [`Cache::mark_synced`] is called with the same name.
+    pub fn require_sync(&mut self, watch: &'static str) {
+        self.unsynced.insert(watch);
+    }
+
+    pub fn mark_synced(&mut self, watch: &'static str) {
+        self.unsynced.remove(watch);
+    }
+}

@@ -1,0 +1,123 @@
+//! Where reports go, and how the end of an attempt is reported. An attempt's outcome goes in, and its log line, Event,
+//! metrics, spans and notification come out.
+
+use std::path::PathBuf;
+
+use kube::Client;
+use models::{
+    shadow::{Cause, Failure, Past},
+    version::Version,
+};
+use opentelemetry::{
+    KeyValue,
+    metrics::{Counter, Histogram},
+};
+use service::{metrics::Metrics, traces::Trace};
+
+use super::{
+    notifications::{Notification, Notifier},
+    recorder::{EventRecorder, NodeRef},
+};
+
+const DURATION_BUCKETS: [f64; 12] = [1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1200.0, 3600.0, 86400.0];
+
+pub(super) struct Outputs {
+    pub recorder: EventRecorder,
+    pub notifier: Notifier,
+    outcomes: Counter<u64>,
+    step_durations: Histogram<f64>,
+}
+
+impl Outputs {
+    pub fn start(client: Client, notification_url_file: Option<PathBuf>, metrics: &Metrics) -> Self {
+        let meter = metrics.meter();
+        let outcomes = meter.u64_counter("brupop_updates_total").with_description("Attempts that have ended").build();
+        // Every series starts at 0, since one that first appears at 1 shows no increase.
+        for cause in Cause::ALL {
+            outcomes.add(0, &[failure_label(*cause)]);
+        }
+        outcomes.add(0, &[success_label()]);
+        let step_durations = meter
+            .f64_histogram("brupop_step_duration_seconds")
+            .with_description("How long the steps of good updates took")
+            .with_boundaries(DURATION_BUCKETS.into())
+            .build();
+        Self {
+            recorder: EventRecorder::start(client),
+            notifier: Notifier::start(notification_url_file),
+            outcomes,
+            step_durations,
+        }
+    }
+
+    /// Records a span for each step of an attempt, and the steps' durations if the attempt succeeded.
+    pub fn record_steps(&self, trace: &Trace, attempt: &Past) {
+        let mut start = attempt.started;
+        let mut steps = attempt.durations.steps().peekable();
+        while let Some((step, duration)) = steps.next() {
+            // An attempt fails in the last step that it reaches.
+            let is_last = steps.peek().is_none();
+            let error = match &attempt.failure {
+                Some(failure) if is_last => Some(failure.message.as_str()),
+                _ => None,
+            };
+            let end = start + duration;
+            trace.span(step, start, end, error);
+            if attempt.failure.is_none() {
+                self.step_durations.record(duration.duration().as_secs_f64(), &[KeyValue::new("step", step)]);
+            }
+            start = end;
+        }
+    }
+
+    pub fn update_succeeded(&self, node: NodeRef, version: &Version) {
+        tracing::info!(node = node.name, %version, "updated");
+        self.outcomes.add(1, &[success_label()]);
+        self.recorder.normal(node, "Updated", &format!("runs {version}"));
+    }
+
+    /// Reports an update that failed or was cancelled. A cancelled one needs nobody, so it sends no notification.
+    pub fn update_failed(&self, node: NodeRef, policy: Option<&str>, version: &Version, failure: &Failure) {
+        let cause = failure.cause;
+        let message = failure.message.as_str();
+        let reason = format!("Update{cause:?}");
+        self.outcomes.add(1, &[failure_label(cause)]);
+        if !cause.is_setback() {
+            self.recorder.normal(node, &reason, message);
+            tracing::info!(node = node.name, ?cause, "handed back: {message}");
+            return;
+        }
+
+        self.recorder.warning(node, &reason, message);
+        tracing::warn!(node = node.name, ?cause, "not updated: {message}");
+        if matches!(cause, Cause::Blocked | Cause::DrainTimedOut) {
+            self.notify_blocked(node, policy, version, message);
+        } else {
+            self.notifier.send(Notification {
+                event: "NodeFailed",
+                version: Some(version),
+                policy,
+                node: Some(node.name),
+                message: format!("Bottlerocket {version} has failed on {}: {message}", node.name),
+            });
+        }
+    }
+
+    pub fn notify_blocked(&self, node: NodeRef, policy: Option<&str>, version: &Version, why: &str) {
+        self.notifier.send(Notification {
+            event: "NodeBlocked",
+            version: Some(version),
+            policy,
+            node: Some(node.name),
+            message: format!("Bottlerocket {version} is blocked on {}: {why}", node.name),
+        });
+    }
+}
+
+fn success_label() -> KeyValue {
+    KeyValue::new("outcome", "Succeeded")
+}
+
+fn failure_label(cause: Cause) -> KeyValue {
+    KeyValue::new("outcome", format!("{cause:?}"))
+}

@@ -1,0 +1,164 @@
+//! The controller's gauges: the cached cluster goes in, and counts of nodes and halts come out at each scrape.
+//!
+//! The metrics of attempts that have ended are in `events`.
+
+mod count_gauge;
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering::Relaxed},
+    },
+};
+
+use models::{
+    shadow::{BottlerocketShadowStatus, Reason, State},
+    time::Time,
+};
+use planner::{ClusterState, cluster::Node};
+use service::metrics::Metrics;
+
+use self::count_gauge::CountGauge;
+
+/// The value of [`Gauges::oldest_due`] while no update is due.
+const NONE_DUE: i64 = 0;
+
+pub(crate) struct Gauges {
+    versions: CountGauge,
+    states: CountGauge,
+    nodes: CountGauge,
+    halts: CountGauge,
+    blocked: CountGauge,
+    /// When the update that has waited longest became due, as a Unix time.
+    oldest_due: Arc<AtomicI64>,
+}
+
+impl Gauges {
+    pub fn new(metrics: &Metrics) -> Self {
+        let gauge = |name, description, label_names| CountGauge::new(metrics, name, description, label_names);
+        let states = gauge("brupop_hosts_state", "Nodes by the state of their update", &["state"]);
+        states.set(State::ALL.map(|state| (vec![format!("{state:?}")], 0)));
+        let oldest_due = register_oldest_wait(metrics);
+        Self {
+            versions: gauge("brupop_hosts_version", "Nodes by the version that they run", &["bottlerocket_version"]),
+            nodes: gauge("brupop_nodes", "Nodes by policy, version and reason", &["policy", "version", "reason"]),
+            halts: gauge("brupop_halted", "Whether a release that some node runs or is due is halted", &["version"]),
+            blocked: gauge("brupop_blocked_drains", "Nodes with a pod that cannot be evicted", &[]),
+            states,
+            oldest_due,
+        }
+    }
+
+    pub fn update(&mut self, cluster: &ClusterState) {
+        let counts = NodeCounts::of(cluster);
+        let oldest_due = counts.oldest_due.map_or(NONE_DUE, |since| since.timestamp());
+        self.oldest_due.store(oldest_due, Relaxed);
+        self.blocked.set([(Vec::new(), counts.blocked)]);
+        self.halts.set(halts(cluster));
+        self.nodes.set(counts.by_status.into_iter().map(|(labels, count)| (labels.values(), count)));
+        self.versions.set(counts.by_version.into_iter().map(|(version, count)| (vec![version], count)));
+        self.states.set(counts.by_state.into_iter().map(|(state, count)| (vec![format!("{state:?}")], count)));
+    }
+}
+
+/// Registers the gauge of the longest wait, and returns where to store when that wait began. The wait grows while
+/// nothing changes, so it is worked out at each scrape.
+fn register_oldest_wait(metrics: &Metrics) -> Arc<AtomicI64> {
+    let oldest_due = Arc::new(AtomicI64::new(NONE_DUE));
+    let scraped = oldest_due.clone();
+    metrics
+        .meter()
+        .i64_observable_gauge("brupop_oldest_update_wait_seconds")
+        .with_description("How long the update that is most overdue has waited")
+        .with_callback(move |observer| {
+            let since = scraped.load(Relaxed);
+            let seconds = if since == NONE_DUE { 0 } else { service::now().timestamp() - since };
+            observer.observe(seconds.max(0), &[]);
+        })
+        .build();
+    oldest_due
+}
+
+#[derive(Default)]
+struct NodeCounts<'a> {
+    by_version: BTreeMap<String, u64>,
+    by_state: BTreeMap<State, u64>,
+    by_status: BTreeMap<StatusLabels<'a>, u64>,
+    blocked: u64,
+    oldest_due: Option<Time>,
+}
+
+/// The labels of `brupop_nodes`.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct StatusLabels<'a> {
+    policy: &'a str,
+    version: &'a str,
+    reason: Reason,
+}
+
+impl StatusLabels<'_> {
+    fn values(&self) -> Vec<String> {
+        vec![self.policy.to_owned(), self.version.to_owned(), format!("{:?}", self.reason)]
+    }
+}
+
+impl<'a> NodeCounts<'a> {
+    fn of(cluster: &'a ClusterState) -> Self {
+        // Every state has a series, even one that no node is in.
+        let by_state = BTreeMap::from(State::ALL.map(|state| (state, 0)));
+        let mut counts = Self { by_state, ..Self::default() };
+        for (_, node, shadow) in cluster.nodes_with_shadows() {
+            let status = shadow.and_then(|shadow| shadow.status.as_ref());
+            if let Some(status) = status {
+                counts.add_status(status);
+            }
+            if node.managed || status.is_some() {
+                let state = status.map(|status| status.current_state).unwrap_or_default();
+                *counts.by_state.entry(state).or_default() += 1;
+                *counts.by_version.entry(running_version(node, status)).or_default() += 1;
+            }
+        }
+        counts
+    }
+
+    fn add_status(&mut self, status: &'a BottlerocketShadowStatus) {
+        let Some(reason) = status.reason else { return };
+        let policy = status.policy.as_deref().unwrap_or_default();
+        let labels = StatusLabels { policy, version: &status.current_version, reason };
+        *self.by_status.entry(labels).or_default() += 1;
+        if reason == Reason::Blocked {
+            self.blocked += 1;
+        }
+        if let Some(due) = &status.due
+            && self.oldest_due.is_none_or(|oldest| due.since < oldest)
+        {
+            self.oldest_due = Some(due.since);
+        }
+    }
+}
+
+/// The version in the shadow's status, or else the one that the kubelet reports.
+fn running_version(node: &Node, status: Option<&BottlerocketShadowStatus>) -> String {
+    if let Some(status) = status {
+        return status.current_version.clone();
+    }
+    match &node.version {
+        Some(version) => version.to_string(),
+        None => "unknown".into(),
+    }
+}
+
+/// The series of `brupop_halted`: one for each release that has a rollout or a halt.
+fn halts(cluster: &ClusterState) -> Vec<(Vec<String>, u64)> {
+    let mut series = Vec::new();
+    for (version, release) in &cluster.ledger.ledger.releases {
+        if release.rollouts.is_empty() && release.halt.is_none() {
+            continue;
+        }
+        // A halt that every node has moved past still bans its version, but needs nobody's attention.
+        let needs_attention = release.halt.is_some() && cluster.statuses().any(|status| status.runs_or_awaits(version));
+        series.push((vec![version.to_string()], u64::from(needs_attention)));
+    }
+    series
+}

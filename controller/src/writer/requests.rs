@@ -1,0 +1,146 @@
+//! The request for each kind of write: a planned write goes in, and a [`Change`] comes out that puts the API server's
+//! answer into the cache. The next plan therefore sees the write without waiting for the watch.
+
+use k8s_openapi::api::core::v1::{ConfigMap, Node};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, Preconditions},
+};
+use models::{ledger::Ledger, ledger_extensions::LedgerExtensions, marks::Marks, names, shadow::BottlerocketShadow};
+use planner::{ClusterState, Write, cluster::MachineName};
+use serde_json::json;
+use service::{
+    Checked,
+    client::{self, with_timeout},
+    policy::StoredPolicy,
+};
+
+use super::target::Target;
+use crate::{
+    cache::{Cached, Change, no_change},
+    hooks,
+    machines::ManagementCluster,
+};
+
+pub(super) struct Requests {
+    pub client: Client,
+    pub namespace: String,
+    /// `None` unless the Cluster API integration is on.
+    pub management: Option<ManagementCluster>,
+}
+
+impl Requests {
+    /// Sends one write. A spec or a status goes as a merge patch of the fields that differ from the cached ones.
+    pub async fn send(&self, cluster: &ClusterState, write: &Write, target: &Target) -> kube::Result<Change> {
+        let name = target.name.as_str();
+        let version = target.resource_version.as_str();
+        match write {
+            Write::Ledger(ledger, extensions) => self.write_ledger(cluster, ledger, extensions, version).await,
+            Write::CreateShadow(node) => {
+                let shadow = BottlerocketShadow::for_node(node, &cluster.nodes[node].uid);
+                let created = with_timeout(self.shadows().create(&client::post_params(), &shadow)).await?;
+                Ok(store(Checked::from(created)))
+            }
+            Write::DeleteShadow(_) => {
+                let unchanged = Preconditions { resource_version: Some(version.to_owned()), uid: None };
+                let params = DeleteParams::default().preconditions(unchanged);
+                with_timeout(self.shadows().delete(name, &params)).await?;
+                // The watch removes the shadow from the cache.
+                Ok(no_change())
+            }
+            Write::Spec(_, spec) => {
+                let cached = cluster.shadows.get(name).and_then(|shadow| shadow.as_ref().ok());
+                let old = cached.map(|shadow| &shadow.spec);
+                let written = client::update(&self.shadows(), name, version, "spec", old, spec).await?;
+                Ok(store(Checked::from(written)))
+            }
+            Write::Status(node, status) => {
+                let old = cluster.status(node);
+                let written = client::update(&self.shadows(), name, version, "status", old, status).await?;
+                Ok(store(Checked::from(written)))
+            }
+            Write::Marks(node, marks) => {
+                let written = self.patch_marks(cluster, node, marks).await?;
+                Ok(store(written))
+            }
+            Write::ReleaseNode { node, marks, slot } => self.release_node(cluster, node, marks, slot.clone()).await,
+            Write::ConfirmGone { node, uid, slot } => self.confirm_gone(node, uid, slot.clone()).await,
+            Write::PolicyStatus(_, status) => {
+                let policies = Api::<StoredPolicy>::all(self.client.clone());
+                let old = cluster.policies.get(name).and_then(|policy| policy.status.as_ref());
+                let written = client::update(&policies, name, version, "status", old, status).await?;
+                Ok(store(Checked::from(written)))
+            }
+            Write::StartHook { job, cron_job, node } => {
+                hooks::start(&self.client, &self.namespace, job, cron_job, node).await
+            }
+            Write::SkipRemediation(machine, skip) => Ok(self.skip_remediation(machine.clone(), *skip)),
+        }
+    }
+
+    fn shadows(&self) -> Api<BottlerocketShadow> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+
+    /// The same patch removes the retry annotation, since the plan has acted on it.
+    async fn write_ledger(
+        &self,
+        cluster: &ClusterState,
+        ledger: &Ledger,
+        extensions: &LedgerExtensions,
+        version: &str,
+    ) -> kube::Result<Change> {
+        let patch = json!({
+            "metadata": {"resourceVersion": version, "annotations": {names::RETRY_ANNOTATION: null}},
+            "data": cluster.ledger.data(ledger, extensions),
+        });
+        let config_maps = Api::<ConfigMap>::namespaced(self.client.clone(), &self.namespace);
+        let written = client::merge(&config_maps, names::LEDGER, &patch).await?;
+        Ok(store(written))
+    }
+
+    async fn patch_marks(&self, cluster: &ClusterState, name: &str, marks: &Marks) -> kube::Result<Node> {
+        let node = &cluster.nodes[name];
+        let old_marks = node.marks.clone().unwrap_or_default();
+        let patch = old_marks.patch(marks, &node.resource_version);
+        client::merge(&Api::all(self.client.clone()), name, &patch).await
+    }
+
+    async fn release_node(
+        &self,
+        cluster: &ClusterState,
+        name: &str,
+        marks: &Marks,
+        slot: String,
+    ) -> kube::Result<Change> {
+        let node = self.patch_marks(cluster, name, marks).await?;
+        Ok(Box::new(move |cache| {
+            let is_node_changed = node.store_if_newer(cache);
+            let is_newly_released = cache.cluster.released_slots.insert(slot);
+            is_node_changed || is_newly_released
+        }))
+    }
+
+    /// Releases the slot if its Node is gone, or has been replaced by another of the same name.
+    async fn confirm_gone(&self, name: &str, uid: &str, slot: String) -> kube::Result<Change> {
+        let node = client::get(&Api::<Node>::all(self.client.clone()), name).await?;
+        let still_exists = node.is_some_and(|node| node.uid().as_deref() == Some(uid));
+        if still_exists {
+            return Ok(no_change());
+        }
+        Ok(Box::new(move |cache| cache.cluster.released_slots.insert(slot)))
+    }
+
+    /// Sends nothing itself: the change starts a task that writes to the management cluster.
+    fn skip_remediation(&self, machine: MachineName, skip: bool) -> Change {
+        let Some(management) = self.management.clone() else { return no_change() };
+        Box::new(move |cache| {
+            management.start_marking(cache, machine, skip);
+            true
+        })
+    }
+}
+
+fn store(object: impl Cached) -> Change {
+    Box::new(move |cache| object.store_if_newer(cache))
+}
