@@ -1,4 +1,7 @@
-//! Who is calling. An agent may act on the node that its pod runs on, and on no other.
+//! Authenticates agents. A request's headers go in, and a [`Caller`] comes out. An agent may act on the node that its
+//! pod runs on, and on no other.
+//!
+//! A route requires authentication by taking a `Caller` as an argument.
 
 use std::{
     collections::HashMap,
@@ -9,37 +12,34 @@ use std::{
 use actix_web::{FromRequest, HttpRequest, dev::Payload, web::Data};
 use futures::future::LocalBoxFuture;
 use k8s_openapi::api::{
-    authentication::v1::{TokenReview, TokenReviewSpec, TokenReviewStatus},
+    authentication::v1::{TokenReview, TokenReviewSpec, TokenReviewStatus, UserInfo},
     core::v1::Pod,
 };
-use kube::Api;
+use kube::{Api, Client};
 use models::{names, protocol};
 use service::client::{self, post_params, with_timeout};
 
-use crate::{cluster::Cluster, connections, error::Error};
+use crate::{Error, caller::Caller, connections, node_client::NodeClient};
 
-/// An agent whose token has been checked.
-pub(crate) struct Caller {
-    pub node: String,
-    /// Where the token does not vouch for it, it is checked against the Node or shadow that the request touches.
-    pub node_uid: String,
-}
-
-/// A ServiceAccount's token is about 1 KiB.
-const LONGEST_TOKEN: usize = 16 << 10;
-/// How long a good review is believed. It is how long the token of a pod that is gone can still act on its node.
+/// A ServiceAccount's token is about 1 KiB, so this limit leaves ample room.
+const MAX_TOKEN_BYTES: usize = 16 << 10;
+/// How long a successful TokenReview is cached. The token of a deleted pod can still act on its node for this long.
 const REVIEW_LIFETIME: Duration = Duration::from_secs(30);
 
-/// The agents' tokens that were reviewed lately. An update is a burst of requests, and one review does for them all.
-#[derive(Default)]
-pub(crate) struct Reviews(Mutex<HashMap<String, (Instant, Identity)>>);
+/// Checks the tokens of agents.
+pub(crate) struct Authenticator {
+    client: Client,
+    /// The operator's namespace, in which the agents run.
+    namespace: String,
+    reviews: ReviewCache,
+}
 
 /// What Kubernetes says of an agent's token.
 #[derive(Clone, Debug, PartialEq)]
 struct Identity {
-    pod: String,
+    pod_name: String,
     pod_uid: String,
-    node: Option<String>,
+    node_name: Option<String>,
     node_uid: Option<String>,
 }
 
@@ -50,95 +50,152 @@ impl FromRequest for Caller {
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
         let request = request.clone();
         Box::pin(async move {
-            let cluster = request.app_data::<Data<Cluster>>().ok_or(Error::NotFound("no such route"))?;
-            authenticate(cluster, &request).await
+            let authenticator = request.app_data::<Data<Authenticator>>().ok_or(Error::NotFound("no such route"))?;
+            authenticator.authenticate(&request).await
         })
     }
 }
 
-async fn authenticate(cluster: &Cluster, request: &HttpRequest) -> Result<Caller, Error> {
-    let header =
-        |name| request.headers().get(name).and_then(|value| value.to_str().ok()).filter(|text| !text.is_empty());
-    let token =
-        header(protocol::TOKEN_HEADER).ok_or(Error::Unauthenticated("the header BrupopK8sAuthToken is missing"))?;
-    if token.len() > LONGEST_TOKEN {
-        return Err(Error::Unauthenticated("the token is longer than 16 KiB"));
+impl Authenticator {
+    pub fn new(client: Client, namespace: &str) -> Self {
+        Self { client, namespace: namespace.into(), reviews: ReviewCache::default() }
     }
-    let identity = match cluster.reviews.recall(token, Instant::now()) {
-        Some(identity) => identity,
-        None => review(cluster, token).await?,
-    };
 
-    let required =
-        |name| header(name).map(str::to_owned).ok_or_else(|| Error::Malformed(format!("the header {name} is missing")));
-    let caller = Caller { node: required(protocol::NODE_NAME_HEADER)?, node_uid: required(protocol::NODE_UID_HEADER)? };
-    let is_outdated = identity.node_uid.as_ref().is_some_and(|uid| *uid != caller.node_uid);
-    let node = match identity.node.clone() {
-        Some(node) if !is_outdated => Some(node),
-        // Before Kubernetes 1.30 a token does not name the node. And when a Node is created anew under a running pod,
-        // the pod's token names the old one until it is renewed.
-        _ => {
-            let pods = Api::<Pod>::namespaced(cluster.client.clone(), &cluster.namespace);
-            let pod = client::get(&pods, &identity.pod).await?;
-            pod.filter(|pod| pod.metadata.uid.as_ref() == Some(&identity.pod_uid)).and_then(|pod| pod.spec?.node_name)
+    async fn authenticate(&self, request: &HttpRequest) -> Result<Caller, Error> {
+        let Some(token) = header(request, protocol::TOKEN_HEADER) else {
+            return Err(Error::Unauthenticated("the header BrupopK8sAuthToken is missing"));
+        };
+        if token.len() > MAX_TOKEN_BYTES {
+            return Err(Error::Unauthenticated("the token is longer than 16 KiB"));
         }
-    };
-    if node.as_ref() != Some(&caller.node) {
-        return Err(caller.not_its_node());
-    }
-    if is_outdated {
-        cluster.node(&caller).await?;
-    }
-    connections::trust(request);
-    Ok(caller)
-}
+        let identity = match self.reviews.get(token, Instant::now()) {
+            Some(identity) => identity,
+            None => self.review(token).await?,
+        };
 
-async fn review(cluster: &Cluster, token: &str) -> Result<Identity, Error> {
-    let spec = TokenReviewSpec { token: token.to_owned().into(), audiences: Some(vec![names::APISERVER.into()]) };
-    let (review, asked) = (TokenReview { spec, ..TokenReview::default() }, Instant::now());
-    let review = with_timeout(Api::all(cluster.client.clone()).create(&post_params(), &review)).await?;
-    let identity = identify(review.status.unwrap_or_default(), &cluster.namespace)?;
-    cluster.reviews.remember(token, identity.clone(), asked);
-    Ok(identity)
-}
-
-impl Reviews {
-    fn recall(&self, token: &str, now: Instant) -> Option<Identity> {
-        let reviews = self.0.lock().ok()?;
-        reviews.get(token).filter(|(at, _)| now < *at + REVIEW_LIFETIME).map(|(_, identity)| identity.clone())
+        let caller = Caller {
+            node_name: required_header(request, protocol::NODE_NAME_HEADER)?,
+            node_uid: required_header(request, protocol::NODE_UID_HEADER)?,
+        };
+        self.check_node(&identity, &caller).await?;
+        connections::set_authenticated(request);
+        Ok(caller)
     }
 
-    fn remember(&self, token: &str, identity: Identity, now: Instant) {
-        if let Ok(mut reviews) = self.0.lock() {
-            reviews.retain(|_, (at, _)| now < *at + REVIEW_LIFETIME);
-            reviews.insert(token.into(), (now, identity));
+    /// Asks Kubernetes whose token this is, and caches the answer if it is an agent's.
+    async fn review(&self, token: &str) -> Result<Identity, Error> {
+        let spec = TokenReviewSpec { token: token.to_owned().into(), audiences: Some(vec![names::APISERVER.into()]) };
+        let request = TokenReview { spec, ..TokenReview::default() };
+        let requested_at = Instant::now();
+        let token_reviews = Api::<TokenReview>::all(self.client.clone());
+        let review = with_timeout(token_reviews.create(&post_params(), &request)).await?;
+
+        let identity = agent_identity(review.status.unwrap_or_default(), &self.namespace)?;
+        self.reviews.insert(token, identity.clone(), requested_at);
+        Ok(identity)
+    }
+
+    /// Checks that the token's pod runs on the node that the caller names.
+    async fn check_node(&self, identity: &Identity, caller: &Caller) -> Result<(), Error> {
+        // When a Node is created anew under a running pod, the pod's token names the old Node until it is renewed.
+        let token_has_another_uid = identity.node_uid.as_ref().is_some_and(|uid| *uid != caller.node_uid);
+        // Before Kubernetes 1.30, a token does not name the node at all.
+        let node_name = if identity.node_name.is_none() || token_has_another_uid {
+            self.node_of_pod(identity).await?
+        } else {
+            identity.node_name.clone()
+        };
+        if node_name.as_ref() != Some(&caller.node_name) {
+            return Err(caller.wrong_node_error());
         }
+        if token_has_another_uid {
+            // Reading the Node checks that it has the UID which the caller names.
+            let node_client = NodeClient::new(self.client.clone(), &self.namespace, caller.clone());
+            node_client.node().await?;
+        }
+        Ok(())
+    }
+
+    /// The node that the token's pod runs on, or `None` if that pod is gone.
+    async fn node_of_pod(&self, identity: &Identity) -> Result<Option<String>, Error> {
+        let pods = Api::<Pod>::namespaced(self.client.clone(), &self.namespace);
+        let Some(pod) = client::get(&pods, &identity.pod_name).await? else { return Ok(None) };
+        if pod.metadata.uid.as_ref() != Some(&identity.pod_uid) {
+            return Ok(None);
+        }
+        Ok(pod.spec.and_then(|spec| spec.node_name))
     }
 }
 
-impl Caller {
-    pub fn not_its_node(&self) -> Error {
-        Error::Forbidden(format!("the token's pod does not run on node {:?} with UID {:?}", self.node, self.node_uid))
+/// The value of a header, unless it is missing, empty or not text.
+fn header<'a>(request: &'a HttpRequest, name: &str) -> Option<&'a str> {
+    let value = request.headers().get(name)?;
+    value.to_str().ok().filter(|text| !text.is_empty())
+}
+
+fn required_header(request: &HttpRequest, name: &str) -> Result<String, Error> {
+    match header(request, name) {
+        Some(value) => Ok(value.to_owned()),
+        None => Err(Error::Malformed(format!("the header {name} is missing"))),
     }
 }
 
-fn identify(review: TokenReviewStatus, namespace: &str) -> Result<Identity, Error> {
-    let for_us = review.audiences.iter().flatten().any(|audience| audience == names::APISERVER);
-    if review.authenticated != Some(true) || !for_us {
+/// The identity in the result of a TokenReview, or an error if the token is not that of an agent's pod.
+fn agent_identity(review: TokenReviewStatus, namespace: &str) -> Result<Identity, Error> {
+    let is_for_apiserver = review.audiences.iter().flatten().any(|audience| audience == names::APISERVER);
+    if review.authenticated != Some(true) || !is_for_apiserver {
         return Err(Error::Unauthenticated("the token is not valid for the audience brupop-apiserver"));
     }
-    // Any pod can get a token for any audience, so it is the account that counts.
+
+    // Any pod can get a token for any audience, so it is the ServiceAccount that counts.
     let user = review.user.unwrap_or_default();
-    if user.username != Some(format!("system:serviceaccount:{namespace}:{}", names::AGENT_ACCOUNT)) {
-        return Err(Error::Forbidden(format!(
-            "{:?} is not the agents' ServiceAccount",
-            user.username.unwrap_or_default()
-        )));
+    let username = user.username.as_deref().unwrap_or_default();
+    let agent_username = format!("system:serviceaccount:{namespace}:{}", names::AGENT_ACCOUNT);
+    if username != agent_username {
+        return Err(Error::Forbidden(format!("{username:?} is not the agents' ServiceAccount")));
     }
-    let extra = |key| user.extra.as_ref()?.get(&format!("authentication.kubernetes.io/{key}"))?.first().cloned();
-    let (pod, pod_uid) =
-        extra("pod-name").zip(extra("pod-uid")).ok_or(Error::Forbidden("the token is not bound to a pod".into()))?;
-    Ok(Identity { pod, pod_uid, node: extra("node-name"), node_uid: extra("node-uid") })
+
+    let not_bound = || Error::Forbidden("the token is not bound to a pod".into());
+    Ok(Identity {
+        pod_name: extra_field(&user, "pod-name").ok_or_else(not_bound)?,
+        pod_uid: extra_field(&user, "pod-uid").ok_or_else(not_bound)?,
+        node_name: extra_field(&user, "node-name"),
+        node_uid: extra_field(&user, "node-uid"),
+    })
+}
+
+/// One of the facts that Kubernetes adds to the user of a token that is bound to a pod.
+fn extra_field(user: &UserInfo, key: &str) -> Option<String> {
+    let extra = user.extra.as_ref()?;
+    let values = extra.get(&format!("authentication.kubernetes.io/{key}"))?;
+    values.first().cloned()
+}
+
+/// The agents' tokens that were reviewed lately. An update is a burst of requests, and one review does for them all.
+#[derive(Default)]
+struct ReviewCache {
+    by_token: Mutex<HashMap<String, CachedReview>>,
+}
+
+struct CachedReview {
+    identity: Identity,
+    expires_at: Instant,
+}
+
+impl ReviewCache {
+    fn get(&self, token: &str, now: Instant) -> Option<Identity> {
+        let by_token = self.by_token.lock().ok()?;
+        let review = by_token.get(token)?;
+        if now < review.expires_at { Some(review.identity.clone()) } else { None }
+    }
+
+    /// Adds a review, and drops those that have expired.
+    fn insert(&self, token: &str, identity: Identity, now: Instant) {
+        if let Ok(mut by_token) = self.by_token.lock() {
+            by_token.retain(|_, review| now < review.expires_at);
+            by_token.insert(token.into(), CachedReview { identity, expires_at: now + REVIEW_LIFETIME });
+        }
+    }
 }
 
 #[cfg(test)]
@@ -147,14 +204,17 @@ mod tests {
 
     #[test]
     fn a_review_holds_for_its_own_token_and_for_half_a_minute() {
-        let identity = Identity { pod: "agent".into(), pod_uid: "1".into(), node: None, node_uid: None };
-        let (reviews, start) = (Reviews::default(), Instant::now());
+        let identity = Identity { pod_name: "agent".into(), pod_uid: "1".into(), node_name: None, node_uid: None };
+        let reviews = ReviewCache::default();
+        let start = Instant::now();
         let after = |seconds| start + Duration::from_secs(seconds);
-        reviews.remember("token", identity.clone(), start);
-        assert_eq!(reviews.recall("token", after(29)), Some(identity.clone()));
-        assert_eq!(reviews.recall("token2", start), None);
-        assert_eq!(reviews.recall("token", after(30)), None);
-        reviews.remember("token2", identity, after(30));
-        assert_eq!(reviews.0.lock().unwrap().len(), 1);
+
+        reviews.insert("token", identity.clone(), start);
+        assert_eq!(reviews.get("token", after(29)), Some(identity.clone()));
+        assert_eq!(reviews.get("token2", start), None);
+        assert_eq!(reviews.get("token", after(30)), None);
+
+        reviews.insert("token2", identity, after(30));
+        assert_eq!(reviews.by_token.lock().unwrap().len(), 1);
     }
 }

@@ -1,4 +1,5 @@
-//! The bound on connections that have shown no token: a new connection goes in, and the oldest such one is closed.
+//! Limits the anonymous connections, which are those that have shown no token. Each new connection goes in, and the
+//! oldest anonymous one is closed if there are too many.
 //!
 //! Each connection costs memory for its buffers. Refusing new ones at a limit would let idle ones lock the probes out.
 
@@ -16,44 +17,49 @@ use std::{
 use actix_tls::accept::rustls_0_23::TlsStream;
 use actix_web::{HttpRequest, dev::Extensions};
 
-/// kube-apiserver, the kubelet and Prometheus keep a handful open between them.
-const MOST_ANONYMOUS: usize = 128;
+/// This limit is ample: kube-apiserver, the kubelet and Prometheus keep a handful of connections open between them.
+const MAX_ANONYMOUS: usize = 128;
 
-/// A second handle to the socket of each such connection, by number, and so the oldest first.
-static ANONYMOUS: Mutex<BTreeMap<u64, TcpStream>> = Mutex::new(BTreeMap::new());
+/// A second handle to the socket of each anonymous connection, by ID. IDs count up, so the oldest comes first.
+static ANONYMOUS_SOCKETS: Mutex<BTreeMap<u64, TcpStream>> = Mutex::new(BTreeMap::new());
+static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 
-/// Lives as long as its connection.
-struct Number(u64);
-
-fn anonymous() -> MutexGuard<'static, BTreeMap<u64, TcpStream>> {
-    ANONYMOUS.lock().unwrap_or_else(PoisonError::into_inner)
+/// A value that is stored with a connection, and drops the second handle to its socket when the connection ends.
+struct TrackedConnection {
+    id: u64,
 }
 
-/// Notes a new connection, and closes the oldest if there are too many.
-pub(crate) fn admit(connection: &dyn Any, data: &mut Extensions) {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    let stream = connection.downcast_ref::<TlsStream<tokio::net::TcpStream>>();
-    let Some(socket) = stream.and_then(|stream| stream.get_ref().0.as_fd().try_clone_to_owned().ok()) else { return };
-    let number = NEXT.fetch_add(1, Ordering::Relaxed);
-    data.insert(Number(number));
-    let mut open = anonymous();
-    open.insert(number, socket.into());
-    if open.len() > MOST_ANONYMOUS
-        && let Some((_, oldest)) = open.pop_first()
+impl Drop for TrackedConnection {
+    fn drop(&mut self) {
+        anonymous_sockets().remove(&self.id);
+    }
+}
+
+fn anonymous_sockets() -> MutexGuard<'static, BTreeMap<u64, TcpStream>> {
+    ANONYMOUS_SOCKETS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Tracks a new connection as anonymous, and closes the oldest anonymous one if there are too many.
+pub(crate) fn track(connection: &dyn Any, connection_data: &mut Extensions) {
+    let Some(tls_stream) = connection.downcast_ref::<TlsStream<tokio::net::TcpStream>>() else { return };
+    let (tcp_stream, _) = tls_stream.get_ref();
+    let Ok(socket) = tcp_stream.as_fd().try_clone_to_owned() else { return };
+    let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+    connection_data.insert(TrackedConnection { id });
+
+    let mut sockets = anonymous_sockets();
+    sockets.insert(id, socket.into());
+    if sockets.len() > MAX_ANONYMOUS
+        && let Some((_, oldest)) = sockets.pop_first()
     {
-        let _ = oldest.shutdown(Shutdown::Both);
+        // The shutdown fails only if the connection has ended already.
+        oldest.shutdown(Shutdown::Both).ok();
     }
 }
 
 /// Notes that the connection of `request` is an agent's, so that it is never closed to make room.
-pub(crate) fn trust(request: &HttpRequest) {
-    if let Some(Number(number)) = request.conn_data() {
-        anonymous().remove(number);
-    }
-}
-
-impl Drop for Number {
-    fn drop(&mut self) {
-        anonymous().remove(&self.0);
+pub(crate) fn set_authenticated(request: &HttpRequest) {
+    if let Some(connection) = request.conn_data::<TrackedConnection>() {
+        anonymous_sockets().remove(&connection.id);
     }
 }

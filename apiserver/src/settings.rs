@@ -1,4 +1,5 @@
-//! The apiserver's settings.
+//! The apiserver's settings. Flags and environment variables go in, and [`Settings`] comes out. The doc comments of
+//! `Settings` are the text of `--help`.
 
 use models::{text::BadValue, time::Span};
 use service::settings::{self, Common};
@@ -12,7 +13,7 @@ pub struct Settings {
     pub(crate) port: u16,
 
     /// How long each authority that the apiserver makes for itself is valid. It is replaced halfway
-    #[arg(long, env = "CERTIFICATE_LIFETIME", default_value = "365d", value_parser = lifetime)]
+    #[arg(long, env = "CERTIFICATE_LIFETIME", default_value = "365d", value_parser = parse_lifetime)]
     pub(crate) certificate_lifetime: Span,
 
     /// A Secret with tls.crt, tls.key and ca.crt that something else, such as cert-manager, keeps current
@@ -29,8 +30,11 @@ impl AsRef<Common> for Settings {
     }
 }
 
-fn lifetime(text: &str) -> Result<Span, BadValue> {
-    // Certificates count in whole seconds, and a renewal has several stages.
-    let lifetime = Some(text.parse()?).filter(|span| *span >= Span::seconds(16));
-    lifetime.ok_or_else(|| BadValue::new(text, "is shorter than 16s", "365d"))
+fn parse_lifetime(text: &str) -> Result<Span, BadValue> {
+    let lifetime: Span = text.parse()?;
+    // A shorter lifetime cannot work: certificates count in whole seconds, and a renewal has several stages.
+    if lifetime < Span::seconds(16) {
+        return Err(BadValue::new(text, "is shorter than 16s", "365d"));
+    }
+    Ok(lifetime)
 }

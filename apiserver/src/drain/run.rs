@@ -1,141 +1,188 @@
-//! The drain's loop: it looks at the node, asks [`Scene::next`] what to do, and does it through a [`DrainApi`].
+//! The drain's loop. A [`DrainApi`] and an attempt go in, and the answer for the agent comes out.
+//!
+//! A round reads the Node, the shadow and the pods. It then carries out what [`next_action`] returns, one action after
+//! the other, until an action waits or ends the drain.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use models::{
     protocol::DrainProgress,
     shadow::{BottlerocketShadow, Commit, Step},
     time::{Span, Time},
 };
 
-use super::{DrainApi, Leave, Move, Refusal, Refuser, Scene, observe, obstacles};
-use crate::{Error, cluster::retry_on_conflict};
+use super::{
+    DrainAction, DrainApi, DrainPermit, DrainState, PodIndex, PodToEvict, Refusal, RefusedBy, drained_in_vain,
+    next_action, node_pods::NodePods,
+};
+use crate::{AgentNode, Error, node_client::retry_on_conflict};
 
-/// How long one request carries a drain before the agent is told where it stands.
-const TURN: Span = Span::seconds(20);
-/// A wait that is over before this is not worth a report.
-const WORTH_TELLING: Span = Span::seconds(1);
+/// A request is answered after this long, even if the drain still waits for the same thing.
+const ANSWER_AFTER: Span = Span::seconds(20);
+/// A request is answered after this long if the drain waits for something new. A shorter wait is not worth a report.
+const ANSWER_NEW_WAIT_AFTER: Span = Span::seconds(1);
 const CONCURRENT_EVICTIONS: usize = 32;
 
-/// How one look at the node ended.
-enum Look {
+/// How a round ended.
+enum RoundEnd {
     Answer(DrainProgress),
-    Again,
+    NextRound,
 }
 
-/// Carries a drain forward until it is over, has news, or has had its turn. Brupop's agent names no `attempt`.
+/// Carries a drain forward until it is over, waits for something new, or has run for `ANSWER_AFTER`.
+///
+/// Brupop 1.4's agent names no `attempt`.
 pub async fn advance(api: &impl DrainApi, attempt: Option<&str>) -> Result<DrainProgress, Error> {
-    let started = api.now();
+    let requested_at = api.now();
     loop {
-        if let Look::Answer(progress) = retry_on_conflict(async || look(api, attempt, started).await).await? {
+        let end = retry_on_conflict(async || run_round(api, attempt, requested_at).await).await?;
+        if let RoundEnd::Answer(progress) = end {
             return Ok(progress);
         }
     }
 }
 
-async fn look(api: &impl DrainApi, attempt: Option<&str>, started: Time) -> Result<Look, Error> {
+async fn run_round(api: &impl DrainApi, attempt: Option<&str>, requested_at: Time) -> Result<RoundEnd, Error> {
+    // The Node must be read before the shadow; `DrainPermit::of` says why.
     let mut node = api.node().await?;
     let shadow = api.shadow().await?;
-    let Some(leave) = Leave::of(&shadow.spec, shadow.status.as_ref(), &node.marks, attempt) else {
-        return Ok(Look::Answer(DrainProgress::NotAdmitted));
+    let status = shadow.status.as_ref();
+    let Some(permit) = DrainPermit::of(&shadow.spec, status, &node.marks, attempt) else {
+        return Ok(RoundEnd::Answer(DrainProgress::NotAdmitted));
     };
-    if let Some(commit) = shadow.status.as_ref().and_then(|status| status.commit(&leave.attempt)) {
-        return Ok(Look::Answer(DrainProgress::Committed(commit.clone())));
+    if let Some(commit) = status.and_then(|status| status.commit(&permit.attempt)) {
+        return Ok(RoundEnd::Answer(DrainProgress::Committed(commit.clone())));
     }
+
     let listed_at = api.now();
     let record = node.marks.record.drain.as_ref();
-    let has_begun = record.is_some_and(|record| record.attempt == leave.attempt && record.unblocked);
-    let census = observe::pods(api, &leave.rules, has_begun).await?;
-    let version = shadow.spec.order().map(|order| order.version.to_string()).unwrap_or_default();
-    let mut scene = Scene {
-        leave,
-        marks: node.marks.clone(),
-        listed_at,
-        pods: census.leaving,
-        dry_run: None,
-        tried: BTreeSet::new(),
-        refused: BTreeMap::new(),
-        volumes: None,
-        moved_in_vain: obstacles::read(shadow.status.as_ref(), &version),
-    };
+    let is_unblocked = record.is_some_and(|record| record.attempt == permit.attempt && record.unblocked);
+    let pods = NodePods::list(api, &permit.rules, is_unblocked).await?;
+
+    let mut state = DrainState::new(permit, node.marks.clone(), listed_at, pods.to_evict);
+    state.known_obstacles = drained_in_vain::read(status, &ordered_version(&shadow));
 
     loop {
-        match scene.next(api.now()) {
-            Move::Mark(marks) => {
+        match next_action(&state, api.now()) {
+            DrainAction::WriteMarks(marks) => {
                 node = api.write_marks(&node, &marks).await?;
-                scene.marks = node.marks.clone();
+                state.marks = node.marks.clone();
             }
-            Move::DryRun(pods) => {
-                let mut refused = evict_all(api, &scene, &pods, true).await?;
-                refused.retain(|_, refusal| refusal.by != Refuser::TerminatingNamespace);
-                scene.dry_run = Some(refused);
+            DrainAction::DryRun(indexes) => dry_run(api, &mut state, &indexes).await?,
+            DrainAction::Evict(indexes) => evict(api, &mut state, &indexes).await?,
+            DrainAction::ListVolumes => state.unused_volumes = Some(api.unused_volumes(&pods.pvcs_in_use).await?),
+            DrainAction::RecordObstacles(obstacles) => {
+                record_obstacles(api, &shadow, &obstacles).await?;
+                state.known_obstacles = obstacles;
             }
-            Move::Evict(pods) => {
-                let refused = evict_all(api, &scene, &pods, false).await?;
-                for index in pods {
-                    scene.tried.insert(index);
-                    if refused.get(&index).is_none_or(|refusal| refusal.by == Refuser::TerminatingNamespace) {
-                        // The next list will say how long the pod's grace period is.
-                        scene.pods[index].stops_by = Some(api.now());
-                    }
+            DrainAction::Wait { step, detail, until, awaited } => {
+                let patience = if is_new_wait(&shadow, step, &detail) { ANSWER_NEW_WAIT_AFTER } else { ANSWER_AFTER };
+                let answer_at = requested_at + patience;
+                if answer_at <= api.now() {
+                    return Ok(RoundEnd::Answer(DrainProgress::Waiting { step, detail }));
                 }
-                scene.refused.extend(refused);
+                let awaited_uids = awaited.iter().map(|&index| state.pods[index].uid.as_str()).collect();
+                api.wait(&pods.resource_version, awaited_uids, until.min(answer_at)).await;
+                return Ok(RoundEnd::NextRound);
             }
-            Move::Remember(stayed) => {
-                if let Some(mut status) = shadow.status.clone() {
-                    obstacles::write(&mut status, &version, &stayed, api.now());
-                    api.write_status(&shadow, &status).await?;
-                }
-                scene.moved_in_vain = stayed;
-            }
-            Move::ListVolumes => scene.volumes = Some(api.volumes(&census.claims_in_use).await?),
-            Move::Wait { step, detail, until, awaited } => {
-                let (news, now) = (is_news(&shadow, step, &detail), api.now());
-                if started + TURN <= now || (news && started + WORTH_TELLING <= now) {
-                    return Ok(Look::Answer(DrainProgress::Waiting { step, detail }));
-                }
-                let awaited = awaited.iter().map(|index| scene.pods[*index].uid.as_str()).collect();
-                let until = until.min(started + if news { WORTH_TELLING } else { TURN });
-                api.wait(&census.resource_version, awaited, until).await;
-                return Ok(Look::Again);
-            }
-            Move::Fail(failure) => {
+            DrainAction::Fail(failure) => {
                 api.report_end(&shadow, Some(&failure.message));
-                return Ok(Look::Answer(DrainProgress::Failed(failure)));
+                return Ok(RoundEnd::Answer(DrainProgress::Failed(failure)));
             }
-            Move::Commit => {
-                let commit = Commit { attempt: scene.leave.attempt, boot_id: node.boot_id, at: api.now() };
-                // Under Brupop's controller there is no hand-back to race with.
-                if let Some(mut status) = shadow.status.clone().filter(|_| shadow.spec.admission.is_some()) {
-                    status.commit = Some(commit.clone());
-                    api.write_status(&shadow, &status).await?;
-                }
+            DrainAction::Commit => {
+                let commit = write_commit(api, &node, &shadow, &state.permit).await?;
                 api.report_end(&shadow, None);
-                return Ok(Look::Answer(DrainProgress::Committed(commit)));
+                return Ok(RoundEnd::Answer(DrainProgress::Committed(commit)));
             }
         }
     }
 }
 
-/// Pods that are stopping are what a drain is expected to wait for. Anything else is told once.
-fn is_news(shadow: &BottlerocketShadow, step: Step, detail: &str) -> bool {
-    let Some(known) = shadow.status.as_ref().and_then(|status| status.agent.as_ref()?.progress.as_ref()) else {
-        return false;
-    };
-    match step {
-        Step::Draining => known.detail.is_some() && known.step != step,
-        _ => known.detail.as_deref() != Some(detail),
-    }
+/// The version that the node is being updated to. It is empty under Brupop 1.4's controller, which gives no orders.
+fn ordered_version(shadow: &BottlerocketShadow) -> String {
+    shadow.spec.order().map(|order| order.version.to_string()).unwrap_or_default()
 }
 
-async fn evict_all(
+async fn dry_run(api: &impl DrainApi, state: &mut DrainState, indexes: &[PodIndex]) -> Result<(), Error> {
+    let mut refusals = request_evictions(api, &state.pods, indexes, true).await?;
+    // A pod whose namespace is being deleted goes by itself, so it blocks nothing.
+    refusals.retain(|_, refusal| refusal.by != RefusedBy::TerminatingNamespace);
+    state.dry_run_refusals = Some(refusals);
+    Ok(())
+}
+
+async fn evict(api: &impl DrainApi, state: &mut DrainState, indexes: &[PodIndex]) -> Result<(), Error> {
+    let refusals = request_evictions(api, &state.pods, indexes, false).await?;
+    for &index in indexes {
+        state.tried.insert(index);
+        let is_stopping = refusals.get(&index).is_none_or(|refusal| refusal.by == RefusedBy::TerminatingNamespace);
+        if is_stopping {
+            // The next round's list will say how long the pod's grace period is.
+            state.pods[index].stops_by = Some(api.now());
+        }
+    }
+    state.refusals.extend(refusals);
+    Ok(())
+}
+
+/// Requests the evictions concurrently, and returns the refusals.
+async fn request_evictions(
     api: &impl DrainApi,
-    scene: &Scene,
-    pods: &[usize],
+    pods: &[PodToEvict],
+    indexes: &[PodIndex],
     dry_run: bool,
-) -> Result<BTreeMap<usize, Refusal>, Error> {
-    let evictions = stream::iter(pods)
-        .map(async |index| Ok(api.evict(&scene.pods[*index], dry_run).await?.map(|refusal| (*index, refusal))));
-    evictions.buffer_unordered(CONCURRENT_EVICTIONS).try_filter_map(async |refusal| Ok(refusal)).try_collect().await
+) -> Result<BTreeMap<PodIndex, Refusal>, Error> {
+    let requests = indexes.iter().map(|&index| async move {
+        let answer = api.evict(&pods[index], dry_run).await;
+        (index, answer)
+    });
+    let mut answers = stream::iter(requests).buffer_unordered(CONCURRENT_EVICTIONS);
+    let mut refusals = BTreeMap::new();
+    while let Some((index, answer)) = answers.next().await {
+        if let Some(refusal) = answer? {
+            refusals.insert(index, refusal);
+        }
+    }
+    Ok(refusals)
+}
+
+async fn record_obstacles(
+    api: &impl DrainApi,
+    shadow: &BottlerocketShadow,
+    obstacles: &BTreeSet<String>,
+) -> Result<(), Error> {
+    let Some(mut status) = shadow.status.clone() else { return Ok(()) };
+    drained_in_vain::write(&mut status, &ordered_version(shadow), obstacles, api.now());
+    api.write_status(shadow, &status).await
+}
+
+/// Commits to the reboot. The write is conditional on the shadow, so either it or the controller's cancellation wins.
+async fn write_commit(
+    api: &impl DrainApi,
+    node: &AgentNode,
+    shadow: &BottlerocketShadow,
+    permit: &DrainPermit,
+) -> Result<Commit, Error> {
+    let commit = Commit { attempt: permit.attempt.clone(), boot_id: node.boot_id.clone(), at: api.now() };
+    // Brupop 1.4's controller writes no admission and never cancels, so under it there is no race to decide.
+    if shadow.spec.admission.is_some()
+        && let Some(mut status) = shadow.status.clone()
+    {
+        status.commit = Some(commit.clone());
+        api.write_status(shadow, &status).await?;
+    }
+    Ok(commit)
+}
+
+/// Whether this wait differs from the one that the agent last reported on the shadow.
+fn is_new_wait(shadow: &BottlerocketShadow, step: Step, detail: &str) -> bool {
+    let agent = shadow.status.as_ref().and_then(|status| status.agent.as_ref());
+    let Some(reported) = agent.and_then(|agent| agent.progress.as_ref()) else { return false };
+    if step == Step::Draining {
+        // A drain is expected to wait for pods to stop. That is reported only to replace the detail of another step.
+        reported.detail.is_some() && reported.step != Step::Draining
+    } else {
+        reported.detail.as_deref() != Some(detail)
+    }
 }

@@ -1,10 +1,12 @@
-//! The memory for bodies that are arriving, waiting or leaving. Bytes go in, and come out unless newer ones took the room.
+//! The memory for the webhooks' bodies while they arrive, wait or leave. Bytes go into a [`Buffer`], and come out again
+//! unless newer buffers needed the room.
 //!
 //! The webhooks take no token, so anybody can send a body slowly or leave an answer unread. Waiting for room would let
-//! them hold up a conversion. So the oldest buffer is dropped instead, and its request fails.
+//! such a caller hold up a conversion. So the oldest buffer is dropped instead, and its request fails.
 
 use std::{
     collections::BTreeMap,
+    ops::Range,
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
@@ -14,78 +16,89 @@ use futures::stream;
 use crate::Error;
 
 /// A buffer up to this size is small. Small buffers have room of their own, which large ones cannot take.
-pub(super) const SMALL: usize = 256 << 10;
+pub(super) const MAX_SMALL_BYTES: usize = 256 << 10;
 const ROOM_FOR_SMALL: usize = 8 << 20;
-/// This holds the largest conversion together with its answer.
+/// The room for large buffers holds the largest conversion together with its answer.
 const ROOM_FOR_LARGE: usize = 136 << 20;
-const MOST_LARGE: usize = 8;
+const MAX_LARGE_BUFFERS: usize = 8;
 /// glibc gives an allocation of this size back to the kernel when it is freed. A smaller one may stay resident.
-const ALWAYS_RETURNED: usize = 33 << 20;
-/// An answer is handed to its connection in pieces of this size.
-const PIECE: usize = 16 << 10;
+const MIN_LARGE_ALLOCATION: usize = 33 << 20;
+/// An answer is handed to its connection in chunks of this size.
+const CHUNK_BYTES: usize = 16 << 10;
 
+/// The bytes of every [`Buffer`].
 struct Pool {
-    /// By number, and so the oldest first.
+    /// The buffers by ID. IDs count up, so the oldest comes first.
     buffers: BTreeMap<u64, Vec<u8>>,
-    next: u64,
-    /// The bytes of the large conversion that is running.
-    in_use: usize,
+    next_id: u64,
+    /// The bytes that the running large conversion has reserved.
+    reserved_bytes: usize,
 }
 
-static POOL: Mutex<Pool> = Mutex::new(Pool { buffers: BTreeMap::new(), next: 0, in_use: 0 });
+static POOL: Mutex<Pool> = Mutex::new(Pool { buffers: BTreeMap::new(), next_id: 0, reserved_bytes: 0 });
 
-fn pool() -> MutexGuard<'static, Pool> {
+fn lock_pool() -> MutexGuard<'static, Pool> {
     POOL.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Pool {
-    /// Drops the oldest buffers of each size until the rest fit.
+    /// Drops the oldest small buffers and the oldest large ones, until the rest fit.
     fn make_room(&mut self) {
-        let (mut small, mut large, mut count) = (0, self.in_use, 0);
-        let mut dropped = Vec::new();
-        for (number, bytes) in self.buffers.iter().rev().filter(|(_, bytes)| !bytes.is_empty()) {
-            let fits = if bytes.len() <= SMALL {
-                small += bytes.len();
-                small <= ROOM_FOR_SMALL
+        let mut small_bytes = 0;
+        let mut large_bytes = self.reserved_bytes;
+        let mut large_count = 0;
+        let mut to_drop = Vec::new();
+        let newest_first = self.buffers.iter().rev();
+        for (&id, bytes) in newest_first {
+            if bytes.is_empty() {
+                continue;
+            }
+            let fits = if bytes.len() <= MAX_SMALL_BYTES {
+                small_bytes += bytes.len();
+                small_bytes <= ROOM_FOR_SMALL
             } else {
-                large += bytes.len();
-                count += 1;
-                large <= ROOM_FOR_LARGE && count <= MOST_LARGE
+                large_bytes += bytes.len();
+                large_count += 1;
+                large_bytes <= ROOM_FOR_LARGE && large_count <= MAX_LARGE_BUFFERS
             };
             if !fits {
-                dropped.push(*number);
+                to_drop.push(id);
             }
         }
-        for number in dropped {
-            self.buffers.remove(&number);
+        for id in to_drop {
+            self.buffers.remove(&id);
         }
     }
 }
 
-/// Bytes that are dropped when newer ones need the room.
-pub(super) struct Buffer(u64);
+/// Bytes that are dropped when newer ones need the room. Using them afterwards fails with [`Error::Overloaded`].
+pub(super) struct Buffer {
+    id: u64,
+}
 
 impl Buffer {
     pub fn new(bytes: Vec<u8>) -> Self {
-        let mut pool = pool();
-        let number = pool.next;
-        pool.next += 1;
-        pool.buffers.insert(number, bytes);
+        let mut pool = lock_pool();
+        let id = pool.next_id;
+        pool.next_id += 1;
+        pool.buffers.insert(id, bytes);
         pool.make_room();
-        Self(number)
+        Self { id }
     }
 
     /// Adds to a buffer that may grow to `limit` bytes.
     pub fn append(&self, chunk: &[u8], limit: usize) -> Result<(), Error> {
-        let mut pool = pool();
-        let bytes = pool.buffers.get_mut(&self.0).ok_or(Error::Overloaded)?;
-        let length = bytes.len() + chunk.len();
-        if length > limit {
+        let mut pool = lock_pool();
+        let bytes = pool.buffers.get_mut(&self.id).ok_or(Error::Overloaded)?;
+        let new_length = bytes.len() + chunk.len();
+        if new_length > limit {
             return Err(Error::TooLarge(limit));
         }
-        // One allocation is never copied, and its pages cost nothing until they are written.
-        if length > SMALL {
-            bytes.try_reserve_exact(limit.max(ALWAYS_RETURNED) - bytes.len()).map_err(|_| Error::Overloaded)?;
+        // A large buffer gets all its capacity at once. It is then never copied, and its pages cost nothing until they
+        // are written.
+        if new_length > MAX_SMALL_BYTES {
+            let capacity = limit.max(MIN_LARGE_ALLOCATION);
+            bytes.try_reserve_exact(capacity - bytes.len()).map_err(|_| Error::Overloaded)?;
         }
         bytes.extend_from_slice(chunk);
         pool.make_room();
@@ -93,54 +106,67 @@ impl Buffer {
     }
 
     pub fn is_small(&self) -> bool {
-        pool().buffers.get(&self.0).is_none_or(|bytes| bytes.len() <= SMALL)
+        self.length() <= MAX_SMALL_BYTES
     }
 
-    pub fn take(self) -> Result<Vec<u8>, Error> {
-        pool().buffers.remove(&self.0).ok_or(Error::Overloaded)
+    /// Takes the bytes out of the pool.
+    pub fn into_bytes(self) -> Result<Vec<u8>, Error> {
+        let bytes = lock_pool().buffers.remove(&self.id);
+        bytes.ok_or(Error::Overloaded)
     }
 
-    /// A response with this JSON. It is cut off if the buffer is dropped before the client has read it.
+    /// A response with these bytes as JSON. It is cut off if the buffer is dropped before the client has read it.
     pub fn into_response(self) -> HttpResponse {
-        let length = pool().buffers.get(&self.0).map_or(0, Vec::len);
-        let pieces = (0..length).step_by(PIECE).map(move |start| self.piece(start..length.min(start + PIECE)));
+        let length = self.length();
         if length == 0 {
             return HttpResponse::from_error(Error::Overloaded);
         }
-        HttpResponse::Ok()
-            .insert_header(ContentType::json())
-            .body(SizedStream::new(length as u64, stream::iter(pieces)))
+        let chunks = (0..length).step_by(CHUNK_BYTES).map(move |start| {
+            let end = length.min(start + CHUNK_BYTES);
+            self.chunk(start..end)
+        });
+        let body = SizedStream::new(length as u64, stream::iter(chunks));
+        HttpResponse::Ok().insert_header(ContentType::json()).body(body)
     }
 
-    fn piece(&self, range: std::ops::Range<usize>) -> Result<Bytes, Error> {
-        pool()
-            .buffers
-            .get(&self.0)
-            .and_then(|bytes| bytes.get(range))
-            .map(Bytes::copy_from_slice)
-            .ok_or(Error::Overloaded)
+    /// The number of bytes, which is zero once the buffer has been dropped to make room.
+    fn length(&self) -> usize {
+        lock_pool().buffers.get(&self.id).map_or(0, Vec::len)
+    }
+
+    fn chunk(&self, range: Range<usize>) -> Result<Bytes, Error> {
+        let pool = lock_pool();
+        let bytes = pool.buffers.get(&self.id).ok_or(Error::Overloaded)?;
+        let chunk = bytes.get(range).ok_or(Error::Overloaded)?;
+        Ok(Bytes::copy_from_slice(chunk))
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        pool().buffers.remove(&self.0);
+        lock_pool().buffers.remove(&self.id);
     }
 }
 
 /// The memory of the one large conversion that runs at a time. Large buffers make room for it until this is dropped.
-pub(super) struct InUse;
+pub(super) struct Reservation;
 
-impl InUse {
-    pub fn set(&self, bytes: usize) {
-        let mut pool = pool();
-        pool.in_use = bytes;
+impl Reservation {
+    pub fn new(bytes: usize) -> Self {
+        let reservation = Self;
+        reservation.resize(bytes);
+        reservation
+    }
+
+    pub fn resize(&self, bytes: usize) {
+        let mut pool = lock_pool();
+        pool.reserved_bytes = bytes;
         pool.make_room();
     }
 }
 
-impl Drop for InUse {
+impl Drop for Reservation {
     fn drop(&mut self) {
-        pool().in_use = 0;
+        lock_pool().reserved_bytes = 0;
     }
 }

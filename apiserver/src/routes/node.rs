@@ -1,4 +1,5 @@
-//! What an agent may have done to its Node.
+//! The routes by which an agent changes its Node. An authenticated request goes in, and a drain or a change to the
+//! Node's marks comes out.
 
 use actix_web::{
     HttpResponse,
@@ -10,72 +11,89 @@ use models::{
     version,
 };
 
-use super::json;
+use super::{AppState, body::read_agent_json};
 use crate::{
-    auth::Caller,
-    cluster::{Cluster, OwnNode, retry_on_conflict},
-    drain::{self, Leave, Live},
-    error::Error,
+    AgentNode, Error,
+    caller::Caller,
+    drain::{self, DrainPermit, KubeDrainApi},
+    node_client::{NodeClient, retry_on_conflict},
 };
 
-const NOT_ADMITTED: &str = "the controller has not admitted this node to a drain";
-
+/// Carries the node's drain forward, and answers with how far it has come. The agent asks again until it is over.
 pub(super) async fn advance_drain(
     caller: Caller,
-    cluster: Data<Cluster>,
+    state: Data<AppState>,
     payload: Payload,
 ) -> Result<Json<DrainProgress>, Error> {
-    let DrainRequest { attempt } = json(payload).await?;
-    drain::advance(&Live { cluster: &cluster, caller: &caller }, Some(&attempt)).await.map(Json)
+    let DrainRequest { attempt } = read_agent_json(payload).await?;
+    let node_client = state.node_client(caller);
+    let api = KubeDrainApi::new(&node_client, &state.eviction_limiter);
+    let progress = drain::advance(&api, Some(&attempt)).await?;
+    Ok(Json(progress))
 }
 
-/// Brupop's agent reboots on any success, so this does not answer until the drain is over, one way or the other.
-pub(super) async fn cordon_and_drain(caller: Caller, cluster: Data<Cluster>) -> Result<HttpResponse, Error> {
+/// Drains for Brupop 1.4's agent. That agent reboots on any success, so there is no answer until the drain is over.
+pub(super) async fn cordon_and_drain(caller: Caller, state: Data<AppState>) -> Result<HttpResponse, Error> {
+    let node_client = state.node_client(caller);
+    let api = KubeDrainApi::new(&node_client, &state.eviction_limiter);
     loop {
-        match drain::advance(&Live { cluster: &cluster, caller: &caller }, None).await? {
+        match drain::advance(&api, None).await? {
             DrainProgress::Waiting { .. } => {}
             DrainProgress::Committed(_) => return Ok(HttpResponse::Ok().finish()),
             DrainProgress::Failed(failure) => return Err(Error::Refused(failure.message)),
-            DrainProgress::NotAdmitted => return Err(Error::Forbidden(NOT_ADMITTED.into())),
+            DrainProgress::NotAdmitted => return Err(not_admitted()),
         }
     }
 }
 
-pub(super) async fn exclude_from_lb(caller: Caller, cluster: Data<Cluster>) -> Result<HttpResponse, Error> {
-    edit_marks(&cluster, &caller, async |_, marks| {
-        let shadow = cluster.shadow(&caller).await?;
-        let leave = Leave::of(&shadow.spec, shadow.status.as_ref(), marks, None)
-            .ok_or(Error::Forbidden(NOT_ADMITTED.into()))?;
+/// Takes the node out of load balancers for Brupop 1.4's agent, if the node may be drained.
+pub(super) async fn exclude_from_lb(caller: Caller, state: Data<AppState>) -> Result<HttpResponse, Error> {
+    let node_client = state.node_client(caller);
+    edit_marks(&node_client, async |_, marks| {
+        let shadow = node_client.shadow().await?;
+        let permit = DrainPermit::of(&shadow.spec, shadow.status.as_ref(), marks, None).ok_or_else(not_admitted)?;
         marks.add(Mark::LoadBalancerExclusion);
-        marks.record.drain.get_or_insert(DrainRecord { attempt: leave.attempt, ..DrainRecord::default() });
+        if marks.record.drain.is_none() {
+            marks.record.drain = Some(DrainRecord { attempt: permit.attempt, ..DrainRecord::default() });
+        }
         Ok(())
     })
     .await?;
     Ok(HttpResponse::Ok().finish())
 }
 
-pub(super) async fn uncordon(caller: Caller, cluster: Data<Cluster>) -> Result<HttpResponse, Error> {
-    remove(&cluster, &caller, Mark::Cordon).await
+fn not_admitted() -> Error {
+    Error::Forbidden("the controller has not admitted this node to a drain".into())
 }
 
-pub(super) async fn remove_exclusion_from_lb(caller: Caller, cluster: Data<Cluster>) -> Result<HttpResponse, Error> {
-    remove(&cluster, &caller, Mark::LoadBalancerExclusion).await
+pub(super) async fn uncordon(caller: Caller, state: Data<AppState>) -> Result<HttpResponse, Error> {
+    remove_mark(&state.node_client(caller), Mark::Cordon).await
 }
 
-async fn remove(cluster: &Cluster, caller: &Caller, mark: Mark) -> Result<HttpResponse, Error> {
-    edit_marks(cluster, caller, async |node, marks| {
-        let shadow = match cluster.shadow(caller).await {
-            Err(Error::NotFound(_)) => None,
-            shadow => Some(shadow?),
-        };
-        if shadow.as_ref().is_some_and(|shadow| shadow.may_reboot(&node.boot_id)) {
-            return Err(Error::Refused("the node is committed to a reboot that has not happened yet".into()));
-        }
-        if shadow.is_some_and(|shadow| shadow.spec.may_have_brupops_cordon()) {
-            marks.inherit(mark);
+pub(super) async fn remove_exclusion_from_lb(caller: Caller, state: Data<AppState>) -> Result<HttpResponse, Error> {
+    remove_mark(&state.node_client(caller), Mark::LoadBalancerExclusion).await
+}
+
+/// Removes a mark that takes the node out of service, unless somebody else put it there or a reboot is still to come.
+async fn remove_mark(node_client: &NodeClient, mark: Mark) -> Result<HttpResponse, Error> {
+    edit_marks(node_client, async |node, marks| {
+        match node_client.shadow().await {
+            Ok(shadow) => {
+                if shadow.may_reboot(&node.boot_id) {
+                    return Err(Error::Refused("the node is committed to a reboot that has not happened yet".into()));
+                }
+                if shadow.spec.may_have_brupops_cordon() {
+                    marks.inherit(mark);
+                }
+            }
+            // A node with no shadow is committed to nothing.
+            Err(Error::NotFound(_)) => {}
+            Err(error) => return Err(error),
         }
         marks.remove(mark);
-        if marks.record.claim.is_none() && !Mark::OUT_OF_SERVICE.into_iter().any(|mark| marks.owns(mark)) {
+
+        let is_out_of_service = Mark::OUT_OF_SERVICE.into_iter().any(|mark| marks.owns(mark));
+        if marks.record.claim.is_none() && !is_out_of_service {
             marks.record.drain = None;
         }
         Ok(())
@@ -84,54 +102,72 @@ async fn remove(cluster: &Cluster, caller: &Caller, mark: Mark) -> Result<HttpRe
     Ok(HttpResponse::Ok().finish())
 }
 
+/// Saves the host's update settings on the Node before the agent pins a version. Answers with what is saved there.
 pub(super) async fn save_settings(
     caller: Caller,
-    cluster: Data<Cluster>,
+    state: Data<AppState>,
     payload: Payload,
 ) -> Result<Json<Option<SavedSettings>>, Error> {
-    let saved: SavedSettings = json(payload).await?;
-    for lock in [&saved.theirs.version_lock, &saved.ours.version_lock].into_iter().filter(|lock| *lock != "latest") {
-        version::parse(lock).map_err(|bad| Error::Malformed(format!("version_lock: {bad}")))?;
-    }
-    // What is there stays: after a crash the agent might take its own pin for the owner's setting.
-    let marks = edit_marks(&cluster, &caller, async |_, marks| {
-        if marks.record.host_settings.is_none() {
-            // An agent whose watch lags must not pin its host after the operator has been found ready to remove.
-            let spec = cluster.shadow(&caller).await?.spec;
-            if spec.order().is_none() && !spec.look_past_waves {
-                return Err(Error::Refused("no order needs the host's settings changed".into()));
-            }
-            marks.record.host_settings = Some(saved.clone());
+    let settings: SavedSettings = read_agent_json(payload).await?;
+    check_version_lock(&settings.theirs.version_lock)?;
+    check_version_lock(&settings.ours.version_lock)?;
+
+    let node_client = state.node_client(caller);
+    let marks = edit_marks(&node_client, async |_, marks| {
+        // Settings that are saved already stay: after a crash the agent might take its own pin for the owner's setting.
+        if marks.record.host_settings.is_some() {
+            return Ok(());
         }
+        // An agent whose watch lags must not pin its host after the operator has been found ready to remove.
+        let spec = node_client.shadow().await?.spec;
+        if spec.order().is_none() && !spec.look_past_waves {
+            return Err(Error::Refused("no order needs the host's settings changed".into()));
+        }
+        marks.record.host_settings = Some(settings.clone());
         Ok(())
-    });
-    Ok(Json(marks.await?.record.host_settings))
+    })
+    .await?;
+    Ok(Json(marks.record.host_settings))
 }
 
+fn check_version_lock(version_lock: &str) -> Result<(), Error> {
+    if version_lock != "latest"
+        && let Err(bad_value) = version::parse(version_lock)
+    {
+        return Err(Error::Malformed(format!("version_lock: {bad_value}")));
+    }
+    Ok(())
+}
+
+/// Removes the saved settings from the Node, if they are those that the agent has restored. Answers with what is left.
 pub(super) async fn forget_settings(
     caller: Caller,
-    cluster: Data<Cluster>,
+    state: Data<AppState>,
     payload: Payload,
 ) -> Result<Json<Option<SavedSettings>>, Error> {
-    let done_with: SavedSettings = json(payload).await?;
-    let marks = edit_marks(&cluster, &caller, async |_, marks| {
-        marks.record.host_settings.take_if(|saved| *saved == done_with);
+    let restored: SavedSettings = read_agent_json(payload).await?;
+    let node_client = state.node_client(caller);
+    let marks = edit_marks(&node_client, async |_, marks| {
+        if marks.record.host_settings.as_ref() == Some(&restored) {
+            marks.record.host_settings = None;
+        }
         Ok(())
-    });
-    Ok(Json(marks.await?.record.host_settings))
+    })
+    .await?;
+    Ok(Json(marks.record.host_settings))
 }
 
+/// Reads the Node, lets `edit` change its marks, and writes them if they differ. After a conflict it starts again.
 async fn edit_marks(
-    cluster: &Cluster,
-    caller: &Caller,
-    edit: impl AsyncFn(&OwnNode, &mut Marks) -> Result<(), Error>,
+    node_client: &NodeClient,
+    edit: impl AsyncFn(&AgentNode, &mut Marks) -> Result<(), Error>,
 ) -> Result<Marks, Error> {
     retry_on_conflict(async || {
-        let node = cluster.node(caller).await?;
+        let node = node_client.node().await?;
         let mut marks = node.marks.clone();
         edit(&node, &mut marks).await?;
         if marks != node.marks {
-            cluster.write_marks(&node, &marks).await?;
+            node_client.write_marks(&node, &marks).await?;
         }
         Ok(marks)
     })

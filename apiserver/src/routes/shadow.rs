@@ -1,8 +1,8 @@
-//! An agent's own shadow.
+//! The routes by which an agent creates its shadow and reports to it. An authenticated request goes in, and a write
+//! to the shadow comes out.
 
 use actix_web::web::{Data, Json, Payload};
 use models::{
-    names,
     protocol::MOST_VERSIONS,
     shadow::{BottlerocketShadow, BottlerocketShadowStatus},
     text::one_line,
@@ -11,52 +11,67 @@ use models::{
 use serde_json::{Value, json};
 use service::client::{edit_status, has_code, post_params, with_timeout};
 
-use super::json;
-use crate::{
-    auth::Caller,
-    cluster::{Cluster, retry_on_conflict},
-    error::Error,
-};
+use super::{AppState, body::read_agent_json};
+use crate::{Error, caller::Caller, node_client::retry_on_conflict};
 
-pub(super) async fn create(caller: Caller, cluster: Data<Cluster>) -> Result<Json<BottlerocketShadow>, Error> {
-    cluster.node(&caller).await?;
-    let shadow = BottlerocketShadow::for_node(&caller.node, &caller.node_uid);
-    match with_timeout(cluster.shadows().create(&post_params(), &shadow)).await {
-        Err(error) if has_code(&error, 409) => cluster.shadow(&caller).await.map(Json),
-        created => Ok(Json(created?)),
-    }
+/// Creates the node's shadow, or answers with the one that exists.
+pub(super) async fn create(caller: Caller, state: Data<AppState>) -> Result<Json<BottlerocketShadow>, Error> {
+    let new_shadow = BottlerocketShadow::for_node(&caller.node_name, &caller.node_uid);
+    let node_client = state.node_client(caller);
+    // Reading the Node checks the UID that the shadow will name as its owner.
+    node_client.node().await?;
+
+    let created = with_timeout(node_client.shadows().create(&post_params(), &new_shadow)).await;
+    let shadow = match created {
+        Ok(shadow) => shadow,
+        Err(error) if has_code(&error, 409) => node_client.shadow().await?,
+        Err(error) => return Err(error.into()),
+    };
+    Ok(Json(shadow))
 }
 
+/// Writes the agent's report to the shadow's status, unless a later report is there already.
 pub(super) async fn report(
     caller: Caller,
-    cluster: Data<Cluster>,
+    state: Data<AppState>,
     payload: Payload,
 ) -> Result<Json<BottlerocketShadowStatus>, Error> {
-    let reported = checked(json(payload).await?)?;
-    if let Some(edit) = successor(&reported, &caller.node_uid)
-        && edit_status(&cluster.shadows(), &names::shadow_name(&caller.node), edit).await.is_ok()
-    {
-        return Ok(Json(reported));
+    let mut reported: BottlerocketShadowStatus = read_agent_json(payload).await?;
+    validate(&reported)?;
+    sanitize(&mut reported);
+
+    let node_client = state.node_client(caller);
+    if let Some(patch) = next_report_patch(&reported, &node_client.caller.node_uid) {
+        let patched = edit_status(&node_client.shadows(), &node_client.shadow_name(), patch).await;
+        if patched.is_ok() {
+            return Ok(Json(reported));
+        }
     }
     retry_on_conflict(async || {
-        let shadow = cluster.shadow(&caller).await?;
+        let shadow = node_client.shadow().await?;
         let mut status = shadow.status.clone().unwrap_or_default();
-        if !status.take_report(reported.clone()) {
+        let is_latest = status.take_report(reported.clone());
+        if !is_latest {
             return Err(Error::Refused("a later report has arrived already".into()));
         }
-        cluster.write_status(&shadow, &status).await
+        node_client.write_status(&shadow, &status).await
     })
     .await?;
     Ok(Json(reported))
 }
 
-/// The usual case, which needs no read and loses no race with the controller: a patch that holds only if the shadow
-/// is the caller's, and has the report just before this one.
-fn successor(reported: &BottlerocketShadowStatus, node_uid: &str) -> Option<Value> {
-    let previous = reported.agent.as_ref()?.sequence.checked_sub(1).filter(|previous| *previous > 0)?;
+/// A JSON patch for the usual case, which needs no read and loses no race with the controller. The patch applies only
+/// if the shadow is the caller's, and has the report just before this one.
+fn next_report_patch(reported: &BottlerocketShadowStatus, node_uid: &str) -> Option<Value> {
+    let sequence = reported.agent.as_ref()?.sequence;
+    let is_first_report = sequence <= 1;
+    if is_first_report {
+        return None;
+    }
+    let previous_sequence = sequence - 1;
     Some(json!([
         {"op": "test", "path": "/metadata/ownerReferences/0/uid", "value": node_uid},
-        {"op": "test", "path": "/status/agent/sequence", "value": previous},
+        {"op": "test", "path": "/status/agent/sequence", "value": previous_sequence},
         {"op": "add", "path": "/status/current_version", "value": reported.current_version},
         {"op": "add", "path": "/status/target_version", "value": reported.target_version},
         {"op": "add", "path": "/status/current_state", "value": reported.current_state},
@@ -64,24 +79,39 @@ fn successor(reported: &BottlerocketShadowStatus, node_uid: &str) -> Option<Valu
     ]))
 }
 
-/// What a node says ends up in logs, terminals and notifications.
-fn checked(mut status: BottlerocketShadowStatus) -> Result<BottlerocketShadowStatus, Error> {
+/// Refuses a report that has an overlong field, a version that is not one, or too many versions.
+fn validate(status: &BottlerocketShadowStatus) -> Result<(), Error> {
     if let Some(field) = status.overlong_field() {
         return Err(Error::Malformed(format!("{field} is longer than {} bytes", version::LONGEST)));
     }
-    for (field, text) in [("current_version", &status.current_version), ("target_version", &status.target_version)] {
-        Version::parse(text).map_err(|error| Error::Malformed(format!("{field} is not a version: {error}")))?;
+    validate_version("current_version", &status.current_version)?;
+    validate_version("target_version", &status.target_version)?;
+    // The lists of versions are bounded because each version gets an entry in the ledger.
+    if let Some(report) = &status.agent
+        && report.available.len().max(report.held_by_waves.len()) > MOST_VERSIONS
+    {
+        return Err(Error::Malformed(format!("a report may list {MOST_VERSIONS} versions at most")));
     }
-    if let Some(report) = &mut status.agent {
-        // Each of them gets an entry in the ledger.
-        if report.available.len().max(report.held_by_waves.len()) > MOST_VERSIONS {
-            return Err(Error::Malformed(format!("a report may list {MOST_VERSIONS} versions at most")));
-        }
-        let (detail, failure) =
-            report.progress.as_mut().map(|progress| (&mut progress.detail, &mut progress.failure)).unzip();
-        let message = failure.and_then(|failure| Some(&mut failure.as_mut()?.message));
-        let texts = [Some(&mut report.flavor), report.version_lock.as_mut(), report.check_error.as_mut(), message];
-        texts.into_iter().chain(detail.map(Option::as_mut)).flatten().for_each(|text| *text = one_line(text));
+    Ok(())
+}
+
+fn validate_version(field: &str, text: &str) -> Result<(), Error> {
+    match Version::parse(text) {
+        Ok(_) => Ok(()),
+        Err(error) => Err(Error::Malformed(format!("{field} is not a version: {error}"))),
     }
-    Ok(status)
+}
+
+/// Reduces each free text of a report to one line, since what a node says ends up in logs, terminals and notifications.
+fn sanitize(status: &mut BottlerocketShadowStatus) {
+    let Some(report) = &mut status.agent else { return };
+    report.flavor = one_line(&report.flavor);
+    report.version_lock = report.version_lock.as_deref().map(one_line);
+    report.check_error = report.check_error.as_deref().map(one_line);
+
+    let Some(progress) = &mut report.progress else { return };
+    progress.detail = progress.detail.as_deref().map(one_line);
+    if let Some(failure) = &mut progress.failure {
+        failure.message = one_line(&failure.message);
+    }
 }

@@ -1,9 +1,10 @@
-//! The webhook's warnings that need a look at the cluster: a policy goes in, and what it probably does not mean comes out.
+//! The validating webhook's warnings that need a look at the cluster. A valid policy goes in, and warnings come out
+//! about what its author probably does not mean.
 
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::{batch::v1::CronJob, core::v1::Node};
-use kube::{Api, ResourceExt, api::ListParams, core::PartialObjectMeta};
+use kube::{Api, Client, ResourceExt, api::ListParams, core::PartialObjectMeta};
 use models::{
     names,
     policy::UpdatePolicy,
@@ -14,117 +15,177 @@ use service::{
     policy::StoredPolicy,
 };
 
-use crate::cluster::Cluster;
+/// The warnings for a policy that is being created or edited. `namespace` is the operator's, which holds the hooks.
+pub(super) async fn for_policy(client: &Client, namespace: &str, policy: &UpdatePolicy) -> kube::Result<Vec<String>> {
+    if policy.is_generated() {
+        return Ok(vec!["this policy follows the chart's values, and any edit but a pause is undone".into()]);
+    }
+    let nodes = list_selected_nodes(client, policy).await?;
+    let stored_policies = list_policies(client).await?;
 
-fn selector(policy: &UpdatePolicy) -> Selector {
-    policy.spec.node_selector.as_ref().map(Selector::widest).unwrap_or_default()
+    let mut warnings = Vec::new();
+    if nodes.is_empty() {
+        warnings.push("spec.nodeSelector matches no node that is labelled for updates".to_owned());
+    }
+    warnings.extend(missing_predecessors(policy, &stored_policies));
+    if let Some(key) = unused_topology_key(policy, &nodes) {
+        warnings.push(format!("no node of this policy has the label {key}, so spec.rollout.topologyKey does nothing"));
+    }
+    warnings.extend(missing_hooks(client, namespace, policy).await);
+    if waits_for_itself(policy, &stored_policies) {
+        warnings.push("spec.version.after leads back to this policy, so it will wait for ever".into());
+    }
+    warnings.extend(overlaps(policy, &nodes, &stored_policies));
+    Ok(warnings)
 }
 
-/// The labels of the managed nodes that `policy` selects.
-async fn nodes_of(cluster: &Cluster, policy: &UpdatePolicy) -> kube::Result<Vec<Labels>> {
-    let managed = ListParams::default().labels(&format!("{}={}", names::INTERFACE_LABEL, names::INTERFACE_VERSION));
-    let own = selector(policy);
-    let selected =
-        |node: PartialObjectMeta<Node>| Some(Labels::from(node.labels())).filter(|labels| own.matches(labels));
-    list_some(Api::all(cluster.client.clone()), managed, selected).await
-}
-
-/// A warning if deleting `old`, or replacing it with `new`, leaves any of its nodes with no policy of a user.
-pub(super) async fn left_to_default(
-    cluster: &Cluster,
+/// A warning if deleting `old`, or replacing it with `new`, leaves any of its nodes with no policy that a user made.
+pub(super) async fn for_nodes_left_to_default(
+    client: &Client,
     old: &UpdatePolicy,
     new: Option<&UpdatePolicy>,
 ) -> kube::Result<Option<String>> {
     if old.is_generated() {
         return Ok(None);
     }
-    let all = policies(cluster).await?;
-    let others = all.iter().filter(|other| other.name_any() != old.name_any() && !other.is_generated());
-    let selectors = Vec::from_iter(others.chain(new).map(selector));
-    let mut nodes = nodes_of(cluster, old).await?;
+    let stored_policies = list_policies(client).await?;
+    let mut selectors: Vec<Selector> =
+        other_user_policies(old, &stored_policies).into_iter().map(node_selector).collect();
+    if let Some(new) = new {
+        selectors.push(node_selector(new));
+    }
+
+    let mut nodes = list_selected_nodes(client, old).await?;
     nodes.retain(|labels| !selectors.iter().any(|selector| selector.matches(labels)));
-    let nodes = match nodes.len() {
+    let count = match nodes.len() {
         0 => return Ok(None),
         1 => "1 node".to_owned(),
         count => format!("{count} nodes"),
     };
     Ok(Some(format!(
-        "this leaves {nodes} with no policy of yours; the generated policy default, if it is enabled, takes over after the chart's defaultPolicy.adoptAfter"
+        "this leaves {count} with no policy of yours; the generated policy default, if it is enabled, \
+         takes over after the chart's defaultPolicy.adoptAfter"
     )))
 }
 
-pub(super) async fn among_others(cluster: &Cluster, policy: &UpdatePolicy) -> kube::Result<Vec<String>> {
-    if policy.is_generated() {
-        return Ok(vec!["this policy follows the chart's values, and any edit but a pause is undone".into()]);
-    }
-    let nodes = nodes_of(cluster, policy).await?;
-    let mut warnings = Vec::from_iter(
-        nodes.is_empty().then(|| "spec.nodeSelector matches no node that is labelled for updates".to_owned()),
-    );
-    let others = policies(cluster).await?;
-    for name in policy.spec.version.iter().flat_map(|version| version.after.iter().flatten()) {
-        if *name != policy.name_any() && others.iter().all(|other| other.name_any() != name.trim()) {
+/// A warning for each name in `spec.version.after` that no policy has.
+fn missing_predecessors(policy: &UpdatePolicy, stored_policies: &[UpdatePolicy]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for name in predecessors(policy) {
+        let exists = name == policy.name_any() || stored_policies.iter().any(|other| other.name_any() == name.trim());
+        if !exists {
             warnings.push(format!("spec.version.after names {name}, and there is no such policy, so nodes will wait"));
         }
     }
-    let topology_key = policy.spec.rollout.as_ref().and_then(|rollout| rollout.topology_key.as_ref());
-    if let Some(key) = topology_key.filter(|key| !key.is_empty() && !nodes.is_empty())
-        && nodes.iter().all(|labels| labels.get(key).is_none())
-    {
-        warnings.push(format!("no node of this policy has the label {key}, so spec.rollout.topologyKey does nothing"));
-    }
-    warnings.extend(missing_hooks(cluster, policy).await);
-    if waits_for_itself(policy, &others) {
-        warnings.push("spec.version.after leads back to this policy, so it will wait for ever".into());
-    }
-    for other in others.iter().filter(|other| other.name_any() != policy.name_any() && !other.is_generated()) {
-        let theirs = selector(other);
-        let shared = nodes.iter().filter(|labels| theirs.matches(labels)).count();
-        let rank =
-            |policy: &UpdatePolicy| (std::cmp::Reverse(policy.spec.priority.unwrap_or_default()), policy.name_any());
-        if shared > 0 {
-            let (_, winner) = rank(policy).min(rank(other));
-            warnings.push(format!("overlaps with policy {} on {shared} nodes; {winner} wins", other.name_any()));
+    warnings
+}
+
+/// Whether following `spec.version.after` from policy to policy leads back to `policy`.
+fn waits_for_itself(policy: &UpdatePolicy, stored_policies: &[UpdatePolicy]) -> bool {
+    let mut to_visit = predecessors(policy);
+    let mut visited = BTreeSet::new();
+    while let Some(name) = to_visit.pop() {
+        if name == policy.name_any() {
+            return true;
         }
-    }
-    Ok(warnings)
-}
-
-fn waits_for_itself(policy: &UpdatePolicy, others: &[UpdatePolicy]) -> bool {
-    let after =
-        |policy: &UpdatePolicy| policy.spec.version.clone().and_then(|version| version.after).unwrap_or_default();
-    let (mut open, mut seen) = (after(policy), BTreeSet::new());
-    while let Some(name) = open.pop() {
-        if name != policy.name_any() && !seen.contains(&name) {
-            open.extend(others.iter().filter(|other| other.name_any() == name).flat_map(after));
+        if visited.contains(&name) {
+            continue;
         }
-        seen.insert(name);
+        if let Some(predecessor) = stored_policies.iter().find(|other| other.name_any() == name) {
+            to_visit.extend(predecessors(predecessor));
+        }
+        visited.insert(name);
     }
-    seen.contains(&policy.name_any())
+    false
 }
 
-async fn policies(cluster: &Cluster) -> kube::Result<Vec<UpdatePolicy>> {
-    let read = |stored: StoredPolicy| Some(stored.read().policy);
-    list_some(Api::all(cluster.client.clone()), ListParams::default(), read).await
+/// The names in `spec.version.after`.
+fn predecessors(policy: &UpdatePolicy) -> Vec<String> {
+    let version = policy.spec.version.as_ref();
+    version.and_then(|version| version.after.clone()).unwrap_or_default()
 }
 
-async fn missing_hooks(cluster: &Cluster, policy: &UpdatePolicy) -> Vec<String> {
+/// The policy's `spec.rollout.topologyKey`, if the policy has nodes and none of them has that label.
+fn unused_topology_key<'a>(policy: &'a UpdatePolicy, nodes: &[Labels]) -> Option<&'a str> {
+    let key = policy.spec.rollout.as_ref()?.topology_key.as_deref()?;
+    if key.is_empty() || nodes.is_empty() {
+        return None;
+    }
+    let is_used = nodes.iter().any(|labels| labels.get(key).is_some());
+    if is_used { None } else { Some(key) }
+}
+
+/// A warning for each hook that is not a suspended CronJob in `namespace`.
+async fn missing_hooks(client: &Client, namespace: &str, policy: &UpdatePolicy) -> Vec<String> {
     let hooks = policy.spec.hooks.clone().unwrap_or_default();
-    let named = BTreeSet::from_iter([hooks.before_drain, hooks.after_reboot].into_iter().flatten().flatten());
-    if named.is_empty() {
+    let mut hook_names: BTreeSet<String> = BTreeSet::new();
+    hook_names.extend(hooks.before_drain.unwrap_or_default());
+    hook_names.extend(hooks.after_reboot.unwrap_or_default());
+    if hook_names.is_empty() {
         return Vec::new();
     }
-    let suspended = |job: CronJob| job.spec?.suspend?.then_some(job.metadata.name?);
-    let namespace = &cluster.namespace;
-    match list_some(Api::namespaced(cluster.client.clone(), namespace), ListParams::default(), suspended).await {
-        Ok(found) => {
-            let missing = named.iter().filter(|hook| !found.iter().any(|job| job == hook.trim()));
-            missing
-                .map(|hook| format!("hook {hook} is not a suspended CronJob in {namespace}, so nodes will wait"))
-                .collect()
+
+    let cron_jobs = Api::<CronJob>::namespaced(client.clone(), namespace);
+    let suspended = match list_some(cron_jobs, ListParams::default(), name_if_suspended).await {
+        Ok(names) => names,
+        // The chart grants the right to list CronJobs only together with hooks.
+        Err(error) if has_code(&error, 403) => {
+            return vec!["the chart's hooks.enabled is off, so nodes will wait".into()];
         }
-        // The chart grants this right together with hooks.
-        Err(error) if has_code(&error, 403) => vec!["the chart's hooks.enabled is off, so nodes will wait".into()],
-        Err(_) => Vec::new(),
+        Err(_) => return Vec::new(),
+    };
+    let mut warnings = Vec::new();
+    for hook in &hook_names {
+        if !suspended.iter().any(|name| name == hook.trim()) {
+            warnings.push(format!("hook {hook} is not a suspended CronJob in {namespace}, so nodes will wait"));
+        }
     }
+    warnings
+}
+
+fn name_if_suspended(cron_job: CronJob) -> Option<String> {
+    let is_suspended = cron_job.spec?.suspend == Some(true);
+    if is_suspended { cron_job.metadata.name } else { None }
+}
+
+/// A warning for each other policy that selects some of `nodes`, which says which of the two governs them.
+fn overlaps(policy: &UpdatePolicy, nodes: &[Labels], stored_policies: &[UpdatePolicy]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for other in other_user_policies(policy, stored_policies) {
+        let other_selector = node_selector(other);
+        let shared = nodes.iter().filter(|labels| other_selector.matches(labels)).count();
+        if shared == 0 {
+            continue;
+        }
+        let other_name = other.name_any();
+        let winner = if policy.precedence() <= other.precedence() { policy.name_any() } else { other.name_any() };
+        warnings.push(format!("overlaps with policy {other_name} on {shared} nodes; {winner} wins"));
+    }
+    warnings
+}
+
+/// The stored policies that users made, except the stored version of `policy`.
+fn other_user_policies<'a>(policy: &UpdatePolicy, stored_policies: &'a [UpdatePolicy]) -> Vec<&'a UpdatePolicy> {
+    let name = policy.name_any();
+    stored_policies.iter().filter(|other| other.name_any() != name && !other.is_generated()).collect()
+}
+
+fn node_selector(policy: &UpdatePolicy) -> Selector {
+    policy.spec.node_selector.as_ref().map(Selector::widest).unwrap_or_default()
+}
+
+/// Lists the labels of each managed node that `policy` selects.
+async fn list_selected_nodes(client: &Client, policy: &UpdatePolicy) -> kube::Result<Vec<Labels>> {
+    let managed = ListParams::default().labels(&format!("{}={}", names::INTERFACE_LABEL, names::INTERFACE_VERSION));
+    let selector = node_selector(policy);
+    let labels_if_selected = |node: PartialObjectMeta<Node>| {
+        let labels = Labels::from(node.labels());
+        if selector.matches(&labels) { Some(labels) } else { None }
+    };
+    list_some(Api::all(client.clone()), managed, labels_if_selected).await
+}
+
+async fn list_policies(client: &Client) -> kube::Result<Vec<UpdatePolicy>> {
+    let read = |stored: StoredPolicy| Some(stored.read().policy);
+    list_some(Api::all(client.clone()), ListParams::default(), read).await
 }

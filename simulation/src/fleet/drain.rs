@@ -1,4 +1,5 @@
-//! The apiserver's drain loop, run against the model of the cluster in virtual time.
+//! Runs the apiserver's drain loop against the simulated cluster, in virtual time. An agent's request goes in, and the
+//! apiserver's answer comes out once the simulation has polled it to its end.
 
 use std::{
     cell::{Cell, RefCell},
@@ -10,8 +11,8 @@ use std::{
 };
 
 use apiserver::{
-    Error, OwnNode,
-    drain::{self, DrainApi, Refusal, Refuser, Resident},
+    AgentNode, Error,
+    drain::{self, DrainApi, PodList, PodToEvict, PvcRef, Refusal, RefusedBy},
 };
 use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget};
 use kube::{ResourceExt, core::Status};
@@ -24,17 +25,20 @@ use models::{
 
 use super::cluster::{Cluster, NAMESPACE};
 
-/// How long a request takes to reach the API server. Anything may happen meanwhile.
+/// How long a request takes to reach kube-apiserver. The cluster may change meanwhile.
 const LATENCY: Span = Span::millis(20);
 
 /// One request of an agent to carry its drain forward.
 pub(super) struct Drain {
     answer: Pin<Box<dyn Future<Output = Result<DrainProgress, Error>>>>,
+    /// When the loop next needs to be polled. [`SimulatedApi`] sets it each time that the loop sleeps.
     wake_at: Rc<Cell<Time>>,
 }
 
-struct Api {
+/// Answers the drain's requests from the simulated cluster.
+struct SimulatedApi {
     cluster: Rc<RefCell<Cluster>>,
+    /// The index of the node that is being drained.
     node: usize,
     wake_at: Rc<Cell<Time>>,
 }
@@ -42,8 +46,9 @@ struct Api {
 impl Drain {
     pub fn start(cluster: Rc<RefCell<Cluster>>, node: usize, attempt: String, now: Time) -> Self {
         let wake_at = Rc::new(Cell::new(now));
-        let api = Api { cluster, node, wake_at: wake_at.clone() };
-        Self { answer: Box::pin(async move { drain::advance(&api, Some(&attempt)).await }), wake_at }
+        let api = SimulatedApi { cluster, node, wake_at: wake_at.clone() };
+        let answer = Box::pin(async move { drain::advance(&api, Some(&attempt)).await });
+        Self { answer, wake_at }
     }
 
     pub fn wake_at(&self) -> Time {
@@ -56,34 +61,46 @@ impl Drain {
     }
 }
 
-impl Api {
+impl SimulatedApi {
     async fn sleep_until(&self, until: Time) {
         self.wake_at.set(until);
         poll_fn(|_| if self.now() < until { Poll::Pending } else { Poll::Ready(()) }).await;
     }
 
-    async fn travel(&self) {
+    async fn wait_for_latency(&self) {
         self.sleep_until(self.now() + LATENCY).await;
     }
 
-    fn read_node(&self) -> Result<OwnNode, Error> {
+    /// When the last of these pods will be gone. A pod that is not being deleted counts as staying until `until`.
+    fn all_gone_at(&self, uids: &BTreeSet<&str>, until: Time) -> Time {
+        let cluster = self.cluster.borrow();
+        let pods = cluster.pods.iter().filter(|pod| uids.contains(pod.uid.as_str()));
+        let gone_at = pods.map(|pod| match pod.due {
+            Some(due) if pod.deleted_at.is_some() => due,
+            _ => until,
+        });
+        gone_at.max().unwrap_or(cluster.now)
+    }
+
+    fn read_node(&self) -> Result<AgentNode, Error> {
         let cluster = self.cluster.borrow();
         let node = &cluster.nodes[self.node].node;
         let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
-        Ok(OwnNode {
+        Ok(AgentNode {
             name: node.name_any(),
             resource_version: node.resource_version().unwrap_or_default(),
             boot_id: info.map(|info| info.boot_id.clone()).unwrap_or_default(),
-            marks: Marks::of(node).map_err(|bad| Error::Refused(bad.to_string()))?,
+            marks: Marks::of(node).map_err(|bad_record| Error::Refused(bad_record.to_string()))?,
         })
     }
 }
 
+/// The error of a conditional write that lost to another writer.
 fn conflict() -> Error {
     Error::Kubernetes(kube::Error::Api(Status { code: 409, ..Status::default() }.into()))
 }
 
-impl DrainApi for Api {
+impl DrainApi for SimulatedApi {
     fn now(&self) -> Time {
         self.cluster.borrow().now
     }
@@ -92,27 +109,29 @@ impl DrainApi for Api {
         NAMESPACE
     }
 
-    async fn node(&self) -> Result<OwnNode, Error> {
+    async fn node(&self) -> Result<AgentNode, Error> {
         self.read_node()
     }
 
     async fn shadow(&self) -> Result<BottlerocketShadow, Error> {
-        self.travel().await;
-        self.cluster.borrow().nodes[self.node].shadow.clone().ok_or(Error::NotFound("the node has no shadow"))
+        self.wait_for_latency().await;
+        let shadow = self.cluster.borrow().nodes[self.node].shadow.clone();
+        shadow.ok_or(Error::NotFound("the node has no shadow"))
     }
 
-    async fn pods(&self) -> Result<(Vec<Pod>, String), Error> {
+    async fn pods(&self) -> Result<PodList, Error> {
         let cluster = self.cluster.borrow();
-        let own = cluster.pods.iter().filter(|pod| pod.node == Some(self.node));
-        Ok((own.map(|pod| cluster.pod_object(pod)).collect(), String::new()))
+        let on_node = cluster.pods.iter().filter(|pod| pod.node == Some(self.node));
+        let pods = on_node.map(|pod| cluster.pod_object(pod)).collect();
+        Ok(PodList { pods, resource_version: String::new() })
     }
 
-    async fn budgets(&self, _namespace: &str) -> Result<Vec<PodDisruptionBudget>, Error> {
+    async fn pdbs(&self, _namespace: &str) -> Result<Vec<PodDisruptionBudget>, Error> {
         Ok(self.cluster.borrow().budgets())
     }
 
-    /// The operator has no pods in the model.
-    async fn has_stand_in(&self, _pod: &Pod) -> Result<bool, Error> {
+    /// The operator has no pods in the simulated cluster.
+    async fn has_ready_replica_elsewhere(&self, _pod: &Pod) -> Result<bool, Error> {
         Ok(false)
     }
 
@@ -120,19 +139,20 @@ impl DrainApi for Api {
         Ok(self.cluster.borrow().present().count() > 1)
     }
 
-    /// The model has no volumes.
-    async fn volumes(&self, _claims_in_use: &[(String, String)]) -> Result<Vec<String>, Error> {
+    /// The simulated cluster has no volumes.
+    async fn unused_volumes(&self, _pvcs_in_use: &[PvcRef]) -> Result<Vec<String>, Error> {
         Ok(Vec::new())
     }
 
-    async fn write_marks(&self, node: &OwnNode, marks: &Marks) -> Result<OwnNode, Error> {
-        self.travel().await;
-        let written = self.cluster.borrow_mut().patch_node(self.node, &node.marks.patch(marks, &node.resource_version));
+    async fn write_marks(&self, node: &AgentNode, marks: &Marks) -> Result<AgentNode, Error> {
+        self.wait_for_latency().await;
+        let patch = node.marks.patch(marks, &node.resource_version);
+        let written = self.cluster.borrow_mut().patch_node(self.node, &patch);
         if written { self.read_node() } else { Err(conflict()) }
     }
 
     async fn write_status(&self, shadow: &BottlerocketShadow, status: &BottlerocketShadowStatus) -> Result<(), Error> {
-        self.travel().await;
+        self.wait_for_latency().await;
         let cluster = &mut *self.cluster.borrow_mut();
         let stored = cluster.nodes[self.node].shadow.as_ref();
         if stored.is_none_or(|stored| stored.metadata.resource_version != shadow.metadata.resource_version) {
@@ -142,29 +162,29 @@ impl DrainApi for Api {
         Ok(())
     }
 
-    async fn evict(&self, pod: &Resident, dry_run: bool) -> Result<Option<Refusal>, Error> {
+    async fn evict(&self, pod: &PodToEvict, dry_run: bool) -> Result<Option<Refusal>, Error> {
         let cluster = &mut *self.cluster.borrow_mut();
-        let Some(index) = cluster.pods.iter().position(|own| own.uid == pod.uid) else { return Ok(None) };
-        let own = &cluster.pods[index];
-        // Kubernetes lets a pod that is not Ready go while its budget wants some healthy pods, and has them.
-        let needed = |wanted| usize::from(own.is_ready() || wanted == 0);
-        if cluster.budget_state(own.workload).is_some_and(|(healthy, wanted)| healthy < wanted + needed(wanted)) {
-            return Ok(Some(Refusal { by: Refuser::Budget, message: "it would violate its disruption budget".into() }));
+        let Some(index) = cluster.pods.iter().position(|stored| stored.uid == pod.uid) else { return Ok(None) };
+        let stored = &cluster.pods[index];
+        let workload = stored.workload;
+        if let Some((current_healthy, desired_healthy)) = cluster.budget_state(workload) {
+            // Kubernetes evicts a pod that is not Ready for free, while its PDB wants some healthy pods and has them.
+            let needs_a_disruption = stored.is_ready() || desired_healthy == 0;
+            let required_healthy = if needs_a_disruption { desired_healthy + 1 } else { desired_healthy };
+            if current_healthy < required_healthy {
+                let message = "it would violate its disruption budget".into();
+                return Ok(Some(Refusal { by: RefusedBy::Pdb, message }));
+            }
         }
-        if !dry_run && own.deleted_at.is_none() {
-            cluster.note_eviction(self.node, own.workload);
+        if !dry_run && stored.deleted_at.is_none() {
+            cluster.note_eviction(self.node, workload);
             cluster.delete_pod(index);
         }
         Ok(None)
     }
 
-    async fn wait(&self, _resource_version: &str, awaited: BTreeSet<&str>, until: Time) {
-        let gone_by = {
-            let cluster = self.cluster.borrow();
-            let ends = cluster.pods.iter().filter(|pod| awaited.contains(pod.uid.as_str()));
-            ends.map(|pod| pod.due.filter(|_| pod.deleted_at.is_some()).unwrap_or(until)).max()
-        };
-        let nothing_to_watch = if awaited.is_empty() { until } else { self.now() };
-        self.sleep_until(gone_by.unwrap_or(nothing_to_watch).min(until)).await;
+    async fn wait(&self, _resource_version: &str, awaited_uids: BTreeSet<&str>, until: Time) {
+        let wake_at = if awaited_uids.is_empty() { until } else { self.all_gone_at(&awaited_uids, until) };
+        self.sleep_until(wake_at.min(until)).await;
     }
 }

@@ -1,4 +1,5 @@
-//! The apiserver's drain loop, stopped before each of its requests so that anything can happen between any two.
+//! Runs the apiserver's drain loop, and stops it before each of its requests so that anything can happen between any
+//! two. Each request comes out as a [`Step`]. The simulation carries it out, and the [`Reply`] goes back in.
 
 use std::{
     cell::{Cell, RefCell},
@@ -10,8 +11,8 @@ use std::{
 };
 
 use apiserver::{
-    Error, OwnNode,
-    drain::{self, DrainApi, Refusal, Resident},
+    AgentNode, Error,
+    drain::{self, DrainApi, PodList, PodToEvict, PvcRef, Refusal},
 };
 use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget};
 use kube::core::Status;
@@ -22,20 +23,24 @@ use models::{
     time::{self, Time},
 };
 use planner::cluster::{Node, Shadow};
-use serde_json::json;
 
 /// A drain that is under way.
 pub struct Drain {
     answer: Pin<Box<dyn Future<Output = Result<DrainProgress, Error>>>>,
-    api: Rc<Api>,
+    api: Rc<SteppedApi>,
 }
 
-/// A request of a drain. A write names the version that it is conditional on.
+/// A request of a drain.
 pub enum Step {
+    /// Read the shadow.
     Read,
+    /// Write these marks, if the Node is still at this resource version.
     Mark(String, Box<Marks>),
+    /// Write this status, if the shadow is still at this resource version.
     Commit(String, Box<BottlerocketShadowStatus>),
+    /// Evict the node's one pod.
     Evict,
+    /// Let time pass.
     Wait,
 }
 
@@ -44,13 +49,14 @@ pub enum Step {
 pub struct Reply {
     pub node: Node,
     pub shadow: Option<Shadow>,
-    /// The node's one pod, and whether it has been evicted.
+    /// Whether the node's one pod has been evicted, or `None` if the node has no pod.
     pub pod: Option<bool>,
     /// Whether the request, if it was a write, lost its race.
     pub conflict: bool,
 }
 
-struct Api {
+/// Turns each request of the drain into a [`Step`], and answers from the latest [`Reply`].
+struct SteppedApi {
     now: Cell<Time>,
     /// The request that the loop waits for. It is taken away once `reply` is the answer to it.
     step: RefCell<Option<Step>>,
@@ -59,15 +65,17 @@ struct Api {
 
 impl Drain {
     pub fn new(attempt: String, reply: Reply) -> Self {
-        let api = Rc::new(Api { now: Cell::default(), step: RefCell::default(), reply: reply.into() });
-        let own = api.clone();
-        Self { answer: Box::pin(async move { drain::advance(&*own, Some(&attempt)).await }), api }
+        let api = Rc::new(SteppedApi { now: Cell::default(), step: RefCell::default(), reply: reply.into() });
+        let loop_api = api.clone();
+        let answer = Box::pin(async move { drain::advance(&*loop_api, Some(&attempt)).await });
+        Self { answer, api }
     }
 
     pub fn is_about_to_write(&self) -> bool {
         matches!(*self.api.step.borrow(), Some(Step::Mark(..) | Step::Commit(..)))
     }
 
+    /// Takes the request that the loop waits for. The next [`Drain::resume`] answers it.
     pub fn take_step(&self) -> Option<Step> {
         self.api.step.take()
     }
@@ -80,7 +88,8 @@ impl Drain {
     }
 }
 
-impl Api {
+impl SteppedApi {
+    /// Stops the loop until the simulation has taken `step` and replied.
     async fn request(&self, step: Step) -> Result<(), Error> {
         self.step.replace(Some(step));
         let answered = poll_fn(|context| {
@@ -89,13 +98,14 @@ impl Api {
         });
         answered.await;
         if self.reply.borrow().conflict {
-            return Err(kube::Error::Api(Status { code: 409, ..Status::default() }.into()).into());
+            let conflict = Status { code: 409, ..Status::default() };
+            return Err(Error::Kubernetes(kube::Error::Api(conflict.into())));
         }
         Ok(())
     }
 }
 
-impl DrainApi for Api {
+impl DrainApi for SteppedApi {
     fn now(&self) -> Time {
         self.now.get()
     }
@@ -104,34 +114,39 @@ impl DrainApi for Api {
         "brupop"
     }
 
-    async fn node(&self) -> Result<OwnNode, Error> {
+    async fn node(&self) -> Result<AgentNode, Error> {
         let Node { uid, resource_version, boot_id, marks, .. } = self.reply.borrow().node.clone();
-        Ok(OwnNode { name: uid, resource_version, boot_id, marks: marks.unwrap_or_default() })
+        Ok(AgentNode { name: uid, resource_version, boot_id, marks: marks.unwrap_or_default() })
     }
 
     async fn shadow(&self) -> Result<BottlerocketShadow, Error> {
         self.request(Step::Read).await?;
         let stored = self.reply.borrow().shadow.clone().ok_or(Error::NotFound("the node has no shadow"))?;
-        let mut shadow = BottlerocketShadow::new("own", stored.spec);
+        let mut shadow = BottlerocketShadow::new("shadow", stored.spec);
         shadow.metadata.resource_version = Some(stored.resource_version);
         shadow.status = stored.status;
         Ok(shadow)
     }
 
-    async fn pods(&self) -> Result<(Vec<Pod>, String), Error> {
-        let pod = self.reply.borrow().pod.and_then(|evicted| {
-            let deleted = evicted.then(|| time::show(self.now()));
-            serde_json::from_value(json!({"metadata": {"name": "web", "uid": "web", "deletionTimestamp": deleted}}))
-                .ok()
-        });
-        Ok((Vec::from_iter(pod), String::new()))
+    async fn pods(&self) -> Result<PodList, Error> {
+        let mut pods = Vec::new();
+        if let Some(is_evicted) = self.reply.borrow().pod {
+            let mut pod = Pod::default();
+            pod.metadata.name = Some("web".into());
+            pod.metadata.uid = Some("web".into());
+            if is_evicted {
+                pod.metadata.deletion_timestamp = Some(time::to_kubernetes(self.now()));
+            }
+            pods.push(pod);
+        }
+        Ok(PodList { pods, resource_version: String::new() })
     }
 
-    async fn budgets(&self, _namespace: &str) -> Result<Vec<PodDisruptionBudget>, Error> {
+    async fn pdbs(&self, _namespace: &str) -> Result<Vec<PodDisruptionBudget>, Error> {
         Ok(Vec::new())
     }
 
-    async fn has_stand_in(&self, _pod: &Pod) -> Result<bool, Error> {
+    async fn has_ready_replica_elsewhere(&self, _pod: &Pod) -> Result<bool, Error> {
         Ok(false)
     }
 
@@ -139,11 +154,11 @@ impl DrainApi for Api {
         Ok(true)
     }
 
-    async fn volumes(&self, _claims_in_use: &[(String, String)]) -> Result<Vec<String>, Error> {
+    async fn unused_volumes(&self, _pvcs_in_use: &[PvcRef]) -> Result<Vec<String>, Error> {
         Ok(Vec::new())
     }
 
-    async fn write_marks(&self, node: &OwnNode, marks: &Marks) -> Result<OwnNode, Error> {
+    async fn write_marks(&self, node: &AgentNode, marks: &Marks) -> Result<AgentNode, Error> {
         self.request(Step::Mark(node.resource_version.clone(), marks.clone().into())).await?;
         self.node().await
     }
@@ -153,14 +168,15 @@ impl DrainApi for Api {
         self.request(Step::Commit(version, status.clone().into())).await
     }
 
-    async fn evict(&self, _pod: &Resident, dry_run: bool) -> Result<Option<Refusal>, Error> {
+    async fn evict(&self, _pod: &PodToEvict, dry_run: bool) -> Result<Option<Refusal>, Error> {
         if !dry_run {
             self.request(Step::Evict).await?;
         }
         Ok(None)
     }
 
-    async fn wait(&self, _resource_version: &str, _awaited: BTreeSet<&str>, _until: Time) {
-        let _ = self.request(Step::Wait).await;
+    async fn wait(&self, _resource_version: &str, _awaited_uids: BTreeSet<&str>, _until: Time) {
+        // A wait is not a write, so it cannot meet a conflict.
+        self.request(Step::Wait).await.ok();
     }
 }

@@ -1,0 +1,99 @@
+//! The steps up to the cordon. The state of a node that this drain has not cordoned goes in, and an action comes out.
+//!
+//! The checks come first, so that a drain which cannot succeed fails while the node is still in service.
+
+use models::{
+    marks::Mark,
+    shadow::{Cause, Failure, Step},
+    time::{self, Span, Time},
+};
+
+use super::{dry_run, refusals, volumes};
+use crate::drain::{DrainAction, DrainState, RefusedBy};
+
+/// Runs the checks, takes the node out of its load balancers, and cordons it.
+pub(super) fn check_and_cordon(state: &DrainState, now: Time) -> DrainAction {
+    let permit = &state.permit;
+    if permit.cordon_by.is_some_and(|cordon_by| cordon_by < now) {
+        let message = "the drain began too long after the controller allowed it";
+        return DrainAction::Fail(Failure::new(Cause::HandedBack, message));
+    }
+    if let Some(wait) = wait_for_load_balancers(state, now) {
+        return wait;
+    }
+    if let Some(failure) = stuck_pod_failure(state, now) {
+        return DrainAction::Fail(failure);
+    }
+    if let Some(action) = volumes::check_before_cordon(state, now) {
+        return action;
+    }
+
+    let Some(blockers) = dry_run::blockers(state) else { return dry_run::request(state) };
+    if !permit.try_blockers {
+        // The controller watches PodDisruptionBudgets, so it admitted the node knowing of them. It learns of any other
+        // refusal only from this failure.
+        for (&index, refusal) in &blockers {
+            if refusal.by != RefusedBy::Pdb {
+                return DrainAction::Fail(refusals::failure_of_pod(Cause::Deferred, &state.pods[index], refusal));
+            }
+        }
+    }
+
+    if permit.rules.load_balancer_wait > Span::ZERO && state.record().excluded_at.is_none() {
+        return leave_load_balancers(state, now);
+    }
+    cordon(state, blockers.is_empty(), now)
+}
+
+fn leave_load_balancers(state: &DrainState, now: Time) -> DrainAction {
+    let mut record = state.record();
+    record.excluded_at = Some(now);
+    let mut marks = state.marks_with(record);
+    marks.add(Mark::LoadBalancerExclusion);
+    DrainAction::WriteMarks(marks)
+}
+
+/// The wait, if the node was excluded from load balancers less than `drain.loadBalancerWait` ago.
+fn wait_for_load_balancers(state: &DrainState, now: Time) -> Option<DrainAction> {
+    let excluded_at = state.record().excluded_at?;
+    let until = excluded_at + state.permit.rules.load_balancer_wait;
+    if until <= now {
+        return None;
+    }
+    let detail = format!("leaving load balancers until {}", time::show(until));
+    Some(DrainAction::Wait { step: Step::LeavingLoadBalancers, detail, until, awaited: Vec::new() })
+}
+
+/// The failure for a pod that should have stopped long ago. Evicting other pods would not make it stop.
+fn stuck_pod_failure(state: &DrainState, now: Time) -> Option<Failure> {
+    // The drain of Brupop 1.4's agent cannot be cancelled: that agent would only ask again.
+    let is_legacy_agent = state.permit.granted_at.is_none();
+    if is_legacy_agent {
+        return None;
+    }
+    for pod in &state.pods {
+        if let Some(stops_by) = pod.stops_by
+            && stops_by + state.permit.rules.blocked_timeout <= now
+        {
+            let name = pod.namespaced_name();
+            let message = format!("pod {name} is stuck in Terminating; look at its finalizers and its kubelet");
+            return Some(Failure::new(Cause::Blocked, message));
+        }
+    }
+    None
+}
+
+fn cordon(state: &DrainState, has_no_blockers: bool, now: Time) -> DrainAction {
+    let mut record = state.record();
+    record.cordoned_at = Some(now);
+    let ignoring_cordon = state.pods.iter().filter(|pod| pod.ignores_cordon);
+    record.evict_once = ignoring_cordon.map(|pod| pod.uid.clone()).collect();
+    // With no Jobs to wait for, the same write starts the evictions, and the dry run's result is still fresh.
+    if state.permit.rules.wait_for_jobs == Span::ZERO {
+        record.evicting_since = Some(now);
+        record.unblocked = has_no_blockers;
+    }
+    let mut marks = state.marks_with(record);
+    marks.add(Mark::Cordon);
+    DrainAction::WriteMarks(marks)
+}
