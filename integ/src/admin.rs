@@ -1,4 +1,4 @@
-//! A cluster's administrator, with the tools of one.
+//! Acts as a cluster's administrator. A kubeconfig goes in; API requests, kubectl, Helm and the plugin run with it.
 
 use std::path::{Path, PathBuf};
 
@@ -6,43 +6,57 @@ use anyhow::{Context, Result};
 use hyper::Request;
 use kube::Client;
 use serde_json::Value;
+use service::client::with_timeout;
 use tokio::process::Command;
 
-use crate::{OPERATOR_CHART, program, released_program, repository, tool, tools::output};
+use crate::{
+    OPERATOR_CHART,
+    process::{output, output_with_input},
+    program, released_program, repository, tool,
+};
 
-/// An administrator. Arguments for its commands hold no spaces, and each command returns all that it printed.
+/// A cluster's administrator.
+///
+/// The arguments of a command are one string, which is split at whitespace, so no argument can hold a space. Each
+/// command returns its standard output followed by its standard error.
 pub struct Admin {
-    /// Its client.
+    /// A client with the administrator's rights.
     pub client: Client,
     home: PathBuf,
 }
 
 impl Admin {
-    /// The one whose `kubeconfig` is in `home`.
+    /// Connects with the file `kubeconfig` in the folder `home`.
     pub(crate) async fn connect(home: &Path) -> Result<Self> {
         service::crypto();
-        Ok(Self { client: service::client::connect(Some(&home.join("kubeconfig"))).await?, home: home.into() })
+        let kubeconfig = home.join("kubeconfig");
+        let client = service::client::connect(Some(&kubeconfig)).await?;
+        Ok(Self { client, home: home.into() })
     }
 
-    /// Makes a request. A `PATCH` is a JSON merge patch.
+    /// Makes a request. A `PATCH` is a JSON merge patch. A response that is not JSON comes back as a string.
     pub async fn request(&self, method: &str, path: &str, body: Option<Value>) -> Result<Value> {
         let content_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let request = Request::builder().method(method).uri(path).header("Content-Type", content_type);
-        let request = request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())?;
-        let text = service::client::with_timeout(self.client.request_text(request))
-            .await
-            .with_context(|| format!("{method} {path}"))?;
+        let body = match body {
+            Some(body) => body.to_string().into_bytes(),
+            None => Vec::new(),
+        };
+        let request = Request::builder().method(method).uri(path).header("Content-Type", content_type).body(body)?;
+        let response = with_timeout(self.client.request_text(request)).await;
+        let text = response.with_context(|| format!("{method} {path}"))?;
         Ok(serde_json::from_str(&text).unwrap_or(Value::String(text)))
     }
 
     /// Runs kubectl.
     pub async fn kubectl(&self, arguments: &str) -> Result<String> {
-        output(&mut self.command(tool("kubectl")?, arguments), "").await
+        let mut kubectl = self.command(tool("kubectl")?, arguments);
+        output(&mut kubectl).await
     }
 
     /// Applies YAML or JSON.
     pub async fn apply(&self, manifest: &str) -> Result<String> {
-        output(&mut self.command(tool("kubectl")?, "apply --validate=false -f -"), manifest).await
+        let mut kubectl = self.command(tool("kubectl")?, "apply --validate=false -f -");
+        output_with_input(&mut kubectl, manifest).await
     }
 
     /// The command that runs the kubectl plugin.
@@ -55,33 +69,44 @@ impl Admin {
         Ok(self.command(released_program("kubectl-brs")?, ""))
     }
 
-    /// Runs the plugin.
+    /// Runs the plugin, `kubectl brs`.
     pub async fn brs(&self, arguments: &str) -> Result<String> {
-        output(self.plugin()?.args(arguments.split_whitespace()), "").await
+        let mut plugin = self.plugin()?;
+        plugin.args(arguments.split_whitespace());
+        output(&mut plugin).await
     }
 
-    /// Runs a Helm command on one of our charts, or on the one at a path. The release is named after the chart.
+    /// Runs a Helm command on one of the project's charts, or on the chart at a path. The Helm release is named after
+    /// the chart.
     pub async fn helm_with(&self, command: &str, chart: &str, values: &Value) -> Result<String> {
+        let chart_path = repository().join("deploy/charts").join(chart);
+        let release_name = chart_path.file_name().unwrap_or_default();
         let mut helm = self.command(tool("helm")?, &format!("{command} --namespace=default --values=-"));
-        let chart = repository().join("deploy/charts").join(chart);
-        output(helm.arg(chart.file_name().unwrap_or_default()).arg(&chart), &values.to_string()).await
+        helm.arg(release_name).arg(&chart_path);
+        output_with_input(&mut helm, &values.to_string()).await
     }
 
     /// Renders a chart and applies it, as a GitOps tool does.
     pub async fn install_with(&self, chart: &str, values: &Value) -> Result<()> {
-        self.apply(&self.helm_with("template --no-hooks", chart, values).await?).await.map(drop)
+        let manifest = self.helm_with("template --no-hooks", chart, values).await?;
+        self.apply(&manifest).await?;
+        Ok(())
     }
 
     /// Runs `helm uninstall` for the operator.
     pub async fn uninstall(&self, flags: &str) -> Result<String> {
         let arguments = format!("uninstall --namespace=default {OPERATOR_CHART} {flags}");
-        output(&mut self.command(tool("helm")?, &arguments), "").await
+        let mut helm = self.command(tool("helm")?, &arguments);
+        output(&mut helm).await
     }
 
     fn command(&self, program: PathBuf, arguments: &str) -> Command {
         let mut command = Command::new(program);
-        command.env_clear().env("KUBECONFIG", self.home.join("kubeconfig")).env("HOME", &self.home);
-        command.args(arguments.split_whitespace()).kill_on_drop(true);
+        command.env_clear();
+        command.env("KUBECONFIG", self.home.join("kubeconfig"));
+        command.env("HOME", &self.home);
+        command.args(arguments.split_whitespace());
+        command.kill_on_drop(true);
         command
     }
 }

@@ -1,5 +1,6 @@
-//! What a caller with no token can send to an apiserver: its address goes in, and an error comes out if a probe or a
-//! conversion is held up meanwhile. Whoever calls this looks at the apiserver's memory.
+//! Tests the limits that the operator's apiserver puts on callers with no token. The address of a test's own apiserver
+//! goes in, and an error comes out if a probe or a conversion is held up meanwhile. The test checks the apiserver's
+//! memory itself.
 
 use std::{convert::Infallible, net::SocketAddr, time::Duration};
 
@@ -7,12 +8,13 @@ use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, future::join_all, stream};
 use http_body_util::StreamBody;
 use hyper::body::{Bytes, Frame};
-use reqwest::{Body, Client, RequestBuilder};
+use reqwest::{Body, Client, RequestBuilder, Response};
 use serde_json::{Value, json};
 use tokio::{sync::mpsc, task::JoinSet};
 
-/// A request that is held up waits for the 20 seconds after which the apiserver gives a body up.
-const NOT_HELD_UP: Duration = Duration::from_secs(15);
+/// How long an ordinary request may take. One that is held up waits for the apiserver's body timeout, of 20 seconds.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(15);
+const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 const CONVERT: &str = "/crdconvert";
 const VALIDATE: &str = "/validate-policy";
@@ -22,43 +24,26 @@ struct Caller {
     address: SocketAddr,
 }
 
-/// Sends bodies that are costly to parse, bodies that never end, and requests whose answers it never reads.
+/// Sends requests whose responses it never reads, bodies that are costly to parse, and bodies that never end.
 pub async fn send(address: SocketAddr) -> Result<()> {
     service::crypto();
     let http = Client::builder().no_proxy().tls_danger_accept_invalid_certs(true).pool_max_idle_per_host(0).build()?;
     let caller = Caller { http, address };
 
-    let mut unread = Vec::new();
-    let long = shadow(json!({"note": "x".repeat(200 << 10)}));
-    let largest = Bytes::from(conversion(&vec![long; 300].join(",")));
-    for _ in 0..4 {
-        unread.push(caller.post(CONVERT, largest.clone()).send().await?.error_for_status()?);
-    }
-    caller.is_served().await.context("with answers left unread")?;
+    // These responses stay unread until the end of the flood.
+    let _unread = caller.leave_responses_unread().await?;
+    caller.ensure_served().await.context("with answers left unread")?;
 
-    let objects = |bytes: usize| format!("[{}0]", r#"{"":0},"#.repeat(bytes / 7));
-    let annotated =
-        |bytes| shadow(json!({"brupop.bottlerocket.aws/conversion": format!(r#"{{"a":{}}}"#, objects(bytes))}));
-    let review = |bytes| format!(r#"{{"request":{{"object":{{"spec":{}}}}}}}"#, objects(bytes));
-    for (route, body) in [
-        (CONVERT, conversion(&objects(8 * MIB))),
-        (CONVERT, conversion(&vec![objects(100_000); 80].join(","))),
-        (CONVERT, conversion(&annotated(MIB))),
-        (CONVERT, conversion(&annotated(180_000))),
-        (VALIDATE, review(4 * MIB - 100)),
-        (VALIDATE, review(100_000)),
-    ] {
-        let body = Bytes::from(body);
-        // Any answer will do, and so will a connection that is closed.
-        let answers = join_all((0..8).map(|_| caller.post(route, body.clone()).send()));
-        tokio::join!(answers, caller.is_served()).1.context("among bodies that are costly to parse")?;
-    }
+    caller.send_costly(CONVERT, conversion_review(&tiny_objects(8 * MIB))).await?;
+    caller.send_costly(CONVERT, conversion_review(&vec![tiny_objects(100_000); 80].join(","))).await?;
+    caller.send_costly(CONVERT, conversion_review(&shadow_with_costly_annotation(MIB))).await?;
+    caller.send_costly(CONVERT, conversion_review(&shadow_with_costly_annotation(180_000))).await?;
+    caller.send_costly(VALIDATE, costly_admission_review(4 * MIB - 100)).await?;
+    caller.send_costly(VALIDATE, costly_admission_review(100_000)).await?;
 
-    for (count, sent) in [(300, 0), (300, 200 << 10), (12, 40 * MIB)] {
-        let _open = caller.leave_unfinished(count, sent).await;
-        caller.is_served().await.with_context(|| format!("with {count} bodies that stop after {sent} bytes"))?;
-    }
-    Ok(())
+    caller.send_unfinished(300, 0).await?;
+    caller.send_unfinished(300, 200 * KIB).await?;
+    caller.send_unfinished(12, 40 * MIB).await
 }
 
 impl Caller {
@@ -67,34 +52,64 @@ impl Caller {
     }
 
     /// Fails unless a probe and a conversion are answered promptly.
-    async fn is_served(&self) -> Result<()> {
+    async fn ensure_served(&self) -> Result<()> {
         let probe = self.http.get(format!("https://{}/ping", self.address));
-        probe.timeout(NOT_HELD_UP).send().await?.error_for_status()?;
-        let answer = self.post(CONVERT, conversion(&shadow(json!({})))).timeout(NOT_HELD_UP).send().await?;
-        let answer: Value = answer.json().await?;
-        ensure!(answer["response"]["result"]["status"] == "Success", "the conversion failed: {answer}");
+        probe.timeout(RESPONSE_TIMEOUT).send().await?.error_for_status()?;
+
+        let conversion = self.post(CONVERT, conversion_review(&shadow(json!({}))));
+        let response = conversion.timeout(RESPONSE_TIMEOUT).send().await?;
+        let review: Value = response.json().await?;
+        ensure!(review["response"]["result"]["status"] == "Success", "the conversion failed: {review}");
         Ok(())
     }
 
-    /// Declares the largest body on so many connections, and sends only a part. They close when the result is dropped.
-    async fn leave_unfinished(&self, count: usize, sent: usize) -> JoinSet<()> {
-        let mut open = JoinSet::new();
-        let piece = Bytes::from(vec![b' '; 8 << 10]);
+    /// Asks for four very large conversions, and returns the responses with their bodies unread.
+    async fn leave_responses_unread(&self) -> Result<Vec<Response>> {
+        let large_shadow = shadow(json!({"note": "x".repeat(200 * KIB)}));
+        let body = Bytes::from(conversion_review(&vec![large_shadow; 300].join(",")));
+        let mut responses = Vec::new();
+        for _ in 0..4 {
+            let response = self.post(CONVERT, body.clone()).send().await?;
+            responses.push(response.error_for_status()?);
+        }
+        Ok(responses)
+    }
+
+    /// Sends a body eight times at once, and checks that ordinary requests are served meanwhile.
+    async fn send_costly(&self, route: &str, body: String) -> Result<()> {
+        let body = Bytes::from(body);
+        let requests = join_all((0..8).map(|_| self.post(route, body.clone()).send()));
+        // Any response to the costly requests will do, and so will a closed connection.
+        let (_, served) = tokio::join!(requests, self.ensure_served());
+        served.context("among bodies that are costly to parse")
+    }
+
+    /// Declares the largest body on `count` connections, and sends only `sent` bytes on each. Checks that ordinary
+    /// requests are served while those connections are open.
+    async fn send_unfinished(&self, count: usize, sent: usize) -> Result<()> {
+        let mut open_requests = JoinSet::new();
+        let chunk = Bytes::from(vec![b' '; 8 * KIB]);
         for _ in 0..count {
-            // The receiver wakes when the part has been sent, or the request has ended.
-            let (done, mut is_done) = mpsc::channel::<()>(1);
-            let pieces = stream::repeat(piece.clone()).take(sent / piece.len()).map(Frame::data);
+            // The sender is dropped, and so the receiver wakes, when the bytes have been sent or the request has ended.
+            let (sender, mut receiver) = mpsc::channel::<()>(1);
+            let chunks = stream::repeat(chunk.clone()).take(sent / chunk.len()).map(Frame::data);
             let silence = stream::once(async move {
-                drop(done);
+                drop(sender);
                 std::future::pending().await
             });
-            let body = Body::wrap(StreamBody::new(pieces.chain(silence).map(Ok::<_, Infallible>)));
+            let body = Body::wrap(StreamBody::new(chunks.chain(silence).map(Ok::<_, Infallible>)));
             let request = self.post(CONVERT, body).header("Content-Length", 64 * MIB).send();
-            open.spawn(async { drop(request.await) });
-            is_done.recv().await;
+            open_requests.spawn(async { drop(request.await) });
+            receiver.recv().await;
         }
-        open
+        self.ensure_served().await.with_context(|| format!("with {count} bodies that stop after {sent} bytes"))
     }
+}
+
+/// A JSON array of about `bytes` bytes. Its many tiny objects take far more memory once they are parsed.
+fn tiny_objects(bytes: usize) -> String {
+    let object = r#"{"":0},"#;
+    format!("[{}0]", object.repeat(bytes / object.len()))
 }
 
 fn shadow(annotations: Value) -> String {
@@ -102,7 +117,17 @@ fn shadow(annotations: Value) -> String {
     json!({"apiVersion": "brupop.bottlerocket.aws/v2", "metadata": metadata, "spec": {"state": "Idle"}}).to_string()
 }
 
-/// A request to convert these objects, which are JSON with commas between them.
-fn conversion(objects: &str) -> String {
+/// A shadow with tiny objects in the annotation that a conversion parses.
+fn shadow_with_costly_annotation(bytes: usize) -> String {
+    let annotation = format!(r#"{{"a":{}}}"#, tiny_objects(bytes));
+    shadow(json!({"brupop.bottlerocket.aws/conversion": annotation}))
+}
+
+fn costly_admission_review(bytes: usize) -> String {
+    format!(r#"{{"request":{{"object":{{"spec":{}}}}}}}"#, tiny_objects(bytes))
+}
+
+/// A request to convert `objects`, which are JSON values with commas between them.
+fn conversion_review(objects: &str) -> String {
     format!(r#"{{"request":{{"uid":"u","desiredAPIVersion":"brupop.bottlerocket.aws/v1","objects":[{objects}]}}}}"#)
 }

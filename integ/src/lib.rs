@@ -1,19 +1,24 @@
 //! The sandbox: a real Kubernetes control plane on loopback, the real programs as the charts describe them, and
-//! simulated kubelets and Bottlerocket hosts. An observer checks the promises from outside.
+//! simulated kubelets and Bottlerocket hosts. An observer checks the operator's promises from outside.
 //!
-//! This crate is internal, and nothing of it ships. But for the planner's benchmark, it knows the operator only by
+//! A test starts with [`scenario()`], and then drives the [`Sandbox`] that it is given. The scenario fails if the test
+//! does, or if the [`Observer`] sees a promise broken.
+//!
+//! This crate is internal, and nothing of it ships. Except in the planner's benchmark, it knows the operator only by
 //! its JSON.
 
 mod admin;
 pub mod bench;
 mod cluster;
+mod constants;
 mod control_plane;
-mod facts;
 pub mod flood;
 pub mod host;
 pub mod kind;
 mod kubelet;
+mod objects;
 mod observer;
+mod pace;
 mod process;
 mod sandbox;
 mod scenario;
@@ -21,29 +26,16 @@ pub mod stories;
 mod tools;
 mod usage;
 mod view;
+mod watches;
 mod workload;
 
 pub use admin::Admin;
+pub use constants::{CRD_CHART, LABEL, NAMESPACE, NEW, OLD, OPERATOR_CHART, RELEASED_IMAGE};
 pub use control_plane::ControlPlane;
-pub use kubelet::Pace;
 pub use observer::Observer;
+pub use pace::Pace;
 pub use sandbox::{Process, Sandbox};
 pub use scenario::{Scenario, scenario};
 pub use tools::{program, released, released_program, repository, tool};
 pub use view::View;
 pub use workload::Workload;
-
-/// The version that hosts start with.
-pub const OLD: &str = "1.20.0";
-/// The version that most scenarios publish.
-pub const NEW: &str = "1.21.0";
-/// The operator's namespace.
-pub const NAMESPACE: &str = "brupop-bottlerocket-aws";
-/// The label that makes a node managed.
-pub const LABEL: &str = "bottlerocket.aws/updater-interface-version";
-/// The chart that holds the CRDs.
-pub const CRD_CHART: &str = "bottlerocket-shadow";
-/// The chart that holds the rest.
-pub const OPERATOR_CHART: &str = "bottlerocket-update-operator";
-/// The image for which the sandbox's kubelets run the programs of the last release.
-pub const RELEASED_IMAGE: &str = "brupop:released";

@@ -1,28 +1,30 @@
-//! Sets a sandbox up, runs a scenario in it, and has the observer's last word.
+//! Runs one scenario. Its settings and its story go in: a sandbox is set up, the story runs in it, and the observer
+//! makes its final checks. An error comes out if the story fails or a promise is broken, and the logs are then kept.
 
-use std::{
-    cell::{Cell, RefCell},
-    fs,
-    rc::Rc,
-};
+use std::{fs, io, path::Path, rc::Rc};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
-use tokio::{sync::watch, task::LocalSet};
+use tokio::task::LocalSet;
 
 use crate::{
-    CRD_CHART, ControlPlane, OLD, OPERATOR_CHART, Pace, Sandbox, cluster::Cluster, observer, repository, view,
+    CRD_CHART, ControlPlane, OLD, OPERATOR_CHART, Observer, Pace, Sandbox, cluster::Cluster, kubelet::services,
+    repository, watches,
 };
 
-/// A sandbox to be.
+/// How every JSON Web Token begins: `{"alg"` in Base64.
+const TOKEN_PREFIX: &str = "eyJhbGci";
+
+/// The settings of a sandbox that has not started yet.
 pub struct Scenario {
     nodes: usize,
     pace: Pace,
     values: Value,
-    installed: bool,
+    installs_charts: bool,
 }
 
-/// A cluster of `nodes` nodes, `node-1` and up, with the operator installed. Only waits are shorter than by default.
+/// A cluster of `nodes` nodes, `node-1` and up, with the operator installed. The operator behaves as it does by
+/// default, except that its waits are shorter.
 pub fn scenario(nodes: usize) -> Scenario {
     let values = json!({
         "createNamespace": true,
@@ -32,13 +34,17 @@ pub fn scenario(nodes: usize) -> Scenario {
         "agent": {"updateCheckInterval": "1s"},
         "controller": {"autoscalerGrace": "0s"},
     });
-    Scenario { nodes, pace: Pace::BRISK, values, installed: true }
+    Scenario { nodes, pace: Pace::BRISK, values, installs_charts: true }
 }
 
 impl Scenario {
     /// Sets a chart value, such as `controller.retryBackoff`.
     pub fn set(mut self, path: &str, value: impl Into<Value>) -> Self {
-        *path.split('.').fold(&mut self.values, |parent, key| &mut parent[key]) = value.into();
+        let mut field = &mut self.values;
+        for key in path.split('.') {
+            field = &mut field[key];
+        }
+        *field = value.into();
         self
     }
 
@@ -52,120 +58,128 @@ impl Scenario {
         Self { pace, ..self }
     }
 
-    /// Leaves the waits that scenarios shorten as the chart has them.
+    /// Uses the chart's defaults for the waits that scenarios otherwise shorten.
     pub fn with_default_waits(self) -> Self {
         self.set("agent", json!({})).set("controller", json!({}))
     }
 
-    /// Leaves installing the charts to the scenario.
+    /// Leaves installing the charts to the story.
     pub fn uninstalled(self) -> Self {
-        Self { installed: false, ..self }
+        Self { installs_charts: false, ..self }
     }
 
-    /// Runs `story`. It fails if that does, or if a promise is broken on the way.
+    /// Runs `story`. The scenario fails if the story does, or if a promise is broken on the way.
     pub fn run(self, story: impl AsyncFnOnce(&Sandbox) -> Result<()>) -> Result<()> {
-        self.run_until(std::future::pending(), story).map(drop)
+        self.run_until(std::future::pending(), story)?;
+        Ok(())
     }
 
-    /// The same, but cleans up and returns false if `interrupted` completes first.
+    /// Does as [`Self::run`] does, but cleans up and returns false if `interrupted` completes first.
     pub fn run_until(
         self,
         interrupted: impl Future<Output = ()>,
         story: impl AsyncFnOnce(&Sandbox) -> Result<()>,
     ) -> Result<bool> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let whole = async {
-            let sandbox = self.start().await?;
-            let told = async {
-                self.populate(&sandbox).await?;
-                story(&sandbox).await?;
-                conclude(&sandbox).await
-            };
-            told.await.with_context(|| post_mortem(&sandbox))
+        let run_or_interrupt = async {
+            tokio::select! {
+                biased;
+                () = interrupted => Ok(false),
+                result = self.run_in_new_sandbox(story) => result.map(|()| true),
+            }
         };
-        runtime.block_on(async {
-            LocalSet::new()
-                .run_until(async {
-                    tokio::select! {
-                        biased;
-                        () = interrupted => Ok(false),
-                        ended = whole => ended.map(|()| true),
-                    }
-                })
-                .await
-        })
+        // The tasks own child processes, so their `LocalSet` is dropped while the runtime is still entered.
+        runtime.block_on(async { LocalSet::new().run_until(run_or_interrupt).await })
     }
 
-    async fn start(&self) -> Result<Sandbox> {
-        let cluster = Rc::new(Cluster {
-            plane: ControlPlane::start().await?,
-            pace: self.pace,
-            repository: RefCell::default(),
-            machines: RefCell::default(),
-            containers: RefCell::default(),
-            view: RefCell::default(),
-            observer: RefCell::default(),
-            meter: Rc::default(),
-            next_address: Cell::new(512),
-            changes: watch::Sender::new(()),
-        });
-        let limit = &self.values["max_concurrent_updates"];
-        cluster.observer.borrow_mut().limit =
-            limit.as_u64().map_or(if limit.is_null() { 1 } else { usize::MAX }, |n| n as usize);
-        // A busy machine can leave the operator, or the observer's own watches, this far behind.
-        cluster.observer.borrow_mut().history.lag = chrono::TimeDelta::seconds(20);
-        Ok(Sandbox::new(cluster, self.values.clone()))
+    async fn run_in_new_sandbox(&self, story: impl AsyncFnOnce(&Sandbox) -> Result<()>) -> Result<()> {
+        let control_plane = ControlPlane::start().await?;
+        let cluster = Cluster::new(control_plane, self.pace, Observer::new(self.configured_limit()));
+        let sandbox = Sandbox::new(Rc::new(cluster), self.values.clone());
+        let steps = async {
+            self.set_up(&sandbox).await?;
+            story(&sandbox).await?;
+            run_final_checks(&sandbox).await
+        };
+        steps.await.with_context(|| report_failure(&sandbox))
     }
 
-    async fn populate(&self, sandbox: &Sandbox) -> Result<()> {
-        let cluster = &sandbox.cluster;
+    /// How many nodes the chart's values allow out of service. The observer enforces no limit that is not a number.
+    fn configured_limit(&self) -> usize {
+        let value = &self.values["max_concurrent_updates"];
+        match value.as_u64() {
+            Some(limit) => limit as usize,
+            None if value.is_null() => 1,
+            None => usize::MAX,
+        }
+    }
+
+    async fn set_up(&self, sandbox: &Sandbox) -> Result<()> {
         sandbox.publish(OLD)?;
         for number in 1..=self.nodes {
             sandbox.add_node(&format!("node-{number}")).await?;
         }
-        if self.installed {
+        if self.installs_charts {
             sandbox.install(CRD_CHART).await?;
             sandbox.install(OPERATOR_CHART).await?;
         }
-        view::watch(cluster);
-        cluster.plane.start_controllers()?;
-        if self.installed {
+        let cluster = &sandbox.cluster;
+        watches::start(cluster);
+        cluster.spawn(services::proxy_apiserver(cluster.clone()));
+        sandbox.start_controllers()?;
+        if self.installs_charts {
             sandbox.operator_is_up().await?;
         }
         Ok(())
     }
 }
 
-async fn conclude(sandbox: &Sandbox) -> Result<()> {
-    let cluster = &sandbox.cluster;
-    if sandbox.until("things come to rest", |_| observer::loose_ends(cluster).is_empty()).await.is_err() {
-        bail!(
-            "promises are broken: {:#?}",
-            [cluster.observer.borrow().broken.clone(), observer::loose_ends(cluster)].concat()
-        );
+/// Waits until the operator is idle, and then checks the whole history and the logs.
+async fn run_final_checks(sandbox: &Sandbox) -> Result<()> {
+    let became_idle = sandbox.until("the operator is idle", |_| sandbox.loose_ends().is_empty()).await;
+    if became_idle.is_err() {
+        let mut violations = sandbox.violations();
+        violations.extend(sandbox.loose_ends());
+        bail!("promises are broken: {violations:#?}");
     }
-    let broken = observer::review(cluster)?;
-    ensure!(broken.is_empty(), "promises are broken: {broken:#?}");
+
+    let hosts = sandbox.cluster.host_snapshots();
+    let audit_log = sandbox.audit()?;
+    let violations = sandbox.observer().review(&hosts, &sandbox.cluster.repository.borrow(), &audit_log);
+    ensure!(violations.is_empty(), "promises are broken: {violations:#?}");
+
     let logs = sandbox.logs("brupop-")?;
     ensure!(!logs.contains("panicked"), "a program panicked");
-    ensure!(!logs.contains("eyJhbGci"), "a token was logged");
+    ensure!(!logs.contains(TOKEN_PREFIX), "a token was logged");
     Ok(())
 }
 
-/// Keeps the logs of a failed scenario, and says how things stood.
-fn post_mortem(sandbox: &Sandbox) -> String {
-    let name = std::thread::current().name().unwrap_or("sandbox").replace("::", "-");
-    let kept = repository().join("target/sandbox-logs").join(name);
-    let view = sandbox.cluster.view.borrow();
-    let keep = || -> std::io::Result<()> {
-        let _ = fs::remove_dir_all(&kept);
-        fs::create_dir_all(&kept)?;
-        for log in fs::read_dir(sandbox.path("logs"))?.flatten() {
-            fs::copy(log.path(), kept.join(log.file_name()))?;
-        }
-        let objects = json!({"nodes": view.nodes, "shadows": view.shadows, "pods": view.pods, "policies": view.policies, "ledger": view.ledger()});
-        fs::write(kept.join("objects.json"), format!("{objects:#}"))
+/// Saves the logs of a failed scenario. Returns a message that says where they are, and what state the nodes are in.
+fn report_failure(sandbox: &Sandbox) -> String {
+    // The test harness names each thread after its test.
+    let test_name = std::thread::current().name().unwrap_or("sandbox").replace("::", "-");
+    let folder = repository().join("target/sandbox-logs").join(test_name);
+    let whereabouts = match save_logs(sandbox, &folder) {
+        Ok(()) => format!("are in {}", folder.display()),
+        Err(error) => format!("were lost ({error})"),
     };
-    let logs = keep().map_or_else(|error| format!("were lost ({error})"), |()| format!("are in {}", kept.display()));
-    format!("the scenario failed; its logs {logs}\n{}", view.table())
+    format!("the scenario failed; its logs {whereabouts}\n{}", sandbox.view().table())
+}
+
+fn save_logs(sandbox: &Sandbox, folder: &Path) -> io::Result<()> {
+    // The folder exists only if the same test has failed before.
+    fs::remove_dir_all(folder).ok();
+    fs::create_dir_all(folder)?;
+    for log in fs::read_dir(sandbox.path("logs"))?.flatten() {
+        fs::copy(log.path(), folder.join(log.file_name()))?;
+    }
+    let view = sandbox.view();
+    let objects = json!({
+        "nodes": view.nodes,
+        "shadows": view.shadows,
+        "pods": view.pods,
+        "policies": view.policies,
+        "ledger": view.ledger(),
+    });
+    fs::write(folder.join("objects.json"), format!("{objects:#}"))
 }

@@ -1,19 +1,13 @@
-//! The cluster as an administrator's watches show it.
+//! A snapshot of the cluster's objects, as plain JSON. Watches or lists fill it in, and tests and the observer ask it
+//! questions. It does no I/O.
 
-use std::{collections::BTreeMap, fmt::Write, rc::Rc, time::Duration};
+use std::collections::BTreeMap;
 
-use anyhow::Result;
-use futures::StreamExt;
-use kube::{
-    Api, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind},
-    runtime::watcher::{self, Event},
-};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::{NAMESPACE, cluster::Cluster, facts, kubelet, observer};
+use crate::{constants::LEDGER, objects};
 
-/// Objects by name. One that is missing reads as JSON's null, as do its fields.
+/// The cluster's objects by name. A missing object reads as JSON's null, and so do its fields.
 #[derive(Default)]
 pub struct View {
     /// The Nodes.
@@ -24,14 +18,11 @@ pub struct View {
     pub pods: BTreeMap<String, Value>,
     /// The policies.
     pub policies: BTreeMap<String, Value>,
-    /// The ConfigMaps.
+    /// The ConfigMaps of the operator's namespace.
     pub config_maps: BTreeMap<String, Value>,
     /// The Services.
     pub services: BTreeMap<String, Value>,
 }
-
-type Part = fn(&mut View) -> &mut BTreeMap<String, Value>;
-type Reaction = fn(&Rc<Cluster>, Option<&Value>, Option<&Value>);
 
 impl View {
     /// A Node.
@@ -51,13 +42,23 @@ impl View {
 
     /// The status of a policy.
     pub fn policy(&self, name: &str) -> &Value {
-        &self.policies.get(name).unwrap_or(&Value::Null)["status"]
+        let policy = self.policies.get(name).unwrap_or(&Value::Null);
+        &policy["status"]
     }
 
-    /// The ledger.
+    /// The ledger, parsed from its ConfigMap.
     pub fn ledger(&self) -> Value {
-        let text = self.config_maps.get("brupop-ledger").and_then(|ledger| ledger["data"]["ledger.json"].as_str());
-        text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+        let text = self.config_map_entry(LEDGER, "ledger.json").unwrap_or_default();
+        serde_json::from_str(text).unwrap_or_default()
+    }
+
+    /// The certificate authorities that agents trust, as PEM.
+    pub(crate) fn trust_bundle(&self) -> Option<&str> {
+        self.config_map_entry("brupop-trust", "ca.crt")
+    }
+
+    fn config_map_entry(&self, name: &str, key: &str) -> Option<&str> {
+        self.config_maps.get(name)?["data"][key].as_str()
     }
 
     /// Whether a version is halted.
@@ -67,10 +68,10 @@ impl View {
 
     /// Whether a node is cordoned.
     pub fn is_cordoned(&self, node: &str) -> bool {
-        self.node(node)["spec"]["unschedulable"] == true
+        objects::is_cordoned(self.node(node))
     }
 
-    /// Whether a node's shadow gives this reason, with a message that holds `text`.
+    /// Whether a node's shadow gives this reason, with a message that contains `text`.
     pub fn says(&self, node: &str, reason: &str, text: &str) -> bool {
         let status = self.status(node);
         status["reason"] == reason && status["message"].as_str().is_some_and(|message| message.contains(text))
@@ -83,91 +84,20 @@ impl View {
 
     /// How many pods of a workload are Ready.
     pub fn ready(&self, app: &str) -> usize {
-        self.pods_of(app).filter(|pod| is_ready(pod)).count()
+        self.pods_of(app).filter(|pod| objects::is_ready(pod)).count()
     }
 
-    /// One line for each node.
+    /// A table with one line for each node: its version, its cordon, and its shadow's reason and message.
     pub fn table(&self) -> String {
         let mut table = String::new();
         for node in self.nodes.keys() {
-            let field = |name| self.status(node)[name].as_str().unwrap_or("-");
+            let status = self.status(node);
+            let version = status["current_version"].as_str().unwrap_or("-");
+            let reason = status["reason"].as_str().unwrap_or("-");
+            let message = status["message"].as_str().unwrap_or("-");
             let cordon = if self.is_cordoned(node) { "cordoned" } else { "" };
-            let _ = writeln!(
-                table,
-                "{node:8} {:7} {cordon:8} {:11} {}",
-                field("current_version"),
-                field("reason"),
-                field("message")
-            );
+            table += &format!("{node:8} {version:7} {cordon:8} {reason:11} {message}\n");
         }
         table
     }
-}
-
-pub(crate) fn is_ready(pod: &Value) -> bool {
-    let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
-    pod["metadata"]["deletionTimestamp"].is_null() && conditions.any(|c| c["type"] == "Ready" && c["status"] == "True")
-}
-
-/// Keeps the view current, and tells the observer and the kubelets of each change.
-pub(crate) fn watch(cluster: &Rc<Cluster>) {
-    let ours = "brupop.bottlerocket.aws";
-    let kinds: [(&str, &str, &str, Part, Reaction); 6] = [
-        ("", "v1", "Service", |view| &mut view.services, |_, _, _| {}),
-        ("", "v1", "Node", |view| &mut view.nodes, observer::node_changed),
-        ("", "v1", "Pod", |view| &mut view.pods, kubelet::pod_changed),
-        ("", "v1", "ConfigMap", |view| &mut view.config_maps, facts::config_map_changed),
-        (ours, "v2", "BottlerocketShadow", |view| &mut view.shadows, facts::shadow_changed),
-        (ours, "v1", "UpdatePolicy", |view| &mut view.policies, facts::policy_changed),
-    ];
-    for (group, version, kind, part, react) in kinds {
-        let (client, resource) =
-            (cluster.plane.client.clone(), ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)));
-        let api = if kind == "ConfigMap" {
-            Api::namespaced_with(client, NAMESPACE, &resource)
-        } else {
-            Api::all_with(client, &resource)
-        };
-        cluster.spawn(follow(cluster.clone(), api, part, react));
-    }
-    cluster.spawn(kubelet::services::proxy_apiserver(cluster.clone()));
-}
-
-/// The bare name, in the two namespaces that scenarios mostly use.
-fn key(object: &DynamicObject) -> String {
-    match object.namespace().filter(|namespace| !["default", NAMESPACE].contains(&namespace.as_str())) {
-        Some(namespace) => format!("{namespace}/{}", object.name_any()),
-        None => object.name_any(),
-    }
-}
-
-async fn follow(cluster: Rc<Cluster>, api: Api<DynamicObject>, part: Part, react: Reaction) -> Result<()> {
-    let set = |name: String, new: Option<Value>| {
-        let old = match new.clone() {
-            Some(new) => part(&mut cluster.view.borrow_mut()).insert(name, new),
-            None => part(&mut cluster.view.borrow_mut()).remove(&name),
-        };
-        react(&cluster, old.as_ref(), new.as_ref());
-    };
-    let mut events = watcher::watcher(api, watcher::Config::default()).boxed();
-    let mut listed = BTreeMap::new();
-    while let Some(event) = events.next().await {
-        match event {
-            Ok(Event::Init) => listed.clear(),
-            Ok(Event::InitApply(object)) => drop(listed.insert(key(&object), json!(object))),
-            Ok(Event::InitDone) => {
-                // All at once, so that the observer never judges a mix of two moments.
-                let old = std::mem::replace(part(&mut cluster.view.borrow_mut()), listed.clone());
-                old.iter()
-                    .filter(|(name, _)| !listed.contains_key(*name))
-                    .for_each(|(_, old)| react(&cluster, Some(old), None));
-                listed.iter().for_each(|(name, new)| react(&cluster, old.get(name), Some(new)));
-            }
-            Ok(Event::Apply(object)) => set(key(&object), Some(json!(object))),
-            Ok(Event::Delete(object)) => set(key(&object), None),
-            Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
-        }
-        cluster.changed();
-    }
-    Ok(())
 }

@@ -1,94 +1,120 @@
-//! Workloads for scenarios to deploy. They go into the namespace `default`.
+//! Builds the workloads that scenarios deploy. A name and a few options go in, and a manifest for the namespace
+//! `default` comes out.
 
 use serde_json::{Value, json};
 
-/// A workload, with perhaps a budget.
+/// A workload, with perhaps a PodDisruptionBudget.
 #[derive(Clone, Debug)]
 pub struct Workload {
     pub(crate) name: String,
-    /// How many pods become Ready, where that does not depend on the nodes.
-    pub(crate) replicas: Option<usize>,
-    kind: &'static str,
-    template: Value,
-    budget: Option<Value>,
+    kind: Kind,
+    pod_template: Value,
+    /// The `maxUnavailable` of the workload's PDB, if it has one.
+    pdb_max_unavailable: Option<Value>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    Deployment { replicas: usize },
+    StatefulSet { replicas: usize },
+    DaemonSet,
+    Job,
+    Pod,
 }
 
 impl Workload {
-    fn new(kind: &'static str, name: &str, replicas: Option<usize>) -> Self {
+    fn new(kind: Kind, name: &str) -> Self {
         let container = json!({"name": "main", "image": "simulated", "resources": {"requests": {"cpu": "100m"}}});
-        let template = json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [container]}});
-        Self { name: name.into(), replicas, kind, template, budget: None }
+        let pod_template = json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [container]}});
+        Self { name: name.into(), kind, pod_template, pdb_max_unavailable: None }
     }
 
     /// A Deployment.
     pub fn deployment(name: &str, replicas: usize) -> Self {
-        Self::new("Deployment", name, Some(replicas))
+        Self::new(Kind::Deployment { replicas }, name)
     }
 
     /// A StatefulSet.
     pub fn stateful_set(name: &str, replicas: usize) -> Self {
-        Self::new("StatefulSet", name, Some(replicas))
+        Self::new(Kind::StatefulSet { replicas }, name)
     }
 
     /// A DaemonSet.
     pub fn daemon_set(name: &str) -> Self {
-        Self::new("DaemonSet", name, None)
+        Self::new(Kind::DaemonSet, name)
     }
 
     /// A pod with no controller.
     pub fn pod(name: &str) -> Self {
-        Self::new("Pod", name, Some(1))
+        Self::new(Kind::Pod, name)
     }
 
-    /// A Job that runs for so long.
+    /// A Job whose pod runs for `millis` milliseconds.
     pub fn job(name: &str, millis: u64) -> Self {
-        Self::new("Job", name, Some(1))
-            .annotated("sandbox/runs-ms", &millis.to_string())
-            .with("restartPolicy", json!("Never"))
+        let job = Self::new(Kind::Job, name).with("restartPolicy", json!("Never"));
+        job.annotated("sandbox/runs-ms", &millis.to_string())
     }
 
-    /// With a budget of this `maxUnavailable`.
+    /// Adds a PodDisruptionBudget with this `maxUnavailable`.
     pub fn budget(self, max_unavailable: impl Into<Value>) -> Self {
-        Self { budget: Some(max_unavailable.into()), ..self }
+        Self { pdb_max_unavailable: Some(max_unavailable.into()), ..self }
     }
 
-    /// On this node if it can be, and else anywhere.
+    /// Makes the pods prefer this node. They run elsewhere while it is not schedulable.
     pub fn on(self, node: &str) -> Self {
-        let term = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]});
-        self.with("affinity", json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": term}]}}))
+        let requirement = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [node]});
+        let term = json!({"weight": 100, "preference": {"matchExpressions": [requirement]}});
+        let affinity = json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}});
+        self.with("affinity", affinity)
     }
 
-    /// With one of the habits that the simulated kubelets know: `crashes`, `flaps`, `hangs`, `fails`, `lingers` or
-    /// `never-stops`; or `may-stay`, which tells the observer that a reboot may find it on the node.
-    pub fn that(self, habit: &str) -> Self {
-        self.annotated(&format!("sandbox/{habit}"), "")
+    /// Gives the pods a behavior that the simulated kubelets or the observer know:
+    ///
+    /// - `crashes`: the container crashes as soon as it starts.
+    /// - `flaps`: the container is Ready for a moment, and then crashes.
+    /// - `hangs`: the container runs, and never becomes Ready.
+    /// - `fails`: a Job's pod fails at the end of its run.
+    /// - `lingers`: a Job's pod does not end while it has this annotation.
+    /// - `never-stops`: a deleted pod does not stop.
+    /// - `may-stay`: the observer allows a reboot to find the pod on the node.
+    pub fn that(self, behavior: &str) -> Self {
+        self.annotated(&format!("sandbox/{behavior}"), "")
     }
 
-    /// With pods that take so long to start, after a reboot too.
+    /// Makes the pods take `millis` milliseconds to start, after a reboot too.
     pub fn starts_in(self, millis: u64) -> Self {
         self.annotated("sandbox/start-ms", &millis.to_string())
     }
 
-    /// With pods that are Ready only while the workload `other` has a Ready pod.
+    /// Makes the pods Ready only while the workload `other` has a Ready pod.
     pub fn needs(self, other: &str) -> Self {
         self.annotated("sandbox/needs", other)
     }
 
-    /// With an annotation on its pods.
+    /// Sets an annotation on the pods.
     pub fn annotated(mut self, key: &str, value: &str) -> Self {
-        self.template["metadata"]["annotations"][key] = json!(value);
+        self.pod_template["metadata"]["annotations"][key] = json!(value);
         self
     }
 
-    /// With a field in the spec of its pods.
+    /// Sets a field in the spec of the pods.
     pub fn with(mut self, field: &str, value: Value) -> Self {
-        self.template["spec"][field] = value;
+        self.pod_template["spec"][field] = value;
         self
     }
 
-    /// The mirror pod that the kubelet of `node` would create for it as a static pod. `owner` refers to the Node.
+    /// How many pods the workload has, or `None` if it has one on each node.
+    pub(crate) fn replicas(&self) -> Option<usize> {
+        match self.kind {
+            Kind::Deployment { replicas } | Kind::StatefulSet { replicas } => Some(replicas),
+            Kind::Job | Kind::Pod => Some(1),
+            Kind::DaemonSet => None,
+        }
+    }
+
+    /// The mirror pod that the kubelet of `node` would create if this were a static pod. `owner` refers to the Node.
     pub(crate) fn mirror_pod(&self, node: &str, owner: Value) -> Value {
-        let mut pod = self.template.clone();
+        let mut pod = self.pod_template.clone();
         pod["metadata"]["name"] = json!(format!("{}-{node}", self.name));
         pod["metadata"]["ownerReferences"] = json!([owner]);
         pod["metadata"]["annotations"]["kubernetes.io/config.source"] = json!("file");
@@ -98,30 +124,50 @@ impl Workload {
         pod
     }
 
-    /// Its objects, for `kubectl apply`.
+    /// The workload's objects, for `kubectl apply`. The PDB comes first.
     pub fn manifest(&self) -> String {
-        let (metadata, selector) =
-            (json!({"name": self.name, "namespace": "default"}), json!({"matchLabels": {"app": self.name}}));
-        let mut object = json!({"apiVersion": "apps/v1", "kind": self.kind, "metadata": metadata});
-        match self.kind {
-            "Pod" => {
-                (object["apiVersion"], object["spec"]) = (json!("v1"), self.template["spec"].clone());
-                ["labels", "annotations"]
-                    .iter()
-                    .for_each(|part| object["metadata"][part] = self.template["metadata"][part].clone());
-            }
-            "Job" => {
-                (object["apiVersion"], object["spec"]) =
-                    (json!("batch/v1"), json!({"template": self.template, "backoffLimit": 0}))
-            }
-            "DaemonSet" => object["spec"] = json!({"selector": selector, "template": self.template}),
-            _ => object["spec"] = json!({"selector": selector, "template": self.template, "replicas": self.replicas}),
+        let mut items = Vec::new();
+        if let Some(max_unavailable) = &self.pdb_max_unavailable {
+            let spec = json!({"selector": self.selector(), "maxUnavailable": max_unavailable});
+            items.push(self.object("policy/v1", "PodDisruptionBudget", spec));
         }
-        let budget = self.budget.as_ref().map(|max| {
-            let spec = json!({"selector": selector, "maxUnavailable": max});
-            json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec})
-        });
-        json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(budget.into_iter().chain([object]))})
-            .to_string()
+        items.push(self.workload_object());
+        json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string()
+    }
+
+    fn workload_object(&self) -> Value {
+        let template = &self.pod_template;
+        let selector = self.selector();
+        match self.kind {
+            Kind::Deployment { replicas } => {
+                let spec = json!({"selector": selector, "template": template, "replicas": replicas});
+                self.object("apps/v1", "Deployment", spec)
+            }
+            Kind::StatefulSet { replicas } => {
+                let spec = json!({"selector": selector, "template": template, "replicas": replicas});
+                self.object("apps/v1", "StatefulSet", spec)
+            }
+            Kind::DaemonSet => self.object("apps/v1", "DaemonSet", json!({"selector": selector, "template": template})),
+            Kind::Job => self.object("batch/v1", "Job", json!({"template": template, "backoffLimit": 0})),
+            Kind::Pod => {
+                let mut pod = self.object("v1", "Pod", template["spec"].clone());
+                pod["metadata"]["labels"] = template["metadata"]["labels"].clone();
+                pod["metadata"]["annotations"] = template["metadata"]["annotations"].clone();
+                pod
+            }
+        }
+    }
+
+    fn object(&self, api_version: &str, kind: &str, spec: Value) -> Value {
+        json!({
+            "apiVersion": api_version,
+            "kind": kind,
+            "metadata": {"name": self.name, "namespace": "default"},
+            "spec": spec,
+        })
+    }
+
+    fn selector(&self) -> Value {
+        json!({"matchLabels": {"app": self.name}})
     }
 }

@@ -1,14 +1,15 @@
-//! One rollout in the sandbox, with the chart's default settings, against the time that it must take.
+//! Measures one rollout in the sandbox, with the chart's default settings. A [`Setup`] goes in, and a [`Measurement`]
+//! of its time, its requests and its processes comes out.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::Row;
+use super::row::Row;
 use crate::{
     CRD_CHART, NAMESPACE, NEW, OPERATOR_CHART, Pace, Sandbox, Workload, scenario,
-    usage::{Usage, machine_ticks},
+    usage::{SystemTicks, Usage},
 };
 
 pub(super) struct Setup {
@@ -19,30 +20,32 @@ pub(super) struct Setup {
     pub pace: Pace,
 }
 
-/// What runs beside one DaemonSet.
+/// The workloads that run beside one DaemonSet.
 pub(super) enum Apps {
-    /// Two pods a node, under a budget of 50%.
+    /// One Deployment with two pods a node, under a PDB of 50%.
     Web,
-    /// Six services of three replicas, each of which allows one pod down.
+    /// Six Deployments of three replicas, each with a PDB that allows one pod down.
     Services,
 }
 
 #[derive(Default)]
-pub(super) struct Run {
+pub(super) struct Measurement {
     nodes: usize,
+    /// The least time in which any operator could finish.
     floor: Duration,
-    /// From the first download to the last uncordon.
-    took: Duration,
-    /// What the operator and Kubernetes add to the time that hosts and pods take.
-    pub added_a_wave: Duration,
+    /// The time from the first download to the last uncordon.
+    duration: Duration,
+    /// What the operator and Kubernetes add to the time that the hosts and pods of one batch take.
+    pub overhead_per_batch: Duration,
+    /// How long each node was cordoned.
     pub outages: Vec<Duration>,
-    /// By program, verb and resource.
+    /// The number of requests, by program, verb and resource.
     pub requests: BTreeMap<String, usize>,
-    pub evictions_a_pod: f64,
-    /// By program. The CPU is that of the rollout alone.
+    pub evictions_per_pod: f64,
+    /// What each program used. The CPU time is that of the rollout alone.
     pub usage: BTreeMap<String, Usage>,
-    /// The share of the machine's time that was not idle. The control plane and the simulation are in it.
-    pub busy: f64,
+    /// The share of the computer's time that was not idle. It includes the control plane and the simulation.
+    pub busy_share: f64,
 }
 
 impl Setup {
@@ -50,113 +53,151 @@ impl Setup {
         Self { nodes, limit, apps: Apps::Web, steer_pods: false, pace: Pace::WATCHABLE }
     }
 
-    pub fn measure(self) -> Result<Run> {
-        let mut run = Run::default();
+    pub fn measure(self) -> Result<Measurement> {
+        let mut measurement = Measurement::default();
         let setup = scenario(self.nodes).limit(self.limit).pace(self.pace).with_default_waits().uninstalled();
-        setup.run(async |s| {
-            s.patience.set(Duration::from_secs(3600));
-            let pods = self.prepare(s).await?;
-            run = self.roll_out(s, pods).await?;
+        setup.run(async |sandbox| {
+            sandbox.patience.set(Duration::from_secs(3600));
+            self.prepare(sandbox).await?;
+            measurement = self.roll_out(sandbox).await?;
             Ok(())
         })?;
-        Ok(run)
+        Ok(measurement)
     }
 
+    fn deployments(&self) -> Vec<Workload> {
+        match self.apps {
+            Apps::Web => vec![Workload::deployment("web", 2 * self.nodes).budget("50%")],
+            Apps::Services => (1..=6).map(|n| Workload::deployment(&format!("web{n}"), 3).budget(1)).collect(),
+        }
+    }
+
+    /// One download, and then full batches that only stop their pods, reboot and start them again.
     fn floor(&self) -> Duration {
-        let Pace { download, pod_stop, reboot, pod_start, .. } = self.pace;
-        download + (pod_stop + reboot + pod_start) * self.nodes.div_ceil(self.limit) as u32
+        let pace = self.pace;
+        let batches = self.nodes.div_ceil(self.limit) as u32;
+        pace.download + (pace.pod_stop + pace.reboot + pace.pod_start) * batches
     }
 
-    /// Unlike the floor, this allows for the canary's wave, and for the refresh and the activation in each wave.
-    fn added_a_wave(&self, took: Duration) -> Duration {
-        let Pace { download, refresh, pod_stop, activate, reboot, pod_start, .. } = self.pace;
-        let waves = 1 + (self.nodes - 1).div_ceil(self.limit) as u32;
-        took.saturating_sub(download + (refresh + pod_stop + activate + reboot + pod_start) * waves) / waves
+    /// Unlike the floor, the overhead allows for the canary's batch, and for a refresh and an activation in each batch.
+    fn overhead_per_batch(&self, duration: Duration) -> Duration {
+        let pace = self.pace;
+        let batches = 1 + (self.nodes - 1).div_ceil(self.limit) as u32;
+        let per_batch = pace.refresh + pace.pod_stop + pace.activate + pace.reboot + pace.pod_start;
+        let hosts_and_pods = pace.download + per_batch * batches;
+        duration.saturating_sub(hosts_and_pods) / batches
     }
 
     /// Installs the operator paused, so that every host has seen the release when the clock starts.
-    async fn prepare(&self, s: &Sandbox) -> Result<usize> {
-        s.publish(NEW)?;
-        s.kubectl(&format!("create namespace {NAMESPACE} --save-config")).await?;
-        s.kubectl("create configmap brupop-ledger").await?;
-        s.brs(&format!("pause --all -n {NAMESPACE}")).await?;
-        s.install(CRD_CHART).await?;
-        s.install(OPERATOR_CHART).await?;
-        s.operator_is_up().await?;
+    async fn prepare(&self, sandbox: &Sandbox) -> Result<()> {
+        sandbox.publish(NEW)?;
+        sandbox.kubectl(&format!("create namespace {NAMESPACE} --save-config")).await?;
+        sandbox.kubectl("create configmap brupop-ledger").await?;
+        sandbox.brs(&format!("pause --all -n {NAMESPACE}")).await?;
+        sandbox.install(CRD_CHART).await?;
+        sandbox.install(OPERATOR_CHART).await?;
+        sandbox.operator_is_up().await?;
         if self.steer_pods {
-            s.policy("all", &format!("{{rollout: {{maxUnavailable: {}, steerPods: true}}}}", self.limit)).await?;
+            let spec = format!("{{rollout: {{maxUnavailable: {}, steerPods: true}}}}", self.limit);
+            sandbox.policy("all", &spec).await?;
         }
-        let apps = match self.apps {
-            Apps::Web => vec![Workload::deployment("web", 2 * self.nodes).budget("50%")],
-            Apps::Services => (1..=6).map(|n| Workload::deployment(&format!("web{n}"), 3).budget(1)).collect(),
-        };
-        let pods = apps.iter().filter_map(|app| app.replicas).sum();
-        for workload in apps.into_iter().chain([Workload::daemon_set("logs")]) {
-            s.deploy(workload).await?;
+        for deployment in self.deployments() {
+            sandbox.deploy(deployment).await?;
         }
-        Ok(pods)
+        sandbox.deploy(Workload::daemon_set("logs")).await
     }
 
-    async fn roll_out(&self, s: &Sandbox, pods: usize) -> Result<Run> {
-        let (requests_before, missed_before) = (s.audit()?.len(), s.cluster.meter.missed.get());
-        let (before, ticks_before) = (s.cluster.usage(), machine_ticks());
-        s.brs("resume --all").await?;
-        s.poll("every node is back", async || Ok(s.observer().outages.len() >= self.nodes)).await?;
-        s.all_run(NEW).await?;
-        let (mut usage, ticks) = (s.cluster.usage(), machine_ticks());
-        for (program, usage) in &mut usage {
-            usage.cpu -= before.get(program).map_or(Duration::ZERO, |before| before.cpu);
+    async fn roll_out(&self, sandbox: &Sandbox) -> Result<Measurement> {
+        let cluster = &sandbox.cluster;
+        let requests_before = sandbox.audit()?.len();
+        let missed_before = cluster.meter.missed.get();
+        let usage_before = cluster.usage();
+        let ticks_before = SystemTicks::read();
+
+        sandbox.brs("resume --all").await?;
+        sandbox.poll("every node is back", async || Ok(sandbox.observer().outages.len() >= self.nodes)).await?;
+        sandbox.all_run(NEW).await?;
+
+        let mut usage = cluster.usage();
+        let busy_share = SystemTicks::read().busy_share_since(ticks_before);
+        for (program, used) in &mut usage {
+            if let Some(before) = usage_before.get(program) {
+                used.cpu -= before.cpu;
+            }
         }
-        if let missed @ 1.. = s.cluster.meter.missed.get() - missed_before {
+        let missed = cluster.meter.missed.get() - missed_before;
+        if missed > 0 {
             println!("In the next rollout {missed} programs ended by themselves, and what they used is not counted.");
         }
-        // The protection from autoscalers would be taken off two minutes from now, and those writes count too.
-        s.brs("cleanup").await?;
+        // The operator would take the protection from autoscalers off two minutes later. Those writes count too, so
+        // the cleanup brings them forward.
+        sandbox.brs("cleanup").await?;
 
-        let evictions = s.evictions()?.iter().filter(|pod| pod.starts_with("web")).count();
-        let observer = s.observer();
-        let (first, last) = observer.first_download.zip(observer.last_uncordon).context("nothing was updated")?;
-        Ok(Run {
+        let pods: usize = self.deployments().iter().filter_map(Workload::replicas).sum();
+        let evictions = sandbox.evictions()?.iter().filter(|pod| pod.starts_with("web")).count();
+        let audit_log = sandbox.audit()?;
+        let observer = sandbox.observer();
+        let first_download = observer.first_download.context("nothing was updated")?;
+        let last_uncordon = observer.last_uncordon.context("nothing was updated")?;
+        let duration = last_uncordon - first_download;
+        Ok(Measurement {
             nodes: self.nodes,
             floor: self.floor(),
-            took: last - first,
-            added_a_wave: self.added_a_wave(last - first),
+            duration,
+            overhead_per_batch: self.overhead_per_batch(duration),
             outages: observer.outages.clone(),
-            requests: count(s.audit()?.iter().skip(requests_before)),
-            evictions_a_pod: evictions as f64 / pods as f64,
+            requests: count_requests(audit_log.iter().skip(requests_before)),
+            evictions_per_pod: evictions as f64 / pods as f64,
             usage,
-            busy: (ticks.0 - ticks_before.0) / (ticks.1 - ticks_before.1),
+            busy_share,
         })
     }
 }
 
-impl Run {
-    pub fn time(&self, what: &str) -> Row {
-        let (took, floor) = (self.took.as_secs_f64(), self.floor.as_secs_f64());
-        Row::new(&format!("{what}: {took:.1} s, floor {floor} s"), took / floor, "x")
+impl Measurement {
+    /// A row with the rollout's duration, as a multiple of the floor.
+    pub fn time_row(&self, description: &str) -> Row {
+        let duration = self.duration.as_secs_f64();
+        let floor = self.floor.as_secs_f64();
+        Row::new(&format!("{description}: {duration:.1} s, floor {floor} s"), duration / floor, "x")
     }
 
-    pub fn peak(&self, program: &str) -> Result<Row> {
+    pub fn peak_memory_row(&self, program: &str) -> Result<Row> {
         let usage = self.usage.get(program).with_context(|| format!("no {program} was measured"))?;
         Ok(Row::new(&format!("  {program}, peak resident"), usage.peak_mib, " MiB"))
     }
 
-    pub fn requests_a_node(&self) -> f64 {
-        self.requests.values().sum::<usize>() as f64 / self.nodes as f64
+    pub fn requests_per_node(&self) -> f64 {
+        let total: usize = self.requests.values().sum();
+        total as f64 / self.nodes as f64
     }
 }
 
-/// Every request of the operator's accounts, whatever came of it.
-fn count<'a>(audit: impl Iterator<Item = &'a Value>) -> BTreeMap<String, usize> {
+/// Counts every request of the operator's ServiceAccounts, whether or not it succeeded.
+fn count_requests<'a>(audit_log: impl Iterator<Item = &'a Value>) -> BTreeMap<String, usize> {
     let mut counts = BTreeMap::new();
-    for event in audit {
-        let text = |pointer| event.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-        let account = text("/user/username").strip_prefix(&format!("system:serviceaccount:{NAMESPACE}:brupop-"));
-        if let Some(program) = account.and_then(|account| account.strip_suffix("-service-account")) {
-            let lost = if event["responseStatus"]["code"] == json!(409) { "(lost a race)" } else { "" };
-            let words = [program, text("/verb"), text("/objectRef/resource"), text("/objectRef/subresource"), lost];
-            *counts.entry(words.join(" ").split_whitespace().collect::<Vec<_>>().join(" ")).or_default() += 1;
+    for event in audit_log {
+        if let Some(description) = describe_request(event) {
+            *counts.entry(description).or_default() += 1;
         }
     }
     counts
+}
+
+/// Describes a request as, say, "controller patch nodes". Returns `None` if the operator did not make it.
+fn describe_request(event: &Value) -> Option<String> {
+    let user = event["user"]["username"].as_str()?;
+    let account = user.strip_prefix(&format!("system:serviceaccount:{NAMESPACE}:brupop-"))?;
+    let program = account.strip_suffix("-service-account")?;
+
+    let mut words = vec![program];
+    for field in [&event["verb"], &event["objectRef"]["resource"], &event["objectRef"]["subresource"]] {
+        if let Some(word) = field.as_str() {
+            words.push(word);
+        }
+    }
+    if event["responseStatus"]["code"] == 409 {
+        words.push("(lost a race)");
+    }
+    Some(words.join(" "))
 }

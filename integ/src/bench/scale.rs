@@ -1,4 +1,5 @@
-//! The controller and the apiserver beside 5,000 Nodes, on a real control plane. The Nodes have no machines.
+//! Measures the controller and the operator's apiserver beside 5,000 Nodes, on a real control plane. Their memory, CPU
+//! and conversion time are printed. The Nodes have no simulated machines, so nothing is updated.
 
 use std::{
     ops::Range,
@@ -6,48 +7,81 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use tokio::{process::Child, time::sleep};
 
 use super::{
-    Row,
-    fleet::{self, NODES},
+    fleet::{self, NODES, PODS},
+    row::Row,
 };
-use crate::{CRD_CHART, ControlPlane, NAMESPACE, OLD, OPERATOR_CHART, process, program, usage::Usage};
+use crate::{CRD_CHART, ControlPlane, NAMESPACE, OLD, OPERATOR_CHART, objects, process, program, usage::Usage};
 
-const IDLE: Duration = Duration::from_secs(30);
+/// How long each measurement of CPU lasts.
+const CPU_SAMPLE: Duration = Duration::from_secs(30);
 /// A kubelet posts its status this often when nothing has changed.
-const HEARTBEAT: Duration = Duration::from_secs(300);
-const PORT: &str = "8444";
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(300);
+const APISERVER_PORT: &str = "8444";
+const CONCURRENT_REQUESTS: usize = 16;
 
 pub(super) fn measure() -> Result<()> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(async {
         let plane = ControlPlane::start().await?;
         populate(&plane).await?;
-
-        let controller = start_controller(&plane).await?;
-        Row::new("Controller, 5,000 Nodes and 5,000 pods: peak resident", usage(&controller)?.peak_mib, " MiB")
-            .brupop(258.0)
-            .target(64.0)
-            .print();
-        let idle = millicores(&controller, async || sleep(IDLE).map(Ok).await).await?;
-        Row::new("  idle CPU, in millicores", idle, "").brupop(99.0).target(5.0).print();
-        let beating = millicores(&controller, async || beat(&plane).await).await?;
-        Row::new("  the same, with every kubelet's heartbeat", beating, "").print();
-        drop(controller);
-
-        add_pods(&plane, NODES..10 * NODES).await?;
-        let controller = start_controller(&plane).await?;
-        Row::new("  peak resident with 50,000 pods", usage(&controller)?.peak_mib, " MiB").target(64.0).print();
-        drop(controller);
-
-        list_as_v1(&plane).await
+        measure_controller(&plane).await?;
+        add_pods(&plane, NODES..PODS).await?;
+        measure_controller_with_all_pods(&plane).await?;
+        measure_conversion(&plane).await
     })
 }
 
+async fn measure_controller(plane: &ControlPlane) -> Result<()> {
+    let controller = start_controller(plane).await?;
+    let peak = usage(&controller)?.peak_mib;
+    let description = "Controller, 5,000 Nodes and 5,000 pods: peak resident";
+    Row::new(description, peak, " MiB").brupop_1_4(258.0).target(64.0).print();
+
+    let idle = millicores(&controller, stay_idle()).await?;
+    Row::new("  idle CPU, in millicores", idle, "").brupop_1_4(99.0).target(5.0).print();
+    let with_heartbeats = millicores(&controller, send_heartbeats(plane)).await?;
+    Row::new("  the same, with every kubelet's heartbeat", with_heartbeats, "").print();
+    Ok(())
+}
+
+async fn measure_controller_with_all_pods(plane: &ControlPlane) -> Result<()> {
+    let controller = start_controller(plane).await?;
+    Row::new("  peak resident with 50,000 pods", usage(&controller)?.peak_mib, " MiB").target(64.0).print();
+    Ok(())
+}
+
+/// Lists the shadows as v1, which goes through the apiserver's conversion webhook, and as v2, which does not.
+async fn measure_conversion(plane: &ControlPlane) -> Result<()> {
+    let address = plane.kubectl("get service brupop-apiserver -o jsonpath={.spec.clusterIP}").await?;
+    let apiserver = start_program(plane, "brupop-apiserver", &address)?;
+    let has_ca_bundle = "--for=jsonpath={.spec.conversion.webhook.clientConfig.caBundle}";
+    plane.kubectl(&format!("wait crd/bottlerocketshadows.brupop.bottlerocket.aws {has_ca_bundle}")).await?;
+
+    Row::new("A v1 list of 5,000 shadows", seconds_to_list_shadows(plane, "v1").await?, " s").print();
+    Row::new("  the same list as v2, with no conversion", seconds_to_list_shadows(plane, "v2").await?, " s").print();
+    Row::new("  apiserver, peak resident", usage(&apiserver)?.peak_mib, " MiB").print();
+    Ok(())
+}
+
+async fn seconds_to_list_shadows(plane: &ControlPlane, version: &str) -> Result<f64> {
+    let started = Instant::now();
+    let printed = plane.kubectl(&format!("get --raw {}", shadows_path(version))).await?;
+    let seconds = started.elapsed().as_secs_f64();
+
+    let list: Value = serde_json::from_str(&printed)?;
+    let items = list["items"].as_array().map(Vec::len);
+    ensure!(items == Some(NODES), "the list has {items:?} items");
+    Ok(seconds)
+}
+
+/// Installs the charts, and creates the namespaces, the Nodes, their shadows and one pod on each Node.
 async fn populate(plane: &ControlPlane) -> Result<()> {
-    let values = json!({"createNamespace": true, "apiserver_service_port": PORT});
+    let values = json!({"createNamespace": true, "apiserver_service_port": APISERVER_PORT});
     for chart in [CRD_CHART, OPERATOR_CHART] {
         plane.install_with(chart, &values).await?;
     }
@@ -57,89 +91,92 @@ async fn populate(plane: &ControlPlane) -> Result<()> {
         plane.request("POST", &accounts, Some(json!({"metadata": {"name": "default"}}))).await?;
     }
     plane.kubectl("wait crd --all --for=condition=Established").await?;
-    let nodes = stream::iter(0..NODES).map(async |number| {
-        let node = plane.request("POST", "/api/v1/nodes", Some(fleet::node(number))).await?;
-        create(plane, &shadows("v2"), fleet::shadow(&node, OLD)).await
-    });
-    nodes.buffer_unordered(16).try_collect::<()>().await?;
+
+    let creations = stream::iter(0..NODES).map(|number| add_node(plane, number));
+    creations.buffer_unordered(CONCURRENT_REQUESTS).try_collect::<()>().await?;
     add_pods(plane, 0..NODES).await
 }
 
-async fn add_pods(plane: &ControlPlane, numbers: Range<usize>) -> Result<()> {
-    let pods = stream::iter(numbers).map(fleet::pod).map(async |pod| {
-        let namespace = pod["metadata"]["namespace"].as_str().unwrap_or_default().to_owned();
-        create(plane, &format!("/api/v1/namespaces/{namespace}/pods"), pod).await
-    });
-    pods.buffer_unordered(16).try_collect().await
+async fn add_node(plane: &ControlPlane, number: usize) -> Result<()> {
+    let node = plane.request("POST", "/api/v1/nodes", Some(fleet::node(number))).await?;
+    create_with_status(plane, &shadows_path("v2"), fleet::shadow(&node, OLD)).await
 }
 
-/// Creates an object, and gives it its status.
-async fn create(plane: &ControlPlane, collection: &str, mut object: Value) -> Result<()> {
+async fn add_pods(plane: &ControlPlane, numbers: Range<usize>) -> Result<()> {
+    let creations = stream::iter(numbers).map(|number| add_pod(plane, number));
+    creations.buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
+}
+
+async fn add_pod(plane: &ControlPlane, number: usize) -> Result<()> {
+    let pod = fleet::pod(number);
+    let collection = format!("/api/v1/namespaces/{}/pods", objects::namespace(&pod));
+    create_with_status(plane, &collection, pod).await
+}
+
+/// Creates an object, and then writes its status, which a creation ignores.
+async fn create_with_status(plane: &ControlPlane, collection: &str, mut object: Value) -> Result<()> {
     let status = object["status"].take();
     let mut stored = plane.request("POST", collection, Some(object)).await?;
-    let path = format!("{collection}/{}/status", stored["metadata"]["name"].as_str().unwrap_or_default());
+    let path = format!("{collection}/{}/status", objects::name(&stored));
     stored["status"] = status;
-    plane.request("PUT", &path, Some(stored)).await.map(drop)
+    plane.request("PUT", &path, Some(stored)).await?;
+    Ok(())
 }
 
-/// Returns once the controller has listed everything, and has given every shadow a reason.
+/// Returns once the controller has listed everything, and has given every shadow a reason. The controller runs until
+/// the result is dropped.
 async fn start_controller(plane: &ControlPlane) -> Result<Child> {
     plane.kubectl("delete lease/brupop-controller updatepolicy/default --ignore-not-found").await?;
-    let child = start(plane, "brupop-controller", &plane.address(2).to_string())?;
+    let controller = start_program(plane, "brupop-controller", &plane.address(2).to_string())?;
     plane.kubectl("wait updatepolicy/default --for=create --timeout=10m").await?;
-    plane
-        .kubectl(&format!("wait updatepolicy/default --for=jsonpath={{.status.upToDate}}={NODES} --timeout=10m"))
-        .await?;
-    // It writes them in order of name.
-    let last = (0..NODES).map(fleet::node_name).max().unwrap_or_default();
-    plane.kubectl(&format!("wait brs/brs-{last} --for=condition=UpToDate --timeout=20m")).await?;
-    Ok(child)
+    let all_up_to_date = format!("--for=jsonpath={{.status.upToDate}}={NODES}");
+    plane.kubectl(&format!("wait updatepolicy/default {all_up_to_date} --timeout=10m")).await?;
+    // The controller writes the shadows in order of name.
+    let last_node = (0..NODES).map(fleet::node_name).max().unwrap_or_default();
+    plane.kubectl(&format!("wait brs/brs-{last_node} --for=condition=UpToDate --timeout=20m")).await?;
+    Ok(controller)
 }
 
-fn start(plane: &ControlPlane, name: &str, address: &str) -> Result<Child> {
-    let mut command = process::command(&program(name)?, &plane.path(&format!("logs/{name}")))?;
-    command.env("KUBECONFIG", plane.path("kubeconfig")).env("APISERVER_INTERNAL_PORT", PORT);
-    Ok(command.env("BIND_ADDRESS", address).spawn()?)
+fn start_program(plane: &ControlPlane, name: &str, address: &str) -> Result<Child> {
+    let mut command = process::command(&program(name)?, &plane.log_path(name))?;
+    command.env("KUBECONFIG", plane.path("kubeconfig"));
+    command.env("APISERVER_INTERNAL_PORT", APISERVER_PORT);
+    command.env("BIND_ADDRESS", address);
+    Ok(command.spawn()?)
 }
 
 fn usage(child: &Child) -> Result<Usage> {
     child.id().and_then(Usage::of).context("the program has ended")
 }
 
-async fn millicores(child: &Child, meanwhile: impl AsyncFnOnce() -> Result<()>) -> Result<f64> {
-    let (before, started) = (usage(child)?.cpu, Instant::now());
-    meanwhile().await?;
-    Ok((usage(child)?.cpu - before).as_secs_f64() * 1e3 / started.elapsed().as_secs_f64())
+/// The mean CPU use of a process while `activity` runs.
+async fn millicores(child: &Child, activity: impl Future<Output = Result<()>>) -> Result<f64> {
+    let cpu_before = usage(child)?.cpu;
+    let started = Instant::now();
+    activity.await?;
+    let cpu = usage(child)?.cpu - cpu_before;
+    Ok(cpu.as_secs_f64() * 1e3 / started.elapsed().as_secs_f64())
 }
 
-async fn beat(plane: &ControlPlane) -> Result<()> {
-    let gap = HEARTBEAT / NODES as u32;
+async fn stay_idle() -> Result<()> {
+    sleep(CPU_SAMPLE).await;
+    Ok(())
+}
+
+/// Posts the status of Nodes at the rate at which all their kubelets together would.
+async fn send_heartbeats(plane: &ControlPlane) -> Result<()> {
+    let gap = HEARTBEAT_INTERVAL / NODES as u32;
+    let heartbeats = CPU_SAMPLE.div_duration_f64(gap) as usize;
     let mut ticks = tokio::time::interval(gap);
-    for number in 0..IDLE.div_duration_f64(gap) as usize {
+    for number in 0..heartbeats {
         ticks.tick().await;
-        let status = json!({"status": {"conditions": fleet::conditions(&models::time::show(service::now()))}});
-        plane.request("PATCH", &format!("/api/v1/nodes/{}/status", fleet::node_name(number)), Some(status)).await?;
+        let conditions = fleet::node_conditions(&models::time::show(service::now()));
+        let path = format!("/api/v1/nodes/{}/status", fleet::node_name(number));
+        plane.request("PATCH", &path, Some(json!({"status": {"conditions": conditions}}))).await?;
     }
     Ok(())
 }
 
-async fn list_as_v1(plane: &ControlPlane) -> Result<()> {
-    let address = plane.kubectl("get service brupop-apiserver -o jsonpath={.spec.clusterIP}").await?;
-    let apiserver = start(plane, "brupop-apiserver", &address)?;
-    let bundle = "--for=jsonpath={.spec.conversion.webhook.clientConfig.caBundle}";
-    plane.kubectl(&format!("wait crd/bottlerocketshadows.brupop.bottlerocket.aws {bundle}")).await?;
-    for (version, what) in [("v1", "A v1 list of 5,000 shadows"), ("v2", "  the same list as v2, with no conversion")] {
-        let started = Instant::now();
-        let list = plane.kubectl(&format!("get --raw {}", shadows(version))).await?;
-        let took = started.elapsed().as_secs_f64();
-        let items = serde_json::from_str::<Value>(&list)?["items"].as_array().map(Vec::len);
-        ensure!(items == Some(NODES), "the list has {items:?} items");
-        Row::new(what, took, " s").print();
-    }
-    Row::new("  apiserver, peak resident", usage(&apiserver)?.peak_mib, " MiB").print();
-    Ok(())
-}
-
-fn shadows(version: &str) -> String {
+fn shadows_path(version: &str) -> String {
     format!("/apis/brupop.bottlerocket.aws/{version}/namespaces/{NAMESPACE}/bottlerocketshadows")
 }

@@ -1,7 +1,8 @@
-//! What the make targets `demo`, `sandbox`, `chaos`, `bench` and `integ` run.
+//! The program behind the make targets `demo`, `sandbox`, `chaos`, `bench` and `integ`. A subcommand picks one, and
+//! its progress and results are printed.
 
 use std::{
-    cell::RefCell,
+    cell::Cell,
     time::{Duration, Instant},
 };
 
@@ -10,9 +11,10 @@ use brupop_integ::{NEW, OLD, Pace, Sandbox, Workload, bench, kind, program, scen
 use clap::Parser;
 
 const NODES: usize = 6;
+const WEB_REPLICAS: usize = 2 * NODES;
 
 /// A real Kubernetes control plane with the operator installed, and six simulated Bottlerocket nodes.
-#[derive(PartialEq, Parser)]
+#[derive(Parser)]
 enum Mode {
     /// Show one rollout, and clean up
     Demo,
@@ -45,24 +47,42 @@ enum Mode {
 
 fn main() -> Result<()> {
     match Mode::parse() {
-        Mode::Chaos { seeds } => (1..=seeds).try_for_each(|seed| stories::chaos(seed, 5)),
-        Mode::OrdinaryDay { seeds } => (1..=seeds).try_for_each(|seed| stories::ordinary_day(seed, 100)),
+        Mode::Demo => with_sandbox(demo),
+        Mode::Up => with_sandbox(keep_running),
+        Mode::Chaos { seeds } => {
+            for seed in 1..=seeds {
+                stories::chaos(seed, 5)?;
+            }
+            Ok(())
+        }
+        Mode::OrdinaryDay { seeds } => {
+            for seed in 1..=seeds {
+                stories::ordinary_day(seed, 100)?;
+            }
+            Ok(())
+        }
         Mode::Bench { only } => bench::run(&only),
         Mode::Kind { image, only } => kind::run(&image, &only),
-        mode => show_cluster(mode),
     }
 }
 
-fn show_cluster(mode: Mode) -> Result<()> {
+/// Starts a sandbox with two workloads, and runs `story` in it until that ends or the user interrupts it.
+fn with_sandbox(story: impl AsyncFnOnce(&Sandbox) -> Result<()>) -> Result<()> {
     println!("Starting etcd, Kubernetes and the operator, with {NODES} simulated nodes on Bottlerocket {OLD} ...");
-    let interrupted = async { drop(service::terminated().await) };
-    let sandbox = scenario(NODES).limit(2).pace(Pace::WATCHABLE);
-    let finished = sandbox.run_until(interrupted, async |sandbox| {
-        sandbox.deploy(Workload::deployment("web", 2 * NODES).budget("50%")).await?;
+    let interrupted = async {
+        service::terminated().await.ok();
+    };
+    let setup = scenario(NODES).limit(2).pace(Pace::WATCHABLE);
+    let finished = setup.run_until(interrupted, async move |sandbox| {
+        sandbox.deploy(Workload::deployment("web", WEB_REPLICAS).budget("50%")).await?;
         sandbox.deploy(Workload::daemon_set("logs")).await?;
-        if mode == Mode::Demo { demo(sandbox).await } else { keep_running(sandbox).await }
+        story(sandbox).await
     })?;
-    println!("{}", if finished { "Every promise held. Cleaned up." } else { "\nInterrupted. Cleaned up." });
+    if finished {
+        println!("Every promise held. Cleaned up.");
+    } else {
+        println!("\nInterrupted. Cleaned up.");
+    }
     Ok(())
 }
 
@@ -70,44 +90,51 @@ async fn demo(sandbox: &Sandbox) -> Result<()> {
     println!("Publishing {NEW}. A canary goes first, and then two nodes at a time.\n");
     sandbox.publish(NEW)?;
     sandbox.patience.set(Duration::from_secs(600));
-    let mut status = sandbox.plugin()?;
-    let mut status = status.args(["status", "--watch"]).spawn()?;
-    let (started, fewest) = (Instant::now(), RefCell::new(usize::MAX));
-    let showing = sandbox.until("the end", |view| {
-        fewest.replace_with(|fewest| view.ready("web").min(*fewest));
+    let mut status_watch = sandbox.plugin()?.args(["status", "--watch"]).spawn()?;
+    let started = Instant::now();
+
+    let fewest_ready = wait_for_rollout(sandbox).await?;
+    sandbox.until("the status says so", |view| view.policy("default")["reason"] == "UpToDate").await?;
+    sandbox.brs(&format!("wait --version {NEW}")).await?;
+    // The plugin redraws within a tenth of a second, and its last picture should stay on the screen.
+    tokio::time::sleep(Duration::from_millis(300)).await;
+    status_watch.kill().await?;
+
+    println!("\n{NODES} nodes went from {OLD} to {NEW} in {:.0} s.", started.elapsed().as_secs_f64());
+    println!("  reboots for each node:       {:?}", sandbox.reboots());
+    println!("  most nodes out of service:   {} (limit 2)", sandbox.observer().max_out_of_service);
+    println!("  fewest web pods Ready:       {fewest_ready} of {WEB_REPLICAS} (budget 50%)");
+    let daemon_set_evictions = sandbox.evictions()?.iter().filter(|pod| pod.starts_with("logs-")).count();
+    println!("  DaemonSet pods evicted:      {daemon_set_evictions}");
+    Ok(())
+}
+
+/// Waits until every node is updated. Returns the fewest web pods that were Ready at any moment.
+async fn wait_for_rollout(sandbox: &Sandbox) -> Result<usize> {
+    let fewest_ready = Cell::new(usize::MAX);
+    // This condition never holds. It is there because it is called at every change in the cluster.
+    let count_ready_pods = sandbox.until("the end", |view| {
+        fewest_ready.set(fewest_ready.get().min(view.ready("web")));
         false
     });
     tokio::select! {
         biased;
-        failed = showing => failed?,
-        done = sandbox.all_run(NEW) => done?,
+        result = count_ready_pods => result?,
+        result = sandbox.all_run(NEW) => result?,
     }
-    sandbox.until("the status says so", |view| view.policy("default")["reason"] == "UpToDate").await?;
-    sandbox.brs(&format!("wait --version {NEW}")).await?;
-    // The view draws what it has gathered within a tenth of a second, and its last picture is to stay.
-    tokio::time::sleep(Duration::from_millis(300)).await;
-    status.kill().await?;
-    println!("\n{NODES} nodes went from {OLD} to {NEW} in {:.0} s.", started.elapsed().as_secs_f64());
-    println!("  reboots for each node:       {:?}", sandbox.reboots());
-    println!("  most nodes out of service:   {} (limit 2)", sandbox.observer().most_out);
-    println!("  fewest web pods Ready:       {} of {} (budget 50%)", fewest.borrow(), 2 * NODES);
-    println!(
-        "  DaemonSet pods evicted:      {}",
-        sandbox.evictions()?.iter().filter(|pod| pod.starts_with("logs-")).count()
-    );
-    Ok(())
+    Ok(fewest_ready.get())
 }
 
 async fn keep_running(sandbox: &Sandbox) -> Result<()> {
+    // The user may cordon nodes or raise the limit, so the observer does not enforce it.
     sandbox.observer().limit = usize::MAX;
     sandbox.publish(NEW)?;
+    let tools_folder = tool("")?.canonicalize()?;
+    let plugin_folder = program("kubectl-brs")?.with_file_name("");
+
     println!("{NEW} is published, and the rollout begins. In another terminal:\n");
     println!("  export KUBECONFIG={}", sandbox.path("kubeconfig").display());
-    println!(
-        "  export PATH={}:{}:$PATH",
-        tool("")?.canonicalize()?.display(),
-        program("kubectl-brs")?.with_file_name("").display()
-    );
+    println!("  export PATH={}:{}:$PATH", tools_folder.display(), plugin_folder.display());
     println!("  kubectl brs status --watch");
     println!("  kubectl get brs --watch");
     println!("  kubectl get bottlerocketshadows.v1.brupop.bottlerocket.aws\n");

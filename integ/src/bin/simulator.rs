@@ -1,9 +1,9 @@
-//! What the test image holds: the host simulator, and the workloads of the kind suite.
+//! The one program of the kind suite's test image. A subcommand picks its role: the simulated host, or a workload.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::Result;
-use brupop_integ::kind::simulator;
+use brupop_integ::{flood, kind::simulator};
 use clap::Parser;
 
 /// A simulated Bottlerocket host for a kind node, and pods to run on it.
@@ -31,7 +31,7 @@ enum Role {
     /// Send an apiserver the worst that a caller with no token can, and print how it went
     Flood {
         /// The address and port of its pod
-        address: std::net::SocketAddr,
+        address: SocketAddr,
     },
 }
 
@@ -44,11 +44,16 @@ fn main() -> Result<()> {
             Role::Daemon { node } => simulator::daemon(&node).await,
             Role::Web { linger } => simulator::web(Duration::from_secs(linger)).await,
             Role::Client { url } => simulator::client(&url).await,
-            Role::Flood { address } => {
-                let outcome = brupop_integ::flood::send(address).await;
-                println!("{}\nended", outcome.map_or_else(|error| format!("{error:#}"), |()| "ok".into()));
-                std::future::pending().await
-            }
+            Role::Flood { address } => report_flood(address).await,
         }
     })
+}
+
+/// Prints the outcome of a flood, and then stays up, so that the pod does not restart and send another.
+async fn report_flood(address: SocketAddr) -> Result<()> {
+    match flood::send(address).await {
+        Ok(()) => println!("ok\nended"),
+        Err(error) => println!("{error:#}\nended"),
+    }
+    std::future::pending().await
 }

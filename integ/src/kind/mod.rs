@@ -1,58 +1,76 @@
-//! `make integ`: the image and the charts in a kind cluster, where kubelets, containers and the network are real.
+//! `make integ`: tests the image and the charts in a kind cluster, where kubelets, containers and the network are real.
+//! An image and the names of stories go in. A line is printed for each story that passes, and the first failure comes
+//! out as an error.
 
 mod cluster;
+mod monitors;
 pub mod simulator;
 mod store;
 mod stories;
 mod suite;
+mod uninstall;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use tokio::time::timeout;
 
-use self::{cluster::Kind, stories::STORIES, suite::Suite};
+use self::{cluster::KindCluster, stories::STORIES, suite::Suite};
 
 /// A command that hangs must not hang CI.
-const LONGEST_STORY: Duration = Duration::from_secs(900);
+const STORY_TIMEOUT: Duration = Duration::from_secs(900);
 
-/// Runs the stories that are named, or all, one after the other in one cluster.
+/// Runs the stories that `only` names, or all if it is empty, one after the other in one cluster.
 pub fn run(image: &str, only: &[String]) -> Result<()> {
-    let names = STORIES.map(|(name, _)| name);
-    ensure!(only.iter().all(|name| names.contains(&name.as_str())), "the stories are {}", names.join(", "));
-    let kind = Kind::new()?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let told = tokio::select! {
-            told = tell(&kind, image, only) => told,
-            _ = service::terminated() => anyhow::bail!("interrupted"),
+    let names = STORIES.map(|story| story.name);
+    for name in only {
+        ensure!(names.contains(&name.as_str()), "the stories are {}", names.join(", "));
+    }
+    let cluster = KindCluster::new()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(async {
+        let result = tokio::select! {
+            result = run_suite(&cluster, image, only) => result,
+            _ = service::terminated() => bail!("interrupted"),
         };
-        if told.is_err() {
-            let kept = kind.keep_logs().await.map(|kept| format!("the logs are in {}", kept.display()));
-            eprintln!("{}", kept.unwrap_or_else(|error| format!("{error:#}")));
+        if result.is_err() {
+            match cluster.export_logs().await {
+                Ok(folder) => eprintln!("the logs are in {}", folder.display()),
+                Err(error) => eprintln!("{error:#}"),
+            }
         }
-        told
+        result
     })
 }
 
-async fn tell(kind: &Kind, image: &str, only: &[String]) -> Result<()> {
-    let mut started = Instant::now();
-    let mut passed = |what: &str| {
-        println!("kind: {what} ... ok, {} s", std::mem::replace(&mut started, Instant::now()).elapsed().as_secs());
+/// Creates the cluster, and runs the stories with the monitors beside them.
+async fn run_suite(cluster: &KindCluster, image: &str, only: &[String]) -> Result<()> {
+    let started = Instant::now();
+    let suite = Suite::start(cluster, image).await?;
+    let result = tokio::select! {
+        result = run_stories(&suite, only, started) => result,
+        failure = monitors::enforce_limit(&suite) => failure,
+        failure = monitors::reboot_hosts(&suite) => failure,
     };
-    let suite = Suite::start(kind, image).await?;
-    let stories = async {
-        suite.set_up().await?;
-        passed("cluster and installation");
-        for (name, story) in STORIES.iter().filter(|(name, _)| only.is_empty() || only.iter().any(|o| o == name)) {
-            let told = tokio::time::timeout(LONGEST_STORY, story(&suite)).await.context("it does not end");
-            told.flatten().with_context(|| format!("the story {name} failed"))?;
-            passed(name);
+    result.with_context(|| format!("the nodes stand so:\n{}", suite.view().table()))
+}
+
+async fn run_stories(suite: &Suite, only: &[String], suite_started: Instant) -> Result<()> {
+    suite.set_up().await?;
+    print_passed("cluster and installation", suite_started);
+    for story in STORIES {
+        let is_selected = only.is_empty() || only.iter().any(|name| name == story.name);
+        if !is_selected {
+            continue;
         }
-        Ok(())
-    };
-    let ended = tokio::select! {
-        ended = stories => ended,
-        broken = suite.keep_watch() => broken,
-        broken = suite.restart_hosts() => broken,
-    };
-    ended.with_context(|| format!("the nodes stand so:\n{}", suite.view().table()))
+        let started = Instant::now();
+        let result = timeout(STORY_TIMEOUT, (story.run)(suite)).await.context("it does not end");
+        result.flatten().with_context(|| format!("the story {} failed", story.name))?;
+        print_passed(story.name, started);
+    }
+    Ok(())
+}
+
+fn print_passed(what: &str, started: Instant) {
+    println!("kind: {what} ... ok, {} s", started.elapsed().as_secs());
 }

@@ -1,7 +1,9 @@
-//! What a story can do and see in the kind cluster.
+//! What a story can do and see in the kind cluster. Helm commands, pods and releases go in; a view of the objects and
+//! the state of the hosts come out.
 
 use std::{
     cell::{Cell, Ref, RefCell},
+    collections::BTreeMap,
     ops::Deref,
     time::Duration,
 };
@@ -12,19 +14,21 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::{
-    cluster::{Kind, SIMULATOR_IMAGE, docker},
+    cluster::{KindCluster, SIMULATOR_IMAGE},
     store::Store,
 };
 use crate::{
     Admin, CRD_CHART, NAMESPACE, OLD, OPERATOR_CHART, View,
     host::{Defect, Host, Release, Repository, Settings},
-    observer,
+    objects,
+    observer::{HostSnapshot, checks},
 };
 
-/// It only decides how soon a failure is told.
-const PATIENCE: Duration = Duration::from_secs(420);
-const LOOK_INTERVAL: Duration = Duration::from_millis(300);
+/// How long a wait may take. The timeout only decides how soon a failure is reported, so it is generous.
+const WAIT_TIMEOUT: Duration = Duration::from_secs(420);
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(300);
 
+/// A running kind cluster. It has the methods of its [`Admin`] too.
 pub(super) struct Suite {
     admin: Admin,
     store: Store,
@@ -38,26 +42,30 @@ pub(super) struct Suite {
 
 impl Deref for Suite {
     type Target = Admin;
+
     fn deref(&self) -> &Admin {
         &self.admin
     }
 }
 
 impl Suite {
-    pub async fn start(kind: &Kind, image: &str) -> Result<Self> {
-        let store = kind.store();
-        store.save_repository(&Repository { releases: [(OLD.parse()?, Release::default())].into(), error: None })?;
+    /// Creates the cluster, whose hosts run the version [`OLD`].
+    pub async fn start(cluster: &KindCluster, image: &str) -> Result<Self> {
+        let store = cluster.store();
+        let repository = Repository { releases: [(OLD.parse()?, Release::default())].into(), error: None };
+        store.save_repository(&repository)?;
         Ok(Self {
-            admin: kind.create(image).await?,
+            admin: cluster.create(image).await?,
             store,
             image: image.into(),
             view: RefCell::default(),
-            workers: kind.workers(),
-            control_plane: kind.control_plane(),
+            workers: cluster.workers(),
+            control_plane: cluster.control_plane(),
             shutdown_stalls: Cell::new(false),
         })
     }
 
+    /// Installs the workloads and the operator, and waits until they are up.
     pub async fn set_up(&self) -> Result<()> {
         self.apply(include_str!("workloads.yaml")).await?;
         self.helm("install", CRD_CHART, json!({})).await?;
@@ -66,10 +74,11 @@ impl Suite {
         self.all_run(&OLD.parse()?).await
     }
 
-    /// Runs Helm with `values`. Of the others, only two waits differ from the defaults.
+    /// Runs Helm with `values`. The operator's chart also gets the image under test, and shorter waits.
     pub async fn helm(&self, command: &str, chart: &str, mut values: Value) -> Result<String> {
         if chart == OPERATOR_CHART {
-            (values["image"], values["createNamespace"]) = (json!(self.image), json!(true));
+            values["image"] = json!(self.image);
+            values["createNamespace"] = json!(true);
             values["agent"]["updateCheckInterval"] = json!("2s");
             values["apiserver"]["certificateLifetime"] = json!("40s");
             values["defaultPolicy"]["adoptAfter"] = json!("5s");
@@ -77,137 +86,146 @@ impl Suite {
         self.helm_with(command, chart, &values).await
     }
 
-    /// Runs one of the simulator's roles in a pod with no controller.
-    pub async fn run_pod(&self, name: &str, node: &str, arguments: [&str; 2]) -> Result<()> {
-        let container = json!({"name": "main", "image": SIMULATOR_IMAGE, "args": arguments});
-        let spec = json!({
-            "nodeSelector": {"kubernetes.io/hostname": node}, "containers": [container], "terminationGracePeriodSeconds": 3600,
-            "tolerations": [{"key": "node-role.kubernetes.io/control-plane", "operator": "Exists"}],
+    /// Runs one of the simulator's roles in a pod with no controller, and waits until the pod is Ready.
+    pub async fn run_pod(&self, name: &str, node: &str, role: &str, argument: &str) -> Result<()> {
+        let pod = json!({
+            "metadata": {"name": name, "labels": {"app": name}},
+            "spec": {
+                "nodeSelector": {"kubernetes.io/hostname": node},
+                "containers": [{"name": "main", "image": SIMULATOR_IMAGE, "args": [role, argument]}],
+                "terminationGracePeriodSeconds": 3600,
+                "tolerations": [{"key": "node-role.kubernetes.io/control-plane", "operator": "Exists"}],
+            },
         });
-        let pod = json!({"metadata": {"name": name, "labels": {"app": name}}, "spec": spec});
         self.request("POST", "/api/v1/namespaces/default/pods", Some(pod)).await?;
         self.until(&format!("{name} is Ready"), |view| view.ready(name) == 1).await
     }
 
+    /// The log of a pod in the namespace `default`.
+    pub async fn logs(&self, pod: &str) -> Result<String> {
+        self.kubectl(&format!("logs -n default {pod}")).await
+    }
+
     pub async fn until_logged(&self, pod: &str, line: &str) -> Result<()> {
-        let logged = async {
-            while !self.kubectl(&format!("logs -n default {pod}")).await?.lines().any(|logged| logged == line) {
-                sleep(LOOK_INTERVAL).await;
+        let wait = async {
+            while !self.logs(pod).await?.lines().any(|logged| logged == line) {
+                sleep(POLL_INTERVAL).await;
             }
             Ok(())
         };
-        timeout(PATIENCE, logged).await.with_context(|| format!("gave up waiting until {pod} logs {line:?}"))?
+        timeout(WAIT_TIMEOUT, wait).await.with_context(|| format!("gave up waiting until {pod} logs {line:?}"))?
     }
 
-    pub async fn kill_pod(&self, name: &str) -> Result<()> {
+    pub async fn force_delete_pod(&self, name: &str) -> Result<()> {
         // A kubelet that is already waiting for a pod to stop does not notice a shorter grace period.
-        self.kubectl(&format!("delete pod -n default {name} --grace-period=0 --force")).await.map(drop)
+        self.kubectl(&format!("delete pod -n default {name} --grace-period=0 --force")).await?;
+        Ok(())
     }
 
-    /// Publishes the next minor version.
+    /// Publishes the next minor version, and returns it.
     pub fn publish(&self, defect: Option<Defect>) -> Result<Version> {
         let mut repository = self.store.repository()?;
-        let version = Version::new(1, repository.releases.keys().last().context("no release")?.minor + 1, 0);
+        let newest = repository.releases.keys().last().context("no release")?;
+        let version = Version::new(1, newest.minor + 1, 0);
         repository.releases.insert(version.clone(), Release { defect, ..Release::default() });
-        self.store.save_repository(&repository).map(|()| version)
+        self.store.save_repository(&repository)?;
+        Ok(version)
+    }
+
+    pub fn host(&self, node: &str) -> Result<Host> {
+        self.store.host(node)
     }
 
     pub fn hosts(&self) -> Result<Vec<Host>> {
-        self.workers.iter().map(|worker| self.store.host(worker)).collect()
+        self.workers.iter().map(|worker| self.host(worker)).collect()
+    }
+
+    /// The hosts as the observer's checks take them. Their owner keeps the default settings, and no check that the
+    /// suite uses looks at a defect.
+    fn host_snapshots(&self) -> Result<Vec<HostSnapshot>> {
+        let hosts = self.hosts()?;
+        Ok(hosts.iter().map(|host| HostSnapshot::new(host, &Settings::default(), None)).collect())
     }
 
     /// How often each host has been asked to reboot into `version`.
     pub fn reboots_into(&self, version: &Version) -> Result<Vec<usize>> {
-        Ok(self.hosts()?.iter().map(|host| host.reboots.iter().filter(|into| *into == version).count()).collect())
+        let hosts = self.host_snapshots()?;
+        Ok(hosts.iter().map(|host| host.reboots_into(version)).collect())
     }
 
     pub fn view(&self) -> Ref<'_, View> {
         self.view.borrow()
     }
 
+    /// Waits for a condition, which `what` describes. A monitor keeps the view current meanwhile.
     pub async fn until(&self, what: &str, condition: impl Fn(&View) -> bool) -> Result<()> {
-        let met = async {
+        let wait = async {
             // What the story has just done must be in the view.
-            self.look().await?;
+            self.refresh_view().await?;
             while !condition(&self.view()) {
-                sleep(LOOK_INTERVAL).await;
+                sleep(POLL_INTERVAL).await;
             }
             Ok(())
         };
-        timeout(PATIENCE, met).await.with_context(|| format!("gave up waiting until {what}"))?
+        timeout(WAIT_TIMEOUT, wait).await.with_context(|| format!("gave up waiting until {what}"))?
     }
 
-    /// Waits until every worker runs `version`, by the word of its kubelet too, and is at rest.
+    /// Waits until every worker is idle, and both its shadow and its kubelet report `version`.
     pub async fn all_run(&self, version: &Version) -> Result<()> {
-        self.until(&format!("all nodes run {version}"), |view| {
-            self.workers.iter().all(|node| {
-                let status = view.status(node);
-                view.node(node)["status"]["nodeInfo"]["osImage"].to_string().contains(&format!(" {version} "))
-                    && status["current_version"] == version.to_string()
-                    && (status["reason"] == "UpToDate" || status["reason"] == "Halted")
-            })
-        })
-        .await
+        let all_idle = |view: &View| self.workers.iter().all(|node| is_idle_on(view, node, version));
+        self.until(&format!("all nodes run {version}"), all_idle).await
     }
 
-    /// Fails if anything of the operator's is on a node or a host at this moment.
-    pub async fn has_no_trace(&self) -> Result<()> {
-        self.look().await?;
+    /// Fails if the operator has left anything on a node or a host at this moment.
+    pub async fn ensure_no_leftovers(&self) -> Result<()> {
+        self.refresh_view().await?;
         let view = self.view();
-        for host in self.hosts()? {
-            let traces = observer::traces(&view, &host, &Settings::default(), false);
-            ensure!(traces.is_empty(), "{} is left with {traces:?}", host.name);
+        for host in self.host_snapshots()? {
+            let leftovers = checks::leftovers(&view, &host, false);
+            ensure!(leftovers.is_empty(), "{} is left with {leftovers:?}", host.name);
         }
         Ok(())
     }
 
-    /// Keeps the view current, until more than one node is out of service.
-    pub async fn keep_watch(&self) -> Result<()> {
-        loop {
-            self.look().await?;
-            let out = self.workers.iter().filter(|node| self.view().is_cordoned(node)).count();
-            ensure!(out <= 1, "limit: {out} nodes are out of service");
-            sleep(LOOK_INTERVAL).await;
-        }
-    }
-
-    /// Restarts the container of each host that asks for a reboot, until one asks before it is drained.
-    pub async fn restart_hosts(&self) -> Result<()> {
-        loop {
-            for host in self.hosts()?.into_iter().filter(|host| host.rebooting && !self.shutdown_stalls.get()) {
-                let (node, fields) = (&host.name, format!("fieldSelector=spec.nodeName%3D{}", host.name));
-                let object = self.request("GET", &format!("/api/v1/nodes/{node}"), None).await?;
-                let pods = self.request("GET", &format!("/api/v1/pods?{fields}"), None).await?;
-                observer::drained(&object, &pods).with_context(|| format!("drained first: {node} rebooted"))?;
-                docker(&["restart", node]).await?;
-                while self.store.host(node)?.boots == host.boots {
-                    sleep(LOOK_INTERVAL).await;
-                }
-            }
-            sleep(LOOK_INTERVAL).await;
-        }
-    }
-
-    async fn look(&self) -> Result<()> {
-        let list = async |path: &str| match self.request("GET", path, None).await {
-            // The CRDs come later.
-            Err(error) if error.downcast_ref().is_some_and(|error| service::client::has_code(error, 404)) => {
-                Ok(Default::default())
-            }
-            list => list.map(|mut list| {
-                let items = list["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
-                items.into_iter().map(|item| (observer::name(&item).to_owned(), item)).collect()
-            }),
-        };
+    pub async fn refresh_view(&self) -> Result<()> {
         let view = View {
-            nodes: list("/api/v1/nodes").await?,
-            pods: list("/api/v1/pods?labelSelector=!tier,!k8s-app").await?,
-            shadows: list("/apis/brupop.bottlerocket.aws/v2/bottlerocketshadows").await?,
-            policies: list("/apis/brupop.bottlerocket.aws/v1/updatepolicies").await?,
-            config_maps: list(&format!("/api/v1/namespaces/{NAMESPACE}/configmaps")).await?,
+            nodes: self.list("/api/v1/nodes").await?,
+            // The selector leaves out the pods of Kubernetes itself.
+            pods: self.list("/api/v1/pods?labelSelector=!tier,!k8s-app").await?,
+            shadows: self.list("/apis/brupop.bottlerocket.aws/v2/bottlerocketshadows").await?,
+            policies: self.list("/apis/brupop.bottlerocket.aws/v1/updatepolicies").await?,
+            config_maps: self.list(&format!("/api/v1/namespaces/{NAMESPACE}/configmaps")).await?,
             ..View::default()
         };
         self.view.replace(view);
         Ok(())
     }
+
+    /// Lists objects by name. A kind whose CRD is not installed yet has none.
+    async fn list(&self, path: &str) -> Result<BTreeMap<String, Value>> {
+        let list = match self.request("GET", path, None).await {
+            Ok(list) => list,
+            Err(error) if is_not_found(&error) => return Ok(BTreeMap::new()),
+            Err(error) => return Err(error),
+        };
+        let items = objects::elements(&list["items"]);
+        Ok(items.iter().map(|item| (objects::name(item).to_owned(), item.clone())).collect())
+    }
+}
+
+fn is_not_found(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|error| service::client::has_code(error, 404))
+}
+
+fn is_idle_on(view: &View, node: &str, version: &Version) -> bool {
+    let os_image = view.node(node)["status"]["nodeInfo"]["osImage"].as_str().unwrap_or_default();
+    let status = view.status(node);
+    os_image.contains(&format!(" {version} "))
+        && status["current_version"] == version.to_string()
+        && (status["reason"] == "UpToDate" || status["reason"] == "Halted")
+}
+
+/// The pods in the operator's namespace, without those of Jobs that have succeeded.
+pub(super) fn operator_pods(view: &View) -> impl Iterator<Item = &Value> {
+    view.pods.values().filter(|pod| objects::namespace(pod) == NAMESPACE && pod["status"]["phase"] != "Succeeded")
 }

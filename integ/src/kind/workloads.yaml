@@ -1,3 +1,5 @@
+# The workloads of the kind suite: a web Deployment with a Service and a PodDisruptionBudget, and a DaemonSet whose
+# pods crash on a bad release.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: web, namespace: default}

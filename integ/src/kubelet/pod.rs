@@ -1,4 +1,5 @@
-//! The life of one pod. Annotations under `sandbox/` say how a pretended one behaves.
+//! Runs one pod from its binding to its deletion. Updates of the pod and its machine's power go in, and the pod's
+//! status is posted. One of the operator's pods gets a real process; any other pod is simulated.
 
 use std::{future::pending, rc::Rc, time::Duration};
 
@@ -6,262 +7,254 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use tokio::{sync::watch::Receiver, time::sleep};
 
-use super::{Container, Machine, machine::Power, status::Status};
-use crate::{cluster::Cluster, host::Defect};
+use super::{
+    behavior::{Behavior, sandbox_annotation},
+    container::Container,
+    launch,
+    machine::{Machine, Power},
+    status::Status,
+};
+use crate::{cluster::Cluster, objects};
 
 /// The operator's programs get no back-off, since scenarios kill them again and again.
 const RESTART_DELAY: Duration = Duration::from_millis(300);
-/// Stands for the kubelet's first back-off, of ten seconds.
+/// Stands for a real kubelet's first back-off, of ten seconds.
 const FIRST_BACK_OFF: Duration = Duration::from_millis(500);
-/// Stands for its longest, of five minutes.
+/// Stands for a real kubelet's longest back-off, of five minutes.
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(4);
 /// How long a pod that flaps is Ready. Timestamps have whole seconds, and must show that it was.
 const BETWEEN_CRASHES: Duration = Duration::from_secs(2);
 
-struct Pod {
+struct PodWorker {
     cluster: Rc<Cluster>,
     machine: Rc<Machine>,
+    /// The latest state of the pod. The channel closes when the pod is gone from the API.
     object: Receiver<Value>,
+    behavior: Behavior,
+    /// The real process, if this is one of the operator's pods.
     container: Option<Rc<Container>>,
     status: Status,
 }
 
 /// Runs a pod until it is gone.
 pub(super) async fn run(cluster: Rc<Cluster>, machine: Rc<Machine>, mut object: Receiver<Value>) -> Result<()> {
-    let first = object.borrow().clone();
-    let container = Container::of(&cluster, &machine, &first);
-    let (mut power, mut exists) = (machine.power.subscribe(), object.clone());
-    let mut pod = Pod { cluster: cluster.clone(), machine, object: object.clone(), container, status: Status::new() };
-    let life = async {
-        loop {
-            let state = *power.borrow_and_update();
-            let running = async {
-                match state {
-                    Power::On => {
-                        tokio::select! {
-                            biased;
-                            _ = object.wait_for(|pod| pod["metadata"]["deletionTimestamp"].is_string()) => {}
-                            ended = pod.live() => ended?,
-                        }
-                        pod.stop().await
-                    }
-                    Power::Lost => {
-                        pod.lose_contact().await?;
-                        pending().await
-                    }
-                    Power::Off => pending().await,
-                    Power::Scrapped => Ok(()),
-                }
-            };
-            tokio::select! {
-                stopped = running => return stopped,
-                _ = power.changed() => {}
-            }
-            pod.container.iter().for_each(|container| container.kill());
-        }
+    let initial = object.borrow().clone();
+    let mut worker = PodWorker {
+        cluster: cluster.clone(),
+        machine: machine.clone(),
+        object: object.clone(),
+        behavior: Behavior { cluster: cluster.clone(), machine: machine.clone(), object: object.clone() },
+        container: launch::create(&cluster, &machine, &initial),
+        status: Status::new(),
     };
-    let ended = tokio::select! {
-        ended = life => ended,
-        _ = exists.wait_for(|_| false) => Ok(()),
+    let result = tokio::select! {
+        result = worker.run_until_stopped() => result,
+        // No update meets this condition, so the wait ends only when the channel closes.
+        _ = object.wait_for(|_| false) => Ok(()),
     };
-    pod.container.iter().for_each(|container| container.retire(&cluster));
-    ended?;
-    remove(cluster, first).await
+    if let Some(container) = &worker.container {
+        launch::remove(&cluster, container);
+    }
+    result?;
+    delete(cluster, initial).await
 }
 
 /// Takes a pod that has stopped out of the API.
-pub(super) async fn remove(cluster: Rc<Cluster>, pod: Value) -> Result<()> {
+pub(super) async fn delete(cluster: Rc<Cluster>, pod: Value) -> Result<()> {
     let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}});
-    cluster.insist("DELETE", &path(&pod), Some(options)).await.map(drop)
+    cluster.request_with_retry("DELETE", &api_path(&pod), Some(options)).await?;
+    Ok(())
 }
 
-fn path(pod: &Value) -> String {
-    let field = |name| pod["metadata"][name].as_str().unwrap_or_default();
-    format!("/api/v1/namespaces/{}/pods/{}", field("namespace"), field("name"))
+fn api_path(pod: &Value) -> String {
+    format!("/api/v1/namespaces/{}/pods/{}", objects::namespace(pod), objects::name(pod))
 }
 
-fn annotation<'p>(pod: &'p Value, key: &str) -> Option<&'p str> {
-    pod["metadata"]["annotations"][format!("sandbox/{key}")].as_str()
-}
+impl PodWorker {
+    /// Follows the machine's power. Each change of power kills the container, and the pod starts over.
+    async fn run_until_stopped(&mut self) -> Result<()> {
+        let mut power = self.machine.power.subscribe();
+        loop {
+            let current = *power.borrow_and_update();
+            tokio::select! {
+                result = self.run_with_power(current) => return result,
+                _ = power.changed() => {}
+            }
+            if let Some(container) = &self.container {
+                container.kill();
+            }
+        }
+    }
 
-impl Pod {
-    /// Runs the pod for as long as its host is up. Until it has started, its status is that from before the boot.
-    async fn live(&mut self) -> Result<()> {
-        let finished = ["Succeeded", "Failed"].iter().any(|phase| self.object.borrow()["status"]["phase"] == *phase);
-        if !finished {
-            self.status.note_boot();
-            sleep(self.duration("start").unwrap_or(self.cluster.pace.pod_start)).await;
+    /// Does what the pod does in one power state. Returns only when the pod has stopped for good.
+    async fn run_with_power(&mut self, power: Power) -> Result<()> {
+        match power {
+            Power::On => {
+                let mut object = self.object.clone();
+                tokio::select! {
+                    biased;
+                    _ = object.wait_for(objects::is_terminating) => {}
+                    result = self.start_and_run() => result?,
+                }
+                self.stop().await;
+                Ok(())
+            }
+            Power::Unreachable => {
+                // The node lifecycle controller marks the pods of a silent node as not Ready.
+                if self.status.is_running() {
+                    self.post_not_ready().await?;
+                }
+                pending().await
+            }
+            Power::Off => pending().await,
+            Power::Removed => Ok(()),
+        }
+    }
+
+    /// Runs the pod, and returns only on an error. Until the pod has started, it keeps its status from before the boot.
+    async fn start_and_run(&mut self) -> Result<()> {
+        let is_finished = objects::is_finished(&self.object.borrow());
+        if !is_finished {
+            self.status.record_boot();
+            sleep(self.behavior.start_time()).await;
             match self.container.clone() {
-                Some(container) if self.never_restarts() => self.run_once(&container).await?,
-                Some(container) => self.supervise(&container).await?,
-                None => self.pretend().await?,
+                Some(container) if self.behavior.never_restarts() => self.run_process_once(&container).await?,
+                Some(container) => self.keep_process_running(&container).await?,
+                None => self.simulate().await?,
             }
         }
         pending().await
     }
 
-    async fn supervise(&mut self, container: &Container) -> Result<()> {
+    async fn keep_process_running(&mut self, container: &Container) -> Result<()> {
         loop {
             self.status.start();
-            container.start(&self.cluster).await?;
-            let ready = async {
-                if !container.becomes_ready_within(Duration::from_secs(1)).await {
-                    self.post("Running", false).await?;
-                    container.becomes_ready_within(Duration::MAX).await;
-                }
-                self.post("Running", true).await?;
-                container.set_ready(&self.cluster);
-                pending::<Result<()>>().await
-            };
+            launch::start(&self.cluster, &self.machine, container).await?;
             tokio::select! {
-                failed = ready => failed?,
-                _ = container.ended() => {}
+                result = self.report_readiness(container) => result?,
+                () = container.wait_for_exit() => {}
             }
             container.kill();
             self.cluster.meter.missed.update(|missed| missed + 1);
             self.status.terminate(137, "Error");
-            self.post("Running", false).await?;
+            self.post_not_ready().await?;
             sleep(RESTART_DELAY).await;
         }
     }
 
-    async fn run_once(&mut self, container: &Container) -> Result<()> {
+    /// Posts the pod as Ready once its probe passes. Returns only on an error.
+    async fn report_readiness(&mut self, container: &Container) -> Result<()> {
+        if !container.becomes_ready_within(Duration::from_secs(1)).await {
+            self.post_not_ready().await?;
+            container.becomes_ready_within(Duration::MAX).await;
+        }
+        self.post_ready().await?;
+        container.ready.set(true);
+        self.cluster.notify_changed();
+        pending().await
+    }
+
+    async fn run_process_once(&mut self, container: &Container) -> Result<()> {
         self.status.start();
-        container.start(&self.cluster).await?;
-        self.post("Running", true).await?;
-        let succeeded = container.ended().await;
-        self.finish(succeeded).await
+        launch::start(&self.cluster, &self.machine, container).await?;
+        self.post_ready().await?;
+        container.wait_for_exit().await;
+        if container.has_succeeded() { self.succeed().await } else { self.fail().await }
     }
 
-    async fn finish(&mut self, succeeded: bool) -> Result<()> {
-        let (phase, exit_code, reason) = if succeeded { ("Succeeded", 0, "Completed") } else { ("Failed", 1, "Error") };
-        self.status.terminate(exit_code, reason);
-        self.post(phase, false).await
-    }
-
-    /// Starts the container again whenever it crashes: at once the first time, and then ever later.
-    async fn pretend(&mut self) -> Result<()> {
+    /// Simulates a container, and restarts it whenever it crashes: at once the first time, and then ever later.
+    async fn simulate(&mut self) -> Result<()> {
         let mut back_off = Duration::ZERO;
         loop {
             self.status.start();
-            if self.flaps() {
+            if self.behavior.flaps() {
                 // With no readiness probe, a pod is Ready between its crashes.
-                self.post("Running", true).await?;
+                self.post_ready().await?;
                 sleep(BETWEEN_CRASHES).await;
-            } else if !self.crashes() {
+            } else if !self.behavior.crashes() {
+                // A scenario asks for one crash by changing the annotation `sandbox/restart`.
                 let mut object = self.object.clone();
-                let last_request = self.setting("restart");
+                let last_request = self.behavior.value("restart");
                 tokio::select! {
-                    finished = self.serve() => return finished,
-                    Ok(_) = object.wait_for(|pod| annotation(pod, "restart") != last_request.as_deref()) => {}
+                    result = self.simulate_without_crash() => return result,
+                    Ok(_) = object.wait_for(|pod| sandbox_annotation(pod, "restart") != last_request.as_deref()) => {}
                 }
             }
 
-            if self.never_restarts() {
-                return self.finish(false).await;
+            // The container has crashed.
+            if self.behavior.never_restarts() {
+                return self.fail().await;
             }
             self.status.terminate(1, "Error");
             if !back_off.is_zero() {
                 self.status.back_off();
             }
-            self.post("Running", false).await?;
+            self.post_not_ready().await?;
             sleep(back_off).await;
             back_off = (back_off * 2).clamp(FIRST_BACK_OFF, LONGEST_BACK_OFF);
         }
     }
 
-    /// The life of a container that does not crash. Only that of a Job ends.
-    async fn serve(&mut self) -> Result<()> {
-        if self.hangs() {
-            self.post("Running", false).await?;
-            self.cluster.wait(|| !self.hangs()).await;
+    /// Simulates a container that does not crash. Only a Job's container ever ends.
+    async fn simulate_without_crash(&mut self) -> Result<()> {
+        if self.behavior.hangs() {
+            self.post_not_ready().await?;
+            self.cluster.wait_until(|| !self.behavior.hangs()).await;
         }
-        if let Some(app) = self.setting("needs") {
+        if let Some(app) = self.behavior.value("needs") {
             return self.depend_on(&app).await;
         }
-        self.post("Running", true).await?;
-        let Some(duration) = self.duration("runs") else { return pending().await };
-        sleep(duration).await;
-        self.cluster.wait(|| !self.has("lingers")).await;
-        let succeeded = !self.has("fails");
-        self.finish(succeeded).await
+        self.post_ready().await?;
+        let Some(run_time) = self.behavior.run_time() else { return pending().await };
+        sleep(run_time).await;
+        self.cluster.wait_until(|| !self.behavior.has("lingers")).await;
+        if self.behavior.has("fails") { self.fail().await } else { self.succeed().await }
     }
 
     /// Keeps the pod Ready only while `app` has a Ready pod.
     async fn depend_on(&mut self, app: &str) -> Result<()> {
         let cluster = self.cluster.clone();
-        let is_served = || cluster.view.borrow().ready(app) > 0;
+        let is_available = || cluster.view.borrow().ready(app) > 0;
         loop {
-            let ready = is_served();
+            let ready = is_available();
             self.post("Running", ready).await?;
-            cluster.wait(|| is_served() != ready).await;
+            cluster.wait_until(|| is_available() != ready).await;
         }
     }
 
-    async fn stop(&mut self) -> Result<()> {
+    async fn stop(&self) {
         match &self.container {
             Some(container) => container.terminate().await,
-            None => sleep(self.duration("stop").unwrap_or(self.cluster.pace.pod_stop)).await,
+            None => sleep(self.behavior.stop_time()).await,
         }
-        self.cluster.wait(|| !self.has("never-stops")).await;
-        Ok(())
+        self.cluster.wait_until(|| !self.behavior.has("never-stops")).await;
     }
 
-    /// Does what the node lifecycle controller does to the pods of a silent node.
-    async fn lose_contact(&mut self) -> Result<()> {
-        if self.status.is_running() {
-            self.post("Running", false).await?;
-        }
-        Ok(())
+    async fn succeed(&mut self) -> Result<()> {
+        self.status.terminate(0, "Completed");
+        self.post("Succeeded", false).await
+    }
+
+    async fn fail(&mut self) -> Result<()> {
+        self.status.terminate(1, "Error");
+        self.post("Failed", false).await
+    }
+
+    async fn post_ready(&mut self) -> Result<()> {
+        self.post("Running", true).await
+    }
+
+    async fn post_not_ready(&mut self) -> Result<()> {
+        self.post("Running", false).await
     }
 
     async fn post(&mut self, phase: &str, ready: bool) -> Result<()> {
         let pod = self.object.borrow().clone();
         let status = self.status.report(&pod, phase, ready);
+        // The UID keeps the patch from a later pod with the same name.
         let patch = json!({"metadata": {"uid": pod["metadata"]["uid"]}, "status": status});
-        self.cluster.insist("PATCH", &format!("{}/status", path(&pod)), Some(patch)).await.map(drop)
-    }
-
-    fn crashes(&self) -> bool {
-        let defects = [Defect::DaemonsCrash, Defect::StaticPodsCrash, Defect::AppsCrash];
-        self.has("crashes") || self.suffers(&defects)
-    }
-
-    fn flaps(&self) -> bool {
-        self.has("flaps") || self.suffers(&[Defect::DaemonsFlap, Defect::AppsFlap])
-    }
-
-    fn hangs(&self) -> bool {
-        self.has("hangs") || self.suffers(&[Defect::AppsHang])
-    }
-
-    /// Whether the host's version has one of these defects, and it strikes this kind of pod.
-    fn suffers(&self, defects: &[Defect]) -> bool {
-        let Some(defect) = self.machine.defect(&self.cluster) else { return false };
-        let pod = self.object.borrow();
-        let strikes = match pod["metadata"]["ownerReferences"][0]["kind"].as_str() {
-            Some("DaemonSet") => matches!(defect, Defect::DaemonsCrash | Defect::DaemonsFlap),
-            Some("Node") => defect == Defect::StaticPodsCrash,
-            _ => matches!(defect, Defect::AppsCrash | Defect::AppsFlap | Defect::AppsHang),
-        };
-        strikes && defects.contains(&defect)
-    }
-
-    fn never_restarts(&self) -> bool {
-        self.object.borrow()["spec"]["restartPolicy"] == "Never"
-    }
-
-    fn has(&self, habit: &str) -> bool {
-        self.setting(habit).is_some()
-    }
-
-    fn duration(&self, of: &str) -> Option<Duration> {
-        let millis = self.setting(&format!("{of}-ms"))?;
-        millis.parse().ok().map(Duration::from_millis)
-    }
-
-    fn setting(&self, key: &str) -> Option<String> {
-        let pod = self.object.borrow();
-        annotation(&pod, key).map(str::to_owned)
+        let path = format!("{}/status", api_path(&pod));
+        self.cluster.request_with_retry("PATCH", &path, Some(patch)).await?;
+        Ok(())
     }
 }

@@ -1,20 +1,27 @@
-//! What a kubelet remembers of a pod's one container, and the status that it makes of that.
+//! What a kubelet remembers of a pod's one container. The container's starts and exits go in, and the pod's `status`
+//! comes out.
 
+use chrono::{SecondsFormat, Utc};
 use serde_json::{Value, json};
 
-use super::timestamp;
+use crate::objects;
 
 pub(super) struct Status {
     starts: u32,
     state: Value,
     last_state: Value,
-    /// Whether the pod was last said to be Ready, and since when.
-    ready: Option<(bool, String)>,
+    /// The `Ready` condition that was last reported since the host booted.
+    readiness: Option<Readiness>,
+}
+
+struct Readiness {
+    ready: bool,
+    since: String,
 }
 
 impl Status {
     pub fn new() -> Self {
-        Self { starts: 0, state: json!({}), last_state: json!({}), ready: None }
+        Self { starts: 0, state: json!({}), last_state: json!({}), readiness: None }
     }
 
     pub fn is_running(&self) -> bool {
@@ -27,40 +34,47 @@ impl Status {
     }
 
     pub fn terminate(&mut self, exit_code: i32, reason: &str) {
-        let started_at = &self.state["running"]["startedAt"];
-        let end = json!({"exitCode": exit_code, "reason": reason, "startedAt": started_at, "finishedAt": timestamp()});
-        self.enter(json!({"terminated": end}));
+        let terminated = json!({
+            "exitCode": exit_code,
+            "reason": reason,
+            "startedAt": self.state["running"]["startedAt"],
+            "finishedAt": timestamp(),
+        });
+        self.enter(json!({"terminated": terminated}));
     }
 
     pub fn back_off(&mut self) {
         self.enter(json!({"waiting": {"reason": "CrashLoopBackOff"}}));
     }
 
-    /// A container runtime learns only after the boot that a container went down with its host, and never how.
-    pub fn note_boot(&mut self) {
+    /// Records that the host has booted. A container runtime learns only then that a container went down with its
+    /// host, and never learns how.
+    pub fn record_boot(&mut self) {
         if self.is_running() {
             self.terminate(255, "Unknown");
         }
-        self.ready = None;
+        self.readiness = None;
     }
 
     fn enter(&mut self, state: Value) {
-        let left = std::mem::replace(&mut self.state, state);
-        if left["terminated"].is_object() {
-            self.last_state = left;
+        let previous = std::mem::replace(&mut self.state, state);
+        if previous["terminated"].is_object() {
+            self.last_state = previous;
         }
     }
 
     /// The status to post for `pod`.
     pub fn report(&mut self, pod: &Value, phase: &str, ready: bool) -> Value {
-        let unchanged = self.ready.take().filter(|(was, _)| *was == ready);
-        let since = unchanged.map_or_else(timestamp, |(_, since)| since);
-        self.ready = Some((ready, since.clone()));
+        let since = match &self.readiness {
+            Some(last) if last.ready == ready => last.since.clone(),
+            _ => timestamp(),
+        };
+        self.readiness = Some(Readiness { ready, since: since.clone() });
 
-        let mut conditions = conditions_of_others(pod);
+        let mut conditions = other_conditions(pod);
         let status = if ready { "True" } else { "False" };
         conditions.push(json!({"type": "Ready", "status": status, "lastTransitionTime": since}));
-        let uid = pod["metadata"]["uid"].as_str().unwrap_or_default();
+        let uid = objects::uid(pod);
         let container = json!({
             "name": pod["spec"]["containers"][0]["name"],
             "image": "simulated",
@@ -80,9 +94,9 @@ impl Status {
     }
 }
 
-/// Every condition but `Ready`. A merge patch replaces the whole list, so it must repeat them.
-fn conditions_of_others(pod: &Value) -> Vec<Value> {
-    let mut conditions = pod["status"]["conditions"].as_array().cloned().unwrap_or_default();
+/// Every condition but `Ready`. A merge patch replaces the whole list, so the patch must repeat them.
+fn other_conditions(pod: &Value) -> Vec<Value> {
+    let mut conditions = objects::elements(&pod["status"]["conditions"]).to_vec();
     conditions.retain(|condition| condition["type"] != "Ready");
     // A pod that was created with its node's name gets `PodScheduled` from the kubelet, as no scheduler sees it.
     if conditions.iter().all(|condition| condition["type"] != "PodScheduled") {
@@ -90,4 +104,9 @@ fn conditions_of_others(pod: &Value) -> Vec<Value> {
         conditions.push(json!({"type": "PodScheduled", "status": "True", "lastTransitionTime": created}));
     }
     conditions
+}
+
+/// The present time as Kubernetes writes it, in whole seconds.
+pub(super) fn timestamp() -> String {
+    Utc::now().to_rfc3339_opts(SecondsFormat::Secs, true)
 }

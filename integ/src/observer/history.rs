@@ -1,0 +1,115 @@
+//! Writes the history that the simulation's oracles check. Snapshots go in, and are appended to a [`History`] as plain
+//! facts, with the present time.
+
+use std::{collections::BTreeMap, rc::Rc};
+
+use chrono::Utc;
+use semver::Version;
+use serde_json::Value;
+use simulation::oracle::{History, Node, Policy, Release};
+
+use super::snapshot::{HostSnapshot, breaks_only_workloads};
+use crate::{
+    View,
+    constants::{KEY_PREFIX, LOAD_BALANCER_LABEL},
+    host::Repository,
+    objects::operator_annotation,
+};
+
+/// Records a node as its Node, its shadow and its host show it. A node that lacks a Node or a host is recorded as gone.
+pub(super) fn record_node(
+    history: &mut History,
+    view: &View,
+    name: &str,
+    host: Option<&HostSnapshot>,
+    halt_expected: bool,
+) {
+    let timeline = history.nodes.entry(name.into()).or_default();
+    let (Some(node), Some(host)) = (view.nodes.get(name), host) else {
+        timeline.set(Utc::now(), Node::default());
+        return;
+    };
+
+    let mut labels = Rc::new(user_labels(node));
+    if labels == timeline.latest().labels {
+        // Labels rarely change, so the entries of a timeline share one copy.
+        labels = timeline.latest().labels.clone();
+    }
+    let has_cordon_mark = operator_annotation(node, "marks").is_some_and(|marks| marks.contains("\"cordon\""));
+    let admission = &view.shadow(name)["spec"]["admission"];
+    let is_harmed = host.defect.is_some_and(|defect| !breaks_only_workloads(defect));
+    let facts = Node {
+        labels,
+        held: operator_annotation(node, "hold").is_some(),
+        cordoned: view.is_cordoned(name) && has_cordon_mark,
+        attempt: current_attempt(admission),
+        attempt_failed: admission["failure"].is_object(),
+        backing_off: view.status(name)["reason"] == "BackingOff",
+        has_replicas: true,
+        harmed_by: is_harmed.then(|| host.version.clone()),
+        troubled: host.defect.is_some() || halt_expected,
+        singled_out: Default::default(),
+        running: Some(host.version.clone()),
+    };
+    timeline.set(Utc::now(), facts);
+}
+
+/// A Node's labels, without those that the operator sets.
+fn user_labels(node: &Value) -> BTreeMap<String, String> {
+    let mut labels = BTreeMap::new();
+    for (key, value) in node["metadata"]["labels"].as_object().into_iter().flatten() {
+        let is_set_by_operator = key.starts_with(KEY_PREFIX) || key == LOAD_BALANCER_LABEL;
+        if !is_set_by_operator && let Some(value) = value.as_str() {
+            labels.insert(key.clone(), value.to_owned());
+        }
+    }
+    labels
+}
+
+/// The ID and the target version of the attempt that an admission orders, unless the admission has ended.
+fn current_attempt(admission: &Value) -> Option<(String, Version)> {
+    if admission["ended"] == true {
+        return None;
+    }
+    let order = &admission["order"];
+    let attempt = order["attempt"].as_str()?.to_owned();
+    let version = order["version"].as_str()?.parse().ok()?;
+    Some((attempt, version))
+}
+
+pub(super) fn record_policies(history: &mut History, view: &View) {
+    let policies = view.policies.values().map(Policy::read).collect();
+    history.policies.set(Utc::now(), policies);
+}
+
+/// Records the ledger's halts, and the annotations of its ConfigMap. Returns whether a release has just been halted.
+pub(super) fn record_ledger(history: &mut History, config_map: &Value, ledger: &Value, halt_expected: bool) -> bool {
+    let now = Utc::now();
+    history.fleet_paused.set(now, operator_annotation(config_map, "paused").is_some());
+
+    let version_to_retry = operator_annotation(config_map, "retry").map(|version| version.trim_start_matches('v'));
+    let mut has_new_halt = false;
+    for (version, release) in &mut history.releases {
+        let version = version.to_string();
+        if version_to_retry == Some(version.as_str()) {
+            release.retries.push(now);
+        }
+        let is_halted = ledger["releases"][&version]["halt"].is_object();
+        if is_halted && !release.halted.latest() {
+            has_new_halt = true;
+        }
+        release.may_halt = halt_expected;
+        release.halted.set(now, is_halted);
+    }
+    has_new_halt
+}
+
+pub(super) fn record_repository(history: &mut History, repository: &Repository) {
+    let now = Utc::now();
+    for (version, published) in &repository.releases {
+        let entry = history.releases.entry(version.clone());
+        let release = entry.or_insert_with(|| Release { published: now, ..Default::default() });
+        release.bad.set(now, published.defect.is_some());
+        release.recalled |= published.recalled;
+    }
+}

@@ -1,0 +1,64 @@
+//! The waits that most scenarios need. The expected state of the nodes goes in, and the call returns when it holds.
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::Sandbox;
+use crate::{NAMESPACE, View, objects};
+
+impl Sandbox {
+    /// Waits until a node gives this reason, with a message that contains `text`.
+    pub async fn says(&self, node: &str, reason: &str, text: &str) -> Result<()> {
+        self.until(&format!("{node} says {reason}: {text}"), |view| view.says(node, reason, text)).await
+    }
+
+    /// Waits until these nodes run `version`, and are idle.
+    pub async fn run(&self, nodes: &[&str], version: &str) -> Result<()> {
+        let all_idle = |view: &View| nodes.iter().all(|node| self.is_idle_on(view, node, version));
+        self.until(&format!("{nodes:?} run {version}"), all_idle).await
+    }
+
+    /// Waits until every managed node runs `version`, and is idle.
+    pub async fn all_run(&self, version: &str) -> Result<()> {
+        let all_idle = |view: &View| {
+            let mut managed = view.nodes.iter().filter(|(_, node)| objects::is_managed(node));
+            managed.all(|(name, _)| self.is_idle_on(view, name, version))
+        };
+        self.until(&format!("all nodes run {version}"), all_idle).await
+    }
+
+    fn is_idle_on(&self, view: &View, node: &str, version: &str) -> bool {
+        let shadow = view.shadow(node);
+        let status = &shadow["status"];
+        status["current_version"] == version
+            && status["current_state"] == "Idle"
+            && status["reason"] != "Updating"
+            && shadow["spec"]["admission"].is_null()
+            && self.host(node, |host| host.version.to_string() == version).unwrap_or(false)
+    }
+
+    /// Waits until every pod of the operator is Ready, and every node has checked for updates.
+    pub async fn operator_is_up(&self) -> Result<()> {
+        let is_up = |view: &View| {
+            !view.nodes.is_empty()
+                && operator_pods_are_ready(view)
+                && view.nodes.keys().all(|node| has_checked_for_updates(view, node))
+        };
+        self.until("the operator is up", is_up).await
+    }
+}
+
+fn operator_pods_are_ready(view: &View) -> bool {
+    let pods: Vec<&Value> = view.pods.values().filter(|pod| objects::namespace(pod) == NAMESPACE).collect();
+    // Each node has an agent, so a complete installation has more pods than nodes.
+    pods.len() > view.nodes.len() && pods.into_iter().all(objects::is_ready)
+}
+
+/// Whether a node's agent has checked for updates, and the controller's reason reflects that check.
+fn has_checked_for_updates(view: &View, node: &str) -> bool {
+    let status = view.status(node);
+    status["agent"]["checked_at"].is_string()
+        && status["reason"].is_string()
+        && status["reason"] != "NoAgent"
+        && !view.says(node, "Queued", "not checked")
+}
