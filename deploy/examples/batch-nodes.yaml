@@ -10,11 +10,11 @@ spec:
     # A node holds its slot while its Jobs finish, so let several wait together.
     maxUnavailable: 25%
   drain:
-    # Jobs that still run after this are evicted.
+    # Jobs that still run after this time are evicted.
     waitForJobs: 12h
-    # Nothing would recreate a bare pod, so leave its node until it has ended.
+    # Nothing would recreate a bare pod, so leave its node until the pod has ended.
     unmanagedPods: Block
   gates:
-    # A node with such a pod is not even cordoned.
+    # A node that runs a pod with this label is not even cordoned.
     blockingPods:
       - matchLabels: {interruptible: "false"}

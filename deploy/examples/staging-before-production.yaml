@@ -1,4 +1,4 @@
-# Staging takes each release first. Production follows once staging has finished with it, and it is three days old.
+# Staging takes each release first. Production follows once staging has finished with a release that is three days old.
 # Both pools must be in the same cluster, and staging must have nodes, or production waits for ever.
 apiVersion: brupop.bottlerocket.aws/v1
 kind: UpdatePolicy
@@ -22,11 +22,11 @@ spec:
     matchLabels: {environment: production}
   version:
     after: [staging]
-    # Counted from when this cluster was first offered the version, not from the end of staging.
+    # The age counts from when this cluster was first offered the version, not from the end of staging.
     minAge: 3d
   rollout:
     maxUnavailable: 10%
-    # One zone at a time.
+    # Update one zone at a time.
     topologyKey: topology.kubernetes.io/zone
     canary: {nodes: 1, soak: 30m}
   failure:

@@ -7,16 +7,18 @@ metadata:
 spec:
   nodeSelector:
     matchLabels: {pool: edge}
-  # Skips waves, minAge, after, windows and gates. Budgets, the limit, the canary and a pause still hold.
+  # An expedited version skips Bottlerocket's waves, minAge, after, windows and gates. PodDisruptionBudgets,
+  # maxUnavailable, the canary and a pause still apply.
   expedite:
-    # This may be older than what runs. Then add the bad version to version.skip, or it comes back when this lapses.
+    # This version may be older than the one that runs. In that case, add the bad version to version.skip, or the nodes
+    # return to it when `expedite` lapses.
     version: "1.21.1"
     # Set this a day or two ahead. No other version is installed until then.
     until: "2027-06-30T08:00:00Z"
     crossFreezes: true
   rollout:
     maxUnavailable: 20%
-  # These apply again afterwards.
+  # The version rules and the schedule apply again when `expedite` lapses.
   version:
     minAge: 7d
   schedule:

@@ -12,7 +12,7 @@ spec:
   schedule:
     timeZone: Europe/Paris
     windows:
-      # Until 20:00 on Sunday. A node that is cordoned by then still finishes, so leave a margin before Monday.
+      # The window closes at 20:00 on Sunday. A node that is cordoned by then still finishes, so leave a margin.
       - {days: [Sat], start: "2:00", duration: 42h}
     freezes:
       # Both days are included.

@@ -1,31 +1,32 @@
 # Every value of Brupop 1.4 keeps its name and meaning, which is why some are in snake case. Numbers and booleans work
-# with or without quotes.
+# with or without quotes. docs/chart-values.md describes every value.
 
-# Where everything goes, whatever Helm's --namespace says. Must equal the bottlerocket-shadow chart's value.
+# The operator's namespace, whatever Helm's --namespace says. It must equal the bottlerocket-shadow chart's value.
 namespace: brupop-bottlerocket-aws
 # Render the Namespace too, for `helm template | kubectl apply`.
 createNamespace: false
 
+# The image of all three programs.
 image: bottlerocket-update-operator:2.0.0
 # A list such as [{name: my-registry}], or a string that holds one as YAML.
 image_pull_secrets: []
 
-# Admit nothing, let rebooting nodes finish, and undo every mark. Each UpdatePolicy then gets the condition
-# Decommissioned.
+# Prepare the operator for removal: start no update, let rebooting nodes finish, and remove its cordons and other marks.
+# Each UpdatePolicy then gets the condition Decommissioned. See docs/removing.md.
 decommission: false
-# Have `helm uninstall` do that first, in a pre-delete hook, and wait for it.
+# Have `helm uninstall` decommission the operator first, in a pre-delete hook, and wait for it.
 cleanupOnUninstall: true
 
-# The controller keeps an UpdatePolicy named `default` in step with the next five values, for the nodes that no other
-# policy selects. Without it, those nodes are not updated.
+# The controller keeps an UpdatePolicy named `default` in step with the five values after this section, for the nodes
+# that no other policy selects. If `enabled` is false, those nodes are not updated.
 defaultPolicy:
   enabled: true
   # How long a node that has lost a policy of yours waits before `default` applies to it: a duration, or `never`.
   adoptAfter: 24h
-# A count, a percentage or `unlimited`. Zero starts nothing.
+# How many nodes may update at once: a count, a percentage or `unlimited`. Zero starts nothing.
 max_concurrent_updates: 1
-# In UTC: second, minute, hour, day of month, month, weekday, year. With `*` for the seconds it is a window; otherwise
-# it is a trigger, for the nodes that are eligible when it fires.
+# When updates may start, in UTC: second, minute, hour, day of month, month, weekday, year. With `*` for the seconds the
+# expression is a window. Otherwise it is a trigger, for the nodes that are eligible when it fires.
 scheduler_cron_expression: "* * * * * * *"
 # A daily window, as H:M:S in UTC. Both 0:0:0 means none; a cron other than the default wins.
 update_window_start: "0:0:0"
@@ -33,16 +34,19 @@ update_window_stop: "0:0:0"
 # How long a node is out of load balancers before it is drained. Zero leaves it in.
 exclude_from_lb_wait_time_in_sec: 0
 
-# These hold across all policies.
+# These values apply on top of every policy.
 fleet:
-  # A count, a percentage or `unlimited`.
+  # How many nodes may be out of service in the whole fleet: a count, a percentage or `unlimited`.
   maxUnavailable: unlimited
+  # Pause every policy. `kubectl brs resume` does not end this pause.
   paused: false
-  # At most 200, such as [{from: "2026-12-20", until: "2027-01-04", timeZone: Europe/Paris, reason: year end}].
+  # Periods in which no update starts, at most 200. For example:
+  # [{from: "2026-12-20", until: "2027-01-04", timeZone: Europe/Paris, reason: year end}].
   # `timeZone` is an IANA name, for the dates and times that give no offset. Without it they are in UTC.
   freezes: []
 
-# Policies may run hooks. This lets the controller create Jobs in its namespace, which is a lot to grant in kube-system.
+# Let policies run hooks. The controller may then create Jobs in its namespace, and a Job can use any ServiceAccount and
+# Secret there. Turn this off if you use no hooks, above all in kube-system.
 hooks:
   enabled: true
 
@@ -61,13 +65,13 @@ agent:
   updateCheckInterval: 2m
   # How long after asking for a reboot the agent asks again.
   rebootRetryInterval: 6m
-  # Bottlerocket refuses its API socket to the type that ordinary pods get.
+  # Bottlerocket refuses its API socket to the SELinux type that ordinary pods get.
   seLinuxOptions:
     user: system_u
     role: system_r
     type: super_t
     level: s0
-  # Of the DaemonSet itself; for the other two components, of the Deployment.
+  # These two go on the DaemonSet itself. Those of the other components go on their Deployments.
   annotations: {}
   labels: {}
   podAnnotations: {}
@@ -75,13 +79,13 @@ agent:
   extraEnv: []
 
 controller:
-  # One leads; the others stand by.
+  # One replica leads, and the others stand by.
   replicas: 2
   # A node that has failed n times waits 2^n times this, at most a day.
   retryBackoff: 1m
   # How long a standby waits for a leader that has gone silent.
   leaseDuration: 15s
-  # How long an emptied node stays protected from autoscalers after its update.
+  # How long a drained node stays protected from autoscalers after its update.
   autoscalerGrace: 2m
   annotations: {}
   labels: {}
@@ -97,10 +101,10 @@ apiserver:
   replicas: 2
   # For a control plane that cannot reach pod addresses. Each replica then takes apiserver_internal_port on its node.
   hostNetwork: false
-  # Of the certificates that the apiserver issues for itself.
+  # The lifetime of the certificates that the apiserver issues for itself.
   certificateLifetime: 365d
-  # The operator's own drains never wait for it. Turn it off if you have a budget of your own for these pods: Kubernetes
-  # refuses to evict a pod that is under two.
+  # A PodDisruptionBudget (PDB) for the apiserver's pods. The operator's own drains never wait for it. Turn it off if
+  # you have a PDB of your own for these pods, because Kubernetes refuses to evict a pod that is under two.
   podDisruptionBudget:
     enabled: true
   annotations: {}
@@ -113,7 +117,7 @@ apiserver:
     labels: {}
 
 apiserver_internal_port: 8443
-# Must equal the bottlerocket-shadow chart's value.
+# The port of the apiserver's Service. It must equal the bottlerocket-shadow chart's value.
 apiserver_service_port: 443
 
 # Ingress NetworkPolicies. Agents accept nothing, the controller only its metrics port, and the apiserver only its HTTPS
@@ -124,7 +128,7 @@ networkPolicy:
   # The NetworkPolicyPeers that may scrape the controller. If empty, anybody may.
   metricsFrom: []
 
-# Have cert-manager issue the apiserver's certificate. Otherwise the apiserver is its own authority.
+# Have cert-manager issue the apiserver's certificate. Otherwise the apiserver is its own certificate authority.
 certManager:
   enabled: false
 
@@ -132,7 +136,7 @@ prometheus:
   controller:
     serviceMonitor:
       enabled: false
-      # For the serviceMonitorSelector of your Prometheus.
+      # Labels for the serviceMonitorSelector of your Prometheus.
       labels: {}
   apiserver:
     serviceMonitor:
@@ -141,7 +145,7 @@ prometheus:
   # A PrometheusRule with the alerts of files/alerts.yaml. They need both the controller and the apiserver scraped.
   rules:
     enabled: false
-    # For the ruleSelector of your Prometheus.
+    # Labels for the ruleSelector of your Prometheus.
     labels: {}
 
 # A ConfigMap with files/dashboard.json, for Grafana's sidecar to load.
@@ -168,7 +172,7 @@ logging:
   apiserver:
     tracing_filter: info
 
-# For the pods of all three components.
+# Labels for the pods of all three components.
 podLabels: {}
 
 # The controller and the apiserver always run on Linux and tolerate a cordon. Unless they are given a podAntiAffinity,
