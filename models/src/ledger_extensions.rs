@@ -1,7 +1,11 @@
-//! What the controller remembers beyond ledger format 1, under a key of its own in the ledger's ConfigMap.
+//! What the controller must remember that format 1 of the ledger has no field for.
 //!
-//! Release 2.0 drops the fields of `ledger.json` that it does not know, and leaves this key alone. So an entry here may
-//! be missing, or may have outlived what it belongs to. Both keys are written in one patch.
+//! The JSON under [`KEY`] in the ledger's ConfigMap goes in, and [`LedgerExtensions`] come out, or the reverse. The
+//! controller writes this key and `ledger.json` in one patch.
+//!
+//! The extensions have a key of their own because release 2.0 of the operator drops the fields of `ledger.json` that it
+//! does not know, but leaves other keys alone. After 2.0 has run, an entry here may therefore be missing, or may have
+//! outlived the slot or release that it belongs to.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,29 +22,30 @@ use crate::{
 /// The key of the extensions' JSON in the ledger's ConfigMap.
 pub const KEY: &str = "extensions.json";
 
-/// See the module.
+/// The details of slots, policies and releases that are stored beside the ledger.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct LedgerExtensions {
-    /// By the slot's ID.
+    /// The details of each slot, by slot ID.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub slots: BTreeMap<String, SlotExtension>,
-    /// The last valid health rules of each policy that has admitted a node which still holds its slot.
+    /// The last valid health rules of each policy that has admitted a node which still holds its slot, by policy name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub policies: BTreeMap<String, HealthRules>,
-    /// For each policy whose trigger counts for some node, a recent time at which a controller was running.
+    /// A heartbeat for each policy whose trigger counts for some node, by policy name. The heartbeat is a recent time
+    /// at which a controller was running.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub triggers: BTreeMap<String, Time>,
-    /// By version.
+    /// The details of each release, by version.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub releases: BTreeMap<Version, ReleaseExtension>,
-    /// The sections that a later release has added. They are kept as they are.
+    /// The sections that a later release of the operator has added, which are written back unchanged.
     #[serde(flatten)]
     unknown: serde_json::Map<String, serde_json::Value>,
 }
 
-/// More about one slot.
+/// The details of one slot and its node.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -49,83 +54,84 @@ pub struct SlotExtension {
     /// How much of each extended resource the Node offered when it was admitted.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub resources: BTreeMap<String, u64>,
-    /// The CSI drivers that were registered on it then.
+    /// The CSI drivers that were registered on the node when it was admitted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub drivers: Vec<String>,
-    /// Whether the generated policy admitted the node. A user's policy that was named `default` before has no say in it.
+    /// Whether the generated `default` policy admitted the node. If so, a user's policy that is also named `default`
+    /// does not govern this update.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub generated_policy: bool,
     /// Whether the Node was seen NotReady after its commit, and has not been healthy since.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub down: bool,
-    /// Since when the node has been unhealthy, after it had returned to service.
+    /// When the node became unhealthy after it had returned to service. Absent while it is healthy.
     pub unhealthy_since: Option<Time>,
-    /// How often it has been unhealthy since it returned.
+    /// How many times the node has become unhealthy since it returned to service.
     pub relapses: Option<u32>,
-    /// Whether it has failed for trouble that began after its rollback window.
+    /// Whether the node became unhealthy only after the time in which a failure leads to a rollback.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub failed_late: bool,
 }
 
-/// The rules by which a node is judged after its commit.
+/// The settings of a policy that decide whether a node is healthy after its commit, and what happens if it is not.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct HealthRules {
-    /// `failure.healthTimeout`.
+    /// The policy's `failure.healthTimeout`.
     pub health_timeout: Span,
-    /// `rollout.soak`.
+    /// The policy's `rollout.soak`.
     pub soak: Span,
-    /// `hooks.afterReboot`.
+    /// The policy's `hooks.afterReboot`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub after_reboot: Vec<String>,
-    /// Whether `failure.action` is `Rollback`.
+    /// Whether the policy's `failure.action` is `Rollback`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rollback: bool,
 }
 
-/// More about one release.
+/// The details of one release.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct ReleaseExtension {
-    /// More about its failures, by node.
+    /// The details of the failures that count against the release, by node name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub failures: BTreeMap<String, FailureExtension>,
-    /// The revisions that are broken on nodes with other versions too, by fingerprint.
+    /// The workload revisions that are failing on nodes with other versions too, by the revision's fingerprint.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub outages: BTreeMap<u32, Outage>,
-    /// The names of the nodes that the release's count of vanished nodes is made of.
+    /// The names of the nodes that [`Release::vanished`](crate::ledger::Release::vanished) counts.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub vanished: BTreeSet<String>,
 }
 
-/// More about one failure.
+/// The details of one failure that counts against a release.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct FailureExtension {
-    /// Whether the pods began to fail within the node's rollback window.
+    /// Whether the pods began to fail within the time in which a failure leads to a rollback of the node.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub early: bool,
-    /// The `afterReboot` hooks of the node when it failed. It has not recovered without them.
+    /// The `afterReboot` hooks that the node had when it failed. The node has not recovered until they have passed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hooks: Vec<String>,
-    /// Since when the thing that failed has been healthy, with no restart.
+    /// The time since which the failed node or workload has been healthy, with no restart.
     pub healthy_since: Option<Time>,
 }
 
-/// A time in which a revision fails whatever version its nodes run.
+/// A period in which a workload revision fails whatever version its nodes run, so that the release is not the cause.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Outage {
-    /// The fewest healthy pods that the revision has had in it.
+    /// The fewest healthy pods that the revision has had during the outage.
     pub fewest_healthy: usize,
-    /// The most unhealthy pods that it has had while those on other versions were broken.
+    /// The most unhealthy pods that the revision has had while its pods on other versions were failing too.
     pub most_unhealthy: usize,
-    /// Since when it has been getting better.
+    /// When the revision began to recover.
     pub recovering_since: Option<Time>,
 }
 
@@ -135,12 +141,15 @@ impl LedgerExtensions {
         serde_json::from_str(text).map_err(|error| BadLedger::Malformed(format!("in {KEY}: {error}")))
     }
 
-    /// The text to store, or `None` if there is nothing to store.
+    /// The text to store under [`KEY`], or `None` if there is nothing to store.
     pub fn to_json(&self) -> Option<String> {
-        (*self != Self::default()).then(|| serde_json::json!(self).to_string())
+        if *self == Self::default() {
+            return None;
+        }
+        Some(serde_json::json!(self).to_string())
     }
 
-    /// What is known of the failure of `version` on `node`.
+    /// The details of the failure of `version` on `node`.
     pub fn failure(&self, version: &Version, node: &str) -> Option<&FailureExtension> {
         self.releases.get(version)?.failures.get(node)
     }

@@ -1,4 +1,10 @@
 //! The types and rules that the programs of the Bottlerocket update operator share. Nothing here does I/O.
+//!
+//! Kubernetes objects, stored JSON and text from users go in, and validated types come out. The two custom resources
+//! are in [`policy`] and [`shadow`].
+//!
+//! The public items of this crate are released, and so are their serialized forms. Add new items, but do not rename
+//! one, or add a field or a variant to a type that is not `#[non_exhaustive]`.
 
 pub mod drain;
 pub mod ledger;
@@ -16,7 +22,7 @@ pub mod text;
 pub mod time;
 pub mod version;
 
-/// Property tests are seeded, so that a failure is the same on every machine.
+/// The configuration of every property test. The seed is fixed, so that a failure is the same on every machine.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     proptest::test_runner::Config {

@@ -1,4 +1,6 @@
-//! Well-known names of objects, labels and annotations.
+//! The names of the objects, labels and annotations that the operator's programs share.
+//!
+//! The functions take a name, and return one that Kubernetes accepts or say why it would not.
 
 use std::collections::BTreeMap;
 
@@ -6,40 +8,43 @@ use crate::text::{BadValue, fingerprint};
 
 /// The API group of both custom resources.
 pub const GROUP: &str = "brupop.bottlerocket.aws";
-/// The field manager of every write, by which our marks on a Node are told from those of others.
+/// The field manager of every write, which tells the operator's marks on a Node from those of others.
 pub const FIELD_MANAGER: &str = "brupop";
 
 /// A node is managed while it has this label with the value [`INTERFACE_VERSION`].
 pub const INTERFACE_LABEL: &str = "bottlerocket.aws/updater-interface-version";
-/// See [`INTERFACE_LABEL`].
+/// The value of [`INTERFACE_LABEL`] on a managed node.
 pub const INTERFACE_VERSION: &str = "2.0.0";
-/// The label that tells the operator's pods apart.
+/// The label that says which of the operator's programs a pod runs.
 pub const COMPONENT_LABEL: &str = "brupop.bottlerocket.aws/component";
-/// The label that keeps the agent on a node while there may be something to undo on its host.
+/// The label that keeps the agent on a node while there may be something to revert on its host.
 pub const KEEP_AGENT_LABEL: &str = "brupop.bottlerocket.aws/keep-agent";
-/// The label of the `default` policy while it is the controller's, and not a user's.
+/// The label of the `default` policy that the controller generates, as opposed to one that a user made.
 pub const GENERATED_LABEL: &str = "brupop.bottlerocket.aws/generated";
 
-/// The Node annotation that records our marks.
+/// The Node annotation that records the claim and the operator's marks.
 pub const MARKS_ANNOTATION: &str = "brupop.bottlerocket.aws/marks";
-/// On a Node: do not update it. The value is the reason, and may be empty.
+/// The annotation that keeps a Node from being updated. The value is the reason, and may be empty.
 pub const HOLD_ANNOTATION: &str = "brupop.bottlerocket.aws/hold";
-/// On a policy, or on the ledger for all policies: pause. The value is the reason, and may be empty.
+/// The annotation that pauses a policy, or all policies if it is on the ledger. The value is the reason, and may be
+/// empty.
 pub const PAUSE_ANNOTATION: &str = "brupop.bottlerocket.aws/paused";
-/// On a policy: an `expedite` section as JSON, which takes the place of the one in the spec.
+/// The annotation that gives a policy an `expedite` section, as JSON, without a change to its spec.
 pub const EXPEDITE_ANNOTATION: &str = "brupop.bottlerocket.aws/expedite";
-/// On the ledger: lift the halt of the version that is the value. The controller removes it when done.
+/// The annotation on the ledger that asks to lift a halt. The value is the halted version. The controller removes the
+/// annotation once it has lifted the halt.
 pub const RETRY_ANNOTATION: &str = "brupop.bottlerocket.aws/retry";
-/// On the ledger: stand down. The value is the UID of [`CONTROLLER_ACCOUNT`], so it lapses with the installation.
+/// The annotation on the ledger that asks to decommission the operator. The value is the UID of [`CONTROLLER_ACCOUNT`],
+/// so that the request does not apply to a later installation.
 pub const DECOMMISSION_ANNOTATION: &str = "brupop.bottlerocket.aws/decommission";
 
-/// The policy that mirrors the chart's settings.
+/// The policy that the controller generates from the chart's values.
 pub const DEFAULT_POLICY: &str = "default";
 /// The ConfigMap that holds the ledger.
 pub const LEDGER: &str = "brupop-ledger";
-/// The ConfigMap that holds the authorities of the apiserver's certificate, under [`TRUST_KEY`].
+/// The ConfigMap that holds the CA certificates by which agents trust the apiserver, under [`TRUST_KEY`].
 pub const TRUST: &str = "brupop-trust";
-/// See [`TRUST`].
+/// The key of the CA certificates in the ConfigMap [`TRUST`].
 pub const TRUST_KEY: &str = "ca.crt";
 /// The apiserver's Service, and the audience of the agents' tokens.
 pub const APISERVER: &str = "brupop-apiserver";
@@ -48,14 +53,17 @@ pub const CONTROLLER_ACCOUNT: &str = "brupop-controller-service-account";
 /// The agents' ServiceAccount.
 pub const AGENT_ACCOUNT: &str = "brupop-agent-service-account";
 
-/// Whether a Node with these labels is to be updated.
+/// The longest name that Kubernetes allows a custom resource.
+const MAX_NAME_BYTES: usize = 253;
+
+/// Whether the operator manages a Node with these labels.
 pub fn is_managed(labels: &BTreeMap<String, String>) -> bool {
     labels.get(INTERFACE_LABEL).is_some_and(|value| value == INTERFACE_VERSION)
 }
 
 /// The name of a node's shadow.
 pub fn shadow_name(node: &str) -> String {
-    shorten(&["brs-", node].concat(), 253)
+    shorten(&["brs-", node].concat(), MAX_NAME_BYTES)
 }
 
 /// Makes a name fit in `limit` bytes. Names that differ only in the part that is cut stay different.
@@ -64,15 +72,17 @@ pub fn shorten(name: &str, limit: usize) -> String {
         return name.to_owned();
     }
     let hash = format!("{:016x}", fingerprint(&[name]));
-    let kept = &name[..name.floor_char_boundary(limit.saturating_sub(hash.len() + 1))];
-    // A dot must be followed by a letter or a digit.
-    format!("{}-{hash}", kept.trim_end_matches('.'))
+    let room_for_prefix = limit.saturating_sub(hash.len() + 1);
+    let prefix = &name[..name.floor_char_boundary(room_for_prefix)];
+    // The prefix must not end with a dot, because Kubernetes allows only a letter or a digit after one.
+    format!("{}-{hash}", prefix.trim_end_matches('.'))
 }
 
-/// Checks the name of a Kubernetes object. Names end up in the paths of requests, so nothing else may pass.
+/// Validates the name of a Kubernetes object. Names end up in the paths of requests, so no other text may pass.
 pub fn check(name: &str) -> Result<String, BadValue> {
-    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    if name.starts_with(plain) && name.chars().all(|c| plain(c) || c == '-' || c == '.') {
+    let is_alphanumeric = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_allowed = |c: char| is_alphanumeric(c) || c == '-' || c == '.';
+    if name.starts_with(is_alphanumeric) && name.chars().all(is_allowed) {
         Ok(name.to_owned())
     } else {
         Err(BadValue::new(name, "is not the name of a Kubernetes object", "my-name"))
@@ -92,8 +102,10 @@ mod tests {
     #[test]
     fn long_names_stay_valid_and_distinct() {
         let stem = format!("{}.{}", "a".repeat(231), "b".repeat(20));
-        let (one, two) = (shadow_name(&format!("{stem}1")), shadow_name(&format!("{stem}2")));
-        assert_ne!(one, two);
-        assert!(one.len() <= 253 && !one.contains(".-"), "{one}");
+        let first = shadow_name(&format!("{stem}1"));
+        let second = shadow_name(&format!("{stem}2"));
+        assert_ne!(first, second);
+        assert!(first.len() <= 253, "{first}");
+        assert!(!first.contains(".-"), "{first}");
     }
 }

@@ -1,4 +1,6 @@
-//! Which pods a PodDisruptionBudget (PDB) covers. A PDB and a pod's namespace and labels go in, and yes or no comes out.
+//! Which pods a PodDisruptionBudget (PDB) covers.
+//!
+//! A PDB and a pod's namespace and labels go in, and whether the PDB covers the pod comes out.
 
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 
@@ -13,7 +15,7 @@ pub struct PdbScope {
 }
 
 impl PdbScope {
-    /// The scope of `pdb`. A selector with a bad expression is read without it, so that no covered pod is missed.
+    /// The scope of `pdb`. An invalid expression in its selector is ignored, so that no covered pod is missed.
     pub fn of(pdb: &PodDisruptionBudget) -> Self {
         let selector = pdb.spec.as_ref().and_then(|spec| spec.selector.as_ref());
         Self { namespace: pdb.metadata.namespace.clone().unwrap_or_default(), selector: selector.map(Selector::widest) }

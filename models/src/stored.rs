@@ -1,73 +1,109 @@
-//! JSON that another release may have written. This module lets a writer keep the fields that it does not know.
+//! Helpers for stored JSON that another release of the operator may have written.
+//!
+//! The stored JSON and this release's view of it go in. What comes out is a value or a merge patch that keeps the
+//! fields which this release does not know.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-/// The fields of a stored object that this release does not know. Lists are not looked into.
+use crate::text::cut_short;
+
+/// The fields of a stored object that this release does not know, at any depth. Fields inside lists are not found.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct UnknownFields(BTreeMap<String, Field>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Field {
+    /// A field that this release does not know, with its stored value.
     Unknown(Value),
     /// A known object that has unknown fields.
-    Within(UnknownFields),
+    Nested(UnknownFields),
 }
 
 impl UnknownFields {
     /// The fields of `stored` that `known` lacks, where `known` is what this release read from `stored`.
     pub fn of(stored: &Value, known: &Value) -> Self {
+        let Some(stored) = stored.as_object() else { return Self::default() };
         let mut fields = BTreeMap::new();
-        for (name, value) in stored.as_object().into_iter().flatten() {
-            let field = match known.get(name) {
-                Some(known) => Field::Within(Self::of(value, known)),
-                None => Field::Unknown(value.clone()),
+        for (name, stored_value) in stored {
+            if stored_value.is_null() {
+                continue;
+            }
+            let Some(known_value) = known.get(name) else {
+                fields.insert(name.clone(), Field::Unknown(stored_value.clone()));
+                continue;
             };
-            if !value.is_null() && field != Field::Within(Self::default()) {
-                fields.insert(name.clone(), field);
+            let nested = Self::of(stored_value, known_value);
+            if !nested.0.is_empty() {
+                fields.insert(name.clone(), Field::Nested(nested));
             }
         }
         Self(fields)
     }
 
-    /// Puts the fields back into what is about to be written. One whose parent has been removed stays out.
+    /// Puts the unknown fields back into a value that is about to be written. A field whose parent has been removed is
+    /// dropped with it.
     pub fn restore(&self, mut written: Value) -> Value {
         let Some(object) = written.as_object_mut() else { return written };
         for (name, field) in &self.0 {
-            match (field, object.get_mut(name)) {
-                (Field::Unknown(value), None) => drop(object.insert(name.clone(), value.clone())),
-                (Field::Within(inner), Some(parent)) => *parent = inner.restore(parent.take()),
-                _ => {}
+            match field {
+                Field::Unknown(value) => {
+                    object.entry(name.as_str()).or_insert_with(|| value.clone());
+                }
+                Field::Nested(nested) => {
+                    if let Some(parent) = object.get_mut(name) {
+                        *parent = nested.restore(parent.take());
+                    }
+                }
             }
         }
         written
     }
 }
 
-/// The JSON merge patch that turns `old` into `new`. It names no other field, so those that neither knows stay.
+/// The JSON merge patch that turns `old` into `new`. The patch names only the fields that differ, so a stored field
+/// that is in neither value stays as it is.
 pub fn merge_patch(old: &Value, new: &Value) -> Value {
-    let (Some(old), Some(new)) = (old.as_object(), new.as_object()) else { return new.clone() };
+    let Some(old_fields) = old.as_object() else { return new.clone() };
+    let Some(new_fields) = new.as_object() else { return new.clone() };
+
     let mut patch = Map::new();
-    for name in old.keys().filter(|name| !new.contains_key(*name)) {
-        patch.insert(name.clone(), Value::Null);
+    for name in old_fields.keys() {
+        if !new_fields.contains_key(name) {
+            patch.insert(name.clone(), Value::Null);
+        }
     }
-    for (name, value) in new.iter().filter(|(name, value)| old.get(*name) != Some(value)) {
-        patch.insert(name.clone(), merge_patch(old.get(name).unwrap_or(&Value::Null), value));
+    for (name, new_value) in new_fields {
+        let change = match old_fields.get(name) {
+            Some(old_value) if old_value == new_value => continue,
+            Some(old_value) => merge_patch(old_value, new_value),
+            None => new_value.clone(),
+        };
+        patch.insert(name.clone(), change);
     }
-    patch.into()
+    Value::Object(patch)
 }
 
 /// Every value below `root`, each with its path, such as `windows[0].start`. A parent comes before its children.
 pub fn paths(root: &Value) -> Vec<(String, &Value)> {
-    let (mut found, mut open) = (Vec::new(), vec![(String::new(), root)]);
-    while let Some((path, value)) = open.pop() {
-        let dot = if path.is_empty() { "" } else { "." };
-        for (name, field) in value.as_object().into_iter().flatten().rev() {
-            open.push((format!("{path}{dot}{}", crate::text::cut_short(name)), field));
-        }
-        for (index, item) in value.as_array().map_or(&[][..], Vec::as_slice).iter().enumerate().rev() {
-            open.push((format!("{path}[{index}]"), item));
+    let mut found = Vec::new();
+    let mut stack = vec![(String::new(), root)];
+    while let Some((path, value)) = stack.pop() {
+        // The children are pushed in reverse, so that they are popped in their own order.
+        match value {
+            Value::Object(fields) => {
+                let dot = if path.is_empty() { "" } else { "." };
+                for (name, field) in fields.iter().rev() {
+                    stack.push((format!("{path}{dot}{}", cut_short(name)), field));
+                }
+            }
+            Value::Array(items) => {
+                for (index, item) in items.iter().enumerate().rev() {
+                    stack.push((format!("{path}[{index}]"), item));
+                }
+            }
+            _ => {}
         }
         if !path.is_empty() {
             found.push((path, value));
@@ -91,6 +127,7 @@ mod tests {
         assert_eq!(written, json!({"later": 1, "slots": {"a": {"id": 7, "later": 2}}}));
     }
 
+    /// Any small JSON object, with numbers and nested objects as its values.
     fn object() -> impl Strategy<Value = Value> {
         let value = (0..3)
             .prop_map(Value::from)
@@ -98,16 +135,20 @@ mod tests {
         btree_map("[a-c]", value, 0..4).prop_map(Value::from_iter)
     }
 
-    /// RFC 7386.
+    /// Applies a JSON merge patch, as RFC 7386 defines it.
     fn apply(target: &mut Value, patch: &Value) {
-        let Some(fields) = patch.as_object() else { return *target = patch.clone() };
+        let Some(fields) = patch.as_object() else {
+            *target = patch.clone();
+            return;
+        };
         if !target.is_object() {
             *target = json!({});
         }
         for (name, value) in fields {
-            match value {
-                Value::Null => drop(target.as_object_mut().unwrap().remove(name)),
-                _ => apply(&mut target[name], value),
+            if value.is_null() {
+                target.as_object_mut().unwrap().remove(name);
+            } else {
+                apply(&mut target[name], value);
             }
         }
     }

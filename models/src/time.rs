@@ -1,4 +1,6 @@
 //! Instants and spans of time, with arithmetic that cannot overflow.
+//!
+//! Kubernetes timestamps and durations such as `1h30m` go in, and [`Time`] and [`Span`] come out, or the reverse.
 
 use std::{borrow::Cow, fmt, ops::Add, str::FromStr, time::Duration};
 
@@ -9,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::text::BadValue;
 
-/// An instant.
+/// An instant, in UTC.
 pub type Time = DateTime<Utc>;
 
 /// Converts a Kubernetes timestamp.
@@ -22,7 +24,7 @@ pub fn to_kubernetes(time: Time) -> meta::Time {
     meta::Time(jiff::Timestamp::from_second(time.timestamp()).unwrap_or_default())
 }
 
-/// An instant as messages show it.
+/// Formats an instant for a message, such as `2026-12-20T18:00:00Z`.
 pub fn show(time: Time) -> String {
     time.to_rfc3339_opts(SecondsFormat::Secs, true)
 }
@@ -35,31 +37,33 @@ pub struct Span {
 }
 
 impl Span {
-    /// No time at all.
+    /// A span of no length.
     pub const ZERO: Self = Self::millis(0);
+    /// The longest span that can be parsed. A longer one is capped to this when it is shown or added to a [`Time`].
     const LONGEST: Self = Self::minutes(100 * 365 * 24 * 60);
 
-    /// So many milliseconds.
+    /// A span of `millis` milliseconds.
     pub const fn millis(millis: u64) -> Self {
         Self { millis }
     }
 
-    /// So many seconds.
+    /// A span of `seconds` seconds.
     pub const fn seconds(seconds: u64) -> Self {
         Self::millis(seconds.saturating_mul(1000))
     }
 
-    /// So many minutes.
+    /// A span of `minutes` minutes.
     pub const fn minutes(minutes: u64) -> Self {
         Self::seconds(minutes.saturating_mul(60))
     }
 
     /// The time from `start` to `end`, or zero if `end` comes first.
     pub fn between(start: Time, end: Time) -> Self {
-        Self::millis((end - start).num_milliseconds().try_into().unwrap_or(0))
+        let signed_millis = (end - start).num_milliseconds();
+        Self::millis(u64::try_from(signed_millis).unwrap_or(0))
     }
 
-    /// This span, `factor` times over.
+    /// This span multiplied by `factor`.
     pub fn times(self, factor: u64) -> Self {
         Self::millis(self.millis.saturating_mul(factor))
     }
@@ -69,11 +73,12 @@ impl Span {
         Self::millis(self.millis / 2)
     }
 
-    /// The same span for timers.
+    /// This span as the standard library's type, which timers take.
     pub fn duration(self) -> Duration {
         Duration::from_millis(self.millis)
     }
 
+    /// This span as chrono's type, capped at [`Self::LONGEST`].
     pub(crate) fn delta(self) -> TimeDelta {
         TimeDelta::from_std(self.min(Self::LONGEST).duration()).unwrap_or_default()
     }
@@ -97,24 +102,27 @@ impl FromStr for Span {
     type Err = BadValue;
     fn from_str(text: &str) -> Result<Self, BadValue> {
         let bad = |problem: &str| BadValue::new(text, problem, "90s, 1h30m or 7d");
-        // The library would read "5M" as five months; whoever types it means minutes.
-        let duration =
-            humantime::parse_duration(&text.trim().to_lowercase()).map_err(|_| bad("is not a duration with a unit"))?;
-        let span = Self::millis(duration.as_millis().try_into().unwrap_or(u64::MAX));
-        if span > Self::LONGEST { Err(bad("is longer than 100 years")) } else { Ok(span) }
+        // The text is lowercased because `humantime` would read `5M` as five months, where a user means minutes.
+        let lowercase = text.trim().to_lowercase();
+        let duration = humantime::parse_duration(&lowercase).map_err(|_| bad("is not a duration with a unit"))?;
+        let span = Self::millis(u64::try_from(duration.as_millis()).unwrap_or(u64::MAX));
+        if span > Self::LONGEST {
+            return Err(bad("is longer than 100 years"));
+        }
+        Ok(span)
     }
 }
 
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut rest = self.min(&Self::LONGEST).millis;
-        if rest == 0 {
+        let mut remaining_millis = self.millis.min(Self::LONGEST.millis);
+        if remaining_millis == 0 {
             return f.write_str("0s");
         }
-        for (unit, size) in [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)] {
-            if rest >= size {
-                write!(f, "{}{unit}", rest / size)?;
-                rest %= size;
+        for (unit, unit_millis) in [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)] {
+            if remaining_millis >= unit_millis {
+                write!(f, "{}{unit}", remaining_millis / unit_millis)?;
+                remaining_millis %= unit_millis;
             }
         }
         Ok(())

@@ -1,4 +1,6 @@
 //! Bottlerocket versions, and the rules by which a policy allows them.
+//!
+//! A version or a range goes in, as a user or a host wrote it, and a [`Version`] or an [`Allow`] comes out.
 
 use std::str::FromStr;
 
@@ -7,46 +9,53 @@ use semver::VersionReq;
 
 use crate::text::BadValue;
 
-/// No version is longer than so many bytes.
+/// The most bytes that a version may have.
 pub const LONGEST: usize = 64;
 
-/// Reads a version, with or without a leading `v` and the commit that image names put after it.
+/// Reads a version. A leading `v` is allowed, and so is the Git commit hash that image names put after the version.
 pub fn parse(text: &str) -> Result<Version, BadValue> {
-    let bare = bare(text);
-    let version = bare.parse().ok().filter(|_| bare.len() <= LONGEST);
-    version.ok_or_else(|| BadValue::new(text, "is not a version of three numbers", "1.21.0"))
+    let normalized = normalize(text);
+    match Version::parse(normalized) {
+        Ok(version) if normalized.len() <= LONGEST => Ok(version),
+        _ => Err(BadValue::new(text, "is not a version of three numbers", "1.21.0")),
+    }
 }
 
 /// The version in a Node's `osImage`, such as `Bottlerocket OS 1.25.0 (aws-k8s-1.30)`.
 pub fn of_os_image(os_image: &str) -> Option<Version> {
-    parse(os_image.strip_prefix("Bottlerocket OS ")?.split(' ').next()?).ok()
+    let version_and_variant = os_image.strip_prefix("Bottlerocket OS ")?;
+    let version = version_and_variant.split(' ').next()?;
+    parse(version).ok()
 }
 
-/// Turns `v1.21.0-0a1b2c3d` into `1.21.0`. Semantic versioning would take the commit for a pre-release.
-fn bare(text: &str) -> &str {
+/// Turns `v1.21.0-0a1b2c3d` into `1.21.0`. Semantic versioning would take the Git commit hash for a pre-release.
+fn normalize(text: &str) -> &str {
     let text = text.trim();
     let text = text.strip_prefix(['v', 'V']).unwrap_or(text);
-    let is_commit = |word: &str| (7..=40).contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_hexdigit());
     match text.split_once(['-', '+']) {
-        Some((version, suffix)) if is_commit(suffix.trim_end_matches("-dirty")) => version,
+        Some((version, suffix)) if is_git_hash(suffix.trim_end_matches("-dirty")) => version,
         _ => text,
     }
+}
+
+fn is_git_hash(text: &str) -> bool {
+    (7..=40).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// Which versions a policy allows.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Allow {
-    /// Whatever the host would choose.
+    /// Whichever version the host would choose.
     #[default]
     Any,
-    /// This one, be it older or newer than what runs.
+    /// Exactly this version, even if it is older than the one that the node runs.
     Exactly(Version),
-    /// The newest within a range.
+    /// The newest version within this range.
     Range(VersionReq),
 }
 
 impl Allow {
-    /// Whether the rule admits `version`.
+    /// Whether the rule allows `version`.
     pub fn admits(&self, version: &Version) -> bool {
         match self {
             Self::Any => true,
@@ -65,29 +74,42 @@ impl FromStr for Allow {
         if let Ok(exact) = parse(text.trim().trim_start_matches('=')) {
             return Ok(Self::Exactly(exact));
         }
-        comparators(text).join(", ").parse().map(Self::Range).map_err(|_| {
-            BadValue::new(text, "is neither a version nor a range", r#""1.21.0", "~1.21" or ">=1.20, <1.23""#)
-        })
+        let cargo_range = comparators(text).join(", ");
+        match VersionReq::parse(&cargo_range) {
+            Ok(range) => Ok(Self::Range(range)),
+            Err(_) => {
+                let examples = r#""1.21.0", "~1.21" or ">=1.20, <1.23""#;
+                Err(BadValue::new(text, "is neither a version nor a range", examples))
+            }
+        }
     }
 }
 
-/// Splits a range as npm and Helm users write it (`>= v1.20 <1.23`) into comparators as Cargo does.
+/// Splits a range as npm and Helm users write it, such as `>= v1.20 <1.23`, into comparators in Cargo's syntax, such as
+/// `>=1.20` and `<1.23`.
 fn comparators(range: &str) -> Vec<String> {
     let mut comparators = Vec::new();
+    // An operator may be a word of its own, so it is kept until its number follows.
     let mut operator = String::new();
     for word in range.split([' ', ',']).filter(|word| !word.is_empty()) {
         let number = word.trim_start_matches(['<', '>', '=', '~', '^']);
-        operator.push_str(&word[..word.len() - number.len()]);
+        let operator_length = word.len() - number.len();
+        operator.push_str(&word[..operator_length]);
         if number.is_empty() {
             continue;
         }
         // Cargo reads a bare "1.21" as "1.21 or anything newer", which nobody who writes it here intends.
-        if operator.is_empty() && !number.contains(['x', 'X', '*']) {
+        let has_wildcard = number.contains(['x', 'X', '*']);
+        if operator.is_empty() && !has_wildcard {
             operator.push('=');
         }
-        comparators.push(std::mem::take(&mut operator) + bare(number));
+        comparators.push(format!("{operator}{}", normalize(number)));
+        operator.clear();
     }
-    comparators.extend((!operator.is_empty()).then_some(operator));
+    // An operator with no number is passed on, so that parsing the range fails.
+    if !operator.is_empty() {
+        comparators.push(operator);
+    }
     comparators
 }
 
@@ -96,15 +118,16 @@ mod tests {
     use super::*;
     use proptest::prelude::*;
 
-    fn admitted(range: &str) -> Vec<&'static str> {
+    fn allowed_by(range: &str) -> Vec<&'static str> {
         let allow: Allow = range.parse().unwrap();
-        ["1.19.0", "1.20.0", "1.20.3", "1.21.0"].into_iter().filter(|v| allow.admits(&parse(v).unwrap())).collect()
+        let versions = ["1.19.0", "1.20.0", "1.20.3", "1.21.0"];
+        versions.into_iter().filter(|version| allow.admits(&parse(version).unwrap())).collect()
     }
 
     #[test]
     fn every_spelling_of_a_minor_series_stays_within_it() {
         for range in ["1.20.x", "1.20.*", "~1.20", "1.20", "v1.20", ">=1.20, <1.21", ">= v1.20.0 < 1.21"] {
-            assert_eq!(admitted(range), ["1.20.0", "1.20.3"], "{range}");
+            assert_eq!(allowed_by(range), ["1.20.0", "1.20.3"], "{range}");
         }
     }
 
@@ -116,11 +139,11 @@ mod tests {
     }
 
     #[test]
-    fn the_commit_in_an_image_name_is_no_pre_release() {
+    fn the_git_hash_in_an_image_name_is_not_a_pre_release() {
         for text in ["1.20.3-0a1b2c3d", "v1.20.3-01234567", "1.20.3+0a1b2c3d", "1.20.3-0a1b2c3d-dirty"] {
             assert_eq!(parse(text), Ok(Version::new(1, 20, 3)), "{text}");
-            assert_eq!(admitted(text), ["1.20.3"]);
-            assert_eq!(admitted(&format!("<={text}")), ["1.19.0", "1.20.0", "1.20.3"]);
+            assert_eq!(allowed_by(text), ["1.20.3"]);
+            assert_eq!(allowed_by(&format!("<={text}")), ["1.19.0", "1.20.0", "1.20.3"]);
         }
         assert_eq!(parse("1.20.3-rc1").unwrap().pre.as_str(), "rc1");
         assert!(parse(&format!("1.20.3-{}", "x".repeat(LONGEST))).is_err());
@@ -143,7 +166,7 @@ mod tests {
     proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
-        fn a_range_is_read_or_refused_by_name(text in "[ ,<>=~^vx*.0-9é]{0,16}") {
+        fn a_range_is_parsed_or_its_error_quotes_it(text in "[ ,<>=~^vx*.0-9é]{0,16}") {
             if let Err(bad) = text.parse::<Allow>() {
                 prop_assert_eq!(bad.value, text);
             }

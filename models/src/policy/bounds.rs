@@ -1,37 +1,44 @@
-//! How large the parts of a policy may be: a spec goes in, and the first part that is too large comes out.
+//! How large the parts of a policy may be. A spec goes in, and the first part that is too large comes out.
 
 use serde_json::{Value, json};
 
-use super::{Invalid, UpdatePolicySpec};
+use super::{invalid::Invalid, spec::UpdatePolicySpec};
 use crate::{stored, text::BadValue};
 
+const KIB: usize = 1024;
+
+/// Checks the size of every string, list and map in `spec`.
 pub(super) fn check(spec: &UpdatePolicySpec) -> Result<(), Invalid> {
-    for (field, value) in stored::paths(&json!(spec)) {
-        let name = field.rsplit('.').next().unwrap_or_default();
-        let bad = match value {
-            Value::String(text) if text.len() > longest_text(name) => {
-                BadValue::new(text, format!("is longer than {} bytes", longest_text(name)), "a shorter value")
-            }
-            Value::Array(items) if items.len() > most_items(name) => too_many(items.len(), most_items(name)),
-            Value::Object(fields) if fields.len() > most_items(name) => too_many(fields.len(), most_items(name)),
-            _ => continue,
-        };
-        return Err(Invalid { field, bad });
+    let spec = json!(spec);
+    for (path, value) in stored::paths(&spec) {
+        let field_name = path.rsplit('.').next().unwrap_or_default();
+        if let Err(bad) = check_size(field_name, value) {
+            return Err(Invalid { field: path, bad });
+        }
     }
     Ok(())
 }
 
-fn longest_text(field: &str) -> usize {
-    match field {
-        // A freeze's reason is only shown, and is cut short for that.
-        "reason" => usize::MAX,
-        "query" => 16 << 10,
-        _ => 4 << 10,
+fn check_size(field_name: &str, value: &Value) -> Result<(), BadValue> {
+    match value {
+        Value::String(text) => check_length(text, max_bytes(field_name)),
+        Value::Array(items) => check_count(items.len(), max_entries(field_name)),
+        Value::Object(fields) => check_count(fields.len(), max_entries(field_name)),
+        _ => Ok(()),
     }
 }
 
-fn most_items(field: &str) -> usize {
-    match field {
+fn max_bytes(field_name: &str) -> usize {
+    match field_name {
+        // A freeze's reason needs no limit, because it is only shown, and is shortened for that.
+        "reason" => usize::MAX,
+        "query" => 16 * KIB,
+        _ => 4 * KIB,
+    }
+}
+
+fn max_entries(field_name: &str) -> usize {
+    match field_name {
         "values" => 5000,
         "skip" => 1000,
         "freezes" => 200,
@@ -39,6 +46,17 @@ fn most_items(field: &str) -> usize {
     }
 }
 
-fn too_many(count: usize, most: usize) -> BadValue {
-    BadValue::new(&format!("{count} entries"), format!("are more than the limit of {most}"), "fewer entries")
+fn check_length(text: &str, limit: usize) -> Result<(), BadValue> {
+    if text.len() > limit {
+        return Err(BadValue::new(text, format!("is longer than {limit} bytes"), "a shorter value"));
+    }
+    Ok(())
+}
+
+fn check_count(count: usize, limit: usize) -> Result<(), BadValue> {
+    if count > limit {
+        let problem = format!("are more than the limit of {limit}");
+        return Err(BadValue::new(&format!("{count} entries"), problem, "fewer entries"));
+    }
+    Ok(())
 }

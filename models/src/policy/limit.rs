@@ -1,4 +1,4 @@
-//! A number of nodes, given as a count or as a share.
+//! A limit on a number of nodes. A count, a percentage or `unlimited` goes in, and a number of nodes comes out.
 
 use std::{fmt, str::FromStr};
 
@@ -7,14 +7,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::text::BadValue;
 
-/// A [`Limit`] as it is written. Unlike Kubernetes' own type it holds every number that the schema lets through: a
-/// policy that could not be read at all would stop the watch of all the others.
+/// A number or a string, such as a [`Limit`] as a user wrote it.
+///
+/// Unlike the type of the same name in Kubernetes, this one holds every number that the CRD's schema accepts. A policy
+/// that could not be deserialized would stop the watch of all the others.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum IntOrString {
-    /// A number.
+    /// A value that was written as a number.
     Int(serde_json::Number),
-    /// Text.
+    /// A value that was written as a string.
     String(String),
 }
 
@@ -28,19 +30,19 @@ impl JsonSchema for IntOrString {
     }
 }
 
-/// A number of nodes.
+/// A limit on a number of nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
-    /// So many.
+    /// A fixed number of nodes.
     Count(u32),
-    /// A share, rounded down, but at least one node unless it is zero.
+    /// A percentage of the nodes. The result is rounded down, but only 0% gives no node.
     Percent(u8),
-    /// All of them.
+    /// Any number of nodes.
     Unlimited,
 }
 
 impl Limit {
-    /// The number of nodes that this is, out of `total`.
+    /// The limit as a number of nodes, where `total` is how many there are.
     pub fn of(self, total: usize) -> usize {
         match self {
             Self::Count(count) => count as usize,
@@ -54,12 +56,19 @@ impl Limit {
 impl FromStr for Limit {
     type Err = BadValue;
     fn from_str(text: &str) -> Result<Self, BadValue> {
-        let limit = match text.trim().strip_suffix('%') {
-            Some(percent) => percent.trim().parse().ok().filter(|percent| *percent <= 100).map(Self::Percent),
-            None if text.trim().eq_ignore_ascii_case("unlimited") => Some(Self::Unlimited),
-            None => text.trim().parse().ok().map(Self::Count),
-        };
-        limit.ok_or_else(|| BadValue::new(text, "is not a count, a percentage or unlimited", "3, 10% or unlimited"))
+        let bad = || BadValue::new(text, "is not a count, a percentage or unlimited", "3, 10% or unlimited");
+        let trimmed = text.trim();
+        if trimmed.eq_ignore_ascii_case("unlimited") {
+            return Ok(Self::Unlimited);
+        }
+        if let Some(number) = trimmed.strip_suffix('%') {
+            return match number.trim().parse::<u8>() {
+                Ok(percent) if percent <= 100 => Ok(Self::Percent(percent)),
+                _ => Err(bad()),
+            };
+        }
+        let count = trimmed.parse::<u32>().map_err(|_| bad())?;
+        Ok(Self::Count(count))
     }
 }
 
@@ -88,10 +97,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_share_rounds_down_but_not_to_nothing() {
-        let of = |text: &str, total| text.parse::<Limit>().unwrap().of(total);
-        assert_eq!([of("10%", 29), of("10%", 3), of("0%", 3), of(" 3 ", 1), of("0", 9)], [2, 1, 0, 3, 0]);
-        assert_eq!(of("UnLimited", 9), usize::MAX);
-        assert!(["-1", "101%", "1.5", "", "many"].iter().all(|text| text.parse::<Limit>().is_err()));
+    fn a_percentage_rounds_down_but_not_to_zero() {
+        let nodes = |text: &str, total| text.parse::<Limit>().unwrap().of(total);
+        assert_eq!(nodes("10%", 29), 2);
+        assert_eq!(nodes("10%", 3), 1);
+        assert_eq!(nodes("0%", 3), 0);
+        assert_eq!(nodes(" 3 ", 1), 3);
+        assert_eq!(nodes("0", 9), 0);
+        assert_eq!(nodes("UnLimited", 9), usize::MAX);
+        for text in ["-1", "101%", "1.5", "", "many"] {
+            assert!(text.parse::<Limit>().is_err(), "{text}");
+        }
     }
 }

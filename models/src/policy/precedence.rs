@@ -2,18 +2,19 @@
 
 use std::cmp::Reverse;
 
-/// A policy's place among those that select a node. The least one governs the node.
+/// A policy's rank among the policies that select the same node. The policy that sorts first governs the node.
 ///
 /// A user's policy comes before the generated `default`. Then the highest priority wins, and then the first name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Precedence<'a> {
+    // The derived `Ord` compares the fields in this order.
     is_generated: bool,
     priority: Reverse<i64>,
     name: &'a str,
 }
 
 impl<'a> Precedence<'a> {
-    /// The place of the policy with this name and `spec.priority`.
+    /// The rank of the policy with this name and `spec.priority`.
     pub fn new(name: &'a str, priority: i64, is_generated: bool) -> Self {
         Self { is_generated, priority: Reverse(priority), name }
     }

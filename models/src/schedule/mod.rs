@@ -1,47 +1,57 @@
 //! When updates may start: windows, triggers and freezes, in a time zone.
+//!
+//! A [`Schedule`], the time, and how long a node has waited go in. An [`Opening`] comes out, which says whether the
+//! node may start its update and when that changes.
 
 mod cron;
 mod freeze;
+mod time_zone;
+mod weekdays;
 mod window;
 
 pub use chrono_tz::Tz;
 pub use cron::Cron;
 pub use freeze::Freeze;
+pub use time_zone::zone;
 pub use window::{Window, time_of_day};
 
-use chrono::{NaiveDateTime, Offset, TimeDelta, TimeZone};
+use chrono::{Datelike, TimeDelta};
 
-use crate::{text::BadValue, time::Time};
+use crate::time::Time;
 
-/// When updates may start. The default is always.
+/// An opening in this year or later counts as never. Users write a freeze until 9999-12-31 to mean "for ever", and
+/// Kubernetes cannot store a later time.
+const YEAR_OF_NEVER: i32 = 9999;
+
+/// When updates may start. The default allows any time.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Schedule {
-    /// The zone of the windows.
+    /// The time zone of the windows.
     pub zone: Tz,
-    /// Any one of them will do. With none, any time will.
+    /// An update may start while any of these windows is open. If there are none, it may start at any time.
     pub windows: Vec<Window>,
-    /// They win over windows.
+    /// No update starts during a freeze, even in an open window.
     pub freezes: Vec<Freeze>,
 }
 
 /// Whether a schedule lets an update start.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Opening<'a> {
-    /// It does.
+    /// An update may start.
     Open {
-        /// When to ask again, if ever.
+        /// When the answer may change, or `None` if it never does.
         until: Option<Time>,
     },
     /// No window is open.
     Closed {
-        /// When one next is, outside all freezes; none if that never happens.
+        /// When a window is next open outside all freezes, or `None` if that never happens.
         opens: Option<Time>,
     },
     /// A freeze is in force.
     Frozen {
-        /// The freeze.
+        /// The freeze in force. Of several, this is the one that ends last.
         freeze: &'a Freeze,
-        /// As for `Closed`.
+        /// When a window is next open outside all freezes, or `None` if that never happens.
         opens: Option<Time>,
     },
 }
@@ -57,62 +67,65 @@ impl Schedule {
         if opens != Some(now) {
             return Opening::Closed { opens };
         }
-        let closings = self.windows.iter().filter_map(|window| window.closes(self.zone, now)).max();
-        let freezings = self.freezes.iter().map(|freeze| freeze.from).filter(|from| *from > now);
-        Opening::Open { until: freezings.chain(closings).min() }
+        let last_window_closes = self.windows.iter().filter_map(|window| window.open_until(self.zone, now)).max();
+        let next_freeze_begins = self.freezes.iter().map(|freeze| freeze.from).filter(|from| *from > now).min();
+        let until = [next_freeze_begins, last_window_closes].into_iter().flatten().min();
+        Opening::Open { until }
     }
 
-    /// Whether the answer depends on how long a node has waited.
+    /// Whether the schedule has a trigger. Only then does [`Self::opening`] depend on how long a node has waited.
     pub fn has_trigger(&self) -> bool {
-        self.windows.iter().any(|window| matches!(window, Window::Trigger(_)))
+        self.windows.iter().any(Window::is_trigger)
     }
 
-    /// The first firing of a trigger after `since` that no freeze has spent by `now`. It may be still to come.
+    /// The first firing of a trigger after `since` that no freeze has cancelled by `now`. The firing may be in the
+    /// future.
     pub fn next_firing(&self, since: Time, now: Time) -> Option<Time> {
-        let since = self.unspent_since(since, self.freeze_at(now).map_or(now, |freeze| freeze.until));
-        let triggers = self.windows.iter().filter(|window| matches!(window, Window::Trigger(_)));
+        let unfrozen_at = match self.freeze_at(now) {
+            Some(freeze) => freeze.until,
+            None => now,
+        };
+        let since = self.firings_count_after(since, unfrozen_at);
+        let triggers = self.windows.iter().filter(|window| window.is_trigger());
         triggers.filter_map(|trigger| trigger.next_open(self.zone, since, since)).min()
     }
 
-    /// The freeze that is in force at `time`.
+    /// The freeze that is in force at `time`. Of several, this is the one that ends last.
     pub fn freeze_at(&self, time: Time) -> Option<&Freeze> {
-        self.freezes.iter().filter(|freeze| (freeze.from..freeze.until).contains(&time)).max_by_key(|f| f.until)
+        let in_force = self.freezes.iter().filter(|freeze| (freeze.from..freeze.until).contains(&time));
+        in_force.max_by_key(|freeze| freeze.until)
     }
 
-    /// A freeze spends the triggers that fired before its end. Otherwise the nodes would all start the moment that it
-    /// lifts, at an hour that nobody chose.
-    fn unspent_since(&self, since: Time, time: Time) -> Time {
-        let thawed = self.freezes.iter().map(|freeze| freeze.until).filter(|until| *until <= time);
-        thawed.map(|until| until - TimeDelta::seconds(1)).fold(since, Time::max)
+    /// The time after which a trigger must fire in order to count, at `time`, for a node that has waited since
+    /// `waiting_since`.
+    ///
+    /// A freeze cancels the firings that came before its end. Otherwise the nodes would all start the moment that the
+    /// freeze ends, at an hour that nobody chose.
+    fn firings_count_after(&self, waiting_since: Time, time: Time) -> Time {
+        let mut count_after = waiting_since;
+        for freeze in &self.freezes {
+            if freeze.until <= time {
+                // One second is subtracted so that a firing at the very end of the freeze counts.
+                count_after = count_after.max(freeze.until - TimeDelta::seconds(1));
+            }
+        }
+        count_after
     }
 
+    /// The first instant from `now` on at which a window is open and no freeze is in force.
     fn next_open(&self, waiting_since: Time, now: Time) -> Option<Time> {
         let mut time = now;
         loop {
-            let since = self.unspent_since(waiting_since, time);
+            let since = self.firings_count_after(waiting_since, time);
             if !self.windows.is_empty() {
                 time = self.windows.iter().filter_map(|window| window.next_open(self.zone, since, time)).min()?;
             }
             match self.freeze_at(time) {
                 Some(freeze) => time = freeze.until,
-                // A freeze until 9999-12-31 means "for good", and Kubernetes cannot store a later time.
-                None => return Some(time).filter(|time| chrono::Datelike::year(time) < 9999),
+                None if time.year() < YEAR_OF_NEVER => return Some(time),
+                None => return None,
             }
         }
-    }
-}
-
-/// Reads the name of an IANA time zone, in any letter case.
-pub fn zone(name: &str) -> Result<Tz, BadValue> {
-    Tz::from_str_insensitive(name.trim()).map_err(|_| BadValue::new(name, "is not an IANA time zone", "Europe/Paris"))
-}
-
-/// The instant of a wall-clock time. One that happens twice is the first; one that the clocks skip comes as much
-/// later as they jump.
-fn instant(zone: Tz, local: NaiveDateTime) -> Time {
-    match zone.from_local_datetime(&local).earliest() {
-        Some(time) => time.to_utc(),
-        None => (local - zone.offset_from_utc_datetime(&(local - TimeDelta::days(1))).fix()).and_utc(),
     }
 }
 

@@ -1,56 +1,63 @@
-//! What is known of a node: the agent's report, the commit, and the controller's verdict.
-
-use std::sync::Arc;
+//! A shadow's status, which has three writers: the agent reports on the host, the apiserver commits to a reboot, and
+//! the controller says why the node is or is not updating.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Failure, Reason, SEMVER, State};
+use super::{
+    history::Past,
+    reason::Reason,
+    report::{Progress, Report},
+    schema::SEMVER,
+    state::{State, Step},
+};
 use crate::{
-    time::{Span, Time},
-    version::Version,
+    time::Time,
+    version::{self, Version},
 };
 
-/// What is known of a node.
+/// What the node runs, how far its update has come, and why it is or is not updating.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct BottlerocketShadowStatus {
-    /// The version that runs.
+    /// The Bottlerocket version that the node runs.
     #[schemars(regex(pattern = SEMVER))]
     pub current_version: String,
-    /// The version being installed, or else the one that the host would choose, or else the one that runs.
+    /// The version being installed, or else the one that the host would choose, or else the one that it runs.
     #[schemars(regex(pattern = SEMVER))]
     pub target_version: String,
     /// The last state that the node reached.
     pub current_state: State,
-    /// Failed attempts since the last good update.
+    /// How many attempts have failed since the last successful update.
     pub crash_count: u32,
-    /// When the last of them failed, in RFC 3339.
+    /// When the last failed attempt failed, in RFC 3339.
     pub state_transition_failure_timestamp: Option<String>,
 
-    /// The agent's report. Absent while the node has no agent of this operator.
+    /// The agent's report on the host. Absent while the node has no agent of this operator.
     pub agent: Option<Report>,
-    /// The latest decision to reboot.
+    /// The latest decision to reboot the node, which is made when its drain has finished. From then on, the node keeps
+    /// its cordon and its slot until its boot ID changes or the agent has reverted the attempt.
     pub commit: Option<Commit>,
 
     /// Why the node is updating, or why not.
     pub reason: Option<Reason>,
-    /// The particulars of the reason.
+    /// The details of `reason`, for people to read.
     pub message: Option<String>,
-    /// The UpdatePolicy that governs the node.
+    /// The name of the UpdatePolicy that governs the node.
     pub policy: Option<String>,
-    /// What the node is doing.
+    /// The step that the node's update is in.
     pub step: Option<Step>,
-    /// Since when.
+    /// When `step` began.
     pub step_since: Option<Time>,
     /// The update that the node waits for.
     pub due: Option<Due>,
-    /// The last few attempts, oldest first.
+    /// The last few attempts to update the node, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Past>,
-    /// `Ready` is false while the node needs a person; `UpToDate` is true while no update is due.
+    /// `Ready` is false while somebody has to act, and `UpToDate` is true while no update is due. `DrainedInVain` lists
+    /// what still blocked a drain after every other pod had been evicted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
@@ -61,193 +68,99 @@ impl BottlerocketShadowStatus {
         Self { current_version: version.to_string(), target_version: version.to_string(), ..Self::default() }
     }
 
-    /// Takes over the fields that the agent writes, and leaves the controller's as they are.
-    /// Returns false, and changes nothing, if a later report has arrived already.
+    /// Copies the fields that the agent writes out of `from`, and leaves the controller's fields as they are.
+    ///
+    /// Returns false, and changes nothing, if the same report or a later one has arrived already.
     pub fn take_report(&mut self, from: Self) -> bool {
-        if self.agent.as_ref().zip(from.agent.as_ref()).is_some_and(|(own, new)| new.sequence <= own.sequence) {
+        if let Some(stored) = &self.agent
+            && let Some(incoming) = &from.agent
+            && incoming.sequence <= stored.sequence
+        {
             return false;
         }
-        // Brupop 1.4's agent keeps the failure record itself.
+        // A status with no report comes from Brupop 1.4's agent, which counts its failures itself.
         if from.agent.is_none() {
             self.crash_count = from.crash_count;
             self.state_transition_failure_timestamp = from.state_transition_failure_timestamp;
         }
-        (self.current_version, self.target_version) = (from.current_version, from.target_version);
-        (self.current_state, self.agent) = (from.current_state, from.agent);
+        self.current_version = from.current_version;
+        self.target_version = from.target_version;
+        self.current_state = from.current_state;
+        self.agent = from.agent;
         true
     }
 
     /// Whether the node runs `version`, or is due to get it.
     pub fn runs_or_awaits(&self, version: &Version) -> bool {
-        self.due.as_ref().is_some_and(|due| due.version == *version)
-            || Version::parse(&self.current_version).is_ok_and(|running| running == *version)
-    }
-
-    /// The first version or ID that is longer than [`LONGEST`](crate::version::LONGEST). These cannot be cut short
-    /// as messages are, since they are compared.
-    pub fn overlong_field(&self) -> Option<&'static str> {
-        let mut lengths =
-            vec![("current_version", self.current_version.len()), ("target_version", self.target_version.len())];
-        lengths.extend(self.state_transition_failure_timestamp.iter().map(|time| ("the failure's time", time.len())));
-        if let Some(report) = &self.agent {
-            let listed = report.available.iter().chain(&report.held_by_waves);
-            let versions = listed.chain(&report.chosen).chain(&report.downloaded);
-            // Only a pre-release or a build can make a version long.
-            let suffixed = versions.filter(|version| !version.pre.is_empty() || !version.build.is_empty());
-            lengths.extend(suffixed.map(|version| ("a version on offer", version.to_string().len())));
-            lengths.extend(report.progress.iter().map(|progress| ("the attempt", progress.attempt.len())));
+        if self.due.as_ref().is_some_and(|due| due.version == *version) {
+            return true;
         }
-        lengths.into_iter().find(|(_, length)| *length > crate::version::LONGEST).map(|(field, _)| field)
+        Version::parse(&self.current_version).is_ok_and(|running| running == *version)
     }
 
-    /// The agent's progress with `attempt`.
+    /// Names the first version, timestamp or ID that is longer than [`version::LONGEST`]. Such a value cannot be
+    /// shortened as a message can, because it is compared with others.
+    pub fn overlong_field(&self) -> Option<&'static str> {
+        if is_too_long(&self.current_version) {
+            return Some("current_version");
+        }
+        if is_too_long(&self.target_version) {
+            return Some("target_version");
+        }
+        if self.state_transition_failure_timestamp.as_deref().is_some_and(is_too_long) {
+            return Some("the failure's time");
+        }
+
+        let report = self.agent.as_ref()?;
+        let listed = report.available.iter().chain(&report.held_by_waves);
+        let mut versions = listed.chain(&report.chosen).chain(&report.downloaded);
+        if versions.any(is_version_too_long) {
+            return Some("a version on offer");
+        }
+        if report.progress.as_ref().is_some_and(|progress| is_too_long(&progress.attempt)) {
+            return Some("the attempt");
+        }
+        None
+    }
+
+    /// The agent's progress, if it is that of `attempt`.
     pub fn progress(&self, attempt: &str) -> Option<&Progress> {
         self.agent.as_ref()?.progress.as_ref().filter(|progress| progress.attempt == attempt)
     }
 
-    /// The commit of `attempt`.
+    /// The commit, if it is that of `attempt`.
     pub fn commit(&self, attempt: &str) -> Option<&Commit> {
         self.commit.as_ref().filter(|commit| commit.attempt == attempt)
     }
 }
 
-/// The facts of a host, and the agent's progress.
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct Report {
-    /// Rises with each report, so that one that was delayed cannot replace a later one.
-    pub sequence: u32,
-    /// The host's variant and architecture. Hosts that share them are offered the same releases, in waves.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub flavor: String,
-    /// Every version that the host could install, newest first.
-    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
-    pub available: Arc<[Version]>,
-    /// Versions that waves still hold back from the host, if it was asked to look.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub held_by_waves: Vec<Version>,
-    /// The version that the host would choose.
-    pub chosen: Option<Version>,
-    /// The version to which the host's owner has locked it.
-    pub version_lock: Option<String>,
-    /// A recent good check for updates. It is renewed when the answer changes, and otherwise hourly.
-    pub checked_at: Option<Time>,
-    /// Why the last check failed, in the host's own words.
-    pub check_error: Option<String>,
-    /// The version that the agent has seen written, whole, to the spare partition.
-    pub downloaded: Option<Version>,
-    /// How far the current attempt has come.
-    pub progress: Option<Progress>,
+fn is_too_long(text: &str) -> bool {
+    text.len() > version::LONGEST
 }
 
-/// How far an attempt has come.
-#[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct Progress {
-    /// The attempt.
-    pub attempt: String,
-    /// Its step.
-    pub step: Step,
-    /// What the step waits for.
-    pub detail: Option<String>,
-    /// When the host was last asked to reboot, unless it refused.
-    pub reboot_asked_at: Option<Time>,
-    /// Why the agent gave up.
-    pub failure: Option<Failure>,
+fn is_version_too_long(version: &Version) -> bool {
+    // Only a pre-release or build suffix can make a version too long, so other versions need not be formatted.
+    let has_suffix = !version.pre.is_empty() || !version.build.is_empty();
+    has_suffix && is_too_long(&version.to_string())
 }
 
-/// The steps of an update, in order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-pub enum Step {
-    /// Fetching the image, or making sure that it is still the right one.
-    Downloading,
-    /// The image is on the spare partition.
-    Downloaded,
-    /// A hook's Job is running.
-    RunningHook,
-    /// Labelled to leave load balancers, and waiting for them to notice.
-    LeavingLoadBalancers,
-    /// Cordoned, and letting Jobs finish.
-    WaitingForJobs,
-    /// Evicting pods.
-    Draining,
-    /// An eviction is being refused.
-    Blocked,
-    /// Waiting for volumes to detach.
-    DetachingVolumes,
-    /// Committed to a reboot.
-    Rebooting,
-    /// Back on the new version; waiting for the Node and its DaemonSet pods.
-    Rebooted,
-    /// Back in service; waiting for the evicted workloads.
-    Verifying,
-    /// Healthy, and being watched for a while.
-    Soaking,
-    /// The attempt is given up, and the host holds nothing of it that could boot.
-    Undone,
-}
-
-/// The point of no return. From here the cordon and the slot stay until the boot ID changes or the agent has undone
-/// the attempt.
+/// The decision to reboot a drained node, which is the point of no return. From then on, the node keeps its cordon and
+/// its slot until its boot ID changes or the agent has reverted the attempt.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Commit {
-    /// The attempt.
+    /// The ID of the attempt that is committed.
     pub attempt: String,
     /// The Node's boot ID before the reboot.
     pub boot_id: String,
-    /// When.
+    /// When the decision was made.
     pub at: Time,
 }
 
 /// An update that a node waits for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Due {
-    /// The version.
+    /// The version that the node is to get.
     pub version: Version,
-    /// Since when.
+    /// When the node began to wait for the version.
     pub since: Time,
-}
-
-/// An attempt that is over.
-#[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct Past {
-    /// The attempt.
-    pub attempt: String,
-    /// The version before.
-    pub from: Option<Version>,
-    /// The version tried.
-    pub to: Version,
-    /// When it began.
-    pub started: Time,
-    /// When it ended.
-    pub ended: Time,
-    /// How long its steps took.
-    #[serde(default)]
-    pub durations: Durations,
-    /// Absent if it succeeded.
-    pub failure: Option<Failure>,
-}
-
-/// How long the steps of an attempt took. One that was never reached is absent.
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct Durations {
-    /// Up to the drain.
-    pub prepare: Option<Span>,
-    /// Up to the commit.
-    pub drain: Option<Span>,
-    /// Until the node was back.
-    pub reboot: Option<Span>,
-    /// Until it had proved healthy.
-    pub health: Option<Span>,
-}
-
-impl Durations {
-    /// The steps that were reached, in order, by name.
-    pub fn steps(&self) -> impl Iterator<Item = (&'static str, Span)> + use<> {
-        let steps =
-            [("prepare", self.prepare), ("drain", self.drain), ("reboot", self.reboot), ("health", self.health)];
-        steps.into_iter().filter_map(|(name, took)| Some((name, took?)))
-    }
 }
