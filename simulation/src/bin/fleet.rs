@@ -1,4 +1,5 @@
-//! What `make simulate` runs.
+//! The program behind `make simulate`. It takes a range of seeds and prints those that break a promise, or takes one
+//! seed and prints its story.
 
 use std::{process::ExitCode, time::Instant};
 
@@ -21,19 +22,27 @@ struct Options {
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    if let Some(seed) = options.replay {
-        print!("{}", fleet::story(seed));
-        return ExitCode::from(u8::from(!fleet::search(seed..seed.saturating_add(1)).is_empty()));
+    match options.replay {
+        Some(seed) => replay(seed),
+        None => search(options.first, options.seeds),
     }
+}
+
+fn replay(seed: u64) -> ExitCode {
+    print!("{}", fleet::story(seed));
+    let failures = fleet::search(seed..seed.saturating_add(1));
+    if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn search(first_seed: u64, count: u64) -> ExitCode {
     let started = Instant::now();
-    let failures = fleet::search(options.first..options.first.saturating_add(options.seeds));
+    let failures = fleet::search(first_seed..first_seed.saturating_add(count));
     for failure in &failures {
         println!("seed {}: {}", failure.seed, failure.violation);
     }
-    println!("{} of {} seeds failed, in {} s.", failures.len(), options.seeds, started.elapsed().as_secs());
-    if failures.is_empty() {
-        return ExitCode::SUCCESS;
-    }
-    println!("`make simulate SEED={}` tells the story of the first.", failures[0].seed);
+    println!("{} of {count} seeds failed, in {} s.", failures.len(), started.elapsed().as_secs());
+
+    let Some(first_failure) = failures.first() else { return ExitCode::SUCCESS };
+    println!("`make simulate SEED={}` tells the story of the first.", first_failure.seed);
     ExitCode::FAILURE
 }

@@ -1,112 +1,136 @@
-//! The oracles that judge a single act of the operator: the act goes in, and a violation is noted on the cluster.
+//! The oracles that check a single act of the operator as it happens: a write, a drain, a reboot or an uncordon goes
+//! in, and a violation is reported to the cluster.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 
-use models::time::{Span, Time};
-use semver::Version;
+use models::{shadow::Admission, time::Span};
 
-use super::cluster::Cluster;
+use super::{cluster::Cluster, machine::BlockedDrain, pod::Pod};
 
-/// An agent's own limit is 1,800 writes an hour. Only a loop comes near even this many.
-const MOST_WRITES_AN_HOUR: usize = 150;
-/// The other pods may move once for each obstacle. A budget that is merely slow can be one for a while too.
-const MOST_DRAINS_IN_VAIN: usize = 3;
-
-/// What the oracles remember of one node.
-#[derive(Default)]
-pub(super) struct Tally {
-    /// When its agent wrote, within the last hour.
-    writes: VecDeque<Time>,
-    /// The attempt for which the host was last asked to reboot.
-    rebooted_for: Option<String>,
-    /// Whether the present drain has evicted a pod that has no budget.
-    moved_a_bystander: bool,
-    /// How many such drains have failed since the last reboot, by version and by the workloads whose budgets are shut.
-    drains_in_vain: BTreeMap<(Option<Version>, BTreeSet<usize>), usize>,
-}
+/// An agent's own rate limit is 1,800 writes an hour. Only a loop comes near even this many.
+const MAX_WRITES_PER_HOUR: usize = 150;
+/// How many drains may evict a node's other pods and then time out on the same PDBs. The pods may move once for each
+/// blocker, and a PDB that is merely slow can be a blocker for a while too.
+const MAX_WASTED_DRAINS: usize = 3;
 
 impl Cluster {
-    /// Judges a write of a node's agent to its shadow, its Node or its host's settings.
+    /// Checks the rate of an agent's writes to its shadow, its Node and its host's settings.
     pub fn check_write(&mut self, node: usize) {
         let now = self.now;
-        let writes = &mut self.nodes[node].tally.writes;
-        while writes.pop_front_if(|at| *at + Span::minutes(60) <= now).is_some() {}
+        let writes = &mut self.nodes[node].checks.recent_writes;
+        writes.retain(|at| now < *at + Span::minutes(60));
         writes.push_back(now);
-        if writes.len() > MOST_WRITES_AN_HOUR {
+        if writes.len() > MAX_WRITES_PER_HOUR {
             writes.clear();
             let name = &self.nodes[node].name;
-            self.violate(
-                "bounded writes",
-                format!("the agent of {name} wrote over {MOST_WRITES_AN_HOUR} times in an hour"),
-            );
+            let message = format!("the agent of {name} wrote over {MAX_WRITES_PER_HOUR} times in an hour");
+            self.report_violation("bounded writes", message);
         }
     }
 
-    /// Notes the eviction of a pod of `workload`.
+    /// Notes that the drain of `node` has evicted a pod of `workload`.
     pub fn note_eviction(&mut self, node: usize, workload: usize) {
-        self.nodes[node].tally.moved_a_bystander |= self.workloads[workload].spec.budget.is_none();
+        if self.workloads[workload].spec.pdb_max_unavailable.is_none() {
+            self.nodes[node].checks.evicted_pod_without_pdb = true;
+        }
     }
 
-    /// Judges the end of a drain.
+    /// Checks that a PDB which allows no disruption does not get the node's other pods evicted again and again.
     pub fn check_end_of_drain(&mut self, node: usize, timed_out: bool) {
-        let on_node = self.pods.iter().filter(|pod| pod.node == Some(node)).map(|pod| pod.workload);
-        let shut = BTreeSet::from_iter(on_node.filter(|workload| self.workloads[*workload].spec.budget == Some(0)));
+        let mut blocking_workloads = BTreeSet::new();
+        for pod in self.pods_on(node) {
+            if self.workload_of(pod).spec.pdb_max_unavailable == Some(0) {
+                blocking_workloads.insert(pod.workload);
+            }
+        }
         let version = self.nodes[node].admission().map(|admission| admission.order.version.clone());
-        let tally = &mut self.nodes[node].tally;
-        if !std::mem::take(&mut tally.moved_a_bystander) || !timed_out || shut.is_empty() {
+
+        let checks = &mut self.nodes[node].checks;
+        let was_wasted = checks.evicted_pod_without_pdb && timed_out && !blocking_workloads.is_empty();
+        checks.evicted_pod_without_pdb = false;
+        if !was_wasted {
             return;
         }
-        let drains = tally.drains_in_vain.entry((version, shut)).or_default();
-        *drains += 1;
-        if *drains > MOST_DRAINS_IN_VAIN {
+        let wasted_drains = checks.wasted_drains.entry(BlockedDrain { version, blocking_workloads }).or_default();
+        *wasted_drains += 1;
+        if *wasted_drains > MAX_WASTED_DRAINS {
             let name = &self.nodes[node].name;
-            self.violate("few moves", format!("one budget has cost the other pods of {name} a move at every attempt"));
+            let message = format!("one budget has cost the other pods of {name} a move at every attempt");
+            self.report_violation("few moves", message);
         }
     }
 
-    /// Judges a reboot: the node is drained, it boots what it was admitted for, and no attempt reboots it twice.
+    /// Checks that the operator lifts only its own cordon, and only from a node that will not reboot.
+    pub fn check_uncordon(&mut self, node: usize) {
+        let machine = &self.nodes[node];
+        let was_cordoned_by_hand = machine.node.metadata.managed_fields.is_some();
+        if was_cordoned_by_hand {
+            let message = format!("somebody else's cordon of {} was lifted", machine.name);
+            self.report_violation("no trace", message);
+        } else if machine.host.rebooting || machine.is_activated_by_agent() {
+            let message = format!("{} was uncordoned while it could still reboot", machine.name);
+            self.report_violation("drained first", message);
+        }
+    }
+
+    /// Checks a reboot: the node is drained, it boots what it was admitted for, and no attempt reboots it twice.
     pub fn check_reboot(&mut self, node: usize) {
         let machine = &self.nodes[node];
         let name = machine.name.clone();
         let Some(admission) = machine.admission() else {
-            return self.violate("own node only", format!("{name} rebooted with no admission"));
+            self.report_violation("own node only", format!("{name} rebooted with no admission"));
+            return;
         };
-        let attempt = Some(admission.order.attempt.clone());
-        let left = self.pods.iter().find(|pod| {
-            let workload = &self.workloads[pod.workload];
-            let skipped = workload.spec.name == "cache" && admission.drain.skip_pods.is_some();
-            pod.node == Some(node) && !workload.stays() && !skipped
-        });
-        if let Some(pod) = left {
-            self.violate("drained first", format!("{name} rebooted with pod {} on it", pod.name));
+        let attempt = admission.order.attempt.clone();
+
+        if let Some(pod) = self.undrained_pod(node, admission) {
+            let message = format!("{name} rebooted with pod {} on it", pod.name);
+            self.report_violation("drained first", message);
         } else if !machine.is_cordoned() {
-            self.violate("drained first", format!("{name} rebooted with no cordon"));
+            self.report_violation("drained first", format!("{name} rebooted with no cordon"));
         }
-        if let Some(fault) = self.fault_of_image(node) {
-            self.violate("right image", format!("{name} rebooted into {fault}"));
+        if let Some(image) = self.wrong_image(node) {
+            self.report_violation("right image", format!("{name} rebooted into {image}"));
         }
-        let tally = &mut self.nodes[node].tally;
-        tally.drains_in_vain.clear();
-        if std::mem::replace(&mut tally.rebooted_for, attempt.clone()) == attempt {
-            self.violate("crash-only", format!("{name} rebooted twice for one attempt"));
+
+        let checks = &mut self.nodes[node].checks;
+        checks.wasted_drains.clear();
+        let is_second_reboot = checks.rebooted_for.as_ref() == Some(&attempt);
+        checks.rebooted_for = Some(attempt);
+        if is_second_reboot {
+            self.report_violation("crash-only", format!("{name} rebooted twice for one attempt"));
         }
     }
 
-    /// What is wrong with the image that an admitted node is about to boot.
-    fn fault_of_image(&self, node: usize) -> Option<String> {
+    /// A pod on the node that the drain should have evicted.
+    fn undrained_pod(&self, node: usize, admission: &Admission) -> Option<&Pod> {
+        self.pods_on(node).find(|pod| {
+            let workload = self.workload_of(pod);
+            // The only `skipPods` that scripts use selects the workload `cache`.
+            let is_skipped = workload.spec.name == "cache" && admission.drain.skip_pods.is_some();
+            !workload.is_per_node() && !is_skipped
+        })
+    }
+
+    /// Describes the image that an admitted node is about to boot, if the node must not boot it.
+    fn wrong_image(&self, node: usize) -> Option<String> {
         let machine = &self.nodes[node];
         let order = &machine.admission()?.order;
         let version = machine.host.activated().unwrap_or(&machine.host.version);
-        let committed_at = machine.committed_at();
-        let is_held = self.repository.releases.get(version)?.held_from.contains(&machine.name);
+        let release = self.repository.releases.get(version)?;
+
         if *version != order.version {
-            Some(format!("{version}, and was admitted for {}", order.version))
-        } else if self.recalled_at.get(version).is_some_and(|recalled_at| Some(*recalled_at) < committed_at) {
-            Some(format!("{version}, which was recalled before the commit"))
-        } else if is_held && !order.ignore_waves {
-            Some(format!("{version} ahead of its wave"))
-        } else {
-            None
+            return Some(format!("{version}, and was admitted for {}", order.version));
         }
+        if let Some(recalled_at) = self.recalled_at.get(version)
+            && let Some(committed_at) = machine.committed_at()
+            && *recalled_at < committed_at
+        {
+            return Some(format!("{version}, which was recalled before the commit"));
+        }
+        if release.held_from.contains(&machine.name) && !order.ignore_waves {
+            return Some(format!("{version} ahead of its wave"));
+        }
+        None
     }
 }

@@ -1,37 +1,33 @@
-//! A model of the API server: the objects as they are now, and which of them the controller has yet to hear of.
+//! The state of the simulated cluster, and a model of the API server that stores it. An edit of an object goes in, and
+//! a new resource version and a change for the controller's watches come out.
+//!
+//! The model refers to a node, a workload or a pod by its index in the [`Cluster`].
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod as PodObject};
-use models::{
-    shadow::{Admission, BottlerocketShadow},
-    time::Time,
-};
-use serde_json::Value;
+use models::{shadow::BottlerocketShadow, time::Time};
+use semver::Version;
+use serde_json::{Value, json};
 
-use super::{
-    checks::Tally,
-    pod::Pod,
-    script::{Cue, NodeSpec},
-    workloads::Workload,
-};
+use super::{machine::Machine, pod::Pod, script::Cue, workload::Workload};
 use crate::{
-    host::{Defect, Host, Repository},
+    host::{Defect, Repository},
     oracle::Violation,
 };
 
+/// The operator's namespace.
 pub(super) const NAMESPACE: &str = "brupop-bottlerocket-aws";
-pub(super) const CSI_DRIVER: &str = "ebs.csi.aws.com";
-pub(super) const GPU: &str = "nvidia.com/gpu";
 
 pub(super) struct Cluster {
     pub now: Time,
     pub rng: Rng,
     pub repository: Repository,
-    /// By number. A node that has left keeps its place.
+    /// Every node that has ever joined. A deleted node stays in the list, so that indexes stay valid.
     pub nodes: Vec<Machine>,
     pub workloads: Vec<Workload>,
+    /// The pods that exist. The index of a pod is valid only until a pod is removed.
     pub pods: Vec<Pod>,
     /// The policies as JSON, by name.
     pub policies: BTreeMap<String, Value>,
@@ -41,50 +37,42 @@ pub(super) struct Cluster {
     /// How many releases have been published with a defect.
     pub bad_releases: usize,
     /// When each recalled release was recalled.
-    pub recalled_at: BTreeMap<semver::Version, Time>,
+    pub recalled_at: BTreeMap<Version, Time>,
+    /// Whether a quota refuses new Jobs.
     pub refuses_jobs: bool,
+    /// Whether an alert closes every Prometheus gate.
     pub gates_closed: bool,
     pub changes: Changes,
     /// Whether the workloads' controllers and the scheduler have anything new to look at.
     pub needs_reconciling: bool,
-    /// Whether anything has changed that the oracles are told of.
+    /// Whether anything has changed that belongs in the oracles' history.
     pub needs_recording: bool,
     /// What the operator has done since the script last looked.
     pub cues: Vec<Cue>,
+    /// The violations that were found during the run. The oracles that read the history find theirs afterwards.
     pub violations: Vec<Violation>,
-    /// What has happened, in words, if the run is to be told.
-    pub story: Option<Vec<(Time, String)>>,
-    version: u64,
+    /// What has happened, in words. The story stays empty while logging is off.
+    pub story: Vec<StoryLine>,
+    logging: Logging,
+    last_resource_version: u64,
 }
 
-/// A node: its host, and the objects that belong to it.
-pub(super) struct Machine {
-    pub name: String,
-    pub spec: NodeSpec,
-    pub host: Host,
-    pub node: Node,
-    pub shadow: Option<BottlerocketShadow>,
-    pub present: bool,
-    pub kubelet_runs: bool,
-    /// When its host last booted.
-    pub booted: Time,
-    pub csi_driver_registered: bool,
-    /// Whether its Cluster API Machine has the annotation that keeps remediation away.
-    pub skips_remediation: bool,
-    /// Whether it has lost its power.
-    pub power_cut: bool,
-    /// What was wrong with the version that it joined with.
-    pub launched_with_defect: Option<Defect>,
-    /// The version that failed to boot at its last reboot.
-    pub fell_back_from: Option<semver::Version>,
-    /// Whether the image that is activated is one that somebody else has activated.
-    pub activated_by_hand: bool,
-    pub tally: Tally,
+/// Whether a run keeps its story.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Logging {
+    On,
+    Off,
 }
 
+pub(super) struct StoryLine {
+    pub at: Time,
+    pub text: String,
+}
+
+/// The Job of a hook. Its end and its result are fixed when it is created.
 pub(super) struct Job {
-    pub created: Time,
-    pub ends: Time,
+    pub created_at: Time,
+    pub ends_at: Time,
     pub succeeds: bool,
 }
 
@@ -93,15 +81,21 @@ pub(super) struct Job {
 pub(super) struct Changes {
     pub nodes: BTreeSet<usize>,
     pub shadows: BTreeSet<usize>,
-    /// Each pod as it became, and whether it was deleted.
-    pub pods: Vec<(PodObject, bool)>,
+    pub pods: Vec<PodChange>,
     pub policies: bool,
     pub ledger: bool,
+    /// Whether anything at all has changed that wakes the controller.
     pub any: bool,
 }
 
+/// One event of a watch of pods.
+pub(super) enum PodChange {
+    Applied(PodObject),
+    Deleted(PodObject),
+}
+
 impl Cluster {
-    pub fn new(now: Time, seed: u64, told: bool) -> Self {
+    pub fn new(now: Time, seed: u64, logging: Logging) -> Self {
         Self {
             now,
             rng: Rng::with_seed(seed),
@@ -121,99 +115,98 @@ impl Cluster {
             needs_recording: true,
             cues: Vec::new(),
             violations: Vec::new(),
-            story: told.then(Vec::new),
-            version: 0,
+            story: Vec::new(),
+            logging,
+            last_resource_version: 0,
         }
     }
 
-    pub fn tell(&mut self, line: impl FnOnce(&Self) -> String) {
-        if self.story.is_some() {
-            let entry = (self.now, line(self));
-            self.story.get_or_insert_default().push(entry);
+    /// Adds a line to the story. The line is a closure, so that a run with no logging spends no time on words.
+    pub fn log(&mut self, line: impl FnOnce(&Self) -> String) {
+        if self.logging == Logging::On {
+            let text = line(self);
+            self.story.push(StoryLine { at: self.now, text });
         }
     }
 
-    pub fn violate(&mut self, oracle: &'static str, message: String) {
+    pub fn report_violation(&mut self, oracle: &'static str, message: String) {
         self.violations.push(Violation { at: self.now, oracle, message });
     }
 
-    /// A new resource version, which does for a UID too.
-    pub fn next_version(&mut self) -> String {
-        self.version += 1;
+    /// Returns a new resource version, which also serves as a UID, and wakes the controller.
+    pub fn next_resource_version(&mut self) -> String {
+        self.last_resource_version += 1;
         self.changes.any = true;
-        self.version.to_string()
+        self.last_resource_version.to_string()
     }
 
-    pub fn number_of(&self, name: &str) -> Option<usize> {
+    /// The index of the node with this name, unless the node has been deleted.
+    pub fn find_node(&self, name: &str) -> Option<usize> {
         self.nodes.iter().position(|machine| machine.present && machine.name == name)
     }
 
+    /// The nodes that have not been deleted, each with its index.
     pub fn present(&self) -> impl Iterator<Item = (usize, &Machine)> {
         self.nodes.iter().enumerate().filter(|(_, machine)| machine.present)
     }
 
-    pub fn edit_node(&mut self, number: usize, edit: impl FnOnce(&mut Node)) {
-        let version = self.next_version();
-        let node = &mut self.nodes[number].node;
-        edit(node);
-        node.metadata.resource_version = Some(version);
-        self.changes.nodes.insert(number);
+    pub fn pods_on(&self, node: usize) -> impl Iterator<Item = &Pod> {
+        self.pods.iter().filter(move |pod| pod.node == Some(node))
+    }
+
+    /// The indexes of the pods on a node, for callers that change the cluster as they go through them.
+    pub fn pod_indexes_on(&self, node: usize) -> Vec<usize> {
+        (0..self.pods.len()).filter(|index| self.pods[*index].node == Some(node)).collect()
+    }
+
+    pub fn workload_of(&self, pod: &Pod) -> &Workload {
+        &self.workloads[pod.workload]
+    }
+
+    /// What is wrong with the version that a node runs.
+    pub fn defect(&self, node: usize) -> Option<Defect> {
+        self.repository.defect(&self.nodes[node].host.version)
+    }
+
+    /// The newest release that has not been recalled.
+    pub fn newest_release(&self) -> Option<Version> {
+        let (version, _) = self.repository.releases.iter().rfind(|(_, release)| !release.recalled)?;
+        Some(version.clone())
+    }
+
+    pub fn edit_node(&mut self, node: usize, edit: impl FnOnce(&mut Node)) {
+        let resource_version = self.next_resource_version();
+        let object = &mut self.nodes[node].node;
+        edit(object);
+        object.metadata.resource_version = Some(resource_version);
+        self.changes.nodes.insert(node);
         self.needs_reconciling = true;
         self.needs_recording = true;
     }
 
-    pub fn edit_shadow(&mut self, number: usize, edit: impl FnOnce(&mut BottlerocketShadow)) {
-        let version = self.next_version();
-        if let Some(shadow) = &mut self.nodes[number].shadow {
+    /// Edits a node's shadow, if it has one.
+    pub fn edit_shadow(&mut self, node: usize, edit: impl FnOnce(&mut BottlerocketShadow)) {
+        let resource_version = self.next_resource_version();
+        if let Some(shadow) = &mut self.nodes[node].shadow {
             edit(shadow);
-            shadow.metadata.resource_version = Some(version);
-            self.changes.shadows.insert(number);
+            shadow.metadata.resource_version = Some(resource_version);
+            self.changes.shadows.insert(node);
         }
     }
 
     pub fn edit_ledger(&mut self, edit: impl FnOnce(&mut ConfigMap)) {
         edit(&mut self.ledger);
-        self.ledger.metadata.resource_version = Some(self.next_version());
+        self.ledger.metadata.resource_version = Some(self.next_resource_version());
         self.changes.ledger = true;
-    }
-
-    pub fn policies_changed(&mut self) {
-        self.changes.policies = true;
-        self.changes.any = true;
-    }
-
-    /// What is wrong with the version that a node runs.
-    pub fn defect(&self, number: usize) -> Option<Defect> {
-        self.repository.defect(&self.nodes[number].host.version)
     }
 }
 
-impl Machine {
-    pub fn is_ready(&self) -> bool {
-        let mut conditions = self.node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-        self.present && conditions.any(|condition| condition.status == "True")
-    }
-
-    pub fn is_cordoned(&self) -> bool {
-        self.node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true))
-    }
-
-    /// Whether `kubectl` is a manager of the cordon.
-    pub fn is_cordoned_by_hand(&self) -> bool {
-        self.is_cordoned() && self.node.metadata.managed_fields.is_some()
-    }
-
-    pub fn is_tainted(&self) -> bool {
-        self.node.spec.as_ref().and_then(|spec| spec.taints.as_ref()).is_some_and(|taints| !taints.is_empty())
-    }
-
-    /// When the attempt that is admitted was committed to its reboot.
-    pub fn committed_at(&self) -> Option<Time> {
-        let status = self.shadow.as_ref()?.status.as_ref()?;
-        Some(status.commit(&self.admission()?.order.attempt)?.at)
-    }
-
-    pub fn admission(&self) -> Option<&Admission> {
-        self.shadow.as_ref()?.spec.admission.as_deref().filter(|admission| !admission.ended)
-    }
+/// An UpdatePolicy as the API server stores it.
+pub(super) fn policy_object(name: &str, spec: &Value) -> Value {
+    json!({
+        "apiVersion": "brupop.bottlerocket.aws/v1",
+        "kind": "UpdatePolicy",
+        "metadata": {"name": name},
+        "spec": spec,
+    })
 }

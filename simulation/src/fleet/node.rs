@@ -1,4 +1,5 @@
-//! The Node object: what its kubelet posts, and what patches do to it.
+//! The life of a Node object. Joins, deletions, the kubelet's status and the operator's patches go in, and the stored
+//! Node changes. An uncordon by the operator is checked here as it happens.
 
 use std::collections::BTreeMap;
 
@@ -7,148 +8,176 @@ use k8s_openapi::{
     apimachinery::pkg::api::resource::Quantity,
 };
 use kube::ResourceExt;
-use models::{names, time};
+use models::{
+    names,
+    time::{self, Time},
+};
 use semver::Version;
 use serde_json::Value;
 
 use super::{
-    cluster::{Cluster, GPU, Machine},
+    cluster::Cluster,
+    machine::{CheckState, Machine},
     script::{Cue, NodeSpec},
 };
 use crate::host::{Defect, Host};
 
+const GPU_RESOURCE: &str = "nvidia.com/gpu";
+
 impl Cluster {
-    pub fn add_node(&mut self, spec: NodeSpec, version: Version) -> usize {
-        let number = self.nodes.len();
-        let name = format!("node-{}", number + 1);
-        let mut node = Node::default();
-        node.metadata.name = Some(name.clone());
-        node.metadata.uid = Some(name.clone());
-        node.metadata.creation_timestamp = Some(time::to_kubernetes(self.now));
-        let labels = node.labels_mut();
-        labels.insert(names::INTERFACE_LABEL.into(), names::INTERFACE_VERSION.into());
-        labels.insert("zone".into(), spec.zone.into());
-        labels.extend(spec.pool.map(|pool| ("pool".into(), pool.into())));
-        node.annotations_mut().insert("cluster.x-k8s.io/machine".into(), name.clone());
-        node.annotations_mut().insert("cluster.x-k8s.io/cluster-namespace".into(), "default".into());
+    pub fn add_node(&mut self, spec: NodeSpec, version: Version) {
+        let index = self.nodes.len();
+        let name = format!("node-{}", index + 1);
+        let node = new_node_object(&name, &spec, self.now);
+        let launched_with_defect = self.repository.defect(&version);
+        let host = Host::new(&name, version);
         self.nodes.push(Machine {
-            launched_with_defect: self.repository.defect(&version),
-            host: Host::new(&name, version),
             name,
             spec,
+            host,
             node,
             shadow: None,
             present: true,
             kubelet_runs: true,
-            booted: self.now,
+            booted_at: self.now,
             csi_driver_registered: false,
             skips_remediation: false,
             power_cut: false,
+            launched_with_defect,
             fell_back_from: None,
             activated_by_hand: false,
-            tally: Default::default(),
+            checks: CheckState::default(),
         });
-        self.post_node_status(number);
-        number
+        self.post_node_status(index);
     }
 
-    pub fn remove_node(&mut self, number: usize) {
-        let machine = &mut self.nodes[number];
+    /// Deletes a Node, and with it the shadow that the Node owns.
+    pub fn delete_node(&mut self, node: usize) {
+        let machine = &mut self.nodes[node];
         machine.present = false;
         machine.kubelet_runs = false;
         machine.shadow = None;
-        self.edit_node(number, |_| ());
-        self.changes.shadows.insert(number);
+        // An empty edit makes the watches deliver the deletion.
+        self.edit_node(node, |_| ());
+        self.changes.shadows.insert(node);
     }
 
     /// Posts what the kubelet sees of its host.
-    pub fn post_node_status(&mut self, number: usize) {
-        let defect = self.defect(number);
-        let machine = &mut self.nodes[number];
+    pub fn post_node_status(&mut self, node: usize) {
+        let defect = self.defect(node);
+        let machine = &mut self.nodes[node];
         machine.csi_driver_registered = machine.spec.has_csi_driver && defect != Some(Defect::NoCsiDriver);
-        let gpus = machine.spec.has_gpus.then_some(if defect == Some(Defect::NoGpu) { "0" } else { "4" });
+
+        let mut allocatable = None;
+        if machine.spec.has_gpus {
+            let count = if defect == Some(Defect::NoGpu) { "0" } else { "4" };
+            allocatable = Some(BTreeMap::from([(GPU_RESOURCE.to_owned(), Quantity(count.into()))]));
+        }
         let info = NodeSystemInfo {
             boot_id: machine.host.boots.to_string(),
             os_image: machine.host.os_image(),
             ..NodeSystemInfo::default()
         };
-        self.edit_node(number, |node| {
-            let status = node.status.get_or_insert_default();
+        self.edit_node(node, |object| {
+            let status = object.status.get_or_insert_default();
             status.node_info = Some(info);
-            status.allocatable = gpus.map(|count| BTreeMap::from([(GPU.into(), Quantity(count.into()))]));
+            status.allocatable = allocatable;
         });
-        self.set_node_ready(number, defect != Some(Defect::NodeNotReady));
+        self.set_node_ready(node, defect != Some(Defect::NodeNotReady));
     }
 
-    pub fn set_node_ready(&mut self, number: usize, ready: bool) {
-        if self.nodes[number].is_ready() == ready {
+    pub fn set_node_ready(&mut self, node: usize, ready: bool) {
+        if self.nodes[node].is_ready() == ready {
             return;
         }
+        let status = if ready { "True" } else { "False" };
         let condition = NodeCondition {
             type_: "Ready".into(),
-            status: if ready { "True" } else { "False" }.into(),
+            status: status.into(),
             last_transition_time: Some(time::to_kubernetes(self.now)),
             ..NodeCondition::default()
         };
-        self.edit_node(number, |node| node.status.get_or_insert_default().conditions = Some(vec![condition]));
+        self.edit_node(node, |object| object.status.get_or_insert_default().conditions = Some(vec![condition]));
     }
 
-    /// Applies one of the operator's merge patches, and returns false if the Node has changed since it was read.
-    pub fn patch_node(&mut self, number: usize, patch: &Value) -> bool {
-        let machine = &self.nodes[number];
-        if !machine.present
-            || patch["metadata"]["resourceVersion"].as_str() != machine.node.resource_version().as_deref()
-        {
+    /// Applies one of the operator's merge patches. Returns false if the Node has changed since it was read.
+    pub fn patch_node(&mut self, node: usize, patch: &Value) -> bool {
+        let machine = &self.nodes[node];
+        let read_version = patch["metadata"]["resourceVersion"].as_str();
+        if !machine.present || read_version != machine.node.metadata.resource_version.as_deref() {
             return false;
         }
         let was_cordoned = machine.is_cordoned();
-        self.edit_node(number, |node| {
-            merge(node.labels_mut(), &patch["metadata"]["labels"]);
-            merge(node.annotations_mut(), &patch["metadata"]["annotations"]);
-            let spec = node.spec.get_or_insert_default();
-            if let Some(unschedulable) = patch["spec"].get("unschedulable") {
-                spec.unschedulable = unschedulable.as_bool();
-            }
-            if let Some(taints) = patch["spec"].get("taints") {
-                spec.taints = serde_json::from_value(taints.clone()).ok();
-            }
-        });
-        match (was_cordoned, self.nodes[number].is_cordoned()) {
-            (false, true) => self.operator_cordoned(number),
-            (true, false) => self.operator_uncordoned(number),
-            _ => {}
+        self.edit_node(node, |object| apply_patch(object, patch));
+        let is_cordoned = self.nodes[node].is_cordoned();
+
+        if is_cordoned && !was_cordoned {
+            self.operator_cordoned(node);
+        } else if was_cordoned && !is_cordoned {
+            self.operator_uncordoned(node);
         }
         true
     }
 
-    fn operator_cordoned(&mut self, number: usize) {
+    fn operator_cordoned(&mut self, node: usize) {
         self.cues.push(Cue::Cordon);
-        for pod in self.pods.iter_mut().filter(|pod| pod.node == Some(number)) {
-            pod.was_unhealthy = !pod.is_ready() || pod.crashes > 1;
+        for index in self.pod_indexes_on(node) {
+            let pod = &mut self.pods[index];
+            pod.was_unhealthy_at_cordon = !pod.is_ready() || pod.crashes > 1;
         }
-        self.tell(|cluster| format!("{} is cordoned", cluster.nodes[number].name));
+        self.log(|cluster| format!("{} is cordoned", cluster.nodes[node].name));
     }
 
-    fn operator_uncordoned(&mut self, number: usize) {
+    fn operator_uncordoned(&mut self, node: usize) {
         self.cues.push(Cue::Uncordon);
-        for pod in self.pods.iter_mut().filter(|pod| pod.node == Some(number)) {
-            pod.crashes_in_service = 0;
+        for index in self.pod_indexes_on(node) {
+            self.pods[index].crashes_since_uncordon = 0;
         }
-        self.tell(|cluster| format!("{} is uncordoned", cluster.nodes[number].name));
-        let machine = &self.nodes[number];
-        if machine.node.metadata.managed_fields.is_some() {
-            self.violate("no trace", format!("somebody else's cordon of {} was lifted", machine.name));
-        } else if machine.host.rebooting || (machine.host.is_activated() && !machine.activated_by_hand) {
-            self.violate("drained first", format!("{} was uncordoned while it could still reboot", machine.name));
-        }
+        self.log(|cluster| format!("{} is uncordoned", cluster.nodes[node].name));
+        self.check_uncordon(node);
     }
 }
 
+fn new_node_object(name: &str, spec: &NodeSpec, now: Time) -> Node {
+    let mut node = Node::default();
+    node.metadata.name = Some(name.into());
+    node.metadata.uid = Some(name.into());
+    node.metadata.creation_timestamp = Some(time::to_kubernetes(now));
+
+    let labels = node.labels_mut();
+    labels.insert(names::INTERFACE_LABEL.into(), names::INTERFACE_VERSION.into());
+    labels.insert("zone".into(), spec.zone.into());
+    if let Some(pool) = spec.pool {
+        labels.insert("pool".into(), pool.into());
+    }
+
+    let annotations = node.annotations_mut();
+    annotations.insert("cluster.x-k8s.io/machine".into(), name.into());
+    annotations.insert("cluster.x-k8s.io/cluster-namespace".into(), "default".into());
+    node
+}
+
+/// Applies those fields of a merge patch that the operator writes.
+fn apply_patch(node: &mut Node, patch: &Value) {
+    merge(node.labels_mut(), &patch["metadata"]["labels"]);
+    merge(node.annotations_mut(), &patch["metadata"]["annotations"]);
+    let spec = node.spec.get_or_insert_default();
+    if let Some(unschedulable) = patch["spec"].get("unschedulable") {
+        spec.unschedulable = unschedulable.as_bool();
+    }
+    if let Some(taints) = patch["spec"].get("taints") {
+        spec.taints = serde_json::from_value(taints.clone()).ok();
+    }
+}
+
+/// Merges a patch into labels or annotations. A null removes its key.
 fn merge(map: &mut BTreeMap<String, String>, patch: &Value) {
-    for (key, value) in patch.as_object().into_iter().flatten() {
-        match value.as_str() {
-            Some(text) => map.insert(key.clone(), text.into()),
-            None => map.remove(key),
-        };
+    let Some(patch) = patch.as_object() else { return };
+    for (key, value) in patch {
+        if let Some(text) = value.as_str() {
+            map.insert(key.clone(), text.into());
+        } else {
+            map.remove(key);
+        }
     }
 }

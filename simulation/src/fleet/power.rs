@@ -1,4 +1,5 @@
-//! A host in time: its commands take a while, and it goes down and boots.
+//! Gives a simulated host a clock. Requests to its API and power cuts go in. Timers come out, which end its commands,
+//! shut it down and boot it, and make Kubernetes notice that it is down.
 
 use agent::host::{Host as Observed, HostError};
 use models::time::{Span, Time};
@@ -7,38 +8,48 @@ use super::{cluster::Cluster, script::Cue};
 use crate::host::{Command, Defect, Reply, Repository, Started};
 
 /// How long the node controller waits for a silent kubelet.
-const SILENCE_NOTICED: Span = Span::seconds(40);
+const NODE_MONITOR_GRACE_PERIOD: Span = Span::seconds(40);
 /// How long replicas tolerate a node that is not Ready.
-const TOLERATION: Span = Span::minutes(5);
+const NOT_READY_TOLERATION: Span = Span::minutes(5);
 
+/// The timers of one host.
 #[derive(Default)]
 pub(super) struct Hardware {
-    /// What the host's API shows, until something changes it.
+    /// A cache of what the host's API shows. Whatever changes the host clears the cache.
     pub observed: Option<Result<Observed, HostError>>,
-    timers: Vec<(Time, Timer)>,
-    /// When the host last stopped its containers in order, if it did.
-    stopped_gracefully: Option<Time>,
+    timers: Vec<Timer>,
+    /// When the last shutdown stopped the containers gracefully, if it did.
+    stopped_gracefully_at: Option<Time>,
+}
+
+struct Timer {
+    at: Time,
+    action: TimerAction,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Timer {
-    CommandEnds,
-    SettingsApply,
-    ShutsDown,
-    Boots,
-    SilenceIsNoticed,
-    PodsAreEvicted,
+enum TimerAction {
+    FinishCommand,
+    ApplySettings,
+    ShutDown,
+    Boot,
+    SetNodeNotReady,
+    EvictPods,
 }
 
 impl Hardware {
+    /// When the next timer is due.
     pub fn wake_at(&self) -> Option<Time> {
-        self.timers.iter().map(|(at, _)| *at).min()
+        self.timers.iter().map(|timer| timer.at).min()
     }
 
+    /// When the update command that is running ends.
     pub fn busy_until(&self) -> Option<Time> {
-        self.timers.iter().find(|(_, timer)| *timer == Timer::CommandEnds).map(|(at, _)| *at)
+        let timer = self.timers.iter().find(|timer| timer.action == TimerAction::FinishCommand)?;
+        Some(timer.at)
     }
 
+    /// Sends a request to the host's API, and sets a timer for the work that the request starts.
     pub fn request(
         &mut self,
         cluster: &mut Cluster,
@@ -49,114 +60,145 @@ impl Hardware {
     ) -> Option<Reply> {
         self.observed = None;
         let reply = cluster.nodes[node].host.request(method, path, body);
-        let (millis, timer) = match reply.started {
-            None => return Some(reply),
-            Some(Started::Command(Command::Prepare)) => (cluster.rng.u64(2_000..40_000), Timer::CommandEnds),
-            Some(Started::Command(_)) => (200, Timer::CommandEnds),
-            Some(Started::Apply) => (100, Timer::SettingsApply),
+        let now = cluster.now;
+        match reply.started {
+            None => {}
+            Some(Started::Command(Command::Prepare)) => {
+                let download_time = Span::millis(cluster.rng.u64(2_000..40_000));
+                self.set_timer(now + download_time, TimerAction::FinishCommand);
+            }
+            Some(Started::Command(_)) => self.set_timer(now + Span::millis(200), TimerAction::FinishCommand),
+            Some(Started::Apply) => self.set_timer(now + Span::millis(100), TimerAction::ApplySettings),
             Some(Started::Reboot) => {
                 cluster.cues.push(Cue::Reboot);
                 cluster.check_reboot(node);
-                (1000, Timer::ShutsDown)
+                self.set_timer(now + Span::seconds(1), TimerAction::ShutDown);
             }
-        };
-        self.timers.push((cluster.now + Span::millis(millis), timer));
+        }
         Some(reply)
     }
 
-    /// Does the first thing that is due.
+    /// Runs the first timer that is due.
     pub fn step(&mut self, cluster: &mut Cluster, node: usize) {
-        let Some(index) = self.timers.iter().position(|(at, _)| *at <= cluster.now) else { return };
+        let Some(index) = self.timers.iter().position(|timer| timer.at <= cluster.now) else { return };
+        let timer = self.timers.remove(index);
         self.observed = None;
-        match self.timers.remove(index).1 {
-            Timer::CommandEnds => {
-                let machine = &mut cluster.nodes[node];
-                machine.host.finish(&cluster.repository);
-                machine.activated_by_hand &= machine.host.is_activated();
-            }
-            Timer::SettingsApply => cluster.nodes[node].host.apply_settings(),
-            Timer::ShutsDown => {
-                let boots_at = cluster.now + Span::seconds(cluster.rng.u64(20..100));
-                self.go_down(cluster, node, boots_at);
-                self.stopped_gracefully = cluster.rng.bool().then_some(cluster.now);
-            }
-            Timer::Boots => self.boot(cluster, node),
-            Timer::SilenceIsNoticed => {
+        match timer.action {
+            TimerAction::FinishCommand => finish_command(cluster, node),
+            TimerAction::ApplySettings => cluster.nodes[node].host.apply_settings(),
+            TimerAction::ShutDown => self.shut_down(cluster, node),
+            TimerAction::Boot => self.boot(cluster, node),
+            TimerAction::SetNodeNotReady => {
                 cluster.set_node_ready(node, false);
-                cluster.mark_pods_unready(node);
-                self.timers.push((cluster.now + TOLERATION, Timer::PodsAreEvicted));
+                cluster.set_pods_not_ready(node);
+                self.set_timer(cluster.now + NOT_READY_TOLERATION, TimerAction::EvictPods);
             }
-            Timer::PodsAreEvicted => {
-                for index in cluster.pods_on(node) {
-                    let pod = &cluster.pods[index];
-                    if !cluster.workloads[pod.workload].stays() && pod.deleted_at.is_none() {
-                        cluster.delete_pod(index);
-                    }
-                }
-            }
+            TimerAction::EvictPods => evict_pods(cluster, node),
         }
     }
 
     /// Cuts the power until `boots_at`.
-    pub fn go_down(&mut self, cluster: &mut Cluster, node: usize, boots_at: Time) {
-        self.stopped_gracefully = None;
-        self.timers = vec![(boots_at, Timer::Boots), (cluster.now + SILENCE_NOTICED, Timer::SilenceIsNoticed)];
+    pub fn power_off(&mut self, cluster: &mut Cluster, node: usize, boots_at: Time) {
+        self.stopped_gracefully_at = None;
+        self.timers.clear();
+        self.set_timer(boots_at, TimerAction::Boot);
+        self.set_timer(cluster.now + NODE_MONITOR_GRACE_PERIOD, TimerAction::SetNodeNotReady);
         cluster.nodes[node].kubelet_runs = false;
-        for index in cluster.pods_on(node) {
+        for index in cluster.pod_indexes_on(node) {
             cluster.pods[index].due = None;
         }
     }
 
-    /// Lets a host that is up show what its version does now.
-    pub fn recover(&mut self, cluster: &mut Cluster, node: usize) {
-        let is_down = self.timers.iter().any(|(_, timer)| *timer == Timer::Boots);
+    /// Lets the kubelet post its status, and starts the kubelet if it has not been running. Nothing happens while the
+    /// host is down, or while its version has no working kubelet.
+    pub fn resume_kubelet(&mut self, cluster: &mut Cluster, node: usize) {
+        let is_down = self.timers.iter().any(|timer| timer.action == TimerAction::Boot);
         if is_down || cluster.defect(node) == Some(Defect::NoKubelet) {
             return;
         }
-        self.timers.retain(|(_, timer)| !matches!(timer, Timer::SilenceIsNoticed | Timer::PodsAreEvicted));
+        self.timers.retain(|timer| !matches!(timer.action, TimerAction::SetNodeNotReady | TimerAction::EvictPods));
         cluster.post_node_status(node);
-        if !std::mem::replace(&mut cluster.nodes[node].kubelet_runs, true) {
-            cluster.restart_pods(node, self.stopped_gracefully);
+        if !cluster.nodes[node].kubelet_runs {
+            cluster.nodes[node].kubelet_runs = true;
+            cluster.restart_pods(node, self.stopped_gracefully_at);
         }
     }
 
-    fn boot(&mut self, cluster: &mut Cluster, node: usize) {
-        let machine = &mut cluster.nodes[node];
-        let is_ours = machine.host.is_activated() && !machine.activated_by_hand;
-        let tried = machine.admission().filter(|_| is_ours).map(|own| own.order.version.clone());
-        machine.activated_by_hand = false;
-        machine.host.boot(&cluster.repository);
-        machine.fell_back_from = tried.filter(|tried| *tried != machine.host.version);
-        machine.power_cut = false;
-        machine.booted = cluster.now;
-        cluster.needs_recording = true;
-        cluster.tell(|cluster| format!("{} boots {}", cluster.nodes[node].name, cluster.nodes[node].host.version));
-        self.recover(cluster, node);
-    }
-
-    /// Downloads and activates the newest release, unless the host is down, busy or about to reboot.
+    /// Downloads and activates the newest release, unless the host is down, busy or about to reboot. With
+    /// `mislabelled`, the refresh misses that release, so the API names the wrong version for the image.
     pub fn activate_by_hand(&mut self, cluster: &mut Cluster, node: usize, mislabelled: bool) {
         let machine = &mut cluster.nodes[node];
         if !self.timers.is_empty() || machine.committed_at().is_some() || machine.host.is_activated() {
             return;
         }
-        let mut at_refresh = cluster.repository.clone();
+        let mut repository_at_refresh = cluster.repository.clone();
         if mislabelled {
-            at_refresh.releases.pop_last();
+            repository_at_refresh.releases.pop_last();
         }
-        machine.host.run(&at_refresh, &[Command::Refresh]);
+        machine.host.run(&repository_at_refresh, &[Command::Refresh]);
         machine.host.run(&cluster.repository, &[Command::Prepare, Command::Activate]);
         machine.activated_by_hand = machine.host.is_activated();
         self.observed = None;
     }
 
-    /// Deactivates an image that was activated by hand. Its owner keeps trying while the repository is down.
+    /// Deactivates an image that was activated by hand.
     pub fn deactivate_by_hand(&mut self, cluster: &mut Cluster, node: usize) {
         let machine = &mut cluster.nodes[node];
-        if std::mem::take(&mut machine.activated_by_hand) {
-            let reachable = Repository { error: None, ..cluster.repository.clone() };
-            machine.host.run(&reachable, &[Command::Deactivate]);
-            self.observed = None;
+        if !machine.activated_by_hand {
+            return;
+        }
+        machine.activated_by_hand = false;
+        // A person would keep trying while the repository is down, so the command always succeeds here.
+        let reachable = Repository { error: None, ..cluster.repository.clone() };
+        machine.host.run(&reachable, &[Command::Deactivate]);
+        self.observed = None;
+    }
+
+    fn set_timer(&mut self, at: Time, action: TimerAction) {
+        self.timers.push(Timer { at, action });
+    }
+
+    fn shut_down(&mut self, cluster: &mut Cluster, node: usize) {
+        let downtime = Span::seconds(cluster.rng.u64(20..100));
+        let boots_at = cluster.now + downtime;
+        self.power_off(cluster, node, boots_at);
+        if cluster.rng.bool() {
+            self.stopped_gracefully_at = Some(cluster.now);
+        }
+    }
+
+    fn boot(&mut self, cluster: &mut Cluster, node: usize) {
+        let machine = &mut cluster.nodes[node];
+        let mut expected_version = None;
+        if machine.is_activated_by_agent() {
+            expected_version = machine.admission().map(|admission| admission.order.version.clone());
+        }
+        machine.activated_by_hand = false;
+        machine.host.boot(&cluster.repository);
+        machine.fell_back_from = expected_version.filter(|expected| *expected != machine.host.version);
+        machine.power_cut = false;
+        machine.booted_at = cluster.now;
+
+        cluster.needs_recording = true;
+        cluster.log(|cluster| format!("{} boots {}", cluster.nodes[node].name, cluster.nodes[node].host.version));
+        self.resume_kubelet(cluster, node);
+    }
+}
+
+fn finish_command(cluster: &mut Cluster, node: usize) {
+    let machine = &mut cluster.nodes[node];
+    machine.host.finish(&cluster.repository);
+    if !machine.host.is_activated() {
+        machine.activated_by_hand = false;
+    }
+}
+
+/// Deletes the pods that no longer tolerate their node's being not Ready.
+fn evict_pods(cluster: &mut Cluster, node: usize) {
+    for index in cluster.pod_indexes_on(node) {
+        let pod = &cluster.pods[index];
+        if !cluster.workload_of(pod).is_per_node() && !pod.is_terminating() {
+            cluster.delete_pod(index);
         }
     }
 }

@@ -1,49 +1,14 @@
-//! The host's HTTP API.
+//! The host's HTTP API: a request goes in, and a [`Reply`] comes out. This file routes every request, and answers
+//! those about updates and reboots. `settings.rs` answers those about settings.
 
 use semver::Version;
 use serde_json::{Value, json};
 
-use super::{Command, Host, State, VARIANT};
-
-pub(super) const JSON: &str = "application/json";
-
-/// An answer, and what it sets going.
-#[derive(Debug)]
-pub struct Reply {
-    /// The HTTP status.
-    pub code: u16,
-    /// The header `Content-Type`. Most errors have none.
-    pub content_type: Option<&'static str>,
-    /// JSON for a 200, and plain text for an error.
-    pub body: String,
-    /// What goes on in the background.
-    pub started: Option<Started>,
-}
-
-/// Work that outlasts its request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Started {
-    /// End it with [`Host::finish`].
-    Command(Command),
-    /// End it with [`Host::apply_settings`].
-    Apply,
-    /// End it with [`Host::boot`].
-    Reboot,
-}
-
-impl Reply {
-    pub(super) fn text(code: u16, body: &str) -> Self {
-        Self { code, content_type: None, body: body.into(), started: None }
-    }
-
-    pub(super) fn json(body: &Value) -> Self {
-        Self { content_type: Some(JSON), ..Self::text(200, &body.to_string()) }
-    }
-
-    fn starting(self, started: Started) -> Self {
-        Self { started: Some(started), ..self }
-    }
-}
+use super::{
+    reply::{JSON, Reply, Started},
+    state::{Host, VARIANT},
+    update_status::{Command, CommandResult, UpdateState},
+};
 
 impl Host {
     /// Answers a request whose body, if it has one, is declared to be JSON.
@@ -51,47 +16,48 @@ impl Host {
         self.request_with(method, target, Some(JSON), body)
     }
 
-    /// Answers a request.
+    /// Answers a request that has the given `Content-Type`.
     pub fn request_with(&mut self, method: &str, target: &str, content_type: Option<&str>, body: &[u8]) -> Reply {
+        if self.faults.junk {
+            return Reply::text(200, "\u{1b}[2J<html>\0 not what you asked for");
+        }
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
-        let parameter = |name: &str| query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
-        let transaction = parameter("tx").unwrap_or("default");
+        let transaction = parameter(query, "tx").unwrap_or("default");
         match (method, path) {
-            _ if self.faults.junk => Reply::text(200, "\u{1b}[2J<html>\0 not what you asked for"),
-            ("GET", "/os") => Reply::json(&json!({
-                "pretty_name": self.os_image(), "variant_id": VARIANT, "version_id": self.version.to_string(),
-                "build_id": "3f9c21ab", "arch": "x86_64",
-            })),
-            ("GET", "/updates/status") => self.update_status(),
-            ("POST", "/actions/refresh-updates") => self.start(Command::Refresh),
-            ("POST", "/actions/prepare-update") => self.start(Command::Prepare),
-            ("POST", "/actions/activate-update") => self.start(Command::Activate),
-            ("POST", "/actions/deactivate-update") => self.start(Command::Deactivate),
-            ("POST", "/actions/reboot") => self.reboot(),
-            ("GET", "/settings") => self.read_settings(parameter("keys"), parameter("prefix")),
+            ("GET", "/os") => self.read_os(),
+            ("GET", "/updates/status") => self.read_update_status(),
+            ("POST", "/actions/refresh-updates") => self.start_command(Command::Refresh),
+            ("POST", "/actions/prepare-update") => self.start_command(Command::Prepare),
+            ("POST", "/actions/activate-update") => self.start_command(Command::Activate),
+            ("POST", "/actions/deactivate-update") => self.start_command(Command::Deactivate),
+            ("POST", "/actions/reboot") => self.start_reboot(),
+            ("GET", "/settings") => self.read_settings(parameter(query, "keys"), parameter(query, "prefix")),
             ("PATCH", "/settings") => self.patch_settings(transaction, content_type, body),
             ("GET", "/tx") => self.read_transaction(transaction),
             ("DELETE", "/tx") => self.delete_transaction(transaction),
-            ("GET", "/tx/list") => Reply::json(&self.transactions.keys().cloned().collect()),
-            ("POST", "/tx/commit") => self.commit(transaction, None),
-            ("POST", "/tx/commit_and_apply") => self.commit(transaction, Some(Started::Apply)),
-            ("POST", "/tx/apply") => {
-                Reply { content_type: Some(JSON), ..Reply::text(204, "") }.starting(Started::Apply)
-            }
+            ("GET", "/tx/list") => self.list_transactions(),
+            ("POST", "/tx/commit") => self.commit_transaction(transaction, None),
+            ("POST", "/tx/commit_and_apply") => self.commit_transaction(transaction, Some(Started::Apply)),
+            ("POST", "/tx/apply") => Reply::no_content().with_content_type(JSON).starting(Started::Apply),
             _ => Reply::text(404, ""),
         }
-    }
-
-    /// What the kubelet reports as `osImage`.
-    pub fn os_image(&self) -> String {
-        format!("Bottlerocket OS {} ({VARIANT})", self.version)
     }
 
     fn is_locked(&self) -> bool {
         self.running.is_some() || self.faults.locked
     }
 
-    fn update_status(&self) -> Reply {
+    fn read_os(&self) -> Reply {
+        Reply::json(&json!({
+            "pretty_name": self.os_image(),
+            "variant_id": VARIANT,
+            "version_id": self.version.to_string(),
+            "build_id": "3f9c21ab",
+            "arch": "x86_64",
+        }))
+    }
+
+    fn read_update_status(&self) -> Reply {
         if self.is_locked() {
             let cause = "Resource temporarily unavailable (os error 11)";
             return Reply::text(423, &format!("Unable to obtain shared lock for reading update status: {cause}"));
@@ -99,53 +65,77 @@ impl Host {
         let Some(status) = &self.status else {
             return Reply::text(404, "Update status is uninitialized, refresh-updates to initialize it");
         };
-        let image = |version: &Version| json!({"arch": "x86_64", "version": version.to_string(), "variant": VARIANT});
-        let last = status.last.as_ref().map(|ended| {
-            json!({
-                "cmd_type": format!("{:?}", ended.command).to_lowercase(),
-                "cmd_status": if ended.exit_status == 0 { "Success" } else { "Failed" },
-                // A host's clock need not be right.
-                "timestamp": format!("2020-01-01T00:00:00.{:09}Z", self.commands.len()),
-                "exit_status": ended.exit_status,
-                "stderr": ended.stderr,
-            })
-        });
+        let available: Vec<String> = status.available.iter().map(Version::to_string).collect();
+        let staging_boots_next = status.state == UpdateState::Ready;
+        let staging_partition = status.staging.as_ref().map(|version| partition_json(version, staging_boots_next));
+        let most_recent_command = status.last.as_ref().map(|result| self.command_json(result));
         Reply::json(&json!({
             "update_state": format!("{:?}", status.state),
-            "available_updates": status.available.iter().map(Version::to_string).collect::<Vec<_>>(),
-            "chosen_update": status.chosen.as_ref().map(image),
-            "active_partition": {"image": image(&self.version), "next_to_boot": status.running_boots_next},
-            "staging_partition": status.staging.as_ref().map(|v| json!({"image": image(v), "next_to_boot": status.state == State::Ready})),
-            "most_recent_command": last,
+            "available_updates": available,
+            "chosen_update": status.chosen.as_ref().map(image_json),
+            "active_partition": partition_json(&self.version, status.running_boots_next),
+            "staging_partition": staging_partition,
+            "most_recent_command": most_recent_command,
         }))
     }
 
-    fn start(&mut self, command: Command) -> Reply {
+    fn command_json(&self, result: &CommandResult) -> Value {
+        let outcome = if result.exit_status == 0 { "Success" } else { "Failed" };
+        // The timestamp is far off on purpose, because a host's clock need not be right.
+        let timestamp = format!("2020-01-01T00:00:00.{:09}Z", self.commands.len());
+        json!({
+            "cmd_type": format!("{:?}", result.command).to_lowercase(),
+            "cmd_status": outcome,
+            "timestamp": timestamp,
+            "exit_status": result.exit_status,
+            "stderr": result.stderr,
+        })
+    }
+
+    fn start_command(&mut self, command: Command) -> Reply {
         if self.is_locked() {
             return Reply::text(423, "Update lock held");
         }
-        let status = self.status();
-        match (command, status.state) {
-            (Command::Prepare, State::Available | State::Staged) if status.chosen.is_none() => {
-                Reply::text(404, "Previously chosen Update no longer exists")
-            }
-            (Command::Refresh, _)
-            | (Command::Prepare, State::Available | State::Staged)
-            | (Command::Activate, State::Staged)
-            | (Command::Deactivate, State::Ready) => {
-                self.running = Some(command);
-                Reply::text(204, "").starting(Started::Command(command))
-            }
-            _ => Reply::text(409, "Update action not allowed according to update state"),
+        let status = self.ensure_status();
+        let is_allowed = match command {
+            Command::Refresh => true,
+            Command::Prepare => matches!(status.state, UpdateState::Available | UpdateState::Staged),
+            Command::Activate => status.state == UpdateState::Staged,
+            Command::Deactivate => status.state == UpdateState::Ready,
+        };
+        if !is_allowed {
+            return Reply::text(409, "Update action not allowed according to update state");
         }
+        if command == Command::Prepare && status.chosen.is_none() {
+            return Reply::text(404, "Previously chosen Update no longer exists");
+        }
+        self.running = Some(command);
+        Reply::no_content().starting(Started::Command(command))
     }
 
-    fn reboot(&mut self) -> Reply {
+    fn start_reboot(&mut self) -> Reply {
         if self.faults.refuses_reboot {
             return Reply::text(500, "Failed to reboot, exit code: 1, stderr: stand-in: operation inhibited\n");
         }
-        self.reboots.push(self.activated().unwrap_or(&self.version).clone());
-        let first = !std::mem::replace(&mut self.rebooting, true);
-        Reply { started: first.then_some(Started::Reboot), ..Reply::text(204, "") }
+        let next_version = self.activated().unwrap_or(&self.version).clone();
+        self.reboots.push(next_version);
+        if self.rebooting {
+            return Reply::no_content();
+        }
+        self.rebooting = true;
+        Reply::no_content().starting(Started::Reboot)
     }
+}
+
+/// The value of a parameter in a query string.
+fn parameter<'q>(query: &'q str, name: &str) -> Option<&'q str> {
+    query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+}
+
+fn image_json(version: &Version) -> Value {
+    json!({"arch": "x86_64", "version": version.to_string(), "variant": VARIANT})
+}
+
+fn partition_json(version: &Version, next_to_boot: bool) -> Value {
+    json!({"image": image_json(version), "next_to_boot": next_to_boot})
 }

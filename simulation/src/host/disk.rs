@@ -1,22 +1,27 @@
 //! A host's two partition sets, with the flags by which its boot loader chooses between them.
+//!
+//! Downloads, activations and boots change the flags, and the flags decide which version boots next. The fields have
+//! the names that the transcripts use for the disk.
 
 use semver::Version;
 use serde::{Deserialize, Serialize};
 
-/// One partition set.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct PartitionSet {
-    /// The version that was last written to it, whole or not.
+    /// The version that was last written to the set, completely or not.
     pub holds: Option<Version>,
+    /// Of the sets that can boot, the boot loader starts the one with the highest priority.
     pub priority: u8,
+    /// How often the boot loader will still try a set that has never booted.
     pub tries_left: u8,
+    /// Whether the set has booted.
     pub successful: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Disk {
     pub running: PartitionSet,
-    /// Some images have no spare set.
+    /// The spare set, which updates are written to. Some images have none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub other: Option<PartitionSet>,
 }
@@ -31,7 +36,8 @@ impl Disk {
     pub fn activated(&self) -> Option<&Version> {
         let other = self.other.as_ref()?;
         let can_boot = other.tries_left > 0 || other.successful;
-        other.holds.as_ref().filter(|_| can_boot && other.priority > self.running.priority)
+        let is_preferred = other.priority > self.running.priority;
+        if can_boot && is_preferred { other.holds.as_ref() } else { None }
     }
 
     /// Clears the spare set's flags, as a download does before it writes.
@@ -53,6 +59,7 @@ impl Disk {
         }
     }
 
+    /// Gives the spare set the higher priority.
     pub fn prefer_other(&mut self) {
         if let Some(other) = &mut self.other {
             other.priority = 2;
@@ -60,6 +67,7 @@ impl Disk {
         }
     }
 
+    /// Makes the running set the next to boot.
     pub fn deactivate(&mut self) {
         if let Some(other) = &mut self.other {
             other.priority = 0;
@@ -67,12 +75,12 @@ impl Disk {
         }
     }
 
-    /// Runs the boot loader, and returns the version of the other set if that has started. A new image gets one try.
-    pub fn boot(&mut self, starts: impl Fn(&Version) -> bool) -> Option<Version> {
+    /// Runs the boot loader, and returns the version of the spare set if that has started. A new image gets one try.
+    pub fn boot(&mut self, can_start: impl Fn(&Version) -> bool) -> Option<Version> {
         let version = self.activated()?.clone();
         let other = self.other.as_mut()?;
         other.tries_left = other.tries_left.saturating_sub(1);
-        if !starts(&version) {
+        if !can_start(&version) {
             other.successful = false;
             return None;
         }

@@ -1,4 +1,4 @@
-//! The update repository.
+//! The update repository that simulated hosts read. A test publishes releases in it, and says what is wrong with each.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,54 +8,54 @@ use serde::{Deserialize, Serialize};
 /// The update repository.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Repository {
-    /// What is published.
+    /// The published releases.
     pub releases: BTreeMap<Version, Release>,
-    /// While this is set, it cannot be reached.
+    /// While this is set, the repository cannot be reached, and every update command fails with this text.
     pub error: Option<String>,
 }
 
-/// A release.
+/// A published version of Bottlerocket.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Release {
-    /// What is wrong with it.
+    /// What goes wrong on a host that boots the release.
     pub defect: Option<Defect>,
-    /// The hosts that its wave has not reached.
+    /// The names of the hosts that the release's waves have not reached.
     pub held_from: BTreeSet<String>,
-    /// It is no longer offered, and hosts that run it choose a downgrade.
+    /// Whether the release is recalled. If so, no host is offered it, and hosts that run it choose a downgrade.
     pub recalled: bool,
-    /// Why it cannot be downloaded.
+    /// Why the release cannot be downloaded.
     pub image: Option<ImageFault>,
 }
 
 /// Why a release cannot be downloaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ImageFault {
-    /// Its root image is not in the repository.
+    /// The root image is not in the repository.
     Missing,
-    /// Its root image fails its checksum.
+    /// The root image fails its checksum.
     Damaged,
-    /// No migration of settings leads to it.
+    /// No migration of settings leads to the release.
     NoMigration,
 }
 
 /// What can be wrong with a release.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Defect {
-    /// It does not boot, and the host goes back to the old image.
+    /// The image does not boot, and the host goes back to the old image.
     FallsBack,
-    /// It boots, but the kubelet never starts.
+    /// The image boots, but the kubelet never starts.
     NoKubelet,
     /// The kubelet runs, but the Node is not Ready.
     NodeNotReady,
-    /// The pods of DaemonSets crash, but for the agent's.
+    /// The pods of DaemonSets crash, except the agent's.
     DaemonsCrash,
-    /// All other pods crash, but for the operator's.
+    /// Application pods crash. These are all pods except those of DaemonSets, static pods and the operator's.
     AppsCrash,
-    /// Those pods run, but never become Ready.
+    /// Application pods run, but never become Ready.
     AppsHang,
-    /// Those pods become Ready, run for a while and exit, again and again.
+    /// Application pods become Ready, run for a while and exit, again and again.
     AppsFlap,
-    /// So do the pods of DaemonSets, but for the agent's.
+    /// The pods of DaemonSets, except the agent's, become Ready, run for a while and exit, again and again.
     DaemonsFlap,
     /// Static pods crash.
     StaticPodsCrash,

@@ -1,17 +1,19 @@
-//! The host's API for settings and their transactions. Only the settings under `updates` are simulated.
+//! The host's API for settings and their transactions: a routed request goes in, and a [`Reply`] comes out.
+//! Only the settings under `updates` are simulated.
 
 use semver::Version;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::{Map, Value, json};
 
 use super::{
-    Host,
-    api::{JSON, Reply, Started},
+    reply::{JSON, Reply, Started},
+    state::Host,
 };
 
 const PREFIX: &str = "settings.updates.";
 
-/// The body of a `PATCH`. It has the real one's fields, so that serde words each refusal as the real host does.
+/// The body of a `PATCH`. The struct has the same fields as Bottlerocket's, so that serde words each refusal as a
+/// real host does.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Patch {
@@ -22,6 +24,7 @@ struct Patch {
     _network: Option<Value>,
 }
 
+/// The settings under `updates`.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 struct Updates {
@@ -33,23 +36,26 @@ struct Updates {
     ignore_waves: Option<bool>,
 }
 
+/// Reads a `version-lock`, which must be `latest` or a version.
 fn version_lock<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
-    match Option::<String>::deserialize(deserializer)? {
-        Some(lock) if lock != "latest" && Version::parse(lock.strip_prefix('v').unwrap_or(&lock)).is_err() => {
-            Err(Error::custom(format!("Unable to deserialize into FriendlyVersion: Invalid version string '{lock}'")))
-        }
-        lock => Ok(lock),
+    let Some(lock) = Option::<String>::deserialize(deserializer)? else { return Ok(None) };
+    let version = lock.strip_prefix('v').unwrap_or(&lock);
+    if lock != "latest" && Version::parse(version).is_err() {
+        let message = format!("Unable to deserialize into FriendlyVersion: Invalid version string '{lock}'");
+        return Err(Error::custom(message));
     }
+    Ok(Some(lock))
 }
 
 impl Host {
     pub(super) fn read_settings(&self, keys: Option<&str>, prefix: Option<&str>) -> Reply {
-        for (name, value) in [("keys", keys), ("prefix", prefix)] {
-            if value == Some("") {
-                return Reply::text(400, &format!("Input '{name}' cannot be empty"));
-            }
+        if keys == Some("") {
+            return Reply::text(400, "Input 'keys' cannot be empty");
         }
-        let mut updates = fields(Updates {
+        if prefix == Some("") {
+            return Reply::text(400, "Input 'prefix' cannot be empty");
+        }
+        let mut updates = to_map(Updates {
             metadata_base_url: Some("file:///repo/metadata/".into()),
             targets_base_url: Some("file:///repo/targets/".into()),
             seed: Some(self.seed),
@@ -64,18 +70,23 @@ impl Host {
     }
 
     pub(super) fn patch_settings(&mut self, transaction: &str, content_type: Option<&str>, body: &[u8]) -> Reply {
-        let refusal = |text: &str| Reply { content_type: Some("text/plain; charset=utf-8"), ..Reply::text(400, text) };
+        let refusal = |text: &str| Reply::text(400, text).with_content_type("text/plain; charset=utf-8");
         if content_type != Some(JSON) {
             return refusal("Content type error");
         }
         let changes = match serde_json::from_slice::<Patch>(body) {
-            Ok(patch) => fields(patch.updates.unwrap_or_default()),
+            Ok(patch) => to_map(patch.updates.unwrap_or_default()),
             Err(error) => return refusal(&format!("Json deserialize error: {error}")),
         };
         if !changes.is_empty() {
             self.transactions.entry(transaction.into()).or_default().extend(changes);
         }
-        Reply::text(204, "")
+        Reply::no_content()
+    }
+
+    pub(super) fn list_transactions(&self) -> Reply {
+        let names: Value = self.transactions.keys().cloned().collect();
+        Reply::json(&names)
     }
 
     pub(super) fn read_transaction(&self, transaction: &str) -> Reply {
@@ -83,10 +94,12 @@ impl Host {
     }
 
     pub(super) fn delete_transaction(&mut self, transaction: &str) -> Reply {
-        keys_reply(&self.transactions.remove(transaction).unwrap_or_default())
+        let discarded = self.transactions.remove(transaction).unwrap_or_default();
+        keys_reply(&discarded)
     }
 
-    pub(super) fn commit(&mut self, transaction: &str, then: Option<Started>) -> Reply {
+    /// Commits the pending settings. `started` is the background work that follows a successful commit.
+    pub(super) fn commit_transaction(&mut self, transaction: &str, started: Option<Started>) -> Reply {
         let Some(pending) = self.transactions.remove(transaction) else {
             return Reply::text(422, "Tried to commit with no pending changes");
         };
@@ -96,21 +109,23 @@ impl Host {
         if let Some(ignore) = pending.get("ignore-waves").and_then(Value::as_bool) {
             self.settings.ignore_waves = ignore;
         }
-        Reply { started: then, ..keys_reply(&pending) }
+        Reply { started, ..keys_reply(&pending) }
     }
 }
 
-/// The fields that are set.
-fn fields(updates: Updates) -> Map<String, Value> {
+/// The settings that have a value, by name.
+fn to_map(updates: Updates) -> Map<String, Value> {
     let Value::Object(mut fields) = json!(updates) else { return Map::new() };
     fields.retain(|_, value| !value.is_null());
     fields
 }
 
 fn settings_reply(updates: &Map<String, Value>) -> Reply {
-    Reply::json(&if updates.is_empty() { json!({}) } else { json!({"updates": updates}) })
+    let body = if updates.is_empty() { json!({}) } else { json!({"updates": updates}) };
+    Reply::json(&body)
 }
 
 fn keys_reply(updates: &Map<String, Value>) -> Reply {
-    Reply::json(&updates.keys().map(|name| format!("{PREFIX}{name}")).collect())
+    let keys: Value = updates.keys().map(|name| format!("{PREFIX}{name}")).collect();
+    Reply::json(&keys)
 }

@@ -1,24 +1,30 @@
-//! Turns the nodes' timelines into a list of update attempts.
+//! Finds the update attempts in a history: the nodes' timelines go in, and one [`Attempt`] for each admission comes
+//! out.
 
 use semver::Version;
 
-use super::{History, Node, Time, Timeline};
+use super::{
+    history::{History, Node},
+    timeline::{Period, Time, Timeline},
+};
 
 /// One admission of one node.
 pub(super) struct Attempt<'h> {
+    /// The node's name.
     pub name: &'h str,
     pub node: &'h Timeline<Node>,
-    /// The version that the node ran before.
+    /// The version that the node ran when it was admitted.
     pub from: Option<&'h Version>,
+    /// The version that the node was admitted to.
     pub version: &'h Version,
     pub admitted: Time,
-    /// Absent too if an earlier attempt had left the node cordoned.
+    /// When the attempt cordoned the node. There is no such time if an earlier attempt had left the node cordoned.
     pub cordoned: Option<Time>,
-    /// When the node was first in service on the version.
+    /// When the node was first in service on the new version.
     pub returned: Option<Time>,
-    /// The end of time, if it has not ended.
+    /// When the admission ended, or the end of time if it has not.
     pub ended: Time,
-    /// Whether it took the place of an attempt that had left the node unhealthy.
+    /// Whether this attempt took the place of one that had left the node unhealthy.
     pub is_repair: bool,
 }
 
@@ -26,42 +32,79 @@ pub(super) struct Attempt<'h> {
 pub(super) fn all(history: &History) -> Vec<Attempt<'_>> {
     let mut attempts = Vec::new();
     for (name, node) in &history.nodes {
-        let mut admissions = Vec::from_iter(node.entries().filter_map(|(_, facts)| facts.attempt.as_ref()));
-        admissions.dedup();
-        let cordons = node.stretches(|facts| facts.cordoned);
-        for admission in admissions {
-            let Some(&(admitted, ended)) = node.stretches(|facts| facts.attempt.as_ref() == Some(admission)).first()
-            else {
-                continue;
-            };
-            let version = &admission.1;
-            let is_updated = |facts: &Node| facts.running.as_ref() == Some(version);
-            let mut starts = cordons.iter().map(|(start, _)| *start);
-            let cordoned = starts.find(|start| {
-                (admitted..ended).contains(start) && !is_updated(node.at(*start)) && !node.at(*start).attempt_failed
-            });
-            let mut entries = node.entries().filter(|(since, _)| admitted <= *since && *since - history.lag <= ended);
-            let returned = entries.find(|(_, facts)| is_updated(facts) && !facts.cordoned).map(|(since, _)| since);
-            let from = node.at(admitted).running.as_ref();
-            let is_repair = attempts.last().is_some_and(|last: &Attempt| last.name == name && last.ended == admitted);
-            attempts.push(Attempt { name, node, from, version, admitted, cordoned, returned, ended, is_repair });
-        }
+        attempts.extend(attempts_of_node(history, name, node));
     }
     attempts.sort_by_key(|attempt| attempt.admitted);
     attempts
 }
 
+fn attempts_of_node<'h>(history: &History, name: &'h str, node: &'h Timeline<Node>) -> Vec<Attempt<'h>> {
+    let mut admissions: Vec<_> = node.entries().iter().filter_map(|entry| entry.value.attempt.as_ref()).collect();
+    admissions.dedup();
+
+    let mut attempts: Vec<Attempt<'h>> = Vec::new();
+    for admission in admissions {
+        let (_, version) = admission;
+        let periods = node.periods(|facts| facts.attempt.as_ref() == Some(admission));
+        let Some(&period) = periods.first() else { continue };
+        let is_repair = attempts.last().is_some_and(|previous| previous.ended == period.start);
+        attempts.push(Attempt {
+            name,
+            node,
+            from: node.at(period.start).running.as_ref(),
+            version,
+            admitted: period.start,
+            cordoned: cordon_time(node, version, period),
+            returned: return_time(history, node, version, period),
+            ended: period.end,
+            is_repair,
+        });
+    }
+    attempts
+}
+
+/// When the node was cordoned for its drain. A cordon after the update or after a failure begins no drain.
+fn cordon_time(node: &Timeline<Node>, version: &Version, admission: Period) -> Option<Time> {
+    for cordon in node.periods(|facts| facts.cordoned) {
+        let facts = node.at(cordon.start);
+        if admission.contains(cordon.start) && !facts.runs(version) && !facts.attempt_failed {
+            return Some(cordon.start);
+        }
+    }
+    None
+}
+
+/// When the node first ran the version with no cordon.
+fn return_time(history: &History, node: &Timeline<Node>, version: &Version, admission: Period) -> Option<Time> {
+    for entry in node.entries() {
+        let is_during_admission = admission.start <= entry.since && entry.since - history.lag <= admission.end;
+        if is_during_admission && entry.value.runs(version) && !entry.value.cordoned {
+            return Some(entry.since);
+        }
+    }
+    None
+}
+
 impl<'h> Attempt<'h> {
-    /// The earlier attempt that this one takes back, if it does so under a policy that rolls back.
-    pub fn undoes<'a>(&self, history: &History, attempts: &'a [Attempt<'h>]) -> Option<&'a Attempt<'h>> {
+    /// The earlier attempt that this one reverts, if it does so under a policy that rolls back.
+    pub fn reverted_attempt<'a>(&self, history: &History, attempts: &'a [Attempt<'h>]) -> Option<&'a Attempt<'h>> {
         let mut earlier = attempts.iter().filter(|other| other.name == self.name && other.admitted < self.admitted);
-        let brought =
-            earlier.rfind(|other| Some(other.version) == self.from).filter(|other| other.from == Some(self.version))?;
-        let policies = history.policies_during(
-            self.node,
-            brought.admitted.min(self.admitted - history.lag),
-            self.admitted + history.lag,
-        );
-        policies.iter().any(|policy| policy.rolls_back()).then_some(brought)
+        let update = earlier.rfind(|other| Some(other.version) == self.from)?;
+        if update.from != Some(self.version) {
+            return None;
+        }
+        let start = update.admitted.min(self.admitted - history.lag);
+        let policies = history.policies_during(self.node, start, self.admitted + history.lag);
+        let may_roll_back = policies.iter().any(|policy| policy.rolls_back());
+        may_roll_back.then_some(update)
+    }
+
+    pub fn is_rollback(&self, history: &History, attempts: &[Attempt<'h>]) -> bool {
+        self.reverted_attempt(history, attempts).is_some()
+    }
+
+    /// Whether the attempt kept its node out of service at a time.
+    pub fn is_unavailable_at(&self, time: Time) -> bool {
+        (self.admitted..self.ended).contains(&time) && self.node.at(time).cordoned
     }
 }

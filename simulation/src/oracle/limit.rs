@@ -1,40 +1,32 @@
-//! The limit of each policy and of the fleet, and the rule that only nodes of one topology value go together.
+//! The oracle `limit`: no more nodes are out of service than the fleet's and the policy's `maxUnavailable` allow, and
+//! only nodes with the same topology value are out together. One cordon goes in, and the limit it breaks comes out.
 
-use super::{History, MANAGED_LABEL, Time, attempts::Attempt, policy::share};
+use super::{attempts::Attempt, history::History, json, policy::Policy, timeline::Time};
 
-/// Checks the nodes that are out of service when `attempt` cordons its own.
+/// Checks the nodes that are out of service when `attempt` cordons its node, at the time `at`.
 pub(super) fn check(history: &History, attempts: &[Attempt], attempt: &Attempt, at: Time) -> Result<(), String> {
-    let is_out = |other: &&Attempt| (other.admitted..other.ended).contains(&at) && other.node.at(at).cordoned;
-    let out = Vec::from_iter(attempts.iter().filter(is_out));
-    // A limit that is lowered recalls no node, so the highest one since the first of these admissions counts.
-    let first = out.iter().map(|other| slot_given(attempts, other)).min().unwrap_or(at);
-    let times = history.regroupings(first - history.lag, at + history.lag);
+    let unavailable: Vec<&Attempt> = attempts.iter().filter(|other| other.is_unavailable_at(at)).collect();
+    // Lowering a limit takes no slot back, so the highest limit since the oldest of these slots counts.
+    let oldest_slot = unavailable.iter().map(|other| slot_given_at(attempts, other)).min().unwrap_or(at);
+    let times = history.config_changes(oldest_slot - history.lag, at + history.lag);
 
-    let fleet_limit = |time: &Time| {
-        let managed = history.nodes.values().filter(|node| node.at(*time).labels.contains_key(MANAGED_LABEL));
-        share(&history.values.at(*time)["fleet"]["maxUnavailable"], managed.count()).unwrap_or(usize::MAX)
-    };
-    let limit = times.iter().map(fleet_limit).max().unwrap_or(0);
-    if out.len() > limit {
-        return Err(format!("as one of {} nodes, and the fleet's limit is {limit}", out.len()));
+    let limit = times.iter().map(|time| fleet_limit(history, *time)).max().unwrap_or(0);
+    if unavailable.len() > limit {
+        return Err(format!("as one of {} nodes, and the fleet's limit is {limit}", unavailable.len()));
     }
 
     let Some(policy) = history.policy_at(attempt.node, at) else { return Ok(()) };
-    // A node that has changed policy since then may have brought its slot along.
-    let stayed = |other: &&&Attempt| times.iter().all(|time| history.is_in(other.node, &policy.name, *time));
-    let own = Vec::from_iter(out.iter().filter(stayed));
-    let revisions = Vec::from_iter(times.iter().filter_map(|time| {
-        let then = history.policies.at(*time).iter().find(|other| other.name == policy.name)?;
-        Some((then, history.size_of(&policy.name, *time)))
-    }));
-    let limit = revisions.iter().map(|(then, size)| then.limit(*size)).max().unwrap_or(0);
-    if own.len() > limit {
-        return Err(format!("as one of {} nodes of policy {}, whose limit is {limit}", own.len(), policy.name));
+    // A node that has changed policy since then may have brought its slot along, so that node does not count.
+    let mut in_policy = unavailable;
+    in_policy.retain(|other| times.iter().all(|time| history.is_in_policy(other.node, &policy.name, *time)));
+
+    let limit = highest_limit(history, policy, &times);
+    if in_policy.len() > limit {
+        return Err(format!("as one of {} nodes of policy {}, whose limit is {limit}", in_policy.len(), policy.name));
     }
 
-    let key = policy.topology_key().filter(|key| revisions.iter().all(|(then, _)| then.topology_key() == Some(key)));
-    let Some(key) = key else { return Ok(()) };
-    let mut values = Vec::from_iter(own.iter().map(|other| other.node.at(at).labels.get(key)));
+    let Some(key) = unchanged_topology_key(history, policy, &times) else { return Ok(()) };
+    let mut values: Vec<_> = in_policy.iter().map(|other| other.node.at(at).labels.get(key)).collect();
     values.dedup();
     if values.len() > 1 {
         return Err(format!("together with a node that has another {key}"));
@@ -43,7 +35,36 @@ pub(super) fn check(history: &History, attempts: &[Attempt], attempt: &Attempt, 
 }
 
 /// When the node got its slot. A repair keeps the slot of the attempt before it.
-fn slot_given(attempts: &[Attempt], attempt: &Attempt) -> Time {
-    let mut own = attempts.iter().filter(|other| other.name == attempt.name && other.admitted <= attempt.admitted);
-    own.rfind(|other| !other.is_repair).map_or(attempt.admitted, |first| first.admitted)
+fn slot_given_at(attempts: &[Attempt], attempt: &Attempt) -> Time {
+    let mut so_far = attempts.iter().filter(|other| other.name == attempt.name && other.admitted <= attempt.admitted);
+    match so_far.rfind(|other| !other.is_repair) {
+        Some(first_in_slot) => first_in_slot.admitted,
+        None => attempt.admitted,
+    }
+}
+
+fn fleet_limit(history: &History, time: Time) -> usize {
+    let managed_nodes = history.nodes.values().filter(|node| node.at(time).is_managed()).count();
+    let max_unavailable = &history.values.at(time)["fleet"]["maxUnavailable"];
+    json::node_count(max_unavailable, managed_nodes).unwrap_or(usize::MAX)
+}
+
+/// The highest limit that the policy had at any of these times.
+fn highest_limit(history: &History, policy: &Policy, times: &[Time]) -> usize {
+    let mut highest = 0;
+    for &time in times {
+        if let Some(revision) = history.policy_named(&policy.name, time) {
+            let size = history.policy_size(&policy.name, time);
+            highest = revision.max_unavailable(size).max(highest);
+        }
+    }
+    highest
+}
+
+/// The policy's topology key, if the policy had the same key at all of these times.
+fn unchanged_topology_key<'p>(history: &History, policy: &'p Policy, times: &[Time]) -> Option<&'p str> {
+    let key = policy.topology_key()?;
+    let mut revisions = times.iter().filter_map(|time| history.policy_named(&policy.name, *time));
+    let is_unchanged = revisions.all(|revision| revision.topology_key() == Some(key));
+    is_unchanged.then_some(key)
 }

@@ -1,212 +1,200 @@
-//! The oracles' own reading of an UpdatePolicy: JSON goes in, and plain questions can be asked of it.
+//! The oracles' own reading of an UpdatePolicy. The object's JSON goes in, and a [`Policy`] that answers plain
+//! questions comes out. Selectors, precedence and defaults are written out again here on purpose, so that the oracles
+//! share no mistake with the operator.
 
 use std::collections::BTreeMap;
 
-use chrono::{NaiveDate, NaiveTime, TimeDelta, TimeZone};
+use chrono::TimeDelta;
 use chrono_tz::Tz;
 use semver::Version;
 use serde_json::Value;
 
-use super::Time;
+use super::{json, schedule, timeline::Time};
 
-const PREFIX: &str = "brupop.bottlerocket.aws";
+const GENERATED_LABEL: &str = "brupop.bottlerocket.aws/generated";
+const EXPEDITE_ANNOTATION: &str = "brupop.bottlerocket.aws/expedite";
+const PAUSE_ANNOTATION: &str = "brupop.bottlerocket.aws/paused";
+const LAST_APPLIED_ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// An UpdatePolicy.
+/// An UpdatePolicy, as the oracles read it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub(super) name: String,
-    /// Whether it is the `default` that the controller keeps.
+    /// Whether this is the policy `default` that the controller generates.
     pub(super) generated: bool,
     pub(super) paused: bool,
     spec: Value,
-    /// The `expedite` of the spec and that of the annotation.
+    /// The `expedite` of the annotation and that of the spec.
     expedites: Vec<Value>,
+}
+
+/// Of the policies that select a node, the one with the lowest rank governs it. The fields compare in this order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank<'p> {
+    generated: bool,
+    negated_priority: i64,
+    name: &'p str,
+}
+
+/// A request to expedite a version that is in force.
+pub(super) struct Expedite {
+    pub crosses_freezes: bool,
 }
 
 impl Policy {
     /// Reads a policy as the API server stores it.
     pub fn read(object: &Value) -> Self {
-        let (metadata, spec) = (&object["metadata"], &object["spec"]);
-        let annotation = |name: &str| metadata["annotations"][name].as_str();
-        let applied = annotation("kubectl.kubernetes.io/last-applied-configuration").is_some()
-            || list(&metadata["managedFields"]).any(|entry| entry["operation"] == "Apply");
-        let annotated = annotation(&format!("{PREFIX}/expedite")).and_then(|text| serde_json::from_str(text).ok());
+        let metadata = &object["metadata"];
+        let spec = &object["spec"];
+        let annotations = &metadata["annotations"];
+
+        // A user who applies the generated policy takes it over.
+        let applied_on_client = annotations[LAST_APPLIED_ANNOTATION].is_string();
+        let applied_on_server = json::list(&metadata["managedFields"]).any(|entry| entry["operation"] == "Apply");
+        let generated = metadata["labels"][GENERATED_LABEL].is_string() && !applied_on_client && !applied_on_server;
+
+        let mut expedites = Vec::new();
+        if let Some(text) = annotations[EXPEDITE_ANNOTATION].as_str()
+            && let Ok(expedite) = serde_json::from_str::<Value>(text)
+        {
+            expedites.push(expedite);
+        }
+        expedites.push(spec["expedite"].clone());
+
         Self {
             name: metadata["name"].as_str().unwrap_or_default().into(),
-            generated: metadata["labels"][format!("{PREFIX}/generated")].is_string() && !applied,
-            paused: spec["paused"] == true || annotation(&format!("{PREFIX}/paused")).is_some(),
-            expedites: annotated.into_iter().chain([spec["expedite"].clone()]).collect(),
+            generated,
+            paused: spec["paused"] == true || annotations[PAUSE_ANNOTATION].is_string(),
             spec: spec.clone(),
+            expedites,
         }
     }
 
-    /// Of the policies that select a node, the one with the lowest rank governs it.
-    pub(super) fn rank(&self) -> (bool, i64, &str) {
-        (self.generated, -self.spec["priority"].as_i64().unwrap_or(0), &self.name)
+    pub(super) fn rank(&self) -> Rank<'_> {
+        let priority = self.spec["priority"].as_i64().unwrap_or(0);
+        Rank { generated: self.generated, negated_priority: -priority, name: &self.name }
     }
 
     pub(super) fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
         let selector = &self.spec["nodeSelector"];
-        let mut equal = selector["matchLabels"].as_object().into_iter().flatten();
-        let meets = |expression: &Value| {
-            let own = expression["key"].as_str().and_then(|key| labels.get(key));
-            let listed = own.is_some_and(|own| list(&expression["values"]).any(|value| value == own));
-            match expression["operator"].as_str() {
-                Some("In") => listed,
-                Some("NotIn") => !listed,
-                Some("DoesNotExist") => own.is_none(),
-                _ => own.is_some(),
-            }
-        };
-        equal.all(|(key, value)| labels.get(key).is_some_and(|own| value == own))
-            && list(&selector["matchExpressions"]).all(meets)
+        let mut match_labels = selector["matchLabels"].as_object().into_iter().flatten();
+        let has_labels = match_labels.all(|(key, wanted)| labels.get(key).is_some_and(|actual| wanted == actual));
+        has_labels && json::list(&selector["matchExpressions"]).all(|expression| matches_expression(expression, labels))
     }
 
-    pub(super) fn limit(&self, nodes: usize) -> usize {
-        share(&self.spec["rollout"]["maxUnavailable"], nodes).unwrap_or(1)
+    /// How many nodes may be out of service at once, if the policy has `size` nodes.
+    pub(super) fn max_unavailable(&self, size: usize) -> usize {
+        json::node_count(&self.spec["rollout"]["maxUnavailable"], size).unwrap_or(1)
     }
 
-    pub(super) fn canaries(&self, nodes: usize) -> usize {
-        share(&self.spec["rollout"]["canary"]["nodes"], nodes).unwrap_or(1)
+    /// How many canaries a rollout begins with, if the policy has `size` nodes.
+    pub(super) fn canary_nodes(&self, size: usize) -> usize {
+        json::node_count(&self.spec["rollout"]["canary"]["nodes"], size).unwrap_or(1)
     }
 
-    pub(super) fn tolerates_failures(&self) -> bool {
-        let most = &self.spec["failure"]["maxFailedNodes"];
-        !most.is_null() && most != 1
+    pub(super) fn canary_soak(&self) -> TimeDelta {
+        json::duration(&self.spec["rollout"]["canary"]["soak"]).unwrap_or_default()
     }
 
-    pub(super) fn rolls_back(&self) -> bool {
-        self.spec["failure"]["action"] == "Rollback"
+    fn soak(&self) -> TimeDelta {
+        json::duration(&self.spec["rollout"]["soak"]).unwrap_or_default()
     }
 
     pub(super) fn topology_key(&self) -> Option<&str> {
         self.spec["rollout"]["topologyKey"].as_str()
     }
 
+    /// Whether the first failed node may leave the release running.
+    pub(super) fn tolerates_failures(&self) -> bool {
+        let max_failed_nodes = &self.spec["failure"]["maxFailedNodes"];
+        !max_failed_nodes.is_null() && max_failed_nodes != 1
+    }
+
+    pub(super) fn rolls_back(&self) -> bool {
+        self.spec["failure"]["action"] == "Rollback"
+    }
+
+    fn health_timeout(&self) -> TimeDelta {
+        json::duration(&self.spec["failure"]["healthTimeout"]).unwrap_or(TimeDelta::minutes(10))
+    }
+
     pub(super) fn has_gate(&self) -> bool {
-        list(&self.spec["gates"]["prometheus"]).next().is_some()
+        json::list(&self.spec["gates"]["prometheus"]).next().is_some()
     }
 
-    /// The duration at a JSON pointer into the spec, or zero.
-    pub(super) fn duration(&self, pointer: &str) -> TimeDelta {
-        self.spec.pointer(pointer).and_then(duration).unwrap_or_default()
+    pub(super) fn load_balancer_wait(&self) -> TimeDelta {
+        json::duration(&self.spec["drain"]["loadBalancerWait"]).unwrap_or_default()
     }
 
-    pub(super) fn health_timeout(&self) -> TimeDelta {
-        duration(&self.spec["failure"]["healthTimeout"]).unwrap_or(TimeDelta::minutes(10))
+    pub(super) fn min_age(&self) -> TimeDelta {
+        json::duration(&self.spec["version"]["minAge"]).unwrap_or_default()
     }
 
-    /// Whether it has a duration that is none, which is the mistake that the simulation makes in policies.
+    /// Whether `version.minAge` is not a duration. That is the only mistake that the simulation makes in policies.
     pub(super) fn is_invalid(&self) -> bool {
         let min_age = &self.spec["version"]["minAge"];
-        !min_age.is_null() && duration(min_age).is_none()
+        !min_age.is_null() && json::duration(min_age).is_none()
     }
 
+    /// The names of the policies that must have a version before this one takes it.
     pub(super) fn after(&self) -> impl Iterator<Item = &str> {
-        list(&self.spec["version"]["after"]).filter_map(Value::as_str)
+        json::list(&self.spec["version"]["after"]).filter_map(Value::as_str)
     }
 
-    /// The one version that it allows, if it names one.
+    /// The one version that the policy allows, if it names one.
     pub(super) fn pin(&self) -> Option<Version> {
-        version(&self.spec["version"]["allow"])
+        json::version(&self.spec["version"]["allow"])
     }
 
-    pub(super) fn skips(&self, skipped: &Version) -> bool {
-        list(&self.spec["version"]["skip"]).any(|own| version(own).as_ref() == Some(skipped))
+    pub(super) fn skips(&self, version: &Version) -> bool {
+        json::list(&self.spec["version"]["skip"]).any(|skipped| json::version(skipped).as_ref() == Some(version))
     }
 
-    /// If it expedites `wanted` at `time`: whether that crosses freezes.
-    pub(super) fn expedites(&self, wanted: &Version, time: Time) -> Option<bool> {
-        let live = self.expedites.iter().filter(|expedite| {
-            version(&expedite["version"]).as_ref() == Some(wanted)
-                && moment(&expedite["until"], self.zone(), 1).is_some_and(|until| time < until)
+    /// How the policy expedites `version` at `time`, if it does. Of two requests, one that crosses freezes wins.
+    pub(super) fn expedite(&self, version: &Version, time: Time) -> Option<Expedite> {
+        let in_force = self.expedites.iter().filter(|expedite| {
+            let is_for_version = json::version(&expedite["version"]).as_ref() == Some(version);
+            is_for_version && json::end_time(&expedite["until"], self.zone()).is_some_and(|until| time < until)
         });
-        live.map(|expedite| expedite["crossFreezes"] == true).max()
+        let crosses_freezes = in_force.map(|expedite| expedite["crossFreezes"] == true).max()?;
+        Some(Expedite { crosses_freezes })
     }
 
     pub(super) fn is_frozen(&self, time: Time) -> bool {
-        is_frozen(&self.spec["schedule"]["freezes"], self.zone(), time)
+        schedule::is_frozen(&self.spec["schedule"]["freezes"], self.zone(), time)
     }
 
-    /// Whether a window is open, triggers aside.
-    pub(super) fn is_open(&self, time: Time) -> bool {
-        let mut windows = list(&self.spec["schedule"]["windows"]).peekable();
-        let is_open = |window: &Value| match (duration(&window["duration"]), window["cron"].as_str()) {
-            (Some(length), _) => self.firings(window, time - length).next().is_some_and(|opened| opened <= time),
-            (None, Some(cron)) if is_stretch(cron) => {
-                self.firings(window, time - TimeDelta::seconds(1)).next().is_some_and(|next| next <= time)
-            }
-            _ => false,
-        };
-        windows.peek().is_none() || windows.any(is_open)
+    /// Whether a window is open at `time`. Triggers do not count.
+    pub(super) fn is_window_open(&self, time: Time) -> bool {
+        schedule::is_window_open(&self.spec["schedule"]["windows"], self.zone(), time)
     }
 
-    /// The times after `start` and up to `end` at which its triggers fire.
-    pub(super) fn triggers(&self, start: Time, end: Time) -> Vec<Time> {
-        let triggers = list(&self.spec["schedule"]["windows"])
-            .filter(|window| window["duration"].is_null() && window["cron"].as_str().is_some_and(|c| !is_stretch(c)));
-        triggers.flat_map(|window| self.firings(window, start).take_while(|firing| *firing <= end)).collect()
-    }
-
-    fn firings(&self, window: &Value, after: Time) -> impl Iterator<Item = Time> {
-        let expression = match window["cron"].as_str() {
-            Some(cron) if cron.split_whitespace().count() == 5 => format!("0 {cron}"),
-            Some(cron) => cron.into(),
-            None => {
-                let mut clock = Vec::from_iter(window["start"].as_str().unwrap_or_default().split(':'));
-                clock.resize(3, "0");
-                let days = Vec::from_iter(list(&window["days"]).filter_map(Value::as_str));
-                let days = if days.is_empty() { "*".into() } else { days.join(",") };
-                format!("{} {} {} * * {days}", clock[2], clock[1], clock[0])
-            }
-        };
-        let after = after.with_timezone(&self.zone());
-        let schedule = expression.parse::<cron::Schedule>().ok();
-        schedule.into_iter().flat_map(move |schedule| schedule.after_owned(after)).map(|firing| firing.to_utc())
+    /// The times after `start` and up to `end` at which the policy's triggers fire.
+    pub(super) fn trigger_firings(&self, start: Time, end: Time) -> Vec<Time> {
+        schedule::trigger_firings(&self.spec["schedule"]["windows"], self.zone(), start, end)
     }
 
     fn zone(&self) -> Tz {
-        self.spec["schedule"]["timeZone"].as_str().and_then(|name| name.parse().ok()).unwrap_or(Tz::UTC)
+        let name = self.spec["schedule"]["timeZone"].as_str();
+        name.and_then(|name| name.parse().ok()).unwrap_or(Tz::UTC)
     }
 }
 
-/// A count, a percentage of `nodes` or `unlimited`, as a number of nodes.
-pub(super) fn share(value: &Value, nodes: usize) -> Option<usize> {
-    let Some(text) = value.as_str() else { return value.as_u64().map(|count| count as usize) };
-    match text.strip_suffix('%').map(str::parse::<usize>) {
-        Some(Ok(0)) => Some(0),
-        Some(Ok(percent)) => Some((nodes * percent / 100).max(1)),
-        _ => Some(text.parse().unwrap_or(usize::MAX)),
+/// The longest time that these policies may give a node to prove its health: a health timeout and then a soak.
+pub(super) fn time_to_prove_health(policies: &[&Policy]) -> TimeDelta {
+    let timeout = policies.iter().map(|policy| policy.health_timeout()).max().unwrap_or_default();
+    let soak = policies.iter().map(|policy| policy.soak()).max().unwrap_or_default();
+    timeout + soak
+}
+
+/// Whether labels match one of a selector's `matchExpressions`.
+fn matches_expression(expression: &Value, labels: &BTreeMap<String, String>) -> bool {
+    let label = expression["key"].as_str().and_then(|key| labels.get(key));
+    let is_listed = label.is_some_and(|label| json::list(&expression["values"]).any(|value| value == label));
+    match expression["operator"].as_str() {
+        Some("In") => is_listed,
+        Some("NotIn") => !is_listed,
+        Some("DoesNotExist") => label.is_none(),
+        _ => label.is_some(),
     }
-}
-
-pub(super) fn is_frozen(freezes: &Value, zone: Tz, time: Time) -> bool {
-    list(freezes).any(|freeze| {
-        moment(&freeze["from"], zone, 0).is_some_and(|from| from <= time)
-            && moment(&freeze["until"], zone, 1).is_some_and(|until| time < until)
-    })
-}
-
-pub(super) fn duration(value: &Value) -> Option<TimeDelta> {
-    TimeDelta::from_std(humantime::parse_duration(value.as_str()?).ok()?).ok()
-}
-
-fn is_stretch(cron: &str) -> bool {
-    cron.starts_with("* ") && cron.split_whitespace().count() > 5
-}
-
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
-fn version(value: &Value) -> Option<Version> {
-    value.as_str()?.trim_start_matches('v').parse().ok()
-}
-
-/// A time, or the midnight that is `days` after the start of a date.
-fn moment(value: &Value, zone: Tz, days: i64) -> Option<Time> {
-    let text = value.as_str()?;
-    let Ok(date) = text.parse::<NaiveDate>() else { return text.parse().ok() };
-    let midnight = (date + TimeDelta::days(days)).and_time(NaiveTime::MIN);
-    zone.from_local_datetime(&midnight).earliest().map(|time| time.to_utc())
 }

@@ -1,10 +1,15 @@
-//! Each oracle can fail: a history that breaks its promise is found, and one that differs in a single fact is not.
+//! Shows that each oracle can fail. Each test builds two histories that differ in a single fact, and the oracle must
+//! report only the one that breaks its promise.
 
-use serde_json::json;
+use std::rc::Rc;
 
-use super::*;
+use chrono::TimeDelta;
+use semver::Version;
+use serde_json::{Value, json};
 
-/// Monday, 1 June 2026, at noon.
+use super::{History, Node, Policy, Release, history::MANAGED_LABEL, timeline::Time};
+
+/// The time that many minutes after noon on Monday, 1 June 2026.
 fn minute(minutes: i64) -> Time {
     "2026-06-01T12:00:00Z".parse::<Time>().unwrap() + TimeDelta::minutes(minutes)
 }
@@ -13,14 +18,17 @@ fn version(minor: u64) -> Version {
     Version::new(1, minor, 0)
 }
 
-/// Nodes `a`, `b` and `c` on 1.20.0 under one policy, and 1.21.0 published.
+/// Nodes `a`, `b` and `c` on 1.20.0 under one policy, each in a zone of its own. 1.21.0 is published.
 fn fleet(spec: Value) -> History {
     let mut history = History { lag: TimeDelta::seconds(5), recovery: TimeDelta::minutes(15), ..History::default() };
-    history.policies.set(minute(0), vec![Policy::read(&json!({"metadata": {"name": "all"}, "spec": spec}))]);
+    let policy = Policy::read(&json!({"metadata": {"name": "all"}, "spec": spec}));
+    history.policies.set(minute(0), vec![policy]);
     history.releases.insert(version(21), Release { published: minute(0), ..Release::default() });
     for name in ["a", "b", "c"] {
         history.edit(name, 0, |node| {
-            node.labels = Rc::new([(MANAGED_LABEL, "2.0.0"), ("zone", name)].map(|(k, v)| (k.into(), v.into())).into());
+            let labels = Rc::make_mut(&mut node.labels);
+            labels.insert(MANAGED_LABEL.into(), "2.0.0".into());
+            labels.insert("zone".into(), name.into());
             node.running = Some(version(20));
             node.has_replicas = true;
         });
@@ -29,6 +37,7 @@ fn fleet(spec: Value) -> History {
 }
 
 impl History {
+    /// Changes the facts of a node from the minute `at` on.
     fn edit(&mut self, name: &str, at: i64, edit: impl FnOnce(&mut Node)) {
         let timeline = self.nodes.entry(name.into()).or_default();
         let mut node = timeline.latest().clone();
@@ -36,34 +45,40 @@ impl History {
         timeline.set(minute(at), node);
     }
 
-    /// Takes a node out of service for five minutes.
+    /// Updates a node to 1.`minor`.0, which takes it out of service for five minutes from the minute `at`.
     fn update(&mut self, name: &str, at: i64, minor: u64) {
-        self.edit(name, at, |node| (node.attempt, node.cordoned) = (Some((at.to_string(), version(minor))), true));
+        self.edit(name, at, |node| {
+            node.attempt = Some((at.to_string(), version(minor)));
+            node.cordoned = true;
+        });
         self.edit(name, at + 5, |node| {
-            (node.attempt, node.cordoned, node.running) = (None, false, Some(version(minor)))
+            node.attempt = None;
+            node.cordoned = false;
+            node.running = Some(version(minor));
         });
     }
 
+    /// The release 1.21.0.
     fn release(&mut self) -> &mut Release {
         self.releases.entry(version(21)).or_default()
     }
 
-    fn objections(&self) -> Vec<&'static str> {
+    fn violated_oracles(&self) -> Vec<&'static str> {
         self.review().into_iter().map(|violation| violation.oracle).collect()
     }
 }
 
-/// Builds a history that keeps the promise, and one that breaks it.
+/// Checks that no oracle reports `history(false)`, and that `oracle` is the first to report `history(true)`.
 #[track_caller]
-fn only_objects_when_broken(oracle: &str, history: impl Fn(bool) -> History) {
+fn assert_reported_only_when_broken(oracle: &str, history: impl Fn(bool) -> History) {
     assert_eq!(history(false).review(), []);
-    assert_eq!(history(true).objections().first(), Some(&oracle));
+    assert_eq!(history(true).violated_oracles().first(), Some(&oracle));
 }
 
 #[test]
 fn a_limit_or_a_topology_is_broken() {
     for strict in [json!({"maxUnavailable": "50%"}), json!({"maxUnavailable": 2, "topologyKey": "zone"})] {
-        only_objects_when_broken("limit", |broken| {
+        assert_reported_only_when_broken("limit", |broken| {
             let mut rollout = if broken { strict.clone() } else { json!({"maxUnavailable": 2}) };
             rollout["canary"] = json!({"nodes": 0});
             let mut history = fleet(json!({"rollout": rollout}));
@@ -77,9 +92,11 @@ fn a_limit_or_a_topology_is_broken() {
 #[test]
 fn a_node_goes_before_the_canary_has_soaked_or_after_it_came_back_harmed() {
     for harmed in [false, true] {
-        only_objects_when_broken("canary", |broken| {
+        assert_reported_only_when_broken("canary", |broken| {
             let mut history = fleet(json!({"rollout": {"canary": {"soak": "2m"}}}));
-            history.edit("a", 9, |node| node.harmed_by = (broken && harmed).then(|| version(21)));
+            if broken && harmed {
+                history.edit("a", 9, |node| node.harmed_by = Some(version(21)));
+            }
             history.update("a", 10, 21);
             history.update("b", if broken && !harmed { 16 } else { 17 }, 21);
             history
@@ -89,7 +106,7 @@ fn a_node_goes_before_the_canary_has_soaked_or_after_it_came_back_harmed() {
 
 #[test]
 fn a_return_to_an_earlier_version_has_no_canary() {
-    only_objects_when_broken("canary", |broken| {
+    assert_reported_only_when_broken("canary", |broken| {
         let mut history = fleet(json!({"rollout": {"maxUnavailable": 2}}));
         for (at, minor) in [(10, 21), (30, 22), (50, 21)] {
             history.update("a", at, minor);
@@ -99,27 +116,34 @@ fn a_return_to_an_earlier_version_has_no_canary() {
     });
 }
 
+/// Checks that a policy forbids a cordon at the minute `too_early`, and allows one at the minute `allowed`.
+#[track_caller]
+fn assert_cordon_must_wait(spec: Value, too_early: i64, allowed: i64) {
+    assert_reported_only_when_broken("only when allowed", |broken| {
+        let mut history = fleet(spec.clone());
+        history.update("a", if broken { too_early } else { allowed }, 21);
+        history
+    });
+}
+
 #[test]
 fn a_cordon_is_out_of_hours() {
-    let in_paris =
-        json!({"timeZone": "Europe/Paris", "windows": [{"days": ["Mon"], "start": "15:00", "duration": "1h"}]});
-    for (spec, too_early, allowed) in [
-        (json!({"schedule": in_paris}), 59, 60),
-        (json!({"schedule": {"freezes": [{"from": "2026-06-01", "until": "2026-06-01"}]}}), 719, 720),
-        (json!({"version": {"minAge": "1h"}}), 59, 60),
-        (json!({"schedule": {"windows": [{"cron": "0 13 * * *"}]}, "version": {"minAge": "2h"}}), 121, 25 * 60),
-    ] {
-        only_objects_when_broken("only when allowed", |broken| {
-            let mut history = fleet(spec.clone());
-            history.update("a", if broken { too_early } else { allowed }, 21);
-            history
-        });
-    }
+    let window = json!({"days": ["Mon"], "start": "15:00", "duration": "1h"});
+    assert_cordon_must_wait(json!({"schedule": {"timeZone": "Europe/Paris", "windows": [window]}}), 59, 60);
+
+    let freeze = json!({"from": "2026-06-01", "until": "2026-06-01"});
+    assert_cordon_must_wait(json!({"schedule": {"freezes": [freeze]}}), 719, 720);
+
+    assert_cordon_must_wait(json!({"version": {"minAge": "1h"}}), 59, 60);
+
+    // The first firing comes while the version is too new, so the node has to wait for the next day's.
+    let trigger = json!({"cron": "0 13 * * *"});
+    assert_cordon_must_wait(json!({"schedule": {"windows": [trigger]}, "version": {"minAge": "2h"}}), 121, 25 * 60);
 }
 
 #[test]
 fn a_trigger_is_used_after_a_long_hold() {
-    only_objects_when_broken("only when allowed", |broken| {
+    assert_reported_only_when_broken("only when allowed", |broken| {
         let mut history = fleet(json!({"schedule": {"windows": [{"cron": "0 13 * * Mon"}]}}));
         history.edit("a", 70, |node| node.held = true);
         history.edit("a", if broken { 131 } else { 129 }, |node| node.held = false);
@@ -130,18 +154,19 @@ fn a_trigger_is_used_after_a_long_hold() {
 
 #[test]
 fn the_default_policy_adopts_a_node_too_soon() {
-    only_objects_when_broken("only when allowed", |broken| {
+    assert_reported_only_when_broken("only when allowed", |broken| {
         let mut history = fleet(json!({}));
         let metadata = json!({"name": "default", "labels": {"brupop.bottlerocket.aws/generated": "true"}});
         history.policies.set(minute(10), vec![Policy::read(&json!({"metadata": metadata}))]);
-        history.update("a", 24 * 60 + if broken { 9 } else { 10 }, 21);
+        let adopted = 10 + 24 * 60;
+        history.update("a", if broken { adopted - 1 } else { adopted }, 21);
         history
     });
 }
 
 #[test]
 fn a_good_release_is_halted() {
-    only_objects_when_broken("good release", |broken| {
+    assert_reported_only_when_broken("good release", |broken| {
         let mut history = fleet(json!({}));
         history.update("a", 10, 21);
         history.edit(if broken { "b" } else { "a" }, 20, |node| node.singled_out = ["web"].into());
@@ -152,7 +177,7 @@ fn a_good_release_is_halted() {
 
 #[test]
 fn a_halt_ends_too_soon_after_the_recovery() {
-    only_objects_when_broken("halt stands", |broken| {
+    assert_reported_only_when_broken("halt stands", |broken| {
         let mut history = fleet(json!({}));
         history.release().bad.set(minute(0), true);
         history.release().halted.set(minute(30), true);
@@ -164,7 +189,7 @@ fn a_halt_ends_too_soon_after_the_recovery() {
 
 #[test]
 fn a_release_goes_on_although_it_does_harm() {
-    only_objects_when_broken("contained", |broken| {
+    assert_reported_only_when_broken("contained", |broken| {
         let mut history = fleet(json!({}));
         history.update("a", 10, 21);
         history.edit("a", 20, |node| node.harmed_by = Some(version(21)));
@@ -174,8 +199,8 @@ fn a_release_goes_on_although_it_does_harm() {
 }
 
 #[test]
-fn late_trouble_rolls_a_node_back() {
-    only_objects_when_broken("late rollback", |broken| {
+fn a_late_failure_rolls_a_node_back() {
+    assert_reported_only_when_broken("late rollback", |broken| {
         let mut history = fleet(json!({"failure": {"action": "Rollback"}}));
         history.update("a", 10, 21);
         history.edit("a", if broken { 26 } else { 24 }, |node| node.troubled = true);

@@ -1,14 +1,40 @@
-//! The values that something has had, and when.
+//! A value over time. Each change goes in with its time, and the value at any moment or in any period comes out.
 
-use super::Time;
+use chrono::{DateTime, Utc};
 
-/// A value over time. Before its first entry it is the default.
+pub(super) type Time = DateTime<Utc>;
+
+/// A value over time. Before the first change it is the default.
 #[derive(Clone, Debug)]
-pub struct Timeline<T>(Vec<(Time, T)>);
+pub struct Timeline<T> {
+    /// The entries are in order of time, and there is always at least one.
+    entries: Vec<Entry<T>>,
+}
+
+/// A value, and the time at which it began.
+#[derive(Clone, Debug)]
+pub(super) struct Entry<T> {
+    pub since: Time,
+    pub value: T,
+}
+
+/// The time from `start` up to, but not including, `end`.
+#[derive(Clone, Copy)]
+pub(super) struct Period {
+    pub start: Time,
+    /// A period that has not ended has the end of time here.
+    pub end: Time,
+}
+
+impl Period {
+    pub fn contains(self, time: Time) -> bool {
+        self.start <= time && time < self.end
+    }
+}
 
 impl<T: Default> Default for Timeline<T> {
     fn default() -> Self {
-        Self(vec![(Time::UNIX_EPOCH, T::default())])
+        Self { entries: vec![Entry { since: Time::UNIX_EPOCH, value: T::default() }] }
     }
 }
 
@@ -16,43 +42,65 @@ impl<T: PartialEq> Timeline<T> {
     /// Records the value from `now` on.
     pub fn set(&mut self, now: Time, value: T) {
         if *self.latest() != value {
-            self.0.push((now, value));
+            self.entries.push(Entry { since: now, value });
         }
     }
 
     /// The last value that was recorded.
     pub fn latest(&self) -> &T {
-        &self.0[self.0.len() - 1].1
+        &self.entries[self.entries.len() - 1].value
     }
 
     pub(super) fn at(&self, time: Time) -> &T {
-        let later = self.0.partition_point(|(since, _)| *since <= time);
-        &self.0[later.saturating_sub(1)].1
+        let first_later = self.entries.partition_point(|entry| entry.since <= time);
+        &self.entries[first_later.saturating_sub(1)].value
     }
 
-    /// Every value with the time at which it began.
-    pub(super) fn entries(&self) -> impl Iterator<Item = (Time, &T)> {
-        self.0.iter().map(|(since, value)| (*since, value))
+    pub(super) fn entries(&self) -> &[Entry<T>] {
+        &self.entries
     }
 
-    /// The values that it had at some time from `start` to `end`.
+    /// The time at which each value began.
+    pub(super) fn change_times(&self) -> impl Iterator<Item = Time> {
+        self.entries.iter().map(|entry| entry.since)
+    }
+
+    /// Every value from `start` to `end`, both included.
     pub(super) fn during(&self, start: Time, end: Time) -> impl Iterator<Item = &T> {
-        let later = self.entries().filter(move |(since, _)| start < *since && *since <= end);
-        std::iter::once(self.at(start)).chain(later.map(|(_, value)| value))
+        let later = self.entries.iter().filter(move |entry| start < entry.since && entry.since <= end);
+        std::iter::once(self.at(start)).chain(later.map(|entry| &entry.value))
     }
 
-    /// The start and end of each stretch in which `holds` was true. One that has not ended lasts to the end of time.
-    pub(super) fn stretches(&self, holds: impl Fn(&T) -> bool) -> Vec<(Time, Time)> {
-        let mut stretches = Vec::new();
-        let mut start = None;
-        for (since, value) in self.entries() {
-            if holds(value) {
-                start.get_or_insert(since);
-            } else if let Some(start) = start.take() {
-                stretches.push((start, since));
+    /// The periods in which the value met a condition.
+    pub(super) fn periods(&self, condition: impl Fn(&T) -> bool) -> Vec<Period> {
+        let mut periods = Vec::new();
+        let mut met_since = None;
+        for entry in &self.entries {
+            if condition(&entry.value) {
+                met_since = met_since.or(Some(entry.since));
+            } else if let Some(start) = met_since.take() {
+                periods.push(Period { start, end: entry.since });
             }
         }
-        stretches.extend(start.map(|start| (start, Time::MAX_UTC)));
-        stretches
+        if let Some(start) = met_since {
+            periods.push(Period { start, end: Time::MAX_UTC });
+        }
+        periods
     }
+}
+
+impl Timeline<bool> {
+    /// Whether the value was true at any time from `start` to `end`, both included.
+    pub(super) fn was_ever_true(&self, start: Time, end: Time) -> bool {
+        self.during(start, end).any(|value| *value)
+    }
+}
+
+/// Returns `start`, followed by those of `times` that are after `start` and not after `end`, in order.
+pub(super) fn times_within(mut times: Vec<Time>, start: Time, end: Time) -> Vec<Time> {
+    times.retain(|time| start < *time && *time <= end);
+    times.push(start);
+    times.sort();
+    times.dedup();
+    times
 }

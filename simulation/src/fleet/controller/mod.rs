@@ -1,0 +1,141 @@
+//! Runs the planner as the controller does. The cluster's changes go into a cache, the planner reads the cache, and
+//! its writes come out a moment later, when they may lose a race.
+
+mod cache;
+mod settings;
+mod writes;
+
+use fastrand::Rng;
+use models::{
+    policy::PrometheusGate,
+    time::{Span, Time},
+};
+use planner::{ClusterState, Write};
+use serde_json::Value;
+
+use super::cluster::Cluster;
+
+/// The time from a change to the plan that follows it, and from a plan to its writes.
+const LATENCY: Span = Span::millis(40);
+/// The CronJobs that the scripts' policies name as hooks.
+const HOOK_TEMPLATES: [&str; 3] = ["prepare", "verify", "announce"];
+
+/// One run of the controller's process.
+pub(super) struct Controller {
+    /// The controller's cache, which may be behind the cluster.
+    state: ClusterState,
+    /// The writes of the last plan, which are on their way to the API server.
+    pending_writes: Vec<Write>,
+    /// The gates that the last plan wants read.
+    gates: Vec<PrometheusGate>,
+    wake_at: Option<Time>,
+    /// When the watch of Cluster API Machines finishes its first list, if that integration is on.
+    machines_listed_at: Option<Time>,
+}
+
+/// The state of the controller's process after a step.
+#[derive(PartialEq, Eq)]
+pub(super) enum Liveness {
+    Alive,
+    Died,
+}
+
+/// What becomes of one write.
+enum Delivery {
+    Applied,
+    Lost,
+    /// The write is applied, and the process dies before the next one.
+    AppliedThenDied,
+}
+
+impl Delivery {
+    /// Draws what becomes of a write of a flaky controller.
+    fn random(rng: &mut Rng) -> Self {
+        match rng.u8(..150) {
+            0 => Self::AppliedThenDied,
+            1..=5 => Self::Lost,
+            _ => Self::Applied,
+        }
+    }
+}
+
+impl Controller {
+    /// Starts a controller with these chart values.
+    pub fn start(cluster: &mut Cluster, values: &Value) -> Self {
+        let mut state = ClusterState { fleet: settings::from_chart_values(values), ..ClusterState::default() };
+        state.hook_templates = HOOK_TEMPLATES.map(String::from).into();
+        let list_time = Span::seconds(cluster.rng.u64(..200));
+        let uses_cluster_api = values["clusterApi"]["enabled"] == true;
+        let mut controller = Self {
+            state,
+            pending_writes: Vec::new(),
+            gates: Vec::new(),
+            wake_at: Some(cluster.now),
+            machines_listed_at: uses_cluster_api.then_some(cluster.now + list_time),
+        };
+        controller.relist(cluster);
+        controller
+    }
+
+    /// Lists everything again, as after a watch that has expired.
+    pub fn relist(&mut self, cluster: &mut Cluster) {
+        cache::relist(&mut self.state, cluster);
+    }
+
+    /// Brings the next step forward if anything has changed in the cluster.
+    pub fn notice_changes(&mut self, cluster: &Cluster) {
+        let soon = cluster.now + LATENCY;
+        if cluster.changes.any && self.wake_at.is_none_or(|wake_at| soon < wake_at) {
+            self.wake_at = Some(soon);
+        }
+    }
+
+    /// When the next step is due.
+    pub fn wake_at(&self) -> Option<Time> {
+        self.wake_at
+    }
+
+    /// Delivers the last plan's writes, and plans again.
+    pub fn step(&mut self, cluster: &mut Cluster, flaky: bool) -> Liveness {
+        for write in std::mem::take(&mut self.pending_writes) {
+            let delivery = if flaky { Delivery::random(&mut cluster.rng) } else { Delivery::Applied };
+            match delivery {
+                Delivery::Applied => writes::apply(&mut self.state, cluster, write),
+                Delivery::Lost => {}
+                Delivery::AppliedThenDied => {
+                    writes::apply(&mut self.state, cluster, write);
+                    return Liveness::Died;
+                }
+            }
+        }
+
+        cache::catch_up(&mut self.state, cluster);
+        cache::read_gates(&mut self.state, cluster, &self.gates);
+        if let Some(listed_at) = self.machines_listed_at {
+            cache::list_machines(&mut self.state, cluster, listed_at);
+        }
+        self.plan(cluster);
+        Liveness::Alive
+    }
+
+    fn plan(&mut self, cluster: &mut Cluster) {
+        let now = cluster.now;
+        let plan = planner::plan(&self.state, now);
+        if plan.wake_at == Some(Time::MAX_UTC) {
+            cluster.report_violation("never is not a time", "the controller waits for the end of time".into());
+        }
+        let has_work = !plan.writes.is_empty() || plan.gates != self.gates;
+        let work_due = has_work.then_some(now + LATENCY);
+        let wake_times = [plan.wake_at, work_due, self.next_watch_event(cluster)];
+        self.wake_at = wake_times.into_iter().flatten().min();
+        self.pending_writes = plan.writes;
+        self.gates = plan.gates;
+    }
+
+    /// The next time at which a watch delivers something with no edit behind it: a Job ends or expires, or the first
+    /// list of Machines arrives.
+    fn next_watch_event(&self, cluster: &Cluster) -> Option<Time> {
+        let job_times = cluster.jobs.values().flat_map(|job| [job.ends_at, job.ends_at + cache::JOB_TTL]);
+        job_times.chain(self.machines_listed_at).filter(|at| *at > cluster.now).min()
+    }
+}

@@ -1,0 +1,154 @@
+//! A model of the controller's writer: one of the planner's writes goes in, and the cluster changes. As on a real API
+//! server, a write has no effect if its object has changed since the cache saw it.
+
+use std::collections::BTreeMap;
+
+use kube::ResourceExt;
+use models::{
+    ledger::{self, Ledger},
+    ledger_extensions::{self, LedgerExtensions},
+    marks::Marks,
+    names,
+    shadow::{BottlerocketShadow, BottlerocketShadowSpec, BottlerocketShadowStatus, Reason},
+    time::Span,
+};
+use planner::{ClusterState, Write, cluster::HookRefusal};
+
+use crate::{
+    fleet::{
+        cluster::{Cluster, Job},
+        script::Cue,
+    },
+    host::Defect,
+};
+
+/// How long every hook runs.
+const HOOK_TIME: Span = Span::seconds(20);
+
+/// Applies a write that was planned from `state`.
+pub(super) fn apply(state: &mut ClusterState, cluster: &mut Cluster, write: Write) {
+    match write {
+        Write::Ledger(content, extensions) => write_ledger(state, cluster, &content, &extensions),
+        Write::CreateShadow(name) => create_shadow(cluster, &name),
+        Write::DeleteShadow(name) => delete_shadow(state, cluster, &name),
+        Write::Spec(name, spec) => write_spec(state, cluster, &name, *spec),
+        Write::Status(name, status) => write_status(state, cluster, &name, *status),
+        Write::Marks(name, marks) => {
+            write_marks(state, cluster, &name, &marks);
+        }
+        Write::ReleaseNode { node, marks, slot } => {
+            if write_marks(state, cluster, &node, &marks) {
+                state.released_slots.insert(slot);
+            }
+        }
+        Write::ConfirmGone { node, slot, .. } => {
+            if cluster.find_node(&node).is_none() {
+                state.released_slots.insert(slot);
+            }
+        }
+        // Nothing but the planner reads a policy's status, so the model keeps it only in the cache.
+        Write::PolicyStatus(name, status) => {
+            if let Some(policy) = state.policies.get_mut(&name) {
+                policy.status = Some(*status);
+            }
+        }
+        Write::StartHook { job, cron_job, node } => start_hook(state, cluster, job, &cron_job, &node),
+        Write::SkipRemediation((_, name), skips) => {
+            if let Some(node) = cluster.find_node(&name) {
+                cluster.nodes[node].skips_remediation = skips;
+            }
+        }
+    }
+}
+
+fn write_ledger(state: &ClusterState, cluster: &mut Cluster, content: &Ledger, extensions: &LedgerExtensions) {
+    if cluster.ledger.resource_version().unwrap_or_default() != state.ledger.resource_version {
+        return;
+    }
+    let mut data = BTreeMap::from([(ledger::KEY.to_owned(), content.to_json())]);
+    if let Some(text) = extensions.to_json() {
+        data.insert(ledger_extensions::KEY.to_owned(), text);
+    }
+    cluster.edit_ledger(|stored| {
+        stored.data = Some(data);
+        stored.annotations_mut().remove(names::RETRY_ANNOTATION);
+    });
+    cluster.needs_recording = true;
+}
+
+fn create_shadow(cluster: &mut Cluster, name: &str) {
+    let Some(node) = cluster.find_node(name) else { return };
+    if cluster.nodes[node].shadow.is_some() {
+        return;
+    }
+    // In the model, a Node's UID is its name.
+    let mut shadow = BottlerocketShadow::for_node(name, name);
+    shadow.metadata.uid = Some(format!("{:0>8}", cluster.next_resource_version()));
+    shadow.metadata.generation = Some(1);
+    cluster.nodes[node].shadow = Some(shadow);
+    // An empty edit gives the shadow a resource version, and makes the watches deliver it.
+    cluster.edit_shadow(node, |_| ());
+}
+
+fn delete_shadow(state: &ClusterState, cluster: &mut Cluster, name: &str) {
+    let Some(node) = node_with_unchanged_shadow(state, cluster, name) else { return };
+    // An empty edit makes the watches deliver the deletion.
+    cluster.edit_shadow(node, |_| ());
+    cluster.nodes[node].shadow = None;
+}
+
+fn write_spec(state: &ClusterState, cluster: &mut Cluster, name: &str, spec: BottlerocketShadowSpec) {
+    let Some(node) = node_with_unchanged_shadow(state, cluster, name) else { return };
+    if spec.admission.is_some() && cluster.nodes[node].admission().is_none() {
+        cluster.cues.push(Cue::Admission);
+    }
+    cluster.edit_shadow(node, |shadow| {
+        shadow.spec = spec;
+        shadow.metadata.generation = Some(shadow.metadata.generation.unwrap_or(0) + 1);
+    });
+    cluster.needs_recording = true;
+}
+
+fn write_status(state: &ClusterState, cluster: &mut Cluster, name: &str, status: BottlerocketShadowStatus) {
+    let Some(node) = node_with_unchanged_shadow(state, cluster, name) else { return };
+    let old = state.status(name);
+    if old.is_none_or(|old| old.message != status.message) {
+        let reason = status.reason.unwrap_or(Reason::NoAgent);
+        let message = status.message.as_deref().unwrap_or_default();
+        cluster.log(|_| format!("    {name} {reason:?}: {message}"));
+    }
+    if old.is_none_or(|old| old.reason != status.reason) {
+        cluster.needs_recording = true;
+    }
+    cluster.edit_shadow(node, |shadow| shadow.status = Some(status));
+}
+
+/// Patches the marks on a Node, and returns whether the patch was accepted.
+fn write_marks(state: &ClusterState, cluster: &mut Cluster, name: &str, marks: &Marks) -> bool {
+    let cached = &state.nodes[name];
+    let cached_marks = cached.marks.clone().unwrap_or_default();
+    let patch = cached_marks.patch(marks, &cached.resource_version);
+    let Some(node) = cluster.find_node(name) else { return false };
+    cluster.patch_node(node, &patch)
+}
+
+fn start_hook(state: &mut ClusterState, cluster: &mut Cluster, job_name: String, cron_job: &str, node_name: &str) {
+    if cluster.refuses_jobs {
+        state.refused_hooks.insert(job_name, HookRefusal { at: cluster.now, why: "exceeded quota".into() });
+        return;
+    }
+    // The hook `verify` fails on a node whose version crashes applications. Every other hook succeeds.
+    let defect = cluster.find_node(node_name).and_then(|node| cluster.defect(node));
+    let fails = cron_job == "verify" && defect == Some(Defect::AppsCrash);
+    let job = Job { created_at: cluster.now, ends_at: cluster.now + HOOK_TIME, succeeds: !fails };
+    cluster.jobs.entry(job_name).or_insert(job);
+}
+
+/// The index of the node with this name, if its shadow is still the version that the plan was made from.
+fn node_with_unchanged_shadow(state: &ClusterState, cluster: &Cluster, name: &str) -> Option<usize> {
+    let node = cluster.find_node(name)?;
+    let cached = state.shadows.get(&names::shadow_name(name))?.as_ref().ok()?;
+    let stored = cluster.nodes[node].shadow.as_ref()?;
+    let is_unchanged = stored.metadata.resource_version.as_ref() == Some(&cached.resource_version);
+    is_unchanged.then_some(node)
+}

@@ -1,0 +1,91 @@
+//! The events that affect one UpdatePolicy. An event goes in, and the policy's JSON changes.
+
+use models::{
+    names,
+    time::{self, Span},
+};
+use semver::Version;
+use serde_json::{Value, json};
+
+use crate::fleet::{
+    cluster::{Cluster, policy_object},
+    run::{Revert, Run},
+    script::PolicyEvent,
+};
+
+impl Run<'_> {
+    pub fn apply_policy_event(&mut self, cluster: &mut Cluster, name: &'static str, event: &PolicyEvent) {
+        match *event {
+            PolicyEvent::Apply { ref spec } => {
+                cluster.log(|_| format!("> policy {name} is applied: {spec}"));
+                cluster.policies.insert(name.into(), policy_object(name, spec));
+            }
+            PolicyEvent::Delete => {
+                cluster.log(|_| format!("> policy {name} is deleted"));
+                cluster.policies.remove(name);
+            }
+            PolicyEvent::Invalidate => {
+                cluster.log(|_| format!("> policy {name} gets a mistake"));
+                if let Some(spec) = user_spec(cluster, name) {
+                    spec["version"]["minAge"] = json!("soon");
+                }
+            }
+            PolicyEvent::Pause { lasts } => {
+                cluster.log(|_| format!("> policy {name} is paused for {lasts}"));
+                annotate(cluster, name, names::PAUSE_ANNOTATION, String::new());
+                self.revert_at(cluster.now + lasts, Revert::ResumePolicy { name });
+            }
+            PolicyEvent::Pin { release_choice } => pin(cluster, name, release_choice),
+            PolicyEvent::Expedite { release_choice, lasts, cross_freezes } => {
+                expedite(cluster, name, release_choice, lasts, cross_freezes);
+            }
+        }
+        self.policies_changed(cluster);
+    }
+
+    pub fn resume_policy(&mut self, cluster: &mut Cluster, name: &str) {
+        if let Some(policy) = cluster.policies.get_mut(name)
+            && let Some(annotations) = policy["metadata"]["annotations"].as_object_mut()
+        {
+            annotations.remove(names::PAUSE_ANNOTATION);
+        }
+        self.policies_changed(cluster);
+    }
+}
+
+fn pin(cluster: &mut Cluster, name: &str, release_choice: usize) {
+    let Some(version) = choose_release(cluster, release_choice) else { return };
+    let Some(spec) = user_spec(cluster, name) else { return };
+    spec["version"]["allow"] = json!(version);
+    cluster.log(|_| format!("> {version} becomes the version.allow of policy {name}"));
+}
+
+fn expedite(cluster: &mut Cluster, name: &str, release_choice: usize, lasts: Span, cross_freezes: bool) {
+    let Some(version) = choose_release(cluster, release_choice) else { return };
+    cluster.log(|_| {
+        format!("> \"{version}\" is expedited in policy {name} for {lasts}, with crossFreezes: {cross_freezes}")
+    });
+    let until = time::show(cluster.now + lasts);
+    let request = json!({"version": version, "until": until, "crossFreezes": cross_freezes});
+    annotate(cluster, name, names::EXPEDITE_ANNOTATION, request.to_string());
+}
+
+/// Picks one of the three newest releases.
+fn choose_release(cluster: &Cluster, choice: usize) -> Option<Version> {
+    let newest_first = cluster.repository.releases.keys().rev();
+    newest_first.cycle().nth(choice % 3).cloned()
+}
+
+/// The spec of a policy, unless it is the generated one. In the model, only the generated policy has labels.
+fn user_spec<'c>(cluster: &'c mut Cluster, name: &str) -> Option<&'c mut Value> {
+    let policy = cluster.policies.get_mut(name)?;
+    let is_generated = !policy["metadata"]["labels"].is_null();
+    if is_generated { None } else { Some(&mut policy["spec"]) }
+}
+
+/// Annotates a policy, if it exists.
+fn annotate(cluster: &mut Cluster, name: &str, key: &str, value: String) {
+    if let Some(policy) = cluster.policies.get_mut(name) {
+        policy["metadata"]["annotations"][key] = Value::String(value);
+    }
+}

@@ -1,0 +1,78 @@
+//! The events that affect releases. An event goes in, and the repository or the ledger's annotation changes.
+
+use kube::ResourceExt;
+use models::{names, time::Span};
+use semver::Version;
+
+use crate::{
+    fleet::{
+        cluster::Cluster,
+        run::{Revert, Run},
+        script::{FIRST_MINOR, NewRelease, ReleaseEvent},
+    },
+    host::Release,
+};
+
+/// The waves of a release reach every host within this many minutes.
+const MAX_WAVE_MINUTES: u64 = 3 * 24 * 60;
+
+impl Run<'_> {
+    pub fn publish_release(&mut self, cluster: &mut Cluster, new: NewRelease) {
+        let Some(previous) = cluster.repository.releases.keys().next_back() else { return };
+        let version = Version::new(1, previous.minor + 1, 0);
+        let mut release = Release { defect: new.defect, ..Release::default() };
+        if new.defect.is_some() {
+            cluster.bad_releases += 1;
+        }
+        if new.in_waves {
+            release.held_from = cluster.nodes.iter().step_by(2).map(|machine| machine.name.clone()).collect();
+            let lasts = Span::minutes(cluster.rng.u64(..MAX_WAVE_MINUTES));
+            self.revert_at(cluster.now + lasts, Revert::EndWaves(version.clone()));
+        }
+        cluster.log(|_| format!("> {version} {new}"));
+        self.recorder.release(&version).published = cluster.now;
+        cluster.repository.releases.insert(version, release);
+        self.restart_agents();
+    }
+
+    /// Applies an event to the newest release, unless that is one of the releases that the run started with.
+    pub fn apply_release_event(&mut self, cluster: &mut Cluster, event: ReleaseEvent) {
+        let Some(version) = cluster.newest_release() else { return };
+        if version.minor <= FIRST_MINOR {
+            return;
+        }
+        cluster.log(|_| format!("> {version} {event}"));
+        match event {
+            ReleaseEvent::Recall => self.recall_release(cluster, &version),
+            ReleaseEvent::Fix => self.fix_release(cluster, &version),
+            ReleaseEvent::Retry => cluster.request_retry(&version),
+        }
+    }
+
+    /// Takes the defect out of a release, and lets the nodes that run the release recover.
+    pub fn fix_release(&mut self, cluster: &mut Cluster, version: &Version) {
+        cluster.repository.releases.entry(version.clone()).or_default().defect = None;
+        for (node, hardware) in self.hardware.iter_mut().enumerate() {
+            let machine = &cluster.nodes[node];
+            if machine.present && machine.host.version == *version {
+                hardware.resume_kubelet(cluster, node);
+            }
+        }
+    }
+
+    fn recall_release(&mut self, cluster: &mut Cluster, version: &Version) {
+        self.recorder.release(version).recalled = true;
+        cluster.recalled_at.insert(version.clone(), cluster.now);
+        cluster.repository.releases.entry(version.clone()).or_default().recalled = true;
+        self.restart_agents();
+    }
+}
+
+impl Cluster {
+    /// Asks the operator to retry a release, by the annotation on the ledger.
+    pub fn request_retry(&mut self, version: &Version) {
+        self.edit_ledger(|ledger| {
+            ledger.annotations_mut().insert(names::RETRY_ANNOTATION.into(), version.to_string());
+        });
+    }
+}

@@ -1,0 +1,82 @@
+//! Ends the events that last for a while. A [`Revert`] that is due goes in, and the cluster changes back.
+
+use kube::ResourceExt;
+use models::{names, time::Span};
+
+use crate::fleet::{
+    cluster::Cluster,
+    run::{Revert, Run},
+};
+
+impl Run<'_> {
+    pub fn apply_revert(&mut self, cluster: &mut Cluster, revert: Revert) {
+        cluster.log(|cluster| format!("> {}", describe(&revert, cluster)));
+        cluster.needs_reconciling = true;
+        cluster.needs_recording = true;
+        cluster.changes.any = true;
+        match revert {
+            Revert::ResumeFleet => cluster.edit_ledger(|ledger| {
+                ledger.annotations_mut().remove(names::PAUSE_ANNOTATION);
+            }),
+            Revert::ResumePolicy { name } => self.resume_policy(cluster, name),
+            Revert::RemoveHold { node } => cluster.edit_node(node, |object| {
+                object.annotations_mut().remove(names::HOLD_ANNOTATION);
+            }),
+            Revert::Relabel { node } => cluster.edit_node(node, |object| {
+                object.labels_mut().insert(names::INTERFACE_LABEL.into(), names::INTERFACE_VERSION.into());
+            }),
+            Revert::Uncordon { node } => self.uncordon_by_hand(cluster, node),
+            Revert::DeactivateByHand { node } => self.hardware[node].deactivate_by_hand(cluster, node),
+            Revert::EndOutage { workload } => cluster.workloads[workload].outage = None,
+            Revert::AllowScheduling { workload } => cluster.workloads[workload].unschedulable = false,
+            Revert::EndPod { workload } => cluster.workloads[workload].spec.replicas = 0,
+            Revert::OpenGates => cluster.gates_closed = false,
+            Revert::AcceptJobs => cluster.refuses_jobs = false,
+            Revert::StartController => self.start_controller(cluster),
+            Revert::EndWaves(version) => {
+                cluster.repository.releases.entry(version).or_default().held_from.clear();
+                self.restart_agents();
+            }
+            Revert::RestoreRepository => {
+                cluster.repository.error = None;
+                self.restart_agents();
+            }
+        }
+    }
+
+    fn uncordon_by_hand(&mut self, cluster: &mut Cluster, node: usize) {
+        // Whoever cordoned a node does not uncordon it in the middle of an update, and looks again in an hour.
+        if cluster.nodes[node].admission().is_some() && !self.is_ending {
+            self.revert_at(cluster.now + Span::minutes(60), Revert::Uncordon { node });
+            return;
+        }
+        cluster.edit_node(node, |object| {
+            object.spec.get_or_insert_default().unschedulable = None;
+            object.metadata.managed_fields = None;
+        });
+    }
+}
+
+/// Puts a revert into words, for the story.
+fn describe(revert: &Revert, cluster: &Cluster) -> String {
+    let node_name = |node: &usize| cluster.nodes[*node].name.as_str();
+    let workload_name = |workload: &usize| cluster.workloads[*workload].spec.name;
+    match revert {
+        Revert::ResumeFleet => "the fleet is resumed".into(),
+        Revert::ResumePolicy { name } => format!("policy {name} is resumed"),
+        Revert::RemoveHold { node } => format!("{} is no longer held", node_name(node)),
+        Revert::Relabel { node } => format!("{} gets the operator's label back", node_name(node)),
+        Revert::Uncordon { node } => format!("{} is uncordoned by hand, unless it is updating", node_name(node)),
+        Revert::DeactivateByHand { node } => {
+            format!("{} has any image that was activated by hand deactivated", node_name(node))
+        }
+        Revert::EndOutage { workload } => format!("the outage of {} ends", workload_name(workload)),
+        Revert::AllowScheduling { workload } => format!("{} can be scheduled", workload_name(workload)),
+        Revert::EndPod { .. } => "that pod ends".into(),
+        Revert::OpenGates => "the alert ends".into(),
+        Revert::AcceptJobs => "the quota lets Jobs through".into(),
+        Revert::StartController => "the controller starts".into(),
+        Revert::EndWaves(version) => format!("the waves of {version} reach every host"),
+        Revert::RestoreRepository => "the update repository is back".into(),
+    }
+}

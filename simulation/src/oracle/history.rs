@@ -1,0 +1,161 @@
+//! The facts that the oracles check. A recorder writes them as things happen, and the oracles ask questions of them,
+//! such as which policy a node had at a given time.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
+
+use chrono::TimeDelta;
+use semver::Version;
+use serde_json::Value;
+
+use super::{
+    policy::Policy,
+    timeline::{Time, Timeline, times_within},
+};
+
+/// The label that puts a node under the operator's management.
+pub(super) const MANAGED_LABEL: &str = "bottlerocket.aws/updater-interface-version";
+
+/// All that the oracles know.
+#[derive(Debug, Default)]
+pub struct History {
+    /// How far the operator, and whoever records this history, may lag behind the facts.
+    pub lag: TimeDelta,
+    /// How long whatever failed must be healthy again before the halt that it caused may end.
+    pub recovery: TimeDelta,
+    /// The values of the operator's chart.
+    pub values: Timeline<Value>,
+    /// The UpdatePolicies.
+    pub policies: Timeline<Vec<Policy>>,
+    /// The nodes, by name.
+    pub nodes: BTreeMap<String, Timeline<Node>>,
+    /// The releases, by version.
+    pub releases: BTreeMap<Version, Release>,
+    /// Whether the ledger's annotation pauses the fleet.
+    pub fleet_paused: Timeline<bool>,
+    /// Whether no controller runs.
+    pub controller_down: Timeline<bool>,
+    /// Whether the query of every Prometheus gate returns a series.
+    pub gates_closed: Timeline<bool>,
+}
+
+/// A node at one moment. The default is a node that does not exist.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Node {
+    /// The labels that policies may select.
+    pub labels: Rc<BTreeMap<String, String>>,
+    /// The version that the node's host runs.
+    pub running: Option<Version>,
+    /// Whether the node has the annotation of a hold.
+    pub held: bool,
+    /// Whether the operator has cordoned the node.
+    pub cordoned: bool,
+    /// The ID and the version of the attempt that the node's shadow admits it to.
+    pub attempt: Option<(String, Version)>,
+    /// Whether that attempt has failed. A cordon then keeps an unhealthy node out of service, and begins no drain.
+    pub attempt_failed: bool,
+    /// Whether the node's shadow says that it waits after a failed attempt.
+    pub backing_off: bool,
+    /// Whether the node has any pod that a drain would evict.
+    pub has_replicas: bool,
+    /// The bad release that has visibly broken the node or one of its pods.
+    pub harmed_by: Option<Version>,
+    /// Whether the node or one of its pods is unhealthy, for whatever cause.
+    pub troubled: bool,
+    /// The faults that have nothing to do with a release, and affect this node but no node on another version. The
+    /// operator cannot tell such a fault from a bad release. Each is named after the workload that it affects.
+    pub singled_out: BTreeSet<&'static str>,
+}
+
+impl Node {
+    pub(super) fn is_managed(&self) -> bool {
+        self.labels.contains_key(MANAGED_LABEL)
+    }
+
+    pub(super) fn runs(&self, version: &Version) -> bool {
+        self.running.as_ref() == Some(version)
+    }
+
+    pub(super) fn is_admitted_to(&self, version: &Version) -> bool {
+        self.attempt.as_ref().is_some_and(|(_, admitted)| admitted == version)
+    }
+}
+
+/// The facts about one release.
+#[derive(Clone, Debug, Default)]
+pub struct Release {
+    /// When the release was published.
+    pub published: Time,
+    /// Whether the release has a defect.
+    pub bad: Timeline<bool>,
+    /// Whether the release has been recalled.
+    pub recalled: bool,
+    /// Whether the operator has a cause to halt the release that no node's facts show.
+    pub may_halt: bool,
+    /// Whether the ledger halts the release.
+    pub halted: Timeline<bool>,
+    /// The times at which somebody asked to retry the release.
+    pub retries: Vec<Time>,
+}
+
+impl History {
+    /// The name of the policy that governs a node at the end of the history.
+    pub fn policy_of(&self, node: &str) -> Option<&str> {
+        let node = self.nodes.get(node)?;
+        let policy = self.policy_at(node, Time::MAX_UTC)?;
+        Some(&policy.name)
+    }
+
+    /// The policy that governed a node at a time.
+    pub(super) fn policy_at(&self, node: &Timeline<Node>, time: Time) -> Option<&Policy> {
+        let facts = node.at(time);
+        if !facts.is_managed() {
+            return None;
+        }
+        let selecting = self.policies.at(time).iter().filter(|policy| policy.selects(&facts.labels));
+        selecting.min_by_key(|policy| policy.rank())
+    }
+
+    /// The policy of this name, as it was at a time.
+    pub(super) fn policy_named(&self, name: &str, time: Time) -> Option<&Policy> {
+        self.policies.at(time).iter().find(|policy| policy.name == name)
+    }
+
+    pub(super) fn is_in_policy(&self, node: &Timeline<Node>, policy: &str, time: Time) -> bool {
+        self.policy_at(node, time).is_some_and(|governing| governing.name == policy)
+    }
+
+    /// How many nodes a policy governed at a time.
+    pub(super) fn policy_size(&self, policy: &str, time: Time) -> usize {
+        self.nodes.values().filter(|node| self.is_in_policy(node, policy, time)).count()
+    }
+
+    /// Returns `start`, and every time up to `end` at which a policy, the chart's values or a node's labels changed.
+    pub(super) fn config_changes(&self, start: Time, end: Time) -> Vec<Time> {
+        let mut times: Vec<Time> = self.policies.change_times().collect();
+        times.extend(self.values.change_times());
+        for node in self.nodes.values() {
+            let entries = node.entries();
+            for (old, new) in entries.iter().zip(&entries[1..]) {
+                if old.value.labels != new.value.labels {
+                    times.push(new.since);
+                }
+            }
+        }
+        times_within(times, start, end)
+    }
+
+    /// The policies that a node had from `start` to `end`.
+    pub(super) fn policies_during(&self, node: &Timeline<Node>, start: Time, end: Time) -> Vec<&Policy> {
+        let times = self.config_changes(start, end);
+        times.into_iter().filter_map(|time| self.policy_at(node, time)).collect()
+    }
+
+    /// Whether somebody asked to retry a release from `start` to `end`.
+    pub(super) fn was_retried(&self, version: &Version, start: Time, end: Time) -> bool {
+        let Some(release) = self.releases.get(version) else { return false };
+        release.retries.iter().any(|at| (start..=end).contains(at))
+    }
+}
