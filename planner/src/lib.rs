@@ -1,66 +1,39 @@
-//! Every decision of the controller, as one pure function: [`plan`] takes what is observed and the time, and returns
-//! the writes that are due. This crate is internal; its interface may change in any release.
+//! Every decision of the controller, as one pure function. [`plan`] takes the observed [`ClusterState`] and the time, and
+//! returns the writes that are due. This crate is internal; its interface may change in any release.
 //!
-//! A plan never relies on one of its own writes having succeeded, and every write is conditional on the version of
-//! the object that it was made from. So any of them may be lost, and the caches may be stale in any mix.
+//! One call of [`plan`] is a *pass* through seven stages. Each stage imports only earlier ones:
+//!
+//! | Stage | Answers |
+//! |---|---|
+//! | `snapshot` | Which shadow, policy and pods does each node have, and which phase is its update in? |
+//! | `analysis` | Has a release harmed a node or a workload? |
+//! | `rollout` | Is a release halted? Has its canary passed? Which nodes roll back? |
+//! | `eligibility` | Which version is a node due, and does anything block it? |
+//! | `lifecycle` | What is the next step of each node that holds a slot? |
+//! | `scheduler` | Which eligible nodes get a slot, which download, and which wait? |
+//! | `render` | Which writes carry that out, and what do the statuses say? |
+//!
+//! A plan never relies on one of its own writes having succeeded, and every write is conditional on the version of the
+//! object that it was planned from. So any write may be lost, and the controller's caches may be stale in any mix.
 
-mod calendar;
+mod analysis;
 pub mod cluster;
-mod conditions;
-mod decommission;
-mod extensions;
-mod flight;
-pub mod forecast;
-mod health;
-mod ledger_size;
-mod member;
-mod offers;
-mod pass;
-mod plan;
-mod pod_health;
-mod queue;
-mod releases;
-mod rest;
-mod rollback;
-mod slots;
-mod status;
-mod target;
-mod trigger;
-mod workloads;
-
+mod eligibility;
 #[cfg(test)]
-mod tests;
+mod fixture;
+pub mod forecast;
+mod ledger_draft;
+mod lifecycle;
+mod pipeline;
+mod plan;
+mod render;
+mod rollout;
+mod scheduler;
+mod snapshot;
+mod timed;
 
 pub use cluster::ClusterState;
-pub use conditions::POLICY_LOST;
-use models::time::Time;
+pub use pipeline::plan;
 pub use plan::{Plan, Write};
-pub use status::without_ledger;
-
-/// Decides what to do now.
-pub fn plan(world: &ClusterState, now: Time) -> Plan {
-    let members = member::all(world, now);
-    let mut pass = pass::Pass::new(world, &members, now);
-
-    trigger::begin(&mut pass);
-    releases::note_offers(&mut pass);
-    releases::retry(&mut pass);
-    slots::blame(&mut pass);
-    health::judge(&mut pass);
-    health::recovery::of_vanished_nodes(&mut pass);
-    releases::halt_or_lift(&mut pass);
-    rollback::note(&mut pass);
-
-    slots::advance(&mut pass);
-    slots::adopt(&mut pass);
-    releases::advance_rollouts(&mut pass);
-    queue::admit(&mut pass);
-    rest::tidy(&mut pass);
-    decommission::take_stock(&mut pass);
-
-    status::publish(&mut pass);
-    trigger::end(&mut pass);
-    extensions::tidy(&mut pass);
-    ledger_size::fit(&mut pass);
-    pass.finish()
-}
+pub use render::without_ledger;
+pub use snapshot::POLICY_LOST;

@@ -1,4 +1,4 @@
-//! What the planner returns.
+//! The planner's output: the writes that the controller is to make, and when it is to plan again.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use models::{
@@ -10,22 +10,20 @@ use models::{
     time::Time,
 };
 
-use crate::{ClusterState, cluster::MachineName};
+use crate::cluster::{ClusterState, MachineName};
 
-/// What to do now.
+/// What the controller is to do now.
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
-    /// At most one for each object, the most pressing first. They do not depend on each other.
+    /// At most one write for each object, the most urgent first. No write depends on another.
     pub writes: Vec<Write>,
-    /// The gates that some node waits behind, and that must therefore be read.
+    /// The Prometheus gates that some node waits for. The controller must keep reading these.
     pub gates: Vec<PrometheusGate>,
-    /// When to plan again, unless something changes sooner.
+    /// When to plan again, unless an object changes sooner.
     pub wake_at: Option<Time>,
-    /// The next time at which a decision may change. It is later than `wake_at` if only a heartbeat is due then.
-    pub(crate) deadline: Option<Time>,
 }
 
-/// One request to make. Each is conditional on the version of its object in the [`ClusterState`].
+/// One request to Kubernetes. It is conditional on the version of its object in the [`ClusterState`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Write {
     /// Replace the ledger and its extensions.
@@ -40,22 +38,24 @@ pub enum Write {
     Status(String, Box<BottlerocketShadowStatus>),
     /// Change the marks on this Node.
     Marks(String, Box<Marks>),
-    /// Write the marks that a slot leaves behind, even if they are no change; then count the slot as settled. The
-    /// write proves that the Node was seen as it is, with no cordon that the cache had missed.
+    /// Write the marks that a Node keeps after its update, and then add the slot to [`ClusterState::released_slots`].
+    ///
+    /// The write is made even if it changes nothing. Its success proves that the cache had not missed a cordon.
     ReleaseNode {
-        /// The Node.
+        /// The Node's name.
         node: String,
-        /// Its marks.
+        /// The marks that the Node is to have.
         marks: Box<Marks>,
         /// The slot's ID.
         slot: String,
     },
-    /// Ask the API server whether a slot's Node is gone, and if so count the slot as settled. A cache that lacks a
-    /// Node may merely be behind.
+    /// Ask the API server whether a slot's Node is gone, and if so add the slot to [`ClusterState::released_slots`].
+    ///
+    /// The cache is no proof, since it may lack the Node only because it is behind.
     ConfirmGone {
         /// The Node's name.
         node: String,
-        /// Its UID.
+        /// The Node's UID.
         uid: String,
         /// The slot's ID.
         slot: String,
@@ -66,36 +66,47 @@ pub enum Write {
     StartHook {
         /// The Job's name.
         job: String,
-        /// The CronJob to copy.
+        /// The CronJob whose template the Job copies.
         cron_job: String,
-        /// The node that it is for.
+        /// The node that the hook runs for.
         node: String,
     },
-    /// Put our mark on this Machine, or take it off.
+    /// Add the annotation `skip-remediation` to this Machine (`true`), or remove it (`false`).
     SkipRemediation(MachineName, bool),
 }
 
 impl Write {
-    /// Whether it only rewords a status or moves a count in it. No decision waits for such a write.
-    pub fn is_minor(&self, world: &ClusterState) -> bool {
-        let same = |old: &[Condition], new: &[Condition]| {
-            old.iter().map(|c| (&c.type_, &c.status)).eq(new.iter().map(|c| (&c.type_, &c.status)))
-        };
+    /// Whether the write only rewords a status or changes a count in it. No decision waits for such a write, so the
+    /// controller may delay it.
+    pub fn is_minor(&self, cluster: &ClusterState) -> bool {
         match self {
-            Self::Status(node, new) => world.status(node).is_some_and(|old| {
-                // The Event of the admission has told of this, and it takes a moment if the image is there.
-                let checking_image = (new.reason, new.step) == (Some(Reason::Updating), Some(Step::Downloading));
-                (checking_image || (old.reason, old.step) == (new.reason, new.step))
-                    && (&old.history, &old.due, &old.policy) == (&new.history, &new.due, &new.policy)
-                    && same(&old.conditions, &new.conditions)
-            }),
+            Self::Status(node, new) => cluster.status(node).is_some_and(|old| is_minor_for_shadow(old, new)),
             Self::PolicyStatus(name, new) => {
-                world.policies.get(name).and_then(|policy| policy.status.as_ref()).is_some_and(|old| {
-                    (old.reason, old.observed_generation) == (new.reason, new.observed_generation)
-                        && same(&old.conditions, &new.conditions)
-                })
+                let old = cluster.policies.get(name).and_then(|policy| policy.status.as_ref());
+                old.is_some_and(|old| is_minor_for_policy(old, new))
             }
             _ => false,
         }
     }
+}
+
+fn is_minor_for_shadow(old: &BottlerocketShadowStatus, new: &BottlerocketShadowStatus) -> bool {
+    // The check of the image takes only a moment, and the admission's Event has already announced the update.
+    let is_checking_image = new.reason == Some(Reason::Updating) && new.step == Some(Step::Downloading);
+    let is_same_step = old.reason == new.reason && old.step == new.step;
+    (is_checking_image || is_same_step)
+        && old.history == new.history
+        && old.due == new.due
+        && old.policy == new.policy
+        && have_same_truth(&old.conditions, &new.conditions)
+}
+
+fn is_minor_for_policy(old: &UpdatePolicyStatus, new: &UpdatePolicyStatus) -> bool {
+    old.reason == new.reason
+        && old.observed_generation == new.observed_generation
+        && have_same_truth(&old.conditions, &new.conditions)
+}
+
+fn have_same_truth(old: &[Condition], new: &[Condition]) -> bool {
+    old.len() == new.len() && old.iter().zip(new).all(|(old, new)| old.type_ == new.type_ && old.status == new.status)
 }

@@ -1,11 +1,11 @@
-//! Looking up thousands of names, nearly all of them in order.
+//! Fast lookups in a large map. Names go in, nearly all of them in order, and their values come out.
 
 use std::{
     collections::{BTreeMap, btree_map::Iter},
     iter::Peekable,
 };
 
-/// Walks through a map, and searches it only for a name that is not the next.
+/// Walks through a map in order. It searches the map only for a name that is not the next one.
 pub(crate) struct Cursor<'m, V> {
     map: &'m BTreeMap<String, V>,
     ahead: Peekable<Iter<'m, String, V>>,
@@ -18,6 +18,9 @@ impl<'m, V> Cursor<'m, V> {
 
     pub fn get(&mut self, name: &str) -> Option<&'m V> {
         while self.ahead.next_if(|(next, _)| next.as_str() < name).is_some() {}
-        self.ahead.next_if(|(next, _)| *next == name).map(|(_, value)| value).or_else(|| self.map.get(name))
+        match self.ahead.next_if(|(next, _)| *next == name) {
+            Some((_, value)) => Some(value),
+            None => self.map.get(name),
+        }
     }
 }

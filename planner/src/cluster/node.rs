@@ -1,4 +1,4 @@
-//! A Node.
+//! A Node goes in, and the fields that the planner needs come out.
 
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
@@ -17,103 +17,146 @@ use super::MachineName;
 /// A Node.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
-    /// The version that was read.
+    /// The version of the object that was read.
     pub resource_version: String,
-    /// Its UID.
+    /// The Node's UID.
     pub uid: String,
-    /// When it joined.
+    /// When the Node joined the cluster.
     pub created: Time,
-    /// Its labels.
+    /// The Node's labels.
     pub labels: Labels,
-    /// Whether it is labelled for updates.
+    /// Whether the Node is labelled for updates.
     pub managed: bool,
-    /// Since when it has been Ready, if it is.
+    /// Since when the Node has been Ready, if it is.
     pub ready_since: Option<Time>,
-    /// Since when it has not been Ready, if it is not and that is known.
+    /// Since when the Node has not been Ready, if it is not and the time is known.
     pub not_ready_since: Option<Time>,
-    /// The extended resources of which it offers any, such as `nvidia.com/gpu`, with the amounts.
+    /// The allocatable extended resources, such as `nvidia.com/gpu`, with their amounts. No amount is zero.
     pub resources: Box<[(String, u64)]>,
-    /// The kubelet's boot ID.
+    /// The boot ID that the kubelet reports.
     pub boot_id: String,
-    /// The version in its `osImage`.
+    /// The version in the Node's `osImage`.
     pub version: Option<Version>,
-    /// Our marks and those of others.
+    /// The marks on the Node, the operator's and those of others.
     pub marks: Result<Marks, BadRecord>,
-    /// The reason for a hold.
+    /// The reason for a hold, if the Node is held.
     pub hold: Option<String>,
-    /// Whether it has a deletion timestamp.
+    /// Whether the Node has a deletion timestamp.
     pub deleting: bool,
-    /// Whether somebody else has asked that it not be disrupted.
+    /// Whether somebody else has set `karpenter.sh/do-not-disrupt` on the Node.
     pub do_not_disrupt: bool,
-    /// Its Cluster API Machine.
+    /// The Node's Cluster API Machine.
     pub machine: Option<MachineName>,
+}
+
+/// Who is removing a node from the cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Remover {
+    ClusterAutoscaler,
+    Karpenter,
+    /// Somebody has deleted the Node, and a finalizer holds it.
+    Unknown,
 }
 
 impl From<&core::Node> for Node {
     fn from(node: &core::Node) -> Self {
-        let annotation = |key| node.annotations().get(key);
+        let annotations = node.annotations();
         let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
+        let marks = Marks::of(node);
+
         let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
         let ready = conditions.find(|condition| condition.type_ == "Ready");
         let is_ready = ready.is_some_and(|ready| ready.status == "True");
-        let changed = ready.and_then(|ready| ready.last_transition_time.as_ref()).map(time::from_kubernetes);
-        let instant = |time: &Option<_>| time.as_ref().map(time::from_kubernetes).unwrap_or_default();
-        let marks = Marks::of(node);
+        let ready_changed = ready.and_then(|ready| ready.last_transition_time.as_ref()).map(time::from_kubernetes);
+
+        let has_do_not_disrupt = annotations.get(DO_NOT_DISRUPT).is_some_and(|value| value == "true");
+        let is_foreign = marks.as_ref().is_ok_and(|marks| marks.has_foreign(Mark::DoNotDisrupt));
+
+        let machine_namespace = annotations.get("cluster.x-k8s.io/cluster-namespace").cloned();
+        let machine_name = annotations.get("cluster.x-k8s.io/machine").cloned();
+
         Self {
             resource_version: node.resource_version().unwrap_or_default(),
             uid: node.uid().unwrap_or_default(),
-            created: instant(&node.metadata.creation_timestamp),
+            created: node.metadata.creation_timestamp.as_ref().map(time::from_kubernetes).unwrap_or_default(),
             labels: node.labels().into(),
             managed: names::is_managed(node.labels()),
-            ready_since: is_ready.then(|| changed.unwrap_or_default()),
-            not_ready_since: changed.filter(|_| !is_ready),
+            ready_since: is_ready.then(|| ready_changed.unwrap_or_default()),
+            not_ready_since: ready_changed.filter(|_| !is_ready),
             resources: extended_resources(node),
             boot_id: info.map(|info| info.boot_id.clone()).unwrap_or_default(),
             version: info.and_then(|info| version::of_os_image(&info.os_image)),
-            hold: annotation(names::HOLD_ANNOTATION).map(|reason| one_line(reason)),
-            deleting: node.metadata.deletion_timestamp.is_some(),
-            do_not_disrupt: annotation(DO_NOT_DISRUPT).is_some_and(|value| value == "true")
-                && marks.as_ref().is_ok_and(|marks| marks.has_foreign(Mark::DoNotDisrupt)),
-            machine: annotation("cluster.x-k8s.io/cluster-namespace")
-                .cloned()
-                .zip(annotation("cluster.x-k8s.io/machine").cloned()),
             marks,
+            hold: annotations.get(names::HOLD_ANNOTATION).map(|reason| one_line(reason)),
+            deleting: node.metadata.deletion_timestamp.is_some(),
+            do_not_disrupt: has_do_not_disrupt && is_foreign,
+            machine: machine_namespace.zip(machine_name),
         }
     }
 }
 
 impl Node {
-    /// Who is removing the node, if anybody.
-    pub(crate) fn remover(&self) -> Option<&'static str> {
-        let tainted = |key| self.marks.as_ref().is_ok_and(|marks| marks.has_taint(key));
-        if tainted("ToBeDeletedByClusterAutoscaler") {
-            Some("cluster-autoscaler is removing it")
-        } else if tainted("karpenter.sh/disrupted") || tainted("karpenter.sh/disruption") {
-            Some("Karpenter is removing it")
+    pub(crate) fn is_ready(&self) -> bool {
+        self.ready_since.is_some()
+    }
+
+    /// Who is removing the node, if anybody is.
+    pub(crate) fn remover(&self) -> Option<Remover> {
+        let has_taint = |key| self.marks.as_ref().is_ok_and(|marks| marks.has_taint(key));
+        if has_taint("ToBeDeletedByClusterAutoscaler") {
+            Some(Remover::ClusterAutoscaler)
+        } else if has_taint("karpenter.sh/disrupted") || has_taint("karpenter.sh/disruption") {
+            Some(Remover::Karpenter)
+        } else if self.deleting {
+            Some(Remover::Unknown)
         } else {
-            self.deleting.then_some("it is being deleted")
+            None
         }
     }
 
-    pub(crate) fn is_karpenters(&self) -> bool {
+    pub(crate) fn is_owned_by_karpenter(&self) -> bool {
         ["karpenter.sh/nodepool", "karpenter.sh/provisioner-name"].iter().any(|key| self.labels.get(key).is_some())
+    }
+
+    /// How much of an extended resource the Node offers.
+    pub(crate) fn allocatable(&self, resource: &str) -> u64 {
+        let found = self.resources.iter().find(|(name, _)| name == resource);
+        found.map_or(0, |(_, amount)| *amount)
     }
 }
 
 /// An extended resource is one whose name has a domain outside `kubernetes.io`.
 fn extended_resources(node: &core::Node) -> Box<[(String, u64)]> {
-    let allocatable = node.status.iter().flat_map(|status| status.allocatable.iter().flatten());
-    let extended = allocatable.filter(|(name, _)| name.contains('/') && !name.contains("kubernetes.io/"));
-    let offered = extended.filter_map(|(name, amount)| Some((name.clone(), whole_quantity(&amount.0)?)));
-    offered.filter(|(_, amount)| *amount > 0).collect()
+    let mut resources = Vec::new();
+    for (name, quantity) in node.status.iter().flat_map(|status| status.allocatable.iter().flatten()) {
+        let is_extended = name.contains('/') && !name.contains("kubernetes.io/");
+        if is_extended
+            && let Some(amount) = whole_quantity(&quantity.0)
+            && amount > 0
+        {
+            resources.push((name.clone(), amount));
+        }
+    }
+    resources.into()
 }
 
 /// Reads a whole quantity in the forms in which the API server stores one, such as `4`, `1k`, `16Gi` or `12e3`.
 pub(crate) fn whole_quantity(text: &str) -> Option<u64> {
-    let (digits, suffix) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let power = |suffixes: [&str; 7]| (0..).zip(suffixes).find_map(|(power, own)| (own == suffix).then_some(power));
-    let decimal = power(["", "k", "M", "G", "T", "P", "E"]).map(|power| 1000_u64.pow(power));
-    let binary = power(["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]).map(|power| 1024_u64.pow(power));
-    let exponent = || 10_u64.checked_pow(suffix.strip_prefix(['e', 'E'])?.parse().ok()?);
-    Some(digits.parse::<u64>().ok()?.saturating_mul(decimal.or(binary).or_else(exponent)?))
+    let digits_end = text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len());
+    let (digits, suffix) = text.split_at(digits_end);
+    let number: u64 = digits.parse().ok()?;
+    Some(number.saturating_mul(multiplier(suffix)?))
+}
+
+fn multiplier(suffix: &str) -> Option<u64> {
+    const DECIMAL: [&str; 7] = ["", "k", "M", "G", "T", "P", "E"];
+    const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+    if let Some(power) = DECIMAL.iter().position(|known| *known == suffix) {
+        return Some(1000_u64.pow(power as u32));
+    }
+    if let Some(power) = BINARY.iter().position(|known| *known == suffix) {
+        return Some(1024_u64.pow(power as u32));
+    }
+    let exponent = suffix.strip_prefix(['e', 'E'])?.parse().ok()?;
+    10_u64.checked_pow(exponent)
 }

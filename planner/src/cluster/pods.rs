@@ -1,4 +1,4 @@
-//! The pods of the cluster, counted by owner as they stream past.
+//! The pods of the whole cluster. Watch events go in, and lists by node and counts by group come out.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -8,21 +8,25 @@ use kube::ResourceExt;
 use models::drain;
 
 use super::{
-    Cursor,
-    pod::{Pod, PodGroup, PodHealth, identity, node_of},
+    cursor::Cursor,
+    pod::{Pod, identity},
+    pod_detail::PodHealth,
+    pod_group::{PodGroup, node_of},
 };
+
+/// The node name under which pods are kept until they are scheduled.
+const NO_NODE: &str = "";
 
 /// The pods that have not finished.
 #[derive(Clone, Debug, Default)]
 pub struct Pods {
     counts: HashMap<Arc<PodGroup>, PodCount>,
-    /// What has been counted, and where. A watch does not say what a pod was before a change, and a drain is planned
-    /// by whose pods a node has. Each list is in order of identity, and then of name. Pods that have no node yet
-    /// are under the empty name.
+    /// Each node's pods, in order of identity and then of name. Counts alone would not do: a watch does not say what a
+    /// pod was before a change, and drains are planned by which pods each node has.
     by_node: BTreeMap<String, Vec<Pod>>,
 }
 
-/// How many pods share a template.
+/// How many pods a group has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PodCount {
     pub all: u32,
@@ -30,40 +34,46 @@ pub(crate) struct PodCount {
 }
 
 impl Pods {
-    /// Takes in a pod that is new or has changed, and returns whether that could change a plan.
+    /// Stores a pod that is new or has changed, and returns whether that could change a plan.
     ///
-    /// Pods are told apart by name, since a watch ends one before it begins the next of that name.
-    pub fn apply(&mut self, pod: &core::Pod, operator_namespace: &str) -> bool {
-        if drain::is_finished(pod) {
-            return self.remove(pod);
+    /// Pods are told apart by name, since a watch deletes one pod before it adds the next of that name.
+    pub fn apply(&mut self, object: &core::Pod, operator_namespace: &str) -> bool {
+        if drain::is_finished(object) {
+            return self.remove(object);
         }
-        let template = PodGroup::new(pod, operator_namespace);
-        let shared = self.counts.get_key_value(&template).map_or_else(|| template.into(), |(shared, _)| shared.clone());
-        let (node, mut new) = (node_of(pod), Pod::new(pod, shared));
-        let old = self.take(node, pod);
-        match &old {
-            Some(old) => new.follow(old),
-            None => drop(self.take("", pod)),
+        let group = self.shared(PodGroup::of(object, operator_namespace));
+        let mut pod = Pod::new(object, group);
+        let node = node_of(object);
+        let earlier = self.take(node, object);
+        if let Some(earlier) = &earlier {
+            pod.carry_over(earlier);
+        } else {
+            // The pod may have been scheduled since it was last seen.
+            self.take(NO_NODE, object);
         }
-        let changed = old.as_ref() != Some(&new);
+        let changed = earlier.as_ref() != Some(&pod);
 
-        let count = self.counts.entry(new.group.clone()).or_default();
+        let count = self.counts.entry(pod.group.clone()).or_default();
         count.all += 1;
-        count.ready += u32::from(new.health == PodHealth::Ready);
+        count.ready += u32::from(pod.health == PodHealth::Ready);
+
         let pods = self.by_node.entry(node.into()).or_default();
-        let (Ok(index) | Err(index)) = place(pods, pod);
+        let (Ok(index) | Err(index)) = position(pods, object);
         pods.reserve_exact(1);
-        pods.insert(index, new);
+        pods.insert(index, pod);
         changed
     }
 
     /// Forgets a pod, and returns whether it was known.
-    pub fn remove(&mut self, pod: &core::Pod) -> bool {
-        self.take(node_of(pod), pod).or_else(|| self.take("", pod)).is_some()
+    pub fn remove(&mut self, object: &core::Pod) -> bool {
+        self.take(node_of(object), object).is_some() || self.take(NO_NODE, object).is_some()
     }
 
-    pub(crate) fn empty(&mut self, node: &str) {
-        self.by_node.remove(node).into_iter().flatten().for_each(|pod| self.discount(&pod));
+    /// Forgets every pod on a node.
+    pub(crate) fn remove_all_on(&mut self, node: &str) {
+        for pod in self.by_node.remove(node).unwrap_or_default() {
+            self.subtract(&pod);
+        }
     }
 
     pub(crate) fn by_node(&self) -> Cursor<'_, Vec<Pod>> {
@@ -74,22 +84,31 @@ impl Pods {
         self.by_node.values().flatten()
     }
 
-    /// Every template that has a pod.
+    /// Every group that has a pod.
     pub(crate) fn counts(&self) -> impl Iterator<Item = (&PodGroup, PodCount)> {
-        self.counts.iter().map(|(template, count)| (&**template, *count))
+        self.counts.iter().map(|(group, count)| (&**group, *count))
     }
 
-    fn take(&mut self, node: &str, pod: &core::Pod) -> Option<Pod> {
+    /// The copy of `group` that other pods already use, if there is one.
+    fn shared(&self, group: PodGroup) -> Arc<PodGroup> {
+        match self.counts.get_key_value(&group) {
+            Some((shared, _)) => shared.clone(),
+            None => Arc::new(group),
+        }
+    }
+
+    fn take(&mut self, node: &str, object: &core::Pod) -> Option<Pod> {
         let pods = self.by_node.get_mut(node)?;
-        let taken = pods.remove(place(pods, pod).ok()?);
+        let index = position(pods, object).ok()?;
+        let pod = pods.remove(index);
         if pods.is_empty() {
             self.by_node.remove(node);
         }
-        self.discount(&taken);
-        Some(taken)
+        self.subtract(&pod);
+        Some(pod)
     }
 
-    fn discount(&mut self, pod: &Pod) {
+    fn subtract(&mut self, pod: &Pod) {
         let Some(count) = self.counts.get_mut(&pod.group) else { return };
         count.all -= 1;
         count.ready -= u32::from(pod.health == PodHealth::Ready);
@@ -99,8 +118,9 @@ impl Pods {
     }
 }
 
-/// Where `pod` is among `pods`, or else where it belongs.
-fn place(pods: &[Pod], pod: &core::Pod) -> Result<usize, usize> {
-    let (identity, path) = (identity(pod), || format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any()));
+/// Where a pod is in its node's list, or else where it belongs.
+fn position(pods: &[Pod], object: &core::Pod) -> Result<usize, usize> {
+    let identity = identity(object);
+    let path = || format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any());
     pods.binary_search_by(|known| known.identity.cmp(&identity).then_with(|| known.path().cmp(&path())))
 }

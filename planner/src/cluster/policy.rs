@@ -1,9 +1,9 @@
-//! An UpdatePolicy.
+//! An UpdatePolicy goes in, and comes out checked, with its defaults filled in.
 
 use kube::ResourceExt;
 use models::{
     names,
-    policy::{Rules, UpdatePolicy, UpdatePolicyStatus},
+    policy::{Precedence, Rules, UpdatePolicy, UpdatePolicySpec, UpdatePolicyStatus},
     selector::Selector,
     text::{fingerprint, one_line},
 };
@@ -11,52 +11,60 @@ use models::{
 /// An UpdatePolicy.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
-    /// Its name.
+    /// The policy's name.
     pub name: String,
-    /// The version that was read.
+    /// The version of the object that was read.
     pub resource_version: String,
-    /// The generation of its spec.
+    /// The generation of the policy's spec.
     pub generation: i64,
-    /// Whether it is the controller's own `default`.
+    /// Whether this is the policy `default` that the controller generates from the chart's values.
     pub generated: bool,
-    /// Its priority.
+    /// The policy's `spec.priority`.
     pub priority: i64,
-    /// Its nodes. An invalid policy keeps them, so that they do not fall to a laxer one.
+    /// The nodes that the policy selects. An invalid policy keeps its nodes, so that they do not fall to a laxer one.
     pub selector: Selector,
-    /// The reason for its pause.
+    /// The reason for the policy's pause, if it is paused. The reason may be empty.
     pub paused: Option<String>,
-    /// Its meaning, or its mistake.
+    /// The policy's rules, or its mistake.
     pub rules: Result<Rules, String>,
-    /// A fingerprint of its windows.
+    /// A fingerprint of the policy's windows, by which an edit of them is noticed.
     pub windows: u32,
-    /// Its status.
+    /// The policy's stored status.
     pub status: Option<UpdatePolicyStatus>,
 }
 
 impl Policy {
-    /// The same policy, made invalid if a part of it could not be read. It still keeps its nodes.
+    /// The same policy, made invalid if a part of it could not be read.
     pub fn with_fault(self, fault: Option<String>) -> Self {
         match fault {
-            // The generated policy follows the settings, whatever is stored.
+            // The generated policy stays valid, because it follows the chart's values whatever is stored.
             Some(fault) if !self.generated => Self { rules: Err(fault), ..self },
             _ => self,
         }
     }
 
-    /// Its rules, if it is valid and a user made it.
+    pub(crate) fn precedence(&self) -> Precedence<'_> {
+        Precedence::new(&self.name, self.priority, self.generated)
+    }
+
+    pub(crate) fn valid_rules(&self) -> Option<&Rules> {
+        self.rules.as_ref().ok()
+    }
+
+    /// The policy's rules, if it is valid and a user made it.
     pub(crate) fn users_rules(&self) -> Option<&Rules> {
-        self.rules.as_ref().ok().filter(|_| !self.generated)
+        self.valid_rules().filter(|_| !self.generated)
     }
 }
 
 impl From<UpdatePolicy> for Policy {
     fn from(policy: UpdatePolicy) -> Self {
-        let spec = &policy.effective_spec();
-        let annotated = policy.annotations().get(names::PAUSE_ANNOTATION).map(|reason| one_line(reason));
-        let schedule = spec.schedule.clone().unwrap_or_default();
-        let windows = schedule.windows.iter().flatten().flat_map(|window| [&window.cron, &window.duration]);
-        let windows: Vec<_> =
-            windows.chain([&schedule.time_zone]).map(|text| text.as_deref().unwrap_or_default()).collect();
+        let spec = policy.effective_spec();
+        let paused = match policy.annotations().get(names::PAUSE_ANNOTATION) {
+            Some(reason) => Some(one_line(reason)),
+            None if spec.paused == Some(true) => Some(String::new()),
+            None => None,
+        };
         Self {
             name: policy.name_any(),
             resource_version: policy.resource_version().unwrap_or_default(),
@@ -64,10 +72,21 @@ impl From<UpdatePolicy> for Policy {
             generated: policy.is_generated(),
             priority: spec.priority.unwrap_or_default(),
             selector: spec.node_selector.as_ref().map(Selector::widest).unwrap_or_default(),
-            paused: annotated.or_else(|| (spec.paused == Some(true)).then(String::new)),
+            paused,
             rules: spec.rules().map_err(|invalid| invalid.to_string()),
-            windows: fingerprint(&windows) as u32,
+            windows: windows_fingerprint(&spec),
             status: policy.status,
         }
     }
+}
+
+fn windows_fingerprint(spec: &UpdatePolicySpec) -> u32 {
+    let schedule = spec.schedule.clone().unwrap_or_default();
+    let mut parts = Vec::new();
+    for window in schedule.windows.iter().flatten() {
+        parts.push(window.cron.as_deref().unwrap_or_default());
+        parts.push(window.duration.as_deref().unwrap_or_default());
+    }
+    parts.push(schedule.time_zone.as_deref().unwrap_or_default());
+    fingerprint(&parts) as u32
 }

@@ -1,4 +1,4 @@
-//! A shadow.
+//! A BottlerocketShadow goes in, and comes out without the metadata that no decision needs.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -7,27 +7,27 @@ use models::{
     version::Version,
 };
 
-/// A shadow, without the metadata that no decision needs.
+/// A BottlerocketShadow.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shadow {
-    /// The version that was read.
+    /// The version of the object that was read.
     pub resource_version: String,
-    /// Its UID.
+    /// The shadow's UID.
     pub uid: String,
-    /// The generation of its spec.
+    /// The generation of the shadow's spec.
     pub generation: i64,
-    /// The UID of the Node that owns it.
+    /// The UID of the Node that owns the shadow.
     pub node_uid: Option<String>,
-    /// Its spec.
+    /// What the controller asks of the node.
     pub spec: BottlerocketShadowSpec,
-    /// Its status.
+    /// What is known of the node.
     pub status: Option<BottlerocketShadowStatus>,
 }
 
 impl From<BottlerocketShadow> for Shadow {
     fn from(mut shadow: BottlerocketShadow) -> Self {
         if let Some(status) = &mut shadow.status {
-            // Parsing leaves room to spare in them, which comes to megabytes in a large fleet.
+            // Parsing leaves spare capacity in these lists, which comes to megabytes in a large fleet.
             status.history.shrink_to_fit();
             status.conditions.shrink_to_fit();
         }
@@ -43,7 +43,7 @@ impl From<BottlerocketShadow> for Shadow {
 }
 
 impl Shadow {
-    /// Reads a stored shadow, or says why it is not used. An earlier release stored versions of any length.
+    /// Reads a stored shadow, or says why it cannot be used. An earlier release stored versions of any length.
     pub fn read(shadow: BottlerocketShadow) -> Result<Self, String> {
         match shadow.status.as_ref().and_then(BottlerocketShadowStatus::overlong_field) {
             Some(field) => Err(format!("{field} is longer than {} bytes", models::version::LONGEST)),
@@ -51,29 +51,31 @@ impl Shadow {
         }
     }
 
-    /// The ID for an attempt that replaces the present spec. Each spec is replaced once, so no two attempts share one.
+    /// The ID for an attempt that replaces the present spec. Each spec is replaced once, so no two attempts share an ID.
     pub(crate) fn next_attempt(&self) -> String {
         format!("{:.8}-{}", self.uid, self.generation)
     }
 
-    pub(crate) fn is_at_rest(&self) -> bool {
+    /// Whether the spec asks for no update. It may still ask for a download.
+    pub(crate) fn is_idle(&self) -> bool {
         self.spec.state == State::Idle && self.spec.admission.is_none()
     }
 }
 
-/// The lists of versions that hosts are offered. Thousands of them have the same one.
+/// The lists of versions that hosts are offered. Thousands of hosts report the same list, so each is stored once.
 #[derive(Clone, Debug, Default)]
 pub struct VersionLists(HashSet<Arc<[Version]>>);
 
 impl VersionLists {
+    /// Replaces the shadow's list with the shared copy.
     pub(super) fn share(&mut self, shadow: &mut Shadow) {
         let Some(report) = shadow.status.as_mut().and_then(|status| status.agent.as_mut()) else { return };
-        match self.0.get(&report.available) {
-            Some(shared) => report.available = shared.clone(),
-            None => {
-                self.0.retain(|shared| Arc::strong_count(shared) > 1);
-                self.0.insert(report.available.clone());
-            }
+        if let Some(shared) = self.0.get(&report.available) {
+            report.available = shared.clone();
+            return;
         }
+        // A list that only this set refers to is no longer reported by any host.
+        self.0.retain(|shared| Arc::strong_count(shared) > 1);
+        self.0.insert(report.available.clone());
     }
 }

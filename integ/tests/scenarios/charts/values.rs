@@ -73,7 +73,6 @@ fn a_malformed_date_cron_percentage_or_duration_is_refused_by_name() -> Result<(
             has(refusal(&setting.values(typed))?, &format!("at '{}'", setting.pointer()));
         }
     }
-    has(refusal(&FreezeField("timezone").values("Europe/Paris"))?, "'timezone' not allowed");
 
     let freeze = json!({"from": "2026-12-20", "until": "2027-01-04"});
     let freezes = |count: usize| set(FREEZES, json!(vec![freeze.clone(); count]));

@@ -1,3 +1,4 @@
 //! Tests of the forecast.
 
 mod batches;
+mod estimate;

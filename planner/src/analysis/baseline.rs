@@ -1,0 +1,67 @@
+//! Records how pods do without a release. The pods on old nodes go in, and the release's baseline in the draft changes.
+//!
+//! The baseline is recorded at each admission, because that node's drain may move a revision's last pod off old nodes.
+//! The ledger calls it `watch`. A release is analyzed for as long as it has one.
+
+use foldhash::HashSet;
+use models::{
+    ledger::{Rollout, Watch as AnalysisBaseline},
+    version::Version,
+};
+
+use super::tally::{analyzed_pods, is_baseline_node};
+use crate::{
+    ledger_draft::LedgerDraft,
+    snapshot::{Snapshot, pod_problem},
+    timed::{Timed, Timers},
+};
+
+/// Records that `policy` admits a node for `version`. That begins the rollout if it is the first, and renews the baseline.
+pub(crate) fn record_admission(
+    snapshot: &Snapshot,
+    draft: &mut LedgerDraft,
+    policy: &str,
+    version: &Version,
+) -> Timed<()> {
+    let now = snapshot.now;
+    let mut timers = Timers::new(now);
+    let release = draft.release_mut(version);
+    release.rollouts.entry(policy.into()).or_insert_with(|| Rollout { started: now, ..Rollout::default() });
+
+    // One pass may admit hundreds of nodes, and one baseline serves them all.
+    let is_current = release.watch.as_ref().is_some_and(|known| known.last_activity == now && !known.well.is_empty());
+    if !is_current {
+        let earlier = release.watch.take().unwrap_or_default();
+        release.watch = Some(renew(snapshot, version, earlier, &mut timers));
+    }
+    timers.attach(())
+}
+
+/// Adds the revisions that have a healthy pod on an old node, and the pods that have a pre-existing failure.
+fn renew(snapshot: &Snapshot, version: &Version, earlier: AnalysisBaseline, timers: &mut Timers) -> AnalysisBaseline {
+    // Only what still has a pod is carried over, so that the baseline cannot outgrow the cluster.
+    let pods = &snapshot.cluster.pods;
+    let mut present: HashSet<_> = pods.counts().map(|(group, _)| group.revision).collect();
+    if !earlier.excused.is_empty() {
+        present.extend(pods.all().map(|pod| pod.identity).filter(|identity| earlier.excused.contains(identity)));
+    }
+    let mut healthy: HashSet<_> = earlier.well.into_iter().filter(|revision| present.contains(revision)).collect();
+    let mut already_failing = earlier.excused;
+    already_failing.retain(|fingerprint| present.contains(fingerprint));
+
+    for node in snapshot.nodes.iter().filter(|node| !node.runs(version) && is_baseline_node(node)) {
+        for pod in analyzed_pods(node) {
+            if timers.take(pod_problem(node, pod, snapshot.now)).is_none() {
+                healthy.insert(pod.group.revision);
+            } else if pod.group.keeps_names {
+                already_failing.insert(pod.identity);
+            }
+        }
+    }
+    AnalysisBaseline {
+        last_activity: snapshot.now,
+        well: healthy.into_iter().collect(),
+        excused: already_failing,
+        overruled: earlier.overruled,
+    }
+}

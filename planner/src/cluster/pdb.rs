@@ -1,0 +1,60 @@
+//! A PodDisruptionBudget (PDB) goes in, and the fields that the scheduler needs come out.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use models::{drain, pdb::PdbScope, selector::Labels, text::fingerprint};
+
+/// A PodDisruptionBudget.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pdb {
+    /// The generation of the PDB's spec.
+    pub generation: i64,
+    /// The pods that the PDB covers.
+    pub scope: PdbScope,
+    /// How many of those pods may be evicted now.
+    pub allowed: u32,
+    /// Whether a pod that is not Ready may be evicted even while `allowed` is zero.
+    pub lets_unready_go: bool,
+    /// Whether the PDB has no Ready pod, and refuses to let the others go.
+    pub none_is_ready: bool,
+    pub(crate) key: PdbKey,
+}
+
+/// The key by which PDBs are indexed: a fingerprint of the namespace and of one label that the selector requires.
+///
+/// A PDB can cover only pods that have its key. So a pod is matched against a few selectors, and not against thousands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct PdbKey(u64);
+
+impl PdbKey {
+    fn new(namespace: &str, label: Option<(&str, &str)>) -> Self {
+        let (key, value) = label.unwrap_or_default();
+        Self(fingerprint(&[namespace, key, value]))
+    }
+
+    /// All the keys of a pod: one for each label, and one for the PDBs that require no label.
+    pub(super) fn of_pod(namespace: &str, labels: &Labels) -> Box<[Self]> {
+        let mut keys = BTreeSet::from([Self::new(namespace, None)]);
+        for label in labels.iter() {
+            keys.insert(Self::new(namespace, Some(label)));
+        }
+        keys.into_iter().collect()
+    }
+}
+
+impl From<&PodDisruptionBudget> for Pdb {
+    fn from(pdb: &PodDisruptionBudget) -> Self {
+        let namespace = pdb.metadata.namespace.as_deref().unwrap_or_default();
+        let scope = PdbScope::of(pdb);
+        let allowed = pdb.status.as_ref().map_or(0, |status| status.disruptions_allowed);
+        Self {
+            key: PdbKey::new(namespace, scope.required_label()),
+            generation: pdb.metadata.generation.unwrap_or_default(),
+            scope,
+            allowed: allowed.try_into().unwrap_or(0),
+            lets_unready_go: drain::lets_unready_go(pdb),
+            none_is_ready: drain::guards_only_unready_pods(pdb),
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Everything that a plan is made from, in one struct. The controller's watches fill it, and the planner reads it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use models::{names, policy::PrometheusGate, shadow::BottlerocketShadowStatus};
+
+use super::{
+    FleetSettings, GateReading, HookRefusal, HookRun, Machines, Node, Pdb, Pods, Policy, Shadow, StoredLedger,
+    VersionLists, cursor::Cursor,
+};
+
+/// The observed state of the cluster.
+#[derive(Clone, Debug, Default)]
+pub struct ClusterState {
+    /// The controller's settings that hold across all policies.
+    pub fleet: FleetSettings,
+    /// The ledger, as it was last read.
+    pub ledger: StoredLedger,
+    /// Why the last write to the ledger failed, if it did.
+    pub ledger_error: Option<String>,
+    /// The UpdatePolicies, by name.
+    pub policies: BTreeMap<String, Policy>,
+    /// All Nodes, managed or not, by name.
+    pub nodes: BTreeMap<String, Node>,
+    /// Each shadow, or the reason why it cannot be read, by the shadow's name.
+    pub shadows: BTreeMap<String, Result<Shadow, String>>,
+    /// The lists of versions that [`ClusterState::store_shadow`] lets the shadows share.
+    pub version_lists: VersionLists,
+    /// The pods that have not finished.
+    pub pods: Pods,
+    /// The names of the CSI drivers that are registered on a node, by node.
+    pub csi_drivers: BTreeMap<String, Vec<String>>,
+    /// How many pods each DaemonSet should have, by `namespace/DaemonSet/name`.
+    pub daemon_sets: BTreeMap<String, u32>,
+    /// The PodDisruptionBudgets, by namespace and name.
+    pub pdbs: BTreeMap<(String, String), Pdb>,
+    /// The names of the suspended CronJobs that a policy may use as hooks.
+    pub hook_templates: BTreeSet<String>,
+    /// The hooks' Jobs, by name.
+    pub hooks: BTreeMap<String, HookRun>,
+    /// The hooks' Jobs that could not be created, by name.
+    pub refused_hooks: BTreeMap<String, HookRefusal>,
+    /// The last reading of each Prometheus gate.
+    pub gates: BTreeMap<PrometheusGate, GateReading>,
+    /// The Cluster API Machines, if that integration is on.
+    pub machines: Option<Machines>,
+    /// The IDs of the slots whose Node this process has released or found gone. Only such a slot may be freed.
+    pub released_slots: BTreeSet<String>,
+    /// The ID of this installation. A request to decommission counts only if it names this ID.
+    pub installation: String,
+}
+
+/// Stores a value, and returns whether it differs from the one that was there.
+pub fn put<K: Ord, V: PartialEq>(map: &mut BTreeMap<K, V>, key: K, value: V) -> bool {
+    let changed = map.get(&key) != Some(&value);
+    map.insert(key, value);
+    changed
+}
+
+impl ClusterState {
+    /// Stores a shadow, and returns whether it differs from the one that was there.
+    pub fn store_shadow(&mut self, name: String, mut shadow: Result<Shadow, String>) -> bool {
+        if let Ok(shadow) = &mut shadow {
+            self.version_lists.share(shadow);
+        }
+        put(&mut self.shadows, name, shadow)
+    }
+
+    /// Every Node in order of name, with its shadow if that can be read.
+    pub fn nodes_with_shadows(&self) -> impl Iterator<Item = (&String, &Node, Option<&Shadow>)> {
+        let mut shadows = Cursor::new(&self.shadows);
+        self.nodes.iter().map(move |(name, node)| {
+            let stored = shadows.get(&names::shadow_name(name));
+            (name, node, stored.and_then(|shadow| shadow.as_ref().ok()))
+        })
+    }
+
+    /// The status of a node's shadow.
+    pub fn status(&self, node: &str) -> Option<&BottlerocketShadowStatus> {
+        let stored = self.shadows.get(&names::shadow_name(node))?;
+        stored.as_ref().ok()?.status.as_ref()
+    }
+
+    /// The status of every shadow that has one.
+    pub fn statuses(&self) -> impl Iterator<Item = &BottlerocketShadowStatus> {
+        self.shadows.values().flatten().filter_map(|shadow| shadow.status.as_ref())
+    }
+
+    /// Whether the chart, the pre-delete hook or the plugin has asked to decommission the operator.
+    pub fn is_decommissioning(&self) -> bool {
+        self.fleet.decommission || self.ledger.decommission.as_ref() == Some(&self.installation)
+    }
+}

@@ -1,0 +1,186 @@
+//! The output of the eligibility stage: what a node is due, and everything that can block it.
+//!
+//! To add a reason to wait, add a [`Blocker`], and return it from the check of its group. Then give it a `Reason` and a
+//! message in `render/blockers.rs`. The compiler points to that place.
+
+use models::{ledger::Halt, marks::BadRecord, policy::PrometheusGate, shadow::Failure, time::Time, version::Version};
+
+use crate::{
+    cluster::{MachineName, Pod, Remover},
+    snapshot::Standstill,
+};
+
+/// Whether a node may be updated, leaving the other nodes aside.
+#[derive(Clone, Debug)]
+pub(crate) enum Eligibility<'a> {
+    /// There is no version for the node to get.
+    Idle(Idle<'a>),
+    /// The node may not go on. It is due this version, if that is known.
+    Blocked(Option<&'a Version>, Blocker<'a>),
+    Eligible(Target<'a>),
+}
+
+/// The version that a node is to get.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Target<'a> {
+    pub version: &'a Version,
+    pub urgency: Urgency,
+}
+
+/// How urgent an update is. The scheduler serves the first variant first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Urgency {
+    /// The node leaves a release that has failed on it. It skips windows, freezes, gates and the canary.
+    Rollback,
+    /// The policy's `expedite` names the version. The node skips windows and gates.
+    Expedited,
+    Ordinary,
+}
+
+/// Why there is no version for a node to get.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Idle<'a> {
+    /// The node runs the newest version that its policy allows. The host may have chosen one that it does not allow.
+    UpToDate { running: &'a Version, not_allowed: Option<&'a Version>, checked_at: Time },
+    /// The policy wants this version, and the host is not offered it.
+    NotOffered { wanted: &'a Version, checked_at: Time },
+    /// The host's owner has set this `version-lock`.
+    LockedByHost(&'a str),
+}
+
+/// What keeps one node from going on. The variants are grouped by the file that checks for them.
+#[derive(Clone, Debug)]
+pub(crate) enum Blocker<'a> {
+    // permission.rs: the node has no valid policy.
+    /// The node has lost the label that makes it managed.
+    Unmanaged,
+    NoPolicy,
+    /// The node has lost a user's policy. The generated `default` adopts it at this time, or never.
+    PolicyLost {
+        adopted_at: Option<Time>,
+    },
+    InvalidPolicy {
+        policy: &'a str,
+        mistake: &'a str,
+    },
+
+    // target.rs: the host has not said what it is offered.
+    NoAgent,
+    /// The host's check for updates has failed with this error.
+    CheckFailed(&'a str),
+    NotChecked,
+
+    // target.rs: the version may not go to this node.
+    Halted {
+        version: &'a Version,
+        halt: &'a Halt,
+    },
+    /// Another node has yet to roll back from the version.
+    RollbackPending {
+        version: &'a Version,
+        node: &'a str,
+    },
+    FailedOnThisNode(&'a Version),
+    /// The policy has a `minAge`, and no host has been offered the version.
+    ReleaseHasNoAge(&'a Version),
+    ReleaseTooNew {
+        version: &'a Version,
+        until: Time,
+    },
+    /// A policy in `version.after` has not finished with the version.
+    AwaitingPolicy {
+        version: &'a Version,
+        policy: &'a str,
+        exists: bool,
+    },
+
+    // permission.rs: somebody has said no. A text is the reason that they gave, and may be empty.
+    Decommissioned,
+    FleetPaused(&'a str),
+    FleetPausedByChart,
+    PolicyPaused {
+        policy: &'a str,
+        why: &'a str,
+    },
+    /// The `maxUnavailable` of the policy or of the fleet is zero.
+    ZeroLimit,
+    Held(&'a str),
+    DoNotDisrupt,
+    BeingRemoved(Remover),
+    MachineBeingDeleted,
+
+    // availability.rs: the node is in no state to be drained.
+    UnreadableMarks(&'a BadRecord),
+    NotReady,
+    CordonedByAnother,
+    NoBootId,
+    LastReadyNode,
+    MachineNotFound(&'a MachineName),
+    MachineNotReadYet(&'a MachineName),
+    NodeTooNew {
+        until: Time,
+    },
+
+    // schedule.rs: no node of the policy may be cordoned now. `opens` is absent if the schedule never opens again.
+    Standstill(Standstill<'a>),
+    OutsideWindow {
+        opens: Option<Time>,
+    },
+    Frozen {
+        reason: String,
+        opens: Option<Time>,
+    },
+
+    // backoff.rs: the last attempt has failed.
+    /// `is_drain_blocked` says that the drain would still be refused.
+    BackingOff {
+        failure: &'a Failure,
+        until: Time,
+        is_drain_blocked: bool,
+    },
+    /// The download has failed, and that is not in the history yet. The order stays in the shadow until it is.
+    DownloadFailed(Box<Failure>),
+    /// The failed download's order has to be withdrawn before a new one is given.
+    DownloadToRepeat(Box<Failure>),
+
+    // gates.rs: a gate is closed.
+    /// The policy forbids disrupting this pod, for a reason that is worded to follow the pod's name.
+    ProtectedPod {
+        pod: &'a Pod,
+        why: &'static str,
+    },
+    MissingHook(&'a str),
+    /// This pod matches `gates.blockingPods`.
+    BlockingPod(&'a Pod),
+    /// `why` is absent if the gate has no fresh reading.
+    PrometheusGate {
+        gate: &'a PrometheusGate,
+        why: Option<&'a str>,
+    },
+}
+
+impl<'a> Eligibility<'a> {
+    /// The version that the node is to get, now or once nothing blocks it.
+    pub fn due(&self) -> Option<&'a Version> {
+        match self {
+            Self::Idle(_) => None,
+            Self::Blocked(due, _) => *due,
+            Self::Eligible(target) => Some(target.version),
+        }
+    }
+}
+
+impl Blocker<'_> {
+    /// Whether a person has stopped updates, for as long as they like.
+    pub fn is_pause(&self) -> bool {
+        matches!(
+            self,
+            Self::Decommissioned
+                | Self::FleetPaused(_)
+                | Self::FleetPausedByChart
+                | Self::PolicyPaused { .. }
+                | Self::ZeroLimit
+                | Self::Standstill(Standstill::OldController)
+        )
+    }
+}

@@ -1,0 +1,113 @@
+//! Runs the checks for one node, in order. The node and a [`Checkpoint`] go in, and the first blocker comes out.
+
+use super::{
+    Blocker, Eligibility, Target, TriggerUpdate, availability, backoff, context::Context, gates, permission, schedule,
+    target,
+};
+use crate::{
+    snapshot::{Hold, NodeView},
+    timed::{Timed, Timers},
+};
+
+/// The step that a node is about to take. Nothing stops a node after its commit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Checkpoint {
+    /// An idle node is to download, and to get a slot.
+    Admission,
+    /// A node that an update has left unhealthy is to get another version, in the slot that it has.
+    Repair,
+    /// An admitted node is to be cordoned. A blocker cancels its update.
+    Cordon,
+    /// A cordoned node is to commit to its reboot. A blocker cancels its update.
+    Commit,
+}
+
+/// A group of blockers that stop a node at the same checkpoints.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Check {
+    /// Pauses and holds, and the removal of the node.
+    Vetoes,
+    /// The state of the Node.
+    Availability,
+    /// Windows, triggers and freezes.
+    Schedule,
+    Backoff,
+    Gates,
+}
+
+/// What each group of blockers stops, in the order in which they are checked. A node with no valid policy, or with no
+/// version that it may get, is stopped at every checkpoint. `docs/policies.md` shows users the same table.
+const STOPS: [(Check, &[Checkpoint]); 5] = {
+    use Checkpoint::{Admission, Commit, Cordon, Repair};
+    [
+        (Check::Vetoes, &[Admission, Repair, Cordon, Commit]),
+        (Check::Availability, &[Admission]),
+        (Check::Schedule, &[Admission, Repair, Cordon]),
+        (Check::Backoff, &[Admission, Repair]),
+        (Check::Gates, &[Admission]),
+    ]
+};
+
+/// The result of a node's checks.
+#[derive(Clone, Debug)]
+pub(crate) struct Assessment<'a> {
+    pub eligibility: Eligibility<'a>,
+    /// What the result means for the node's trigger, if its policy has one and the node is not cordoned yet.
+    pub trigger: Option<TriggerUpdate>,
+}
+
+pub(super) fn run<'a>(context: &Context<'a>, node: &'a NodeView<'a>, checkpoint: Checkpoint) -> Timed<Assessment<'a>> {
+    let mut timers = Timers::new(context.snapshot.now);
+    let mut eligibility = match permission::check_policy(context.snapshot, node, &mut timers) {
+        Some(blocker) => Eligibility::Blocked(None, blocker),
+        None => target::select(context, node, &mut timers),
+    };
+
+    let mut hold = Some(Hold::NotEligible);
+    if let Eligibility::Eligible(target) = eligibility {
+        let first = first_blocker(context, node, target, checkpoint, &mut timers);
+        hold = match &first {
+            Some((Check::Vetoes | Check::Availability | Check::Backoff, _)) => Some(Hold::NotEligible),
+            // A node that waits for a firing is not held back, unless a back-off would stop it when the firing comes.
+            Some((Check::Schedule, _)) => {
+                backoff::check(context.snapshot, node, target, &mut timers).map(|_| Hold::NotEligible)
+            }
+            Some((Check::Gates, _)) => Some(Hold::Gate),
+            None => context.analysis.inconclusive(target.version).map(|_| Hold::Gate),
+        };
+        if let Some((_, blocker)) = first {
+            eligibility = Eligibility::Blocked(Some(target.version), blocker);
+        }
+    }
+
+    let trigger = match checkpoint {
+        Checkpoint::Commit => None,
+        _ => timers.take(context.triggers.update(&context.calendar, node, eligibility.due(), hold)),
+    };
+    timers.attach(Assessment { eligibility, trigger })
+}
+
+fn first_blocker<'a>(
+    context: &Context<'a>,
+    node: &NodeView<'a>,
+    target: Target<'a>,
+    checkpoint: Checkpoint,
+    timers: &mut Timers,
+) -> Option<(Check, Blocker<'a>)> {
+    for (check, checkpoints) in STOPS {
+        if !checkpoints.contains(&checkpoint) {
+            continue;
+        }
+        let blocker = match check {
+            Check::Vetoes => permission::check_vetoes(context.snapshot, node),
+            Check::Availability => availability::check(context, node, target, timers),
+            Check::Schedule => schedule::check(context, node, target, timers),
+            Check::Backoff => backoff::check(context.snapshot, node, target, timers),
+            Check::Gates => gates::check(context, node, target, timers),
+        };
+        if let Some(blocker) = blocker {
+            return Some((check, blocker));
+        }
+    }
+    None
+}

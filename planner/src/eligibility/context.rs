@@ -1,0 +1,52 @@
+//! What the checks of all nodes share. The earlier stages' outputs go in, and a [`Context`] comes out.
+
+use std::{cell::RefCell, collections::BTreeMap};
+
+use models::version::Version;
+
+use super::{calendar::Calendar, trigger::Triggers};
+use crate::{
+    analysis::Analysis,
+    rollout::{self, Rollouts},
+    snapshot::Snapshot,
+    timed::{Timed, Timers},
+};
+
+pub(super) struct Context<'a> {
+    pub snapshot: &'a Snapshot<'a>,
+    pub analysis: &'a Analysis<'a>,
+    pub rollouts: &'a Rollouts<'a>,
+    pub calendar: Calendar<'a>,
+    pub triggers: Triggers,
+    /// Whether the cluster has several nodes, and at most one of them is Ready.
+    pub has_one_ready_node_left: bool,
+    /// The answers of [`Context::has_finished`]. Every node of a policy asks the same, and an answer visits many nodes.
+    finished: RefCell<BTreeMap<(&'a str, &'a Version), bool>>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(snapshot: &'a Snapshot<'a>, analysis: &'a Analysis<'a>, rollouts: &'a Rollouts<'a>) -> Timed<Self> {
+        let mut timers = Timers::new(snapshot.now);
+        let calendar = Calendar::new(snapshot.cluster, snapshot.now);
+        let triggers = timers.take(Triggers::new(snapshot, &calendar));
+        let ready_nodes = snapshot.nodes.iter().filter(|node| node.object.is_ready()).take(2).count();
+        timers.attach(Self {
+            snapshot,
+            analysis,
+            rollouts,
+            calendar,
+            triggers,
+            has_one_ready_node_left: snapshot.nodes.len() > 1 && ready_nodes <= 1,
+            finished: RefCell::default(),
+        })
+    }
+
+    /// Whether `policy` has finished with `version`.
+    pub fn has_finished(&self, policy: &'a str, version: &'a Version) -> bool {
+        let ledger = &self.rollouts.draft.ledger;
+        let mut answers = self.finished.borrow_mut();
+        *answers
+            .entry((policy, version))
+            .or_insert_with(|| rollout::has_finished(self.snapshot, ledger, policy, version))
+    }
+}

@@ -1,0 +1,87 @@
+//! The last checks before a node is eligible. The node's pods and the readings of Prometheus go in, and the first closed
+//! gate comes out.
+
+use models::{policy::PrometheusGate, time::Span};
+
+use super::{Blocker, Eligibility, Target, Urgency, context::Context};
+use crate::{
+    cluster::{Pod, PodHealth},
+    snapshot::NodeView,
+    timed::Timers,
+};
+
+/// How long a reading of a Prometheus gate counts. The controller reads a gate more often, while a node waits for it.
+const READING_LIFETIME: Span = Span::seconds(30);
+
+pub(super) fn check<'a>(
+    context: &Context<'a>,
+    node: &NodeView<'a>,
+    target: Target,
+    timers: &mut Timers,
+) -> Option<Blocker<'a>> {
+    let rules = node.rules();
+    if let Some(blocker) = check_protected_pods(context, node, timers) {
+        return Some(blocker);
+    }
+    let mut hooks = rules.before_drain.iter().chain(&rules.after_reboot);
+    if let Some(hook) = hooks.find(|hook| !context.snapshot.cluster.hook_templates.contains(*hook)) {
+        return Some(Blocker::MissingHook(hook));
+    }
+
+    // A rollback and an expedited update skip the policy's own gates.
+    if target.urgency != Urgency::Ordinary {
+        return None;
+    }
+    let is_blocking = |pod: &&Pod| rules.blocking_pods.iter().any(|selector| selector.matches(&pod.group.labels));
+    if let Some(pod) = node.pods.iter().find(is_blocking) {
+        return Some(Blocker::BlockingPod(pod));
+    }
+    check_prometheus(context, node, target, timers)
+}
+
+/// The Prometheus gates that must be read for an idle node, because it has passed every check before them.
+pub(super) fn to_read<'a>(node: &NodeView<'a>, eligibility: &Eligibility) -> &'a [PrometheusGate] {
+    match eligibility {
+        Eligibility::Eligible(Target { urgency: Urgency::Ordinary, .. })
+        | Eligibility::Blocked(_, Blocker::PrometheusGate { .. }) => &node.rules().prometheus,
+        _ => &[],
+    }
+}
+
+/// A pod that stays on the node goes down with the reboot, so its protection counts as much as an evicted pod's.
+fn check_protected_pods<'a>(context: &Context, node: &NodeView<'a>, timers: &mut Timers) -> Option<Blocker<'a>> {
+    let drain = &node.rules().drain;
+    for pod in node.pods {
+        if pod.health == PodHealth::Terminating || drain.skips(&pod.group.labels) {
+            continue;
+        }
+        if let Some(why) = drain.forbids(pod.group.role, pod.protected_until, context.snapshot.now) {
+            if let Some(until) = pod.protected_until {
+                timers.wake_at(until);
+            }
+            return Some(Blocker::ProtectedPod { pod, why });
+        }
+    }
+    None
+}
+
+fn check_prometheus<'a>(
+    context: &Context<'a>,
+    node: &NodeView<'a>,
+    target: Target,
+    timers: &mut Timers,
+) -> Option<Blocker<'a>> {
+    let snapshot = context.snapshot;
+    for gate in &node.rules().prometheus {
+        // A reading from before the firing does not count. Another policy may have had the same gate read just then.
+        let firing = timers.take(context.triggers.firing(&context.calendar, node, Some(target.version)));
+        let reading = snapshot.cluster.gates.get(gate).filter(|reading| Some(reading.at) >= firing);
+        let Some(reading) = reading.filter(|reading| snapshot.now < reading.at + READING_LIFETIME) else {
+            return Some(Blocker::PrometheusGate { gate, why: None });
+        };
+        if let Some(why) = &reading.closed {
+            return Some(Blocker::PrometheusGate { gate, why: Some(why) });
+        }
+    }
+    None
+}

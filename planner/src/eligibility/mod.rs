@@ -1,0 +1,124 @@
+//! Stage 4: which version is a node due, and does anything block it? A [`NodeView`] and the [`Rollouts`] go in, and the
+//! node's [`Eligibility`] comes out: idle, blocked or eligible.
+//!
+//! This stage looks at one node at a time. Whether an eligible node must wait for other nodes is the scheduler's question.
+//!
+//! Every idle node is assessed here. The lifecycle stage asks again for an admitted node, at each [`Checkpoint`] up to its
+//! commit. The table in `checks.rs` says which blockers stop a node at which checkpoint.
+
+mod availability;
+mod backoff;
+mod blocker;
+mod calendar;
+mod checks;
+mod context;
+mod gates;
+mod permission;
+mod schedule;
+mod target;
+#[cfg(test)]
+mod tests;
+mod trigger;
+mod trigger_clock;
+
+use std::collections::BTreeSet;
+
+pub(crate) use blocker::{Blocker, Eligibility, Idle, Target, Urgency};
+pub(crate) use calendar::WindowState;
+pub(crate) use checks::{Assessment, Checkpoint};
+use models::{policy::PrometheusGate, shadow::Order, version::Version};
+pub(crate) use trigger::TriggerUpdate;
+pub(crate) use trigger_clock::TriggerRecords;
+
+use self::context::Context;
+use crate::{
+    analysis::Analysis,
+    cluster::Policy,
+    rollout::Rollouts,
+    snapshot::{NodeView, PerNode, Snapshot, TriggerState, download_failure},
+    timed::{Timed, Timers},
+};
+
+/// The eligibility of the whole fleet.
+pub(crate) struct FleetEligibility<'a> {
+    context: Context<'a>,
+    idle_nodes: PerNode<Option<Assessment<'a>>>,
+    /// The Prometheus gates that some node has reached, and that the controller must therefore read.
+    pub gates: Vec<&'a PrometheusGate>,
+}
+
+/// Assesses every managed node that is not being updated.
+pub(crate) fn assess<'a>(
+    snapshot: &'a Snapshot<'a>,
+    analysis: &'a Analysis<'a>,
+    rollouts: &'a Rollouts<'a>,
+) -> Timed<FleetEligibility<'a>> {
+    let mut timers = Timers::new(snapshot.now);
+    let context = timers.take(Context::new(snapshot, analysis, rollouts));
+    let mut idle_nodes = PerNode::with_defaults(&snapshot.nodes);
+    let mut gates = Vec::new();
+    for node in &snapshot.nodes {
+        let Some(shadow) = node.shadow else { continue };
+        if !node.object.managed || !shadow.is_idle() || node.is_busy() {
+            continue;
+        }
+        let mut assessment = timers.take(checks::run(&context, node, Checkpoint::Admission));
+        for gate in gates::to_read(node, &assessment.eligibility) {
+            if !gates.contains(&gate) {
+                gates.push(gate);
+            }
+        }
+        if let Some(order) = &shadow.spec.download
+            && let Some(failure) = timers.take(download_failure(node, order, snapshot.now))
+        {
+            assessment.eligibility = backoff::after_failed_download(node, order, failure, assessment.eligibility);
+        }
+        idle_nodes[node] = Some(assessment);
+    }
+    timers.attach(FleetEligibility { context, idle_nodes, gates })
+}
+
+impl<'a> FleetEligibility<'a> {
+    /// The assessment of a node, if it is managed and is not being updated.
+    pub fn of_idle(&self, node: &NodeView) -> Option<&Assessment<'a>> {
+        self.idle_nodes[node].as_ref()
+    }
+
+    /// Assesses a node at a checkpoint.
+    pub fn at(&self, node: &'a NodeView<'a>, checkpoint: Checkpoint) -> Timed<Assessment<'a>> {
+        checks::run(&self.context, node, checkpoint)
+    }
+
+    /// What forbids any update of the node, whatever the version: a missing policy, a pause, a hold or the like.
+    pub fn prohibition(&self, node: &NodeView<'a>) -> Timed<Option<Blocker<'a>>> {
+        let snapshot = self.context.snapshot;
+        let mut timers = Timers::new(snapshot.now);
+        let blocker = permission::check_policy(snapshot, node, &mut timers);
+        timers.attach(blocker.or_else(|| permission::check_vetoes(snapshot, node)))
+    }
+
+    /// The first gate that is closed to a node, whether or not anything else blocks it.
+    pub fn closed_gate(&self, node: &NodeView<'a>, target: Target<'a>) -> Option<Blocker<'a>> {
+        gates::check(&self.context, node, target, &mut Timers::new(self.context.snapshot.now))
+    }
+
+    /// The order that puts `version` on the node's host.
+    pub fn order(&self, node: &NodeView, attempt: String, version: &Version) -> Order {
+        target::order(&self.context, node, attempt, version)
+    }
+
+    /// Whether the schedule of a policy is open for a node that becomes eligible now.
+    pub fn window(&self, policy: &'a Policy) -> Timed<WindowState> {
+        self.context.calendar.window(policy, self.context.snapshot.now)
+    }
+
+    /// The node's trigger state, for a pass in which it was not assessed.
+    pub fn trigger_state(&self, node: &NodeView) -> TriggerState {
+        self.context.triggers.state(node)
+    }
+
+    /// What the ledger is to store about triggers. `awaited` names the policies whose firing counts for some node.
+    pub fn trigger_records(&self, awaited: &BTreeSet<&str>) -> TriggerRecords {
+        self.context.calendar.clocks.records(awaited)
+    }
+}

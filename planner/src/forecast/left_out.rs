@@ -1,0 +1,87 @@
+//! The nodes that a forecast does not update. The cluster's state goes in, and each such node comes out with its reason.
+
+use std::collections::BTreeSet;
+
+use models::{shadow::Reason, time::Time};
+
+use crate::{
+    analysis,
+    cluster::ClusterState,
+    eligibility::{self, Blocker, Checkpoint, Eligibility},
+    render::describe_obstacle,
+    rollout,
+    scheduler::PdbIndex,
+    snapshot,
+};
+
+/// A node that is not up to date and gets no update.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LeftOut {
+    /// The node's name.
+    pub node: String,
+    /// The reason that its status gives.
+    pub reason: Reason,
+    /// The message that its status gives.
+    pub message: String,
+}
+
+/// Finds the nodes that are blocked by something that the forecast cannot play forward, and puts a hold on each.
+pub(super) fn hold_blocked_nodes(cluster: &mut ClusterState, now: Time) -> Vec<LeftOut> {
+    let blocked = blocked_nodes(cluster, now);
+    for left_out in &blocked {
+        if let Some(node) = cluster.nodes.get_mut(&left_out.node) {
+            node.hold = Some(String::new());
+        }
+    }
+    blocked
+}
+
+/// The nodes that are not up to date at the end of the forecast, apart from those that were `blocked` from its start.
+pub(super) fn waiting_nodes(cluster: &ClusterState, blocked: &[LeftOut], now: Time) -> Vec<LeftOut> {
+    let blocked: BTreeSet<_> = blocked.iter().map(|left_out| left_out.node.as_str()).collect();
+    let mut waiting = Vec::new();
+    for node in &snapshot::take(cluster, now).nodes {
+        let Some(status) = node.status() else { continue };
+        let (Some(reason), Some(message)) = (status.reason, &status.message) else { continue };
+        if reason != Reason::UpToDate && !blocked.contains(node.name) {
+            waiting.push(LeftOut { node: node.name.into(), reason, message: message.clone() });
+        }
+    }
+    waiting
+}
+
+/// The nodes whose drain would be refused, or that wait for a Prometheus gate.
+///
+/// A forecast is made from one look at the cluster, and reads no gate. So it takes the running controller's word, from each
+/// shadow's status, for what is closed and what has lasted.
+fn blocked_nodes(cluster: &ClusterState, now: Time) -> Vec<LeftOut> {
+    let snapshot = snapshot::take(cluster, now);
+    let analysis = analysis::analyze(&snapshot).value;
+    let rollouts = rollout::advance(&snapshot, &analysis).value;
+    let eligibility = eligibility::assess(&snapshot, &analysis, &rollouts).value;
+    let mut pdbs = PdbIndex::new(cluster);
+
+    let mut blocked = Vec::new();
+    for node in snapshot.nodes.iter().filter(|node| node.admission().is_none()) {
+        // The last checkpoint has only the blockers that do not pass with time.
+        let Eligibility::Eligible(target) = eligibility.at(node, Checkpoint::Commit).value.eligibility else {
+            continue;
+        };
+        let Some(status) = node.status() else { continue };
+
+        // An obstacle may pass: a PodDisruptionBudget is often spent while others drain, and a failed node is tried again.
+        let may_pass = !cluster.ledger.ledger.slots.is_empty() || node.last_failure().is_some();
+        if (!may_pass || status.reason == Some(Reason::Blocked))
+            && let Some(obstacle) = pdbs.obstacle(node)
+        {
+            let message = describe_obstacle(obstacle);
+            blocked.push(LeftOut { node: node.name.into(), reason: Reason::Blocked, message });
+        } else if status.reason == Some(Reason::GateClosed)
+            && matches!(eligibility.closed_gate(node, target), Some(Blocker::PrometheusGate { .. }))
+        {
+            let message = status.message.clone().unwrap_or_default();
+            blocked.push(LeftOut { node: node.name.into(), reason: Reason::GateClosed, message });
+        }
+    }
+    blocked
+}

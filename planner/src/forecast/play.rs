@@ -1,0 +1,169 @@
+//! Stands in for Kubernetes and the agents in a forecast. The planner's writes go in, and the cluster's state changes as if
+//! each had landed and every agent had done as it was told.
+
+use models::{
+    names,
+    shadow::{Baseline, Commit, Progress, State, Step},
+    time::Time,
+    version::Version,
+};
+
+use crate::{
+    cluster::{ClusterState, HookRun, Shadow},
+    pipeline,
+    plan::Write,
+};
+
+/// More passes than one node's whole update needs, with every hook.
+const MOST_PASSES: usize = 100;
+
+/// Opens the Prometheus gates, finishes the downloads, and lets the nodes that are being verified pass.
+pub(super) fn assume_success(cluster: &mut ClusterState) {
+    for policy in cluster.policies.values_mut() {
+        if let Ok(rules) = &mut policy.rules {
+            rules.prometheus.clear();
+        }
+    }
+    for shadow in cluster.shadows.values_mut().flatten() {
+        finish_download(shadow);
+        if let Some(admission) = &mut shadow.spec.admission
+            && admission.failure.is_none()
+        {
+            admission.baseline = Baseline::default();
+            cluster.ledger.extensions.slots.remove(&admission.id);
+        }
+    }
+}
+
+/// Plans and applies until nothing is left to write. Returns the next time at which a decision may change.
+pub(super) fn run_until_stable(cluster: &mut ClusterState, now: Time) -> Option<Time> {
+    // A real controller would have renewed its heartbeats through the time that the forecast has skipped.
+    for heartbeat in cluster.ledger.extensions.triggers.values_mut() {
+        *heartbeat = now;
+    }
+    for _ in 0..MOST_PASSES {
+        let plan = pipeline::run_stages(cluster, now);
+        if plan.value.writes.is_empty() {
+            return plan.wake_at;
+        }
+        for write in plan.value.writes {
+            apply_write(cluster, write);
+        }
+    }
+    None
+}
+
+/// The nodes that have been told to drain, each with the version that it is to get.
+pub(super) fn draining_nodes(cluster: &ClusterState) -> Vec<(String, Version)> {
+    let mut nodes = Vec::new();
+    for (node, slot) in &cluster.ledger.ledger.slots {
+        if let Some(Ok(shadow)) = cluster.shadows.get(&names::shadow_name(node))
+            && shadow.spec.state == State::RebootedIntoUpdate
+        {
+            nodes.push((node.clone(), slot.version.clone()));
+        }
+    }
+    nodes
+}
+
+/// Empties a node, and has it come back healthy on its new version.
+pub(super) fn drain_and_reboot(cluster: &mut ClusterState, node: &str, at: Time) {
+    finish_reboot(cluster, node, at);
+    cluster.pods.remove_all_on(node);
+    if let Some(admission) = shadow_of(cluster, node).and_then(|shadow| shadow.spec.admission.as_mut()) {
+        admission.baseline = Baseline::default();
+    }
+}
+
+/// Makes a write. The agent downloads at once whatever a new spec orders, and a hook succeeds at once.
+pub fn apply_write(cluster: &mut ClusterState, write: Write) {
+    match write {
+        Write::Ledger(ledger, extensions) => {
+            cluster.ledger.bytes = ledger.to_json().len() + extensions.to_json().map_or(0, |text| text.len());
+            cluster.ledger.ledger = *ledger;
+            cluster.ledger.extensions = *extensions;
+            cluster.ledger.retry = None;
+        }
+        Write::Spec(node, spec) => {
+            if let Some(shadow) = shadow_of(cluster, &node) {
+                shadow.spec = *spec;
+                shadow.generation += 1;
+                finish_download(shadow);
+            }
+        }
+        Write::Status(node, status) => {
+            if let Some(shadow) = shadow_of(cluster, &node) {
+                shadow.status = Some(*status);
+            }
+        }
+        Write::Marks(node, marks) => {
+            if let Some(node) = cluster.nodes.get_mut(&node) {
+                node.marks = Ok(*marks);
+            }
+        }
+        Write::ReleaseNode { node, marks, slot } => {
+            apply_write(cluster, Write::Marks(node, marks));
+            cluster.released_slots.insert(slot);
+        }
+        Write::ConfirmGone { slot, .. } => {
+            cluster.released_slots.insert(slot);
+        }
+        Write::PolicyStatus(name, status) => {
+            if let Some(policy) = cluster.policies.get_mut(&name) {
+                policy.status = Some(*status);
+            }
+        }
+        Write::StartHook { job, .. } => {
+            cluster.hooks.insert(job, HookRun::Succeeded { at: Time::UNIX_EPOCH });
+        }
+        // No agent would report to a new shadow, so only its name is taken.
+        Write::CreateShadow(node) => {
+            cluster.shadows.insert(names::shadow_name(&node), Err("it is not there yet".into()));
+        }
+        Write::DeleteShadow(node) => {
+            cluster.shadows.remove(&names::shadow_name(&node));
+        }
+        Write::SkipRemediation(..) => {}
+    }
+}
+
+/// Has a node commit at the time `at`, and come back on the version that it was admitted for.
+pub fn finish_reboot(cluster: &mut ClusterState, node: &str, at: Time) {
+    let Some(Ok(shadow)) = cluster.shadows.get_mut(&names::shadow_name(node)) else { return };
+    let (Some(order), Some(status)) = (shadow.spec.order(), &mut shadow.status) else { return };
+    let Some(object) = cluster.nodes.get_mut(node) else { return };
+
+    // The attempt's ID serves as the new boot ID, since no earlier boot can have had it.
+    let old_boot_id = std::mem::replace(&mut object.boot_id, order.attempt.clone());
+    status.commit = Some(Commit { attempt: order.attempt.clone(), boot_id: old_boot_id, at });
+    status.current_version = order.version.to_string();
+    if let Some(report) = &mut status.agent
+        && report.chosen.as_ref() == Some(&order.version)
+    {
+        report.chosen = None;
+    }
+}
+
+fn shadow_of<'c>(cluster: &'c mut ClusterState, node: &str) -> Option<&'c mut Shadow> {
+    cluster.shadows.get_mut(&names::shadow_name(node))?.as_mut().ok()
+}
+
+/// Has the agent report the image of the shadow's order as downloaded, unless it has reported more than that.
+fn finish_download(shadow: &mut Shadow) {
+    let Some(order) = shadow.spec.order() else { return };
+    let Some(report) = shadow.status.as_mut().and_then(|status| status.agent.as_mut()) else { return };
+    let has_ended = report.progress.as_ref().is_some_and(|progress| {
+        progress.attempt == order.attempt && (progress.step != Step::Downloading || progress.failure.is_some())
+    });
+    if has_ended {
+        return;
+    }
+    report.downloaded = Some(order.version.clone());
+    report.progress = Some(Progress {
+        attempt: order.attempt.clone(),
+        step: Step::Downloaded,
+        detail: None,
+        reboot_asked_at: None,
+        failure: None,
+    });
+}

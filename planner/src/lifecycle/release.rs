@@ -1,0 +1,93 @@
+//! The end of a slot. A slot whose attempt is over goes in. The Node's last marks come out in one pass, and the slot's
+//! outcome in a later one, once those marks are written.
+
+use models::{
+    ledger::Slot,
+    marks::{Mark, Marks},
+    time::Span,
+};
+
+use super::{
+    inputs::Inputs,
+    machine,
+    transition::{Activity, Decision, Effects, NodeRelease, Outcome},
+};
+use crate::snapshot::{Attempt, Holder};
+
+/// `Releasing`: frees the slot of an attempt that has ended, once the attempt is in the shadow's history.
+pub(super) fn after_attempt<'a>(inputs: &Inputs, attempt: &Attempt<'a>, effects: &mut Effects<'a>) -> Decision<'a> {
+    let Attempt { node, shadow, marks, slot, admission } = *attempt;
+    let outcome = if admission.failure.is_none() { Outcome::Updated } else { Outcome::NotUpdated };
+    let outcome = node.is_recorded(&admission.order).then_some(outcome);
+    release(inputs, Holder { node, shadow, marks, slot }, outcome, effects)
+}
+
+/// Frees a slot whose admission is lost, and that has nothing to revert.
+pub(super) fn without_admission<'a>(inputs: &Inputs, holder: Holder<'a>, effects: &mut Effects<'a>) -> Decision<'a> {
+    release(inputs, holder, Some(Outcome::NotUpdated), effects)
+}
+
+/// Frees the slot of a Node that has been deleted, once the API server has confirmed that.
+pub(super) fn of_deleted_node<'a>(inputs: &Inputs, slot: &'a Slot, effects: &mut Effects<'a>) -> Decision<'a> {
+    let is_machine_clear = machine::set_protection(inputs, slot, false, effects);
+    if !is_released(inputs, slot) {
+        effects.release = Some(NodeRelease::ConfirmGone);
+    } else if is_machine_clear {
+        effects.outcome = Some(if effects.extension.down { Outcome::Vanished } else { Outcome::NotUpdated });
+    }
+    Decision::default()
+}
+
+/// Takes the marks off the Node and its Machine. After that the slot ends with `outcome`, unless that is `None`.
+fn release<'a>(
+    inputs: &Inputs,
+    holder: Holder<'a>,
+    outcome: Option<Outcome>,
+    effects: &mut Effects<'a>,
+) -> Decision<'a> {
+    let is_machine_clear = machine::set_protection(inputs, holder.slot, false, effects);
+    if !is_released(inputs, holder.slot) {
+        let marks = if owns_marks(holder) { without_update(inputs, holder.marks) } else { holder.marks.clone() };
+        effects.release = Some(NodeRelease::WriteMarks(marks.into()));
+    } else if is_machine_clear {
+        effects.outcome = outcome;
+    }
+    let activity = if is_machine_clear { Activity::ReleasingSlot } else { Activity::UnprotectingMachine };
+    Decision { due: Some(&holder.slot.version), ..Decision::stay(activity) }
+}
+
+fn is_released(inputs: &Inputs, slot: &Slot) -> bool {
+    inputs.snapshot.cluster.released_slots.contains(&slot.id)
+}
+
+/// Whether the Node's marks are this slot's to take off. They are not if a later update has claimed or admitted the node.
+fn owns_marks(holder: Holder) -> bool {
+    match &holder.marks.record.claim {
+        Some(claim) => *claim == holder.slot.id,
+        None => holder.node.admission().is_none_or(|admission| admission.id == holder.slot.id),
+    }
+}
+
+/// The marks that a Node keeps after its update.
+fn without_update(inputs: &Inputs, marks: &Marks) -> Marks {
+    let mut marks = marks.clone();
+    let was_drained = marks.record.drain.take().is_some_and(|drain| drain.unblocked);
+    marks.record.claim = None;
+    marks.record.returned_at = None;
+    for mark in Mark::OUT_OF_SERVICE {
+        marks.remove(mark);
+    }
+    marks.remove(Mark::Steering);
+
+    // A drained node looks unneeded to autoscalers until the next drain fills it again, so it stays protected for a while.
+    let grace = inputs.snapshot.cluster.fleet.autoscaler_grace;
+    if was_drained && grace > Span::ZERO {
+        marks.record.protected_until = Some(inputs.now + grace);
+    } else {
+        marks.record.protected_until = None;
+        for mark in Mark::PROTECTION {
+            marks.remove(mark);
+        }
+    }
+    marks
+}

@@ -1,0 +1,115 @@
+//! Gives and frees slots. A node goes in, and the draft's slots change, with the rollout's record of the node.
+
+use models::{
+    ledger::{Blame, Slot},
+    ledger_extensions::SlotExtension,
+    shadow::{Cause, Failure},
+    version::{self, Version},
+};
+
+use super::transition::Outcome;
+use crate::{
+    analysis::add_node_failure,
+    cluster::Shadow,
+    ledger_draft::LedgerDraft,
+    snapshot::{NodeView, Snapshot},
+};
+
+/// A release has failed once this many nodes in a row are deleted while they are down after their reboot.
+const VANISHED_IN_A_ROW: u32 = 3;
+
+/// Gives an idle node a slot in which to get `version`.
+pub(crate) fn give_slot(
+    snapshot: &Snapshot,
+    draft: &mut LedgerDraft,
+    node: &NodeView,
+    shadow: &Shadow,
+    version: &Version,
+) {
+    let slot = new_slot(snapshot, node, shadow, version.clone());
+    draft.add_slot(node.name, slot, new_extension(snapshot, node));
+}
+
+/// Gives a slot to every node that is in the middle of an update and has none. The limit does not apply, because such a
+/// node may be out of service already.
+pub(super) fn adopt(snapshot: &Snapshot, draft: &mut LedgerDraft) {
+    for node in snapshot.nodes.iter().filter(|node| node.is_mid_update()) {
+        let Some(shadow) = node.shadow else { continue };
+        // The marks of a node whose slot is only now being freed may still be in the cache.
+        let has_just_ended = node.has_slot && node.admission().is_none();
+        if draft.ledger.slots.contains_key(node.name) || has_just_ended {
+            continue;
+        }
+
+        let ordered = shadow.spec.version.as_deref().and_then(|text| version::parse(text).ok());
+        let version = ordered.or_else(|| node.running.clone()).unwrap_or(Version::new(0, 0, 0));
+        let mut slot = new_slot(snapshot, node, shadow, version);
+        if let Some(admission) = node.admission() {
+            slot.id = admission.id.clone();
+        } else if shadow.is_idle() {
+            // Only the Node's marks show the update. The slot matches no shadow, so its admission counts as lost.
+            if let Some(claim) = node.marks().and_then(|marks| marks.record.claim.as_ref()) {
+                slot.id = claim.clone();
+            }
+            slot.shadow = Default::default();
+        }
+        draft.add_slot(node.name, slot, new_extension(snapshot, node));
+    }
+}
+
+/// Frees the slot of the node `name`, and records the outcome with the slot's release.
+pub(super) fn free(snapshot: &Snapshot, draft: &mut LedgerDraft, name: &str, slot: &Slot, outcome: Outcome) {
+    draft.ledger.slots.remove(name);
+    match outcome {
+        Outcome::Updated => record_success(snapshot, draft, name, slot),
+        Outcome::NotUpdated => {}
+        Outcome::Vanished => record_vanished(snapshot, draft, name, slot),
+    }
+}
+
+fn record_success(snapshot: &Snapshot, draft: &mut LedgerDraft, name: &str, slot: &Slot) {
+    let Some(release) = draft.ledger.releases.get_mut(&slot.version) else { return };
+    release.vanished = 0;
+    if let Some(baseline) = &mut release.watch {
+        baseline.last_activity = snapshot.now;
+    }
+    if let Some(rollout) = release.rollouts.get_mut(&slot.policy)
+        && !rollout.canary_passed
+    {
+        rollout.canaries.insert(name.into(), snapshot.now);
+    }
+}
+
+fn record_vanished(snapshot: &Snapshot, draft: &mut LedgerDraft, name: &str, slot: &Slot) {
+    draft.release_extension_mut(&slot.version).vanished.insert(name.into());
+    let release = draft.release_mut(&slot.version);
+    release.vanished += 1;
+    if release.vanished >= VANISHED_IN_A_ROW {
+        let message = format!("{VANISHED_IN_A_ROW} nodes in a row were deleted during their update");
+        let failure = Failure::new(Cause::Vanished, message);
+        let blame = Blame { failure, policy: slot.policy.clone(), revision: None };
+        add_node_failure(snapshot, draft, &slot.version, name, blame);
+    }
+}
+
+fn new_slot(snapshot: &Snapshot, node: &NodeView, shadow: &Shadow, version: Version) -> Slot {
+    let uses_cluster_api = snapshot.cluster.machines.is_some();
+    Slot {
+        id: shadow.next_attempt(),
+        node_uid: node.object.uid.clone(),
+        shadow: (shadow.uid.clone(), shadow.generation),
+        policy: node.policy_name().into(),
+        version,
+        machine: node.object.machine.clone().filter(|_| uses_cluster_api),
+        blamed: None,
+    }
+}
+
+/// Records the extended resources and CSI drivers that the node must offer again after its reboot.
+fn new_extension(snapshot: &Snapshot, node: &NodeView) -> SlotExtension {
+    let mut extension = SlotExtension::default();
+    extension.resources = node.object.resources.iter().cloned().collect();
+    extension.drivers = snapshot.cluster.csi_drivers.get(node.name).cloned().unwrap_or_default();
+    extension.generated_policy = node.policy.is_some_and(|policy| policy.generated);
+    extension
+}

@@ -1,0 +1,205 @@
+//! The phases from the admission to the reboot. An attempt goes in, and its next step comes out, or why it ends early.
+
+use models::{
+    shadow::{Cause, Commit, Failure, Step},
+    time::Span,
+};
+
+use super::{
+    health,
+    hooks::{self, HookProgress, HookStage},
+    inputs::Inputs,
+    machine,
+    transition::{Abort, Activity, Decision, Effects, Next},
+};
+use crate::{
+    eligibility::{Checkpoint, Eligibility, Urgency},
+    snapshot::{Attempt, Origin, download_failure},
+};
+
+/// The apiserver keeps the deadlines of a drain, and the agent reports them. The agent gets this much longer to do so.
+const DRAIN_REPORT_MARGIN: Span = Span::seconds(30);
+
+/// `Preparing`: waits until the image, the Machine, the analysis and the `beforeDrain` hooks are ready for the drain.
+pub(super) fn prepare<'a>(
+    inputs: &Inputs<'a>,
+    attempt: &Attempt<'a>,
+    effects: &mut Effects<'a>,
+) -> Result<Decision<'a>, Abort<'a>> {
+    let node = attempt.node;
+    let order = &attempt.admission.order;
+    if let Some(failure) = effects.timers.take(download_failure(node, order, inputs.now)) {
+        return Err(failure.into());
+    }
+    let urgency = check_still_wanted(inputs, attempt, effects)?;
+
+    let is_machine_protected = machine::set_protection(inputs, attempt.slot, true, effects);
+    if attempt.progress().is_none_or(|progress| progress.step != Step::Downloaded) {
+        return Ok(Decision::stay(Activity::CheckingImage(attempt.version())));
+    }
+    if !is_machine_protected {
+        let deadline = order.since + node.health_timeout();
+        if deadline <= inputs.now {
+            return Err(Failure::new(Cause::HostFailed, "its Machine could not be protected from remediation").into());
+        }
+        effects.timers.wake_at(deadline);
+        return Ok(Decision::stay(Activity::ProtectingMachine));
+    }
+
+    if urgency != Urgency::Rollback {
+        if let Some(regression) = inputs.analysis.inconclusive(attempt.version()) {
+            return Ok(Decision::stay(Activity::AwaitingAnalysis(regression)));
+        }
+        if attempt.origin() != Origin::Repair
+            && let Some(pod) = effects.timers.take(health::starting_daemon(node, inputs.now))
+        {
+            return Ok(Decision::stay(Activity::AwaitingDaemon(pod)));
+        }
+    }
+
+    match hooks::run(inputs, attempt, HookStage::BeforeDrain, order.since, effects) {
+        HookProgress::Starting(wait) | HookProgress::Running(wait) => Ok(Decision::stay(Activity::RunningHook(wait))),
+        HookProgress::CannotRun(message) | HookProgress::Failed(message) => {
+            Err(Failure::new(Cause::HookFailed, message).into())
+        }
+        HookProgress::Done => {
+            let baseline = effects.timers.take(health::baseline(inputs, attempt));
+            Ok(Decision::enter(Next::Drain(baseline), Activity::Draining))
+        }
+    }
+}
+
+/// `Draining`: follows the drain, which the apiserver carries out, and cancels it if the update is no longer wanted.
+pub(super) fn drain<'a>(
+    inputs: &Inputs<'a>,
+    attempt: &Attempt<'a>,
+    effects: &mut Effects<'a>,
+) -> Result<Decision<'a>, Abort<'a>> {
+    // A node that was taken over from Brupop 1.4 reboots with no commit.
+    if attempt.runs_new_version() {
+        return Ok(begin_verifying(attempt));
+    }
+    check_agent(attempt)?;
+    check_still_wanted(inputs, attempt, effects)?;
+
+    let deadline = attempt.state_since() + longest_drain(attempt) + DRAIN_REPORT_MARGIN;
+    if deadline <= inputs.now {
+        return Err(Failure::new(Cause::AgentSilent, "the agent stopped answering during the drain").into());
+    }
+    effects.timers.wake_at(deadline);
+
+    let mut activity = Activity::Draining;
+    if let Some(progress) = attempt.progress()
+        && let Some(detail) = &progress.detail
+    {
+        activity = Activity::DrainStep(progress.step, detail);
+    }
+    Ok(Decision::enter(Next::KeepDraining, activity))
+}
+
+/// `Rebooting`: waits for the node to come up on the new version.
+pub(super) fn reboot<'a>(
+    inputs: &Inputs,
+    attempt: &Attempt<'a>,
+    commit: &Commit,
+    effects: &mut Effects,
+) -> Result<Decision<'a>, Abort<'a>> {
+    if attempt.runs_new_version() {
+        return Ok(begin_verifying(attempt));
+    }
+    check_agent(attempt)?;
+    if let Some(failure) = booted_third_version(attempt) {
+        return Err(failure.into());
+    }
+
+    let deadline = commit.at + attempt.node.health_timeout();
+    if inputs.now < deadline {
+        effects.timers.wake_at(deadline);
+        return Ok(Decision::stay(Activity::Rebooting { version: attempt.version(), deadline }));
+    }
+    if attempt.never_went_down() {
+        return Err(Failure::new(Cause::HostFailed, "the host did not reboot").into());
+    }
+    Err(not_back(attempt).into())
+}
+
+/// The failure of a node that had come up on the new version, and has rebooted into another since.
+pub(super) fn left_version(attempt: &Attempt) -> Failure {
+    booted_third_version(attempt)
+        .unwrap_or_else(|| Failure::new(Cause::FellBack, format!("the host did not stay on {}", attempt.version())))
+}
+
+/// The failure of a node that went down for its reboot, and has not come back.
+pub(super) fn not_back(attempt: &Attempt) -> Failure {
+    let timeout = attempt.node.health_timeout();
+    Failure::new(Cause::Unhealthy, format!("the node was not back within {timeout} of its reboot"))
+}
+
+fn begin_verifying<'a>(attempt: &Attempt<'a>) -> Decision<'a> {
+    Decision::enter(Next::Verify, Activity::Rebooted(attempt.version()))
+}
+
+/// Fails an attempt that the agent has reported as failed.
+fn check_agent(attempt: &Attempt) -> Result<(), Failure> {
+    match attempt.progress().and_then(|progress| progress.failure.as_ref()) {
+        Some(failure) => Err(failure.clone()),
+        None => Ok(()),
+    }
+}
+
+/// Cancels an attempt that has not committed, if it would not be allowed now. Otherwise this returns its urgency.
+fn check_still_wanted<'a>(
+    inputs: &Inputs<'a>,
+    attempt: &Attempt<'a>,
+    effects: &mut Effects,
+) -> Result<Urgency, Abort<'a>> {
+    if attempt.origin() == Origin::TakenOver {
+        check_taken_over(inputs, attempt, effects)?;
+        return Ok(Urgency::Ordinary);
+    }
+
+    let checkpoint = if attempt.has_cordoned() { Checkpoint::Commit } else { Checkpoint::Cordon };
+    let assessment = effects.timers.take(inputs.eligibility.at(attempt.node, checkpoint));
+    let target = match assessment.eligibility {
+        Eligibility::Idle(idle) => return Err(Abort::NotDue(idle)),
+        Eligibility::Blocked(_, blocker) => return Err(Abort::Blocked(blocker)),
+        Eligibility::Eligible(target) => target,
+    };
+    if target.version != attempt.version() {
+        return Err(Failure::new(Cause::Superseded, format!("it is to get {} instead", target.version)).into());
+    }
+    effects.trigger = assessment.trigger;
+    if checkpoint == Checkpoint::Cordon && attempt.node.is_cordoned_by_another() {
+        return Err(Failure::new(Cause::HandedBack, "somebody else has cordoned it").into());
+    }
+    Ok(target.urgency)
+}
+
+/// No policy chose the version of an update that was taken over, and its agent may not report offers yet. So only a
+/// prohibition or a halt cancels it.
+fn check_taken_over<'a>(inputs: &Inputs<'a>, attempt: &Attempt<'a>, effects: &mut Effects) -> Result<(), Abort<'a>> {
+    if let Some(blocker) = effects.timers.take(inputs.eligibility.prohibition(attempt.node)) {
+        return Err(Abort::Blocked(blocker));
+    }
+    if let Some(halt) = inputs.rollouts.draft.ledger.halt(attempt.version()) {
+        return Err(Failure::new(Cause::HandedBack, &halt.message).into());
+    }
+    Ok(())
+}
+
+/// The failure of a host that has rebooted into neither its old version nor the new one.
+fn booted_third_version(attempt: &Attempt) -> Option<Failure> {
+    let booted = attempt.node.object.version.as_ref()?;
+    let old = attempt.admission.from_version.as_ref()?;
+    let is_third = attempt.has_rebooted() && booted != old && booted != attempt.version();
+    is_third.then(|| Failure::booted_another(booted, attempt.version()))
+}
+
+/// The sum of all the deadlines of the node's drain.
+fn longest_drain(attempt: &Attempt) -> Span {
+    let rules = &attempt.admission.drain;
+    let evictions = rules.blocked_timeout + rules.timeout + attempt.admission.baseline.longest_grace;
+    // The drain waits for volumes before the cordon, and again after the evictions.
+    let volumes = rules.volume_detach_timeout.times(2);
+    rules.load_balancer_wait + rules.wait_for_jobs + evictions + volumes
+}

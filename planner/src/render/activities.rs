@@ -1,0 +1,87 @@
+//! The words for the lifecycle stage. An [`Activity`] goes in, and a reason, a step and a message come out.
+
+use models::{
+    shadow::{Cause, Failure, Reason, Step},
+    time,
+};
+
+use super::{blockers, status::NodeStatus};
+use crate::lifecycle::{Abort, Activity, HookWait, KeptOut};
+
+pub(super) fn status<'a>(activity: &Activity) -> NodeStatus<'a> {
+    let (step, message) = match activity {
+        Activity::CheckingImage(version) => (Step::Downloading, format!("making sure of the image of {version}")),
+        Activity::ProtectingMachine => (Step::Downloaded, "protecting its Machine from remediation".into()),
+        Activity::AwaitingAnalysis(regression) => (Step::Downloaded, format!("not cordoned while {regression}")),
+        Activity::AwaitingDaemon(pod) => (Step::Downloaded, format!("waiting for pod {} to start", pod.path())),
+        Activity::RunningHook(wait) => (Step::RunningHook, describe_hook(wait)),
+
+        Activity::Draining => (Step::Draining, "draining".into()),
+        Activity::DrainStep(Step::Blocked, detail) => {
+            return NodeStatus { reason: Reason::Blocked, ..NodeStatus::updating(Step::Blocked, *detail) };
+        }
+        Activity::DrainStep(step, detail) => (*step, (*detail).into()),
+        Activity::Rebooting { version, deadline } => {
+            (Step::Rebooting, format!("rebooting into {version}; due by {}", time::show(*deadline)))
+        }
+
+        Activity::Rebooted(version) => (Step::Rebooted, format!("back on {version}")),
+        Activity::AwaitingHealth(shortfall) => (Step::Rebooted, format!("waiting, as {shortfall}")),
+        Activity::ReturningToService => (Step::Rebooted, "returning to service".into()),
+        Activity::AwaitingOwnPod(regression) => (Step::Verifying, format!("waiting, as {regression}")),
+        Activity::AwaitingWorkload { name, ready, regression } => {
+            let wait = format!("waiting for {name} to have {ready} pods Ready again");
+            match regression {
+                Some(regression) => (Step::Verifying, format!("{wait}; {regression}")),
+                None => (Step::Verifying, wait),
+            }
+        }
+        Activity::Recovering { until } => {
+            (Step::Soaking, format!("healthy again; its failure stands until {}", time::show(*until)))
+        }
+        Activity::Soaking { until } => (Step::Soaking, format!("healthy, and watched until {}", time::show(*until))),
+        Activity::WithdrawingFailure => (Step::Soaking, "healthy again".into()),
+        Activity::Succeeded => (Step::Verifying, "healthy".into()),
+
+        Activity::Aborting(why) => (Step::Undone, failure_of(why).message),
+        Activity::KeptOut(kept_out) if kept_out.needs_a_person => {
+            return NodeStatus::new(Reason::Unhealthy, describe_kept_out(kept_out));
+        }
+        Activity::KeptOut(kept_out) => (Step::Undone, describe_kept_out(kept_out)),
+        Activity::Recovered => (Step::Rebooted, "recovered".into()),
+        Activity::Repairing(version) => (Step::Downloading, format!("repairing with {version}")),
+        Activity::RevertingLostUpdate => (Step::Undone, "undoing an update whose shadow was lost".into()),
+
+        Activity::UnprotectingMachine => return NodeStatus::new(Reason::Updating, "taking the mark off its Machine"),
+        Activity::ReleasingSlot => return NodeStatus::new(Reason::Updating, "releasing its slot"),
+        Activity::UnreadableMarks(bad) => return NodeStatus::new(Reason::Unhealthy, bad.to_string()),
+    };
+    NodeStatus::updating(step, message)
+}
+
+/// The failure that the admission stores. A cancellation has the cause `HandedBack`, and the message of what blocks it.
+pub(super) fn failure_of(why: &Abort) -> Failure {
+    match why {
+        Abort::Failed(failure) => failure.clone(),
+        Abort::Blocked(blocker) => Failure::new(Cause::HandedBack, blockers::status(blocker).message),
+        Abort::NotDue(idle) => Failure::new(Cause::HandedBack, blockers::idle_status(idle).message),
+    }
+}
+
+fn describe_hook(wait: &HookWait) -> String {
+    let HookWait { hook, job, refusal } = wait;
+    match refusal {
+        Some(why) => format!("cannot create Job {job} for hook {hook}: {why}"),
+        None => format!("running hook {hook} as Job {job}"),
+    }
+}
+
+fn describe_kept_out(kept_out: &KeptOut) -> String {
+    let KeptOut { failure, problem, is_uncordoned, .. } = kept_out;
+    let state = if *is_uncordoned { "is uncordoned for pods that have nowhere else to go" } else { "stays cordoned" };
+    if failure.message == *problem {
+        format!("{state}: {problem}")
+    } else {
+        format!("{}; {state}: {problem}", failure.message)
+    }
+}

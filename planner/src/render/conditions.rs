@@ -1,0 +1,101 @@
+//! Encodes the conditions of shadows and policies. Facts and the stored conditions go in, and the next conditions come out.
+//!
+//! `snapshot/conditions.rs` decodes the times that this file stores in a shadow's conditions.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use models::{
+    shadow::Reason,
+    time::{self, Time},
+};
+
+use crate::snapshot::{
+    Hold, NodeConditions, POLICY_LOST,
+    condition_names::{ELIGIBLE, GATE_CLOSED, HELD_BACK, ROLLBACK_WINDOW},
+};
+
+pub(super) const READY: &str = "Ready";
+pub(super) const UP_TO_DATE: &str = "UpToDate";
+pub(super) const DECOMMISSIONED: &str = "Decommissioned";
+
+/// The stored conditions that somebody else has written. The planner keeps them as they are.
+pub(super) fn of_others(stored: &[Condition]) -> impl Iterator<Item = Condition> {
+    let own = [READY, UP_TO_DATE, DECOMMISSIONED, POLICY_LOST, ELIGIBLE, HELD_BACK, ROLLBACK_WINDOW];
+    stored.iter().filter(move |condition| !own.contains(&condition.type_.as_str())).cloned()
+}
+
+/// What the summary conditions of one object have in common.
+pub(super) struct Summary<'s> {
+    pub stored: &'s [Condition],
+    pub reason: Reason,
+    pub message: &'s str,
+    pub generation: i64,
+    pub now: Time,
+}
+
+impl Summary<'_> {
+    /// The condition of this type. It keeps its stored transition time unless its status changes.
+    pub fn condition(&self, kind: &str, is_true: bool) -> Condition {
+        let status = if is_true { "True" } else { "False" };
+        let unchanged = self.stored.iter().find(|old| old.type_ == kind && old.status == status);
+        Condition {
+            type_: kind.into(),
+            status: status.into(),
+            reason: format!("{:?}", self.reason),
+            message: self.message.into(),
+            observed_generation: Some(self.generation),
+            last_transition_time: match unchanged {
+                Some(old) => old.last_transition_time.clone(),
+                None => time::to_kubernetes(self.now),
+            },
+        }
+    }
+}
+
+/// The conditions that store a node's times. Each time is a condition's `lastTransitionTime`.
+pub(super) fn encode(node: &NodeConditions, now: Time) -> Vec<Condition> {
+    let mut conditions = Vec::new();
+    if let Some(since) = node.trigger.eligible_since {
+        conditions.push(timestamp(ELIGIBLE, "True", "UpdateDue", since));
+    }
+    if let Some(held_back) = node.trigger.held_back {
+        let reason = if held_back.by == Hold::Gate { GATE_CLOSED } else { "NotEligible" };
+        conditions.push(timestamp(HELD_BACK, "True", reason, held_back.since));
+    }
+    if let Some(since) = node.policy_lost {
+        conditions.push(timestamp(POLICY_LOST, "True", "NotSelected", since));
+    }
+    if node.has_users_default {
+        conditions.push(timestamp(POLICY_LOST, "False", "OwnDefault", now));
+    }
+    if let Some(since) = node.rollback_window {
+        conditions.push(timestamp(ROLLBACK_WINDOW, "True", "Returned", since));
+    }
+    conditions
+}
+
+/// Whether storing `wanted` and reading it back would give `stored`. Conditions keep only whole seconds.
+pub(super) fn is_stored(wanted: &NodeConditions, stored: &NodeConditions) -> bool {
+    wanted == stored || in_whole_seconds(*wanted) == in_whole_seconds(*stored)
+}
+
+fn in_whole_seconds(mut node: NodeConditions) -> NodeConditions {
+    let truncate = |at: Time| Time::from_timestamp(at.timestamp(), 0).unwrap_or(at);
+    node.trigger.eligible_since = node.trigger.eligible_since.map(truncate);
+    if let Some(held_back) = &mut node.trigger.held_back {
+        held_back.since = truncate(held_back.since);
+    }
+    node.policy_lost = node.policy_lost.map(truncate);
+    node.rollback_window = node.rollback_window.map(truncate);
+    node
+}
+
+fn timestamp(kind: &str, status: &str, reason: &str, since: Time) -> Condition {
+    Condition {
+        type_: kind.into(),
+        status: status.into(),
+        reason: reason.into(),
+        message: String::new(),
+        observed_generation: None,
+        last_transition_time: time::to_kubernetes(since),
+    }
+}

@@ -1,0 +1,134 @@
+//! Stage 7: turns decisions into requests. The outputs of the earlier stages go in, and the [`Plan`] comes out.
+//!
+//! This is the only stage that encodes a shadow's spec and status, words a status message, or builds a [`Write`].
+//! The message of a *failure* is the exception. It is stored data, and is worded by the stage that finds the failure.
+
+mod activities;
+mod blockers;
+mod conditions;
+mod decisions;
+mod decommission;
+mod history;
+mod idle;
+mod ledger;
+mod ledger_size;
+mod node_status;
+mod policy_status;
+mod shadow_status;
+mod spec;
+mod status;
+#[cfg(test)]
+mod tests;
+mod waits;
+
+use std::collections::BTreeSet;
+
+pub(crate) use decisions::Decisions;
+pub use policy_status::without_ledger;
+pub(crate) use waits::describe_obstacle;
+
+use crate::{
+    lifecycle::{NodeRelease, Transition},
+    plan::{Plan, Write},
+    snapshot::PerNode,
+    timed::{Timed, Timers},
+};
+
+/// The most statuses of idle nodes in one plan. They are written a few at a time anyway, and a copy of each in every pass
+/// would be a quarter of the controller's memory.
+const MOST_STATUSES: usize = 500;
+
+pub(crate) fn render(decisions: &Decisions) -> Timed<Plan> {
+    let snapshot = decisions.snapshot;
+    let mut timers = Timers::new(snapshot.now);
+    let mut statuses = PerNode::from_fn(&snapshot.nodes, |node| node_status::of(decisions, node));
+    let leftovers = decommission::leftovers(snapshot, &statuses);
+
+    let mut spec_writes = Vec::new();
+    let mut other_writes = Vec::new();
+    let mut gets_new_spec = PerNode::with_defaults(&snapshot.nodes);
+    for (name, transition) in &decisions.lifecycle.transitions {
+        other_writes.extend(effect_writes(name, transition));
+    }
+    for node in &snapshot.nodes {
+        let wanted = match decisions.transition(node) {
+            Some(transition) => spec::after_transition(node, transition, snapshot.now),
+            None => idle::spec(decisions, node),
+        };
+        if let Some(wanted) = wanted
+            && node.shadow.is_some_and(|shadow| shadow.spec != wanted)
+        {
+            gets_new_spec[node] = true;
+            spec_writes.push(Write::Spec(node.name.into(), wanted.into()));
+        }
+        if let Some(write) = idle::create_or_delete_shadow(snapshot, node) {
+            other_writes.push(write);
+        }
+        if let Some(marks) = timers.take(idle::marks(decisions, node)) {
+            other_writes.push(Write::Marks(node.name.into(), marks.into()));
+        }
+    }
+
+    for policy in snapshot.cluster.policies.values() {
+        let status = timers.take(policy_status::of(decisions, policy, &statuses, leftovers.as_ref()));
+        if policy.status.as_ref() != Some(&status) {
+            other_writes.push(Write::PolicyStatus(policy.name.clone(), status.into()));
+        }
+    }
+    let mut written = 0;
+    for node in &snapshot.nodes {
+        // An object gets one write in a pass. The spec goes first, and a later status tells what came of it.
+        if gets_new_spec[node] || (written >= MOST_STATUSES && !node.is_busy()) {
+            continue;
+        }
+        if let Some(status) = statuses[node].take()
+            && let Some(changed) = shadow_status::if_changed(decisions, node, status)
+        {
+            written += 1;
+            other_writes.push(Write::Status(node.name.into(), changed.into()));
+        }
+    }
+
+    let triggers = decisions.eligibility.trigger_records(&policies_with_a_firing(decisions));
+    let wake_at = triggers.renew_at;
+    let mut writes = Vec::from_iter(ledger::write(snapshot, &decisions.assignments.draft, triggers, leftovers));
+    writes.extend(spec_writes);
+    writes.extend(other_writes);
+    // No node's update waits for a shadow's status or for a new shadow, and there may be thousands, so those go last.
+    writes.sort_by_key(|write| matches!(write, Write::Status(..) | Write::CreateShadow(_)));
+
+    let gates = decisions.eligibility.gates.iter().map(|&gate| gate.clone()).collect();
+    timers.attach(Plan { writes, gates, wake_at })
+}
+
+/// The writes of a transition to the Machine, the Node and the hooks' Jobs.
+fn effect_writes(node: &str, transition: &Transition) -> Vec<Write> {
+    let Transition { slot, effects, .. } = transition;
+    let mut writes = Vec::new();
+    if let Some((machine, is_protected)) = effects.machine {
+        writes.push(Write::SkipRemediation(machine.clone(), is_protected));
+    }
+    if let Some((hook, job)) = &effects.start_hook {
+        writes.push(Write::StartHook { job: job.clone(), cron_job: (*hook).into(), node: node.into() });
+    }
+    if let Some(marks) = &effects.marks {
+        writes.push(Write::Marks(node.into(), marks.clone().into()));
+    }
+    match &effects.release {
+        Some(NodeRelease::WriteMarks(marks)) => {
+            writes.push(Write::ReleaseNode { node: node.into(), marks: marks.clone(), slot: slot.id.clone() });
+        }
+        Some(NodeRelease::ConfirmGone) => {
+            writes.push(Write::ConfirmGone { node: node.into(), uid: slot.node_uid.clone(), slot: slot.id.clone() });
+        }
+        None => {}
+    }
+    writes
+}
+
+/// The policies whose trigger has fired for some node that has yet to be cordoned.
+fn policies_with_a_firing<'a>(decisions: &Decisions<'a>) -> BTreeSet<&'a str> {
+    let nodes = decisions.snapshot.nodes.iter();
+    let fired = nodes.filter(|node| decisions.trigger_update(node).is_some_and(|update| update.has_fired));
+    fired.map(|node| node.policy_name()).collect()
+}

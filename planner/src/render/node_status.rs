@@ -1,0 +1,29 @@
+//! Picks the decision that a node's status tells of. The node goes in, and its [`NodeStatus`] comes out.
+
+use models::shadow::{Reason, Step};
+
+use super::{Decisions, activities, blockers, status::NodeStatus, waits};
+use crate::{eligibility::Eligibility, scheduler::Assignment, snapshot::NodeView};
+
+/// Returns `None` for a node that is between two states, or is not managed. Its stored status then stays as it is.
+pub(super) fn of<'a>(decisions: &Decisions<'a>, node: &NodeView) -> Option<NodeStatus<'a>> {
+    if let Some(transition) = decisions.transition(node) {
+        let status = activities::status(transition.decision.activity.as_ref()?);
+        return Some(NodeStatus { due: transition.decision.due, ..status });
+    }
+
+    let eligibility = &decisions.eligibility.of_idle(node)?.eligibility;
+    let status = match eligibility {
+        Eligibility::Idle(idle) => blockers::idle_status(idle),
+        Eligibility::Blocked(_, blocker) => blockers::status(blocker),
+        Eligibility::Eligible(target) => match decisions.assignments.by_node[node].as_ref()? {
+            Assignment::Admit => return None,
+            Assignment::Prepare(_) => NodeStatus {
+                step: Some(Step::Downloading),
+                ..NodeStatus::new(Reason::Downloading, format!("downloading {}", target.version))
+            },
+            Assignment::Wait(wait) => waits::status(node, wait),
+        },
+    };
+    Some(NodeStatus { due: eligibility.due(), ..status })
+}

@@ -1,0 +1,66 @@
+//! The words for the scheduler. A [`Wait`] goes in, and a reason and a message come out.
+
+use models::{drain, shadow::Reason, time};
+
+use super::status::NodeStatus;
+use crate::{
+    scheduler::{DrainObstacle, SlotLimit, Wait, WaitReason},
+    snapshot::NodeView,
+};
+
+pub(super) fn status<'a>(node: &NodeView, wait: &Wait) -> NodeStatus<'a> {
+    let Wait { version, limit, .. } = wait;
+    // While other nodes drain, a spent PodDisruptionBudget is normal, so only a node that was blocked before says so.
+    let was_not_blocked = node.status().is_some_and(|status| status.reason != Some(Reason::Blocked));
+    let reason = match wait.reason {
+        WaitReason::Drain { others_are_draining: true, .. } if was_not_blocked => WaitReason::PolicyLimit,
+        reason => reason,
+    };
+
+    let message = match reason {
+        WaitReason::Drain { obstacle, .. } => {
+            let message = format!("{}; it is tried after the other nodes", describe_obstacle(obstacle));
+            return NodeStatus::new(Reason::Blocked, message);
+        }
+        // What holds up the head of the queue changes with every batch, and must not cost a write for each node behind it.
+        _ if wait.is_far_back && limit.unhealthy_node.is_none() => {
+            format!("waiting behind other nodes (limit {})", limit.max_unavailable)
+        }
+        _ if wait.is_far_back => describe_limit(limit),
+        WaitReason::Canary => format!("waiting for the canary of {version}"),
+        WaitReason::CanarySoak { until } => format!("the canary of {version} soaks until {}", time::show(until)),
+        WaitReason::Analysis(regression) => format!("nothing starts while {regression}"),
+        WaitReason::PolicyLimit => describe_limit(limit),
+        WaitReason::FleetLimit(most) => format!("waiting for a slot (at most {most} in the whole fleet)"),
+        WaitReason::FullLedger => "waiting for a slot (the ledger has no room for more)".into(),
+        WaitReason::Topology { key, value } => {
+            format!("waiting for the nodes with {key}={}", value.unwrap_or_default())
+        }
+        WaitReason::Pdb(name) => format!("waiting for its turn under budget {name}"),
+        WaitReason::Download => "waiting to download".into(),
+    };
+    NodeStatus::new(Reason::Queued, message)
+}
+
+pub(crate) fn describe_obstacle(obstacle: DrainObstacle) -> String {
+    match obstacle {
+        DrainObstacle::TwoPdbs { pod, first, second } => {
+            format!("pod {} is under two budgets, {first} and {second}, which Kubernetes refuses", pod.path())
+        }
+        DrainObstacle::SpentPdb { pod, name, none_is_ready } => {
+            drain::refused_by_budget(name, &pod.path(), none_is_ready)
+        }
+        DrainObstacle::LastDrain(failure) => failure.message.clone(),
+    }
+}
+
+fn describe_limit(limit: &SlotLimit) -> String {
+    let most = limit.max_unavailable;
+    match limit.unhealthy_node {
+        Some(node) => format!("waiting for a slot (limit {most}); {node} is unhealthy and keeps one"),
+        None if limit.counts_other_nodes => {
+            format!("waiting for a slot (limit {most}, and nodes that others took out count)")
+        }
+        None => format!("waiting for a slot (limit {most})"),
+    }
+}

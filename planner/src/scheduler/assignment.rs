@@ -1,0 +1,77 @@
+//! The output of the scheduler: what each eligible node does next, and every reason why one waits for other nodes.
+//!
+//! To add such a reason, add a [`WaitReason`], and return it from `PolicyQueue::wait_reason`. Then give it a message in
+//! `render/waits.rs`. A reason that concerns one node alone is a `Blocker` of the eligibility stage instead.
+
+use models::{policy::Limit, shadow::Order, time::Time, version::Version};
+
+use super::DrainObstacle;
+use crate::{analysis::Regression, ledger_draft::LedgerDraft, snapshot::PerNode};
+
+pub(crate) struct Assignments<'a> {
+    /// The ledger, with the slots that this pass gives.
+    pub draft: LedgerDraft,
+    /// The assignment of each eligible node.
+    pub by_node: PerNode<Option<Assignment<'a>>>,
+    /// Whether each idle node is to have the taint that steers new pods to other nodes.
+    pub steered: PerNode<bool>,
+}
+
+pub(crate) enum Assignment<'a> {
+    /// The node gets a slot.
+    Admit,
+    /// The node downloads its image ahead of its turn, under this order.
+    Prepare(Box<Order>),
+    Wait(Wait<'a>),
+}
+
+pub(crate) struct Wait<'a> {
+    pub version: &'a Version,
+    pub reason: WaitReason<'a>,
+    /// The order under which the node has downloaded its image. It stays in the shadow.
+    pub download: Option<&'a Order>,
+    /// Whether more than a batch of nodes is ahead of this one, in a rollout that is under way.
+    pub is_far_back: bool,
+    pub limit: SlotLimit<'a>,
+}
+
+/// What keeps an eligible node from a slot.
+#[derive(Clone, Copy)]
+pub(crate) enum WaitReason<'a> {
+    /// One of the node's pods cannot be evicted now, so the other nodes go first. While others are draining, that may be
+    /// only because they have used up a PodDisruptionBudget.
+    Drain {
+        obstacle: DrainObstacle<'a>,
+        others_are_draining: bool,
+    },
+    Canary,
+    CanarySoak {
+        until: Time,
+    },
+    /// The analysis of the version is inconclusive.
+    Analysis(&'a Regression<'a>),
+    /// The policy's `maxUnavailable` is reached.
+    PolicyLimit,
+    /// This many slots are taken in the whole fleet, and no more are allowed.
+    FleetLimit(usize),
+    FullLedger,
+    /// The nodes with this value of `rollout.topologyKey` are being updated.
+    Topology {
+        key: &'a str,
+        value: Option<&'a str>,
+    },
+    /// The nodes that hold a slot need what this PodDisruptionBudget allows.
+    Pdb(&'a str),
+    /// Enough nodes are downloading ahead.
+    Download,
+}
+
+/// A policy's limit, and what uses it up.
+#[derive(Clone, Copy)]
+pub(crate) struct SlotLimit<'a> {
+    pub max_unavailable: Limit,
+    /// A node that keeps its slot because it is unhealthy.
+    pub unhealthy_node: Option<&'a str>,
+    /// Whether nodes that others have taken out of service count against the limit now.
+    pub counts_other_nodes: bool,
+}

@@ -1,0 +1,90 @@
+//! Stage 6: which eligible nodes get a slot, which download, and which wait. The outputs of all earlier stages go in.
+//! An [`Assignment`] for each eligible node comes out, and a draft of the ledger with the new slots.
+//!
+//! A node downloads before it gets a slot, so a slow or failing download never holds one.
+
+mod assignment;
+mod candidate;
+mod inputs;
+mod pdbs;
+mod queue;
+#[cfg(test)]
+mod tests;
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+pub(crate) use assignment::{Assignment, Assignments, SlotLimit, Wait, WaitReason};
+pub(crate) use pdbs::{DrainObstacle, PdbIndex};
+
+use self::{candidate::Candidate, inputs::Inputs, queue::PolicyQueue};
+use crate::{
+    analysis::Analysis,
+    eligibility::{Eligibility, FleetEligibility, Urgency},
+    ledger_draft::LedgerDraft,
+    lifecycle::Lifecycle,
+    rollout::{self, Rollouts},
+    snapshot::{PerNode, Snapshot},
+    timed::{Timed, Timers},
+};
+
+pub(crate) fn schedule<'a>(
+    snapshot: &'a Snapshot<'a>,
+    analysis: &'a Analysis<'a>,
+    rollouts: &'a Rollouts<'a>,
+    eligibility: &'a FleetEligibility<'a>,
+    lifecycle: &'a Lifecycle<'a>,
+) -> Timed<Assignments<'a>> {
+    let inputs = Inputs { snapshot, analysis, eligibility, lifecycle };
+    let mut timers = Timers::new(snapshot.now);
+    let mut assignments = Assignments {
+        draft: lifecycle.draft.clone(),
+        by_node: PerNode::with_defaults(&snapshot.nodes),
+        steered: PerNode::with_defaults(&snapshot.nodes),
+    };
+    let mut pdbs = PdbIndex::new(snapshot.cluster);
+    reserve_pending_evictions(snapshot, &assignments.draft, &mut pdbs);
+
+    let mut candidates = BTreeMap::<&str, Vec<_>>::new();
+    for node in &snapshot.nodes {
+        let (Some(assessment), Some(shadow)) = (eligibility.of_idle(node), node.shadow) else { continue };
+        match &assessment.eligibility {
+            Eligibility::Eligible(target) => {
+                if target.urgency != Urgency::Rollback {
+                    rollout::restart_if_returning(snapshot, &mut assignments.draft, node, target.version);
+                }
+                let candidate = timers.take(Candidate::new(node, shadow, *target, pdbs.obstacle(node), snapshot.now));
+                candidates.entry(node.policy_name()).or_default().push(candidate);
+            }
+            // New pods avoid a node that is to roll back, unless a pause may keep it waiting for long.
+            Eligibility::Blocked(_, blocker) => {
+                assignments.steered[node] = rollouts.rollbacks.target(node).is_some() && !blocker.is_pause();
+            }
+            Eligibility::Idle(_) => {}
+        }
+    }
+
+    // Policies with a higher priority get the fleet's free slots first.
+    let mut policies: Vec<_> = snapshot.cluster.policies.values().collect();
+    policies.sort_by_key(|policy| Reverse(policy.priority));
+    for policy in policies {
+        if let Some(candidates) = candidates.remove(policy.name.as_str())
+            && let Some(rules) = policy.valid_rules()
+        {
+            let queue = PolicyQueue::new(&inputs, &assignments.draft, policy, rules);
+            queue.serve(candidates, &mut pdbs, &mut assignments, &mut timers);
+        }
+    }
+    timers.attach(assignments)
+}
+
+/// Reserves the evictions that the nodes with a slot have yet to make.
+fn reserve_pending_evictions<'a>(snapshot: &Snapshot<'a>, draft: &LedgerDraft, pdbs: &mut PdbIndex<'a>) {
+    for name in draft.ledger.slots.keys() {
+        let Some(node) = snapshot.node(name) else { continue };
+        let is_past_drain =
+            node.admission().is_some_and(|admission| admission.failure.is_some() || admission.rebooted_at.is_some());
+        if !is_past_drain {
+            pdbs.reserve(node);
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! What PodDisruptionBudgets (PDBs) will say to a node's drain. A node goes in, and the PDB that it would wait for comes
+//! out. So nodes are drained together only if their pods can be evicted together.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use foldhash::{HashMap, HashMapExt};
+use models::{
+    drain::Role,
+    shadow::{Cause, Failure},
+};
+
+use crate::{
+    cluster::{ClusterState, Pdb, PdbKey, Pod, PodGroup, PodHealth},
+    snapshot::NodeView,
+};
+
+/// Why one of a node's pods cannot be evicted now.
+#[derive(Clone, Copy)]
+pub(crate) enum DrainObstacle<'a> {
+    /// Kubernetes refuses to evict a pod that two PDBs cover.
+    TwoPdbs { pod: &'a Pod, first: &'a str, second: &'a str },
+    /// The pod's PDB allows no disruption.
+    SpentPdb { pod: &'a Pod, name: &'a str, none_is_ready: bool },
+    /// The last drain failed on something that only trying shows, such as an admission webhook or a pod that never stops.
+    LastDrain(&'a Failure),
+}
+
+#[derive(Clone, Copy)]
+struct NamedPdb<'a> {
+    /// The PDB's namespace and name.
+    path: &'a (String, String),
+    pdb: &'a Pdb,
+}
+
+/// Finds the PDBs of pods, and counts the evictions that the nodes with a slot will ask of each.
+pub(crate) struct PdbIndex<'a> {
+    /// Every PDB, in order of its key.
+    by_key: Vec<NamedPdb<'a>>,
+    /// Replicas share one group, so these two remember their answers by the group's address.
+    may_block: HashMap<*const PodGroup, bool>,
+    covering: HashMap<*const PodGroup, Vec<NamedPdb<'a>>>,
+    reserved: BTreeMap<&'a (String, String), u32>,
+}
+
+impl<'a> NamedPdb<'a> {
+    fn name(self) -> &'a str {
+        &self.path.1
+    }
+}
+
+impl<'a> PdbIndex<'a> {
+    pub fn new(cluster: &'a ClusterState) -> Self {
+        let mut by_key: Vec<_> = cluster.pdbs.iter().map(|(path, pdb)| NamedPdb { path, pdb }).collect();
+        by_key.sort_unstable_by_key(|named| named.pdb.key);
+        Self { by_key, may_block: HashMap::new(), covering: HashMap::new(), reserved: BTreeMap::new() }
+    }
+
+    /// Why one of the node's pods cannot be evicted now, if that is known.
+    pub fn obstacle(&mut self, node: &NodeView<'a>) -> Option<DrainObstacle<'a>> {
+        for pod in node.pods {
+            if !self.may_block(pod) || pod.is_pending || !must_be_evicted(pod, node) {
+                continue;
+            }
+            match *self.covering(pod) {
+                [first, second, ..] => {
+                    return Some(DrainObstacle::TwoPdbs { pod, first: first.name(), second: second.name() });
+                }
+                [only] if refuses(only.pdb, pod) => {
+                    let none_is_ready = only.pdb.none_is_ready;
+                    return Some(DrainObstacle::SpentPdb { pod, name: only.name(), none_is_ready });
+                }
+                _ => {}
+            }
+        }
+        // A failure that names a PDB is left out, because the PDB's present state has just been checked.
+        let failure = node.last_failure().filter(|failure| failure.budget.is_none())?;
+        let was_refused = matches!(failure.cause, Cause::Deferred | Cause::Blocked | Cause::DrainTimedOut);
+        was_refused.then_some(DrainObstacle::LastDrain(failure))
+    }
+
+    /// The PDB that this node would have to wait for, because the nodes with a slot need what it allows.
+    pub(super) fn contended(&mut self, node: &NodeView) -> Option<&'a str> {
+        let needs = self.evictions_by_pdb(node);
+        let is_short = |(named, needed): &(NamedPdb, u32)| {
+            self.reserved.get(named.path).is_some_and(|reserved| reserved + needed > named.pdb.allowed)
+        };
+        let (named, _) = needs.into_values().find(is_short)?;
+        Some(named.name())
+    }
+
+    /// Counts the node's evictions as asked for.
+    pub(super) fn reserve(&mut self, node: &NodeView) {
+        for (path, (_, needed)) in self.evictions_by_pdb(node) {
+            *self.reserved.entry(path).or_default() += needed;
+        }
+    }
+
+    /// How many Ready pods the node's drain evicts under each PDB.
+    fn evictions_by_pdb(&mut self, node: &NodeView) -> BTreeMap<&'a (String, String), (NamedPdb<'a>, u32)> {
+        let mut evictions = BTreeMap::new();
+        for pod in node.pods.iter().filter(|pod| pod.health == PodHealth::Ready && must_be_evicted(pod, node)) {
+            for &named in self.covering(pod) {
+                let (_, count) = evictions.entry(named.path).or_insert((named, 0));
+                *count += 1;
+            }
+        }
+        evictions
+    }
+
+    /// Whether the pod may be under two PDBs, or under a spent one. This rules most pods out without running a selector.
+    fn may_block(&mut self, pod: &Pod) -> bool {
+        *self.may_block.entry(Arc::as_ptr(&pod.group)).or_insert_with(|| {
+            let mut possible = with_same_key(&self.by_key, &pod.group);
+            let is_first_spent = possible.next().is_some_and(|named| named.pdb.allowed == 0);
+            is_first_spent || possible.next().is_some()
+        })
+    }
+
+    /// The PDBs that cover the pod, in order of name.
+    fn covering(&mut self, pod: &Pod) -> &[NamedPdb<'a>] {
+        let group = &pod.group;
+        self.covering.entry(Arc::as_ptr(group)).or_insert_with(|| {
+            let possible = with_same_key(&self.by_key, group);
+            let mut found: Vec<_> =
+                possible.filter(|named| named.pdb.scope.covers(&group.namespace, &group.labels)).collect();
+            found.sort_by_key(|named| named.path);
+            found
+        })
+    }
+}
+
+/// The PDBs that cover a group, and perhaps some that do not.
+fn with_same_key<'a>(by_key: &[NamedPdb<'a>], group: &PodGroup) -> impl Iterator<Item = NamedPdb<'a>> {
+    group.pdb_keys.iter().flat_map(|key: &PdbKey| {
+        let start = by_key.partition_point(|named| named.pdb.key < *key);
+        by_key[start..].iter().copied().take_while(move |named| named.pdb.key == *key)
+    })
+}
+
+fn refuses(pdb: &Pdb, pod: &Pod) -> bool {
+    pdb.allowed == 0 && (pod.health == PodHealth::Ready || !pdb.lets_unready_go)
+}
+
+/// Whether the drain cannot end without evicting the pod. The operator's own pods stay rather than wait for a PDB.
+fn must_be_evicted(pod: &Pod, node: &NodeView) -> bool {
+    let role = pod.group.role;
+    let may_stay = role.stays() || role == Role::Operator;
+    !may_stay && pod.health != PodHealth::Terminating && !node.rules().drain.skips(&pod.group.labels)
+}

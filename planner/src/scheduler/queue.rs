@@ -1,0 +1,267 @@
+//! The queue of one policy. Its eligible nodes go in, and each comes out with a slot, a download or a reason to wait.
+
+use std::collections::BTreeSet;
+
+use models::{policy::Rules, version::Version};
+
+use super::{
+    Assignment, Assignments, PdbIndex, SlotLimit, Wait, WaitReason,
+    candidate::{Candidate, Download},
+    inputs::Inputs,
+};
+use crate::{
+    analysis, cluster::Policy, eligibility::Urgency, ledger_draft::LedgerDraft, lifecycle, rollout::RolloutState,
+    snapshot::NodeView, timed::Timers,
+};
+
+/// The most slots in the whole fleet, whatever the limits, so that the ledger fits in one ConfigMap.
+const MOST_SLOTS: usize = 2000;
+
+/// One policy's room for more nodes.
+pub(super) struct PolicyQueue<'a> {
+    inputs: Inputs<'a>,
+    policy: &'a Policy,
+    rules: &'a Rules,
+    /// The policy's `maxUnavailable`, in nodes.
+    limit: usize,
+    /// The fleet's `maxUnavailable`, in nodes.
+    fleet_limit: usize,
+    /// How many canaries a rollout needs.
+    canaries: usize,
+    /// The slots that count against the limit, also those of nodes that have joined or left the policy since.
+    taken: Vec<TakenSlot<'a>>,
+    /// The values of the topology key on the nodes that hold those slots.
+    busy_topologies: BTreeSet<Option<&'a str>>,
+    /// How many nodes others have taken out of service, if the policy counts them.
+    other_unavailable: usize,
+}
+
+struct TakenSlot<'a> {
+    /// The node is absent if it has been deleted.
+    node: Option<&'a NodeView<'a>>,
+    version: Version,
+    has_failed: bool,
+}
+
+impl<'a> PolicyQueue<'a> {
+    pub fn new(inputs: &Inputs<'a>, draft: &LedgerDraft, policy: &'a Policy, rules: &'a Rules) -> Self {
+        let snapshot = inputs.snapshot;
+        let mut taken = Vec::new();
+        for (name, slot) in &draft.ledger.slots {
+            let node = snapshot.node(name);
+            if slot.policy == policy.name || node.is_some_and(|node| node.is_in(&policy.name)) {
+                taken.push(TakenSlot { node, version: slot.version.clone(), has_failed: slot.blamed.is_some() });
+            }
+        }
+
+        let mut other_unavailable = 0;
+        if rules.count_other_unavailable {
+            let is_unavailable = |node: &&NodeView| !node.object.is_ready() || node.is_cordoned_by_another();
+            let unavailable = snapshot.nodes_in(&policy.name).filter(is_unavailable);
+            other_unavailable = unavailable.filter(|node| !draft.ledger.slots.contains_key(node.name)).count();
+        }
+
+        let policy_size = snapshot.nodes_in(&policy.name).len();
+        let fleet_size = snapshot.nodes.iter().filter(|node| node.object.managed).count();
+        Self {
+            inputs: *inputs,
+            policy,
+            rules,
+            limit: rules.max_unavailable.of(policy_size),
+            fleet_limit: snapshot.cluster.fleet.max_unavailable.of(fleet_size).min(MOST_SLOTS),
+            canaries: rules.canary_nodes.of(policy_size),
+            busy_topologies: taken.iter().filter_map(|slot| slot.node).map(|node| topology(rules, node)).collect(),
+            taken,
+            other_unavailable,
+        }
+    }
+
+    /// Gives slots to the candidates at the head of the queue, and downloads to those that come next.
+    pub fn serve(
+        mut self,
+        mut candidates: Vec<Candidate<'a>>,
+        pdbs: &mut PdbIndex<'a>,
+        assignments: &mut Assignments<'a>,
+        timers: &mut Timers,
+    ) {
+        let now = self.inputs.snapshot.now;
+        candidates.sort_by_cached_key(|candidate| candidate.position(topology(self.rules, candidate.node), now));
+        let has_unobstructed_node = self.has_unobstructed_node(&candidates, pdbs);
+
+        let mut waiting = Vec::with_capacity(candidates.len());
+        for candidate in &candidates {
+            if let Some(reason) = self.wait_reason(candidate, has_unobstructed_node, &assignments.draft, pdbs) {
+                waiting.push((candidate, reason));
+                continue;
+            }
+            self.take_slot(candidate, &mut assignments.draft, timers);
+            pdbs.reserve(candidate.node);
+            assignments.by_node[candidate.node] = Some(Assignment::Admit);
+        }
+
+        let mut places = DownloadPlaces::new(self.batch_size(), waiting.iter().map(|(candidate, _)| *candidate));
+        let limit = self.slot_limit();
+        for (position, (candidate, reason)) in waiting.into_iter().enumerate() {
+            let Candidate { node, shadow, target, .. } = *candidate;
+            let is_past_canary = self.rollout_state(&assignments.draft, target.version).is_past_canary();
+            let is_far_back = position >= self.batch_size() && is_past_canary && !self.taken.is_empty();
+            let wait =
+                |download| Assignment::Wait(Wait { version: target.version, reason, download, is_far_back, limit });
+            assignments.by_node[node] = Some(match candidate.download {
+                Download::Done(order) => wait(order),
+                Download::Running(order) | Download::Slow(order) => Assignment::Prepare(order.clone().into()),
+                Download::NotOrdered if places.has_room_for(candidate) => {
+                    places.take(candidate);
+                    Assignment::Prepare(
+                        self.inputs.eligibility.order(node, shadow.next_attempt(), target.version).into(),
+                    )
+                }
+                Download::NotOrdered => wait(None),
+            });
+
+            // Karpenter takes a soft taint for a hard one, and would launch nodes to get round it.
+            let may_steer = self.rules.steer_pods && !node.object.is_owned_by_karpenter();
+            let is_soon_drained = is_past_canary && has_unobstructed_node;
+            assignments.steered[node] = (may_steer && is_soon_drained) || target.urgency == Urgency::Rollback;
+        }
+    }
+
+    /// The first thing that keeps a candidate from a slot.
+    fn wait_reason(
+        &self,
+        candidate: &Candidate<'a>,
+        has_unobstructed_node: bool,
+        draft: &LedgerDraft,
+        pdbs: &mut PdbIndex<'a>,
+    ) -> Option<WaitReason<'a>> {
+        let Candidate { node, target, .. } = *candidate;
+        // A node with an obstacle is tried last, and not while another drain may be what has used up its PDB.
+        if let Some(obstacle) = candidate.obstacle
+            && has_unobstructed_node
+        {
+            return Some(WaitReason::Drain { obstacle, others_are_draining: !self.taken.is_empty() });
+        }
+        if target.urgency != Urgency::Rollback {
+            if let Some(reason) = self.canary_wait(draft, target.version) {
+                return Some(reason);
+            }
+            if self.taken.len() < self.limit
+                && let Some(regression) = self.inputs.analysis.inconclusive(target.version)
+            {
+                return Some(WaitReason::Analysis(regression));
+            }
+        }
+
+        if self.taken.len() + self.other_unavailable >= self.limit {
+            return Some(WaitReason::PolicyLimit);
+        }
+        if draft.ledger.slots.len() >= self.fleet_limit {
+            return Some(WaitReason::FleetLimit(self.fleet_limit));
+        }
+        if !draft.has_room_for_a_slot() {
+            return Some(WaitReason::FullLedger);
+        }
+        let own_topology = topology(self.rules, node);
+        if let Some(&value) = self.busy_topologies.iter().find(|value| **value != own_topology) {
+            return Some(WaitReason::Topology { key: self.rules.topology_key.as_deref().unwrap_or_default(), value });
+        }
+
+        if !matches!(candidate.download, Download::Done(_)) {
+            // The canary is whichever node has the image first, so until then every node waits for the canary.
+            let needs_canary = self.canaries > 0 && !self.rollout_state(draft, target.version).is_past_canary();
+            return Some(if needs_canary { WaitReason::Canary } else { WaitReason::Download });
+        }
+        pdbs.contended(node).map(WaitReason::Pdb)
+    }
+
+    /// Makes a node wait while the rollout has all the canaries that it needs, and they have not passed.
+    fn canary_wait(&self, draft: &LedgerDraft, version: &Version) -> Option<WaitReason<'a>> {
+        let RolloutState::Canary { updated, last_updated } = self.rollout_state(draft, version) else { return None };
+        let updating = self.taken.iter().filter(|slot| slot.version == *version && !slot.has_failed).count();
+        if self.canaries == 0 || updating + updated < self.canaries {
+            return None;
+        }
+        // The rollout stage sets the timer for the end of the soak.
+        match last_updated.map(|last| last + self.rules.canary_soak) {
+            Some(until) if updating == 0 && self.inputs.snapshot.now < until => Some(WaitReason::CanarySoak { until }),
+            _ => Some(WaitReason::Canary),
+        }
+    }
+
+    fn take_slot(&mut self, candidate: &Candidate<'a>, draft: &mut LedgerDraft, timers: &mut Timers) {
+        let Candidate { node, shadow, target, .. } = *candidate;
+        let snapshot = self.inputs.snapshot;
+        // A rollback is no rollout of the old version, and that version is not analyzed.
+        if target.urgency != Urgency::Rollback {
+            timers.take(analysis::record_admission(snapshot, draft, &self.policy.name, target.version));
+        }
+        lifecycle::give_slot(snapshot, draft, node, shadow, target.version);
+        self.taken.push(TakenSlot { node: Some(node), version: target.version.clone(), has_failed: false });
+        self.busy_topologies.insert(topology(self.rules, node));
+    }
+
+    /// Whether some node with no obstacle is being updated, or can be soon.
+    fn has_unobstructed_node(&self, candidates: &[Candidate], pdbs: &mut PdbIndex<'a>) -> bool {
+        let can_go =
+            |candidate: &Candidate| candidate.obstacle.is_none() && !matches!(candidate.download, Download::Slow(_));
+        let is_going = |node: &NodeView<'a>| {
+            node.admission().is_none_or(|admission| admission.failure.is_none()) && pdbs.obstacle(node).is_none()
+        };
+        candidates.iter().any(can_go) || self.taken.iter().filter_map(|slot| slot.node).any(is_going)
+    }
+
+    /// How many nodes go next. It is one above the limit, so that one stalled download does not stall the queue.
+    fn batch_size(&self) -> usize {
+        self.limit.min(self.fleet_limit).saturating_add(1)
+    }
+
+    fn rollout_state<'d>(&self, draft: &'d LedgerDraft, version: &Version) -> RolloutState<'d> {
+        RolloutState::of(&draft.ledger, version, &self.policy.name)
+    }
+
+    fn slot_limit(&self) -> SlotLimit<'a> {
+        let transitions = &self.inputs.lifecycle.transitions;
+        let mut holders = self.taken.iter().filter_map(|slot| slot.node).map(|node| node.name);
+        SlotLimit {
+            max_unavailable: self.rules.max_unavailable,
+            unhealthy_node: holders.find(|name| transitions.get(name).is_some_and(|step| step.needs_a_person())),
+            counts_other_nodes: self.other_unavailable > 0,
+        }
+    }
+}
+
+/// Lets about one batch of nodes download ahead. A download overwrites the image that the host could go back to, so the
+/// whole fleet must not download at once.
+struct DownloadPlaces {
+    places: usize,
+    taken: usize,
+    /// Nodes with an obstacle may wait for long, so their downloads do not keep other nodes from starting one.
+    taken_by_unobstructed: usize,
+}
+
+impl DownloadPlaces {
+    fn new<'c, 'a: 'c>(places: usize, waiting: impl Iterator<Item = &'c Candidate<'a>>) -> Self {
+        let mut counted = Self { places, taken: 0, taken_by_unobstructed: 0 };
+        for candidate in waiting.filter(|candidate| candidate.is_downloading_ahead()) {
+            counted.take(candidate);
+        }
+        counted
+    }
+
+    fn has_room_for(&self, candidate: &Candidate) -> bool {
+        let taken = if candidate.obstacle.is_none() { self.taken_by_unobstructed } else { self.taken };
+        taken < self.places || candidate.target.urgency == Urgency::Rollback
+    }
+
+    fn take(&mut self, candidate: &Candidate) {
+        self.taken += 1;
+        if candidate.obstacle.is_none() {
+            self.taken_by_unobstructed += 1;
+        }
+    }
+}
+
+/// The node's value of the policy's `topologyKey`.
+fn topology<'a>(rules: &Rules, node: &NodeView<'a>) -> Option<&'a str> {
+    node.object.labels.get(rules.topology_key.as_ref()?)
+}

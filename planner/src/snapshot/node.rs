@@ -1,0 +1,252 @@
+//! The view of one node. A Node goes in, and comes out joined with its shadow, its policy and its pods.
+
+use std::sync::LazyLock;
+
+use models::{
+    ledger_extensions::HealthRules,
+    marks::{Mark, Marks},
+    names,
+    policy::Rules,
+    shadow::{Admission, BottlerocketShadowStatus, Cause, Failure, Order, Past, Report, State},
+    time::{Span, Time},
+    version::{self, Version},
+};
+
+use super::NodeConditions;
+use crate::cluster::{ClusterState, Node, Pod, Policy, Shadow};
+
+/// A Node with everything that belongs to it.
+pub(crate) struct NodeView<'a> {
+    /// The node's place in the snapshot.
+    pub(super) index: usize,
+    pub name: &'a str,
+    pub object: &'a Node,
+    /// The shadow is absent too while it cannot be read, or belongs to an earlier Node of this name.
+    pub shadow: Option<&'a Shadow>,
+    /// The policy is absent for a node that is not managed, that no policy selects, or that waits for `default` to
+    /// adopt it.
+    pub policy: Option<&'a Policy>,
+    /// The version that the agent reports, or else the one that the kubelet does.
+    pub running: Option<Version>,
+    pub pods: &'a [Pod],
+    /// Whether the stored ledger has a slot under the node's name.
+    pub has_slot: bool,
+    /// What the shadow's stored conditions say.
+    pub conditions: NodeConditions,
+    /// Since when no policy of a user has selected the node, after one did. It ends when `default` adopts the node.
+    pub policy_lost: Option<Time>,
+    /// The health rules of the policy that admitted the node, if the node has lost that policy and still holds its slot.
+    kept_rules: Option<&'a HealthRules>,
+}
+
+/// Every Node, in order of name.
+pub(super) fn all(cluster: &ClusterState, now: Time) -> Vec<NodeView<'_>> {
+    let mut policies: Vec<_> = cluster.policies.values().collect();
+    policies.sort_by_key(|policy| policy.precedence());
+
+    let mut pods = cluster.pods.by_node();
+    let mut nodes = Vec::with_capacity(cluster.nodes.len());
+    for (name, object, shadow) in cluster.nodes_with_shadows() {
+        let shadow = shadow.filter(|shadow| shadow.node_uid.as_ref().is_none_or(|uid| *uid == object.uid));
+        let status = shadow.and_then(|shadow| shadow.status.as_ref());
+        let reported = status.and_then(|status| version::parse(&status.current_version).ok());
+        let mut node = NodeView {
+            index: nodes.len(),
+            name,
+            object,
+            shadow,
+            policy: policies.iter().copied().find(|policy| object.managed && policy.selector.matches(&object.labels)),
+            running: reported.or_else(|| object.version.clone()),
+            pods: pods.get(name).map_or(&[], Vec::as_slice),
+            has_slot: cluster.ledger.ledger.slots.contains_key(name),
+            conditions: status.map(|status| NodeConditions::read(&status.conditions)).unwrap_or_default(),
+            policy_lost: None,
+            kept_rules: None,
+        };
+        node.policy_lost = policy_lost_at(&node, cluster, now);
+        if node.policy_lost.is_some() {
+            node.policy = None;
+        }
+        node.kept_rules = rules_to_keep(&node, cluster);
+        nodes.push(node);
+    }
+    nodes
+}
+
+/// When the node fell from a user's policy, if it has no other and `defaultPolicy.adoptAfter` has not passed.
+fn policy_lost_at(node: &NodeView, cluster: &ClusterState, now: Time) -> Option<Time> {
+    let has_users_policy = node.policy.is_some_and(|policy| !policy.generated);
+    if !node.object.managed || has_users_policy {
+        return None;
+    }
+    let last_policy = node.status()?.policy.as_deref();
+    let had_users_policy =
+        node.conditions.has_users_default || last_policy.is_some_and(|name| name != names::DEFAULT_POLICY);
+    let lost_at = node.conditions.policy_lost.or(had_users_policy.then_some(now))?;
+    let has_waited = cluster.fleet.adopt_after.is_some_and(|wait| lost_at + wait <= now);
+    let is_adopted = node.policy.is_some() && has_waited;
+    if is_adopted { None } else { Some(lost_at) }
+}
+
+/// The health rules that the ledger has kept for an admitted node, if its policy has since been deleted or broken.
+fn rules_to_keep<'a>(node: &NodeView, cluster: &'a ClusterState) -> Option<&'a HealthRules> {
+    node.admission()?;
+    let slot = cluster.ledger.ledger.slots.get(node.name)?;
+    let extensions = &cluster.ledger.extensions;
+    if extensions.slots.get(&slot.id).is_some_and(|extension| extension.generated_policy) {
+        return None;
+    }
+    let admitting_rules = cluster.policies.get(&slot.policy).and_then(Policy::users_rules);
+    let present_rules = node.policy.and_then(Policy::users_rules);
+    if admitting_rules.is_some() && present_rules.is_some() {
+        return None;
+    }
+    extensions.policies.get(&slot.policy)
+}
+
+/// What the Node and its shadow say.
+impl<'a> NodeView<'a> {
+    pub fn status(&self) -> Option<&'a BottlerocketShadowStatus> {
+        self.shadow?.status.as_ref()
+    }
+
+    /// The agent's last report.
+    pub fn report(&self) -> Option<&'a Report> {
+        self.status()?.agent.as_ref()
+    }
+
+    pub fn admission(&self) -> Option<&'a Admission> {
+        self.shadow?.spec.admission.as_deref()
+    }
+
+    /// The Node's marks, unless their record cannot be read.
+    pub fn marks(&self) -> Option<&'a Marks> {
+        self.object.marks.as_ref().ok()
+    }
+
+    pub fn runs(&self, version: &Version) -> bool {
+        self.running.as_ref() == Some(version)
+    }
+
+    /// The version that an earlier pass has stored as the one that the node waits for.
+    pub fn due(&self) -> Option<&'a Version> {
+        Some(&self.status()?.due.as_ref()?.version)
+    }
+
+    pub fn is_cordoned_by_another(&self) -> bool {
+        self.marks().is_some_and(|marks| marks.has_foreign(Mark::Cordon))
+    }
+
+    /// Whether the Node carries the claim or the drain record of an update.
+    pub fn has_update_marks(&self) -> bool {
+        self.marks().is_some_and(|marks| marks.record.claim.is_some() || marks.record.drain.is_some())
+    }
+
+    /// Whether the shadow or the Node shows an update that has not ended. Such a node needs a slot.
+    pub fn is_mid_update(&self) -> bool {
+        let Some(shadow) = self.shadow else { return false };
+        let has_ended = self.admission().is_some_and(|admission| admission.ended);
+        !has_ended && (!shadow.is_idle() || self.has_update_marks())
+    }
+
+    /// Whether the node holds a slot, or gets one in this pass because it is in the middle of an update.
+    pub fn is_busy(&self) -> bool {
+        self.has_slot || self.is_mid_update()
+    }
+
+    /// Whether the node serves pods as usual: its drain has not begun, or it has returned from its update.
+    pub fn is_in_service(&self) -> bool {
+        let Some(admission) = self.admission() else { return true };
+        let is_preparing = self.shadow.is_some_and(|shadow| shadow.spec.state == State::StagedAndPerformedUpdate);
+        let has_returned = self.marks().is_some_and(|marks| marks.record.returned_at.is_some());
+        admission.ended || (is_preparing && !admission.repair) || has_returned
+    }
+}
+
+/// The node's past attempts.
+impl<'a> NodeView<'a> {
+    pub fn last_attempt(&self) -> Option<&'a Past> {
+        self.status()?.history.last()
+    }
+
+    /// Why the last attempt failed, if it did.
+    pub fn last_failure(&self) -> Option<&'a Failure> {
+        self.last_attempt()?.failure.as_ref()
+    }
+
+    /// The attempt that brought the version which the node runs.
+    pub fn last_update(&self) -> Option<&'a Past> {
+        self.status()?.history.iter().rfind(|past| self.runs(&past.to))
+    }
+
+    /// Whether the history tells how the attempt of `order` has ended.
+    pub fn is_recorded(&self, order: &Order) -> bool {
+        let Some(past) = self.last_attempt().filter(|past| past.attempt == order.attempt) else { return false };
+        // A workload's failure is added later to an attempt that has itself succeeded, so it is left out here.
+        let recorded = past.failure.as_ref().filter(|failure| failure.cause != Cause::WorkloadsFailed);
+        self.admission().is_none_or(|admission| admission.failure.as_ref() == recorded)
+    }
+
+    /// When the node was first seen on the version of its present admission, or else on that of its last update.
+    pub fn rebooted_at(&self) -> Option<Time> {
+        if let Some(rebooted_at) = self.admission().and_then(|admission| admission.rebooted_at) {
+            return Some(rebooted_at);
+        }
+        let update = self.last_update()?;
+        // The history rounds durations down. The extra millisecond keeps the result before the node's return.
+        let health_check = update.durations.health? + Span::millis(1);
+        Some(update.ended - health_check.duration())
+    }
+
+    /// When the node first returned to service after that reboot. It is forgotten when the rollback window closes.
+    pub fn returned_at(&self) -> Option<Time> {
+        let marked = self.marks().and_then(|marks| marks.record.returned_at);
+        // Conditions keep whole seconds, so the times are compared in seconds.
+        let is_after_reboot = |at: &Time| self.rebooted_at().is_some_and(|reboot| reboot.timestamp() <= at.timestamp());
+        [self.conditions.rollback_window, marked].into_iter().flatten().filter(is_after_reboot).min()
+    }
+}
+
+/// The rules that apply to the node.
+impl<'a> NodeView<'a> {
+    /// The name of the node's policy, as the ledger stores it. It is empty for a node with no policy.
+    pub fn policy_name(&self) -> &'a str {
+        self.policy.map_or("", |policy| &policy.name)
+    }
+
+    pub fn is_in(&self, policy: &str) -> bool {
+        self.policy.is_some_and(|governing| governing.name == policy)
+    }
+
+    /// The rules of the node's policy, or the defaults if it has no valid policy.
+    pub fn rules(&self) -> &'a Rules {
+        static DEFAULT: LazyLock<Rules> = LazyLock::new(Rules::default);
+        self.policy.and_then(Policy::valid_rules).unwrap_or(&DEFAULT)
+    }
+
+    pub fn health_timeout(&self) -> Span {
+        match self.kept_rules {
+            Some(kept) => kept.health_timeout,
+            None => self.rules().health_timeout,
+        }
+    }
+
+    pub fn soak(&self) -> Span {
+        match self.kept_rules {
+            Some(kept) => kept.soak,
+            None => self.rules().soak,
+        }
+    }
+
+    pub fn after_reboot_hooks(&self) -> &'a [String] {
+        match self.kept_rules {
+            Some(kept) => &kept.after_reboot,
+            None => &self.rules().after_reboot,
+        }
+    }
+
+    /// Whether `failure.action` is `Rollback` for the node.
+    pub fn rolls_back_on_failure(&self) -> bool {
+        self.rules().rollback || self.kept_rules.is_some_and(|kept| kept.rollback)
+    }
+}
