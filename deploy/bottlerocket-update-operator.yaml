@@ -67,30 +67,34 @@ spec:
         description: The update of one Bottlerocket node.
         properties:
           spec:
-            description: What the controller asks of a node.
+            description: What the controller wants of the node.
             properties:
               admission:
-                description: Present while the node holds a slot in the ledger.
+                description: >-
+                  The controller's permission to drain and reboot the node. Present while the
+                  node holds a slot, which counts against its policy's `maxUnavailable`.
                 nullable: true
                 properties:
                   baseline:
-                    description: What was well before the drain, and must be well afterwards.
+                    description: >-
+                      The pods and workloads that were healthy before the drain, and must be healthy
+                      again after the reboot.
                     properties:
                       daemons:
-                        description: The DaemonSet pods that were well.
+                        description: The node's DaemonSet pods that were healthy.
                         items:
-                          description: A DaemonSet's pod before the reboot.
+                          description: A DaemonSet's pod as it was before the reboot.
                           properties:
                             containers:
                               description: >-
-                                A fingerprint of the containers. After a quick reboot a pod's status is stale
-                                until this changes.
+                                A hash of the IDs of the pod's containers. After a quick reboot, the pod's
+                                status is stale until this hash changes.
                               format: int64
                               maximum: 4294967295
                               minimum: 0
                               type: integer
                             revision:
-                              description: A fingerprint of the DaemonSet and its revision.
+                              description: A hash of the DaemonSet's name and the pod's revision.
                               format: int64
                               maximum: 4294967295
                               minimum: 0
@@ -106,7 +110,7 @@ spec:
                         type: array
                       longest_grace:
                         default: 0s
-                        description: The longest grace period among the pods.
+                        description: The longest termination grace period among the node's pods.
                         type: string
                       workloads:
                         additionalProperties:
@@ -120,22 +124,26 @@ spec:
                         type: object
                     type: object
                   drain:
-                    description: How to drain the node.
+                    description: "How to drain the node: the `drain` section of its policy, with the defaults filled in."
                     properties:
                       block_on_unmanaged:
-                        description: Whether a pod that nothing would recreate blocks the drain.
+                        description: Whether a pod that no controller would recreate blocks the drain.
                         type: boolean
                       blocked_timeout:
-                        description: How long to try pods that are refused from the start.
+                        description: >-
+                          How long to try only the pods whose eviction is refused from the start, before
+                          the other pods are evicted.
                         type: string
                       load_balancer_wait:
-                        description: How long to give load balancers to drop the node. Zero leaves them alone.
+                        description: >-
+                          How long before the cordon to take the node out of load balancers. Zero leaves
+                          load balancers alone.
                         type: string
                       respect_do_not_disrupt:
-                        description: Whether `karpenter.sh/do-not-disrupt` blocks the drain.
+                        description: Whether the annotation `karpenter.sh/do-not-disrupt` blocks the drain.
                         type: boolean
                       skip_pods:
-                        description: Pods to leave on the node.
+                        description: Pods not to evict. They stay on the node, and restart with it.
                         nullable: true
                         properties:
                           matchExpressions:
@@ -179,13 +187,19 @@ spec:
                             type: object
                         type: object
                       timeout:
-                        description: How long the evictions may take. A pod's grace period may run past it.
+                        description: >-
+                          How long the evictions may take. A pod that is terminating still gets its whole
+                          grace period.
                         type: string
                       volume_detach_timeout:
-                        description: How long volumes may take to detach. Zero does not wait.
+                        description: >-
+                          How long the node's volumes may take to detach. With zero, the drain does not
+                          wait for volumes.
                         type: string
                       wait_for_jobs:
-                        description: How long to let the pods of Jobs finish.
+                        description: >-
+                          After the cordon, how long the pods of Jobs may take to finish before evictions
+                          begin.
                         type: string
                     required:
                     - block_on_unmanaged
@@ -203,26 +217,30 @@ spec:
                     type: string
                   ended:
                     description: >-
-                      Nothing more will happen under this admission; only the marks and the slot are
-                      left to release.
+                      Whether the update is over. All that remains is to remove the operator's marks
+                      from the Node, such as its cordon, and to release the slot.
                     type: boolean
                   failure:
-                    description: Why the attempt was given up.
+                    description: Why the attempt failed or was cancelled.
                     nullable: true
                     properties:
                       budget:
-                        description: The budget that stood in the way. The node is tried again as soon as it changes.
+                        description: >-
+                          The PodDisruptionBudget that blocked the drain. The node is tried again as soon
+                          as that object changes.
                         nullable: true
                         properties:
                           generation:
-                            description: Its generation.
+                            description: >-
+                              The `metadata.generation` that the PodDisruptionBudget had when it blocked the
+                              drain.
                             format: int64
                             type: integer
                           name:
-                            description: Its name.
+                            description: The name of the PodDisruptionBudget.
                             type: string
                           namespace:
-                            description: Its namespace.
+                            description: The namespace of the PodDisruptionBudget.
                             type: string
                         required:
                         - generation
@@ -248,44 +266,48 @@ spec:
                         - Vanished
                         type: string
                       message:
-                        description: The particulars.
+                        description: The details of the failure, for people to read.
                         type: string
                     required:
                     - cause
                     - message
                     type: object
                   from_version:
-                    description: The version that the node ran before.
+                    description: The version that the node ran before the update.
                     nullable: true
                     pattern: >-
                       ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
                     type: string
                   id:
-                    description: The slot in the ledger.
+                    description: The ID of the node's slot in the ledger, which is the ConfigMap `brupop-ledger`.
                     type: string
                   inherited:
                     description: >-
-                      Taken over with no record of how far it came, so the host may hold an activated
-                      image.
+                      Whether the controller adopted the update with no record of how far it had
+                      come. If so, the host may have an activated image.
                     type: boolean
                   order:
-                    description: What to install.
+                    description: The version to install, and the ID of the attempt.
                     properties:
                       attempt:
-                        description: Tells this attempt from all others. The agent's progress and the commit name it.
+                        description: The unique ID of this attempt. The agent's progress and the commit refer to it.
                         type: string
                       ignore_waves:
-                        description: While it is pinned, do not wait for Bottlerocket's release waves.
+                        description: >-
+                          Whether the host is to ignore Bottlerocket's release waves while it is locked
+                          to the version.
                         type: boolean
                       pin:
-                        description: "The host would choose otherwise: lock it to the version for the length of the download."
+                        description: >-
+                          Whether the agent is to lock the host to the version during the download,
+                          because the host would choose another.
                         type: boolean
                       since:
                         description: When the attempt began.
                         format: date-time
                         type: string
                       version:
-                        description: The version.
+                        description: The Bottlerocket version to download or install.
                         pattern: >-
                           ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
                         type: string
@@ -301,11 +323,13 @@ spec:
                     type: string
                   repair:
                     description: >-
-                      An earlier attempt left the node unhealthy, so it is not handed back until it
-                      is well.
+                      Whether an earlier attempt left the node unhealthy. If so, cancelling this
+                      attempt does not return the node to service until it is healthy.
                     type: boolean
                   try_blockers:
-                    description: "The node is known to be blocked: cordon it all the same, and try the pods that block it."
+                    description: >-
+                      Whether to cordon the node although some pods are known to block its drain, and
+                      to try to evict those pods.
                     type: boolean
                 required:
                 - drain
@@ -313,24 +337,30 @@ spec:
                 - order
                 type: object
               download:
-                description: An image to download ahead of the node's turn.
+                description: >-
+                  An order to download an image ahead of the node's turn. The node stays in
+                  service meanwhile.
                 nullable: true
                 properties:
                   attempt:
-                    description: Tells this attempt from all others. The agent's progress and the commit name it.
+                    description: The unique ID of this attempt. The agent's progress and the commit refer to it.
                     type: string
                   ignore_waves:
-                    description: While it is pinned, do not wait for Bottlerocket's release waves.
+                    description: >-
+                      Whether the host is to ignore Bottlerocket's release waves while it is locked
+                      to the version.
                     type: boolean
                   pin:
-                    description: "The host would choose otherwise: lock it to the version for the length of the download."
+                    description: >-
+                      Whether the agent is to lock the host to the version during the download,
+                      because the host would choose another.
                     type: boolean
                   since:
                     description: When the attempt began.
                     format: date-time
                     type: string
                   version:
-                    description: The version.
+                    description: The Bottlerocket version to download or install.
                     pattern: >-
                       ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
                     type: string
@@ -341,11 +371,12 @@ spec:
                 type: object
               look_past_waves:
                 description: >-
-                  Also report the releases that Bottlerocket's waves still hold back. One host
-                  does so for all of its kind.
+                  Whether the agent is also to report the versions that Bottlerocket's release
+                  waves do not offer to this host yet. One host does so for all the hosts of its
+                  variant and architecture.
                 type: boolean
               state:
-                description: The state to reach.
+                description: The state that the node is to reach.
                 enum:
                 - Idle
                 - StagedAndPerformedUpdate
@@ -358,7 +389,7 @@ spec:
                 nullable: true
                 type: string
               version:
-                description: The version to reach.
+                description: The Bottlerocket version that the node is to reach.
                 nullable: true
                 pattern: ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$
                 type: string
@@ -366,11 +397,15 @@ spec:
             - state
             type: object
           status:
-            description: What is known of a node.
+            description: >-
+              What the node runs, how far its update has come, and why it is or is not
+              updating.
             nullable: true
             properties:
               agent:
-                description: The agent's report. Absent while the node has no agent of this operator.
+                description: >-
+                  The agent's report on the host. Absent while the node has no agent of this
+                  operator.
                 nullable: true
                 properties:
                   available:
@@ -381,24 +416,26 @@ spec:
                       type: string
                     type: array
                   check_error:
-                    description: Why the last check failed, in the host's own words.
+                    description: The host's error message, if the last check for updates failed.
                     nullable: true
                     type: string
                   checked_at:
                     description: >-
-                      A recent good check for updates. It is renewed when the answer changes, and
-                      otherwise hourly.
+                      The time of a recent successful check for updates. The agent renews it when the
+                      result changes, and otherwise hourly.
                     format: date-time
                     nullable: true
                     type: string
                   chosen:
-                    description: The version that the host would choose.
+                    description: The version that the host would choose by itself.
                     nullable: true
                     pattern: >-
                       ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
                     type: string
                   downloaded:
-                    description: The version that the agent has seen written, whole, to the spare partition.
+                    description: >-
+                      The version whose image the agent has seen written completely to the host's
+                      spare partition.
                     nullable: true
                     pattern: >-
                       ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
@@ -409,7 +446,9 @@ spec:
                       releases, in waves.
                     type: string
                   held_by_waves:
-                    description: Versions that waves still hold back from the host, if it was asked to look.
+                    description: >-
+                      The versions that Bottlerocket's release waves do not offer to the host yet.
+                      Reported only with `spec.look_past_waves`.
                     items:
                       pattern: >-
                         ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
@@ -420,29 +459,33 @@ spec:
                     nullable: true
                     properties:
                       attempt:
-                        description: The attempt.
+                        description: The ID of the attempt.
                         type: string
                       detail:
                         description: What the step waits for.
                         nullable: true
                         type: string
                       failure:
-                        description: Why the agent gave up.
+                        description: Why the attempt failed, as far as the agent knows.
                         nullable: true
                         properties:
                           budget:
-                            description: The budget that stood in the way. The node is tried again as soon as it changes.
+                            description: >-
+                              The PodDisruptionBudget that blocked the drain. The node is tried again as soon
+                              as that object changes.
                             nullable: true
                             properties:
                               generation:
-                                description: Its generation.
+                                description: >-
+                                  The `metadata.generation` that the PodDisruptionBudget had when it blocked the
+                                  drain.
                                 format: int64
                                 type: integer
                               name:
-                                description: Its name.
+                                description: The name of the PodDisruptionBudget.
                                 type: string
                               namespace:
-                                description: Its namespace.
+                                description: The namespace of the PodDisruptionBudget.
                                 type: string
                             required:
                             - generation
@@ -468,19 +511,19 @@ spec:
                             - Vanished
                             type: string
                           message:
-                            description: The particulars.
+                            description: The details of the failure, for people to read.
                             type: string
                         required:
                         - cause
                         - message
                         type: object
                       reboot_asked_at:
-                        description: When the host was last asked to reboot, unless it refused.
+                        description: When the agent last asked the host to reboot. Absent if the host refused.
                         format: date-time
                         nullable: true
                         type: string
                       step:
-                        description: Its step.
+                        description: The step that the attempt is in.
                         enum:
                         - Downloading
                         - Downloaded
@@ -501,28 +544,35 @@ spec:
                     - step
                     type: object
                   sequence:
-                    description: Rises with each report, so that one that was delayed cannot replace a later one.
+                    description: >-
+                      A number that rises with each report, so that a delayed report cannot replace a
+                      later one.
                     format: int64
                     maximum: 4294967295
                     minimum: 0
                     type: integer
                   version_lock:
-                    description: The version to which the host's owner has locked it.
+                    description: >-
+                      The version to which the host's owner has locked it, with
+                      `settings.updates.version-lock`.
                     nullable: true
                     type: string
                 required:
                 - sequence
                 type: object
               commit:
-                description: The latest decision to reboot.
+                description: >-
+                  The latest decision to reboot the node, which is made when its drain has
+                  finished. From then on, the node keeps its cordon and its slot until its boot ID
+                  changes or the agent has reverted the attempt.
                 nullable: true
                 properties:
                   at:
-                    description: When.
+                    description: When the decision was made.
                     format: date-time
                     type: string
                   attempt:
-                    description: The attempt.
+                    description: The ID of the attempt that is committed.
                     type: string
                   boot_id:
                     description: The Node's boot ID before the reboot.
@@ -533,7 +583,7 @@ spec:
                 - boot_id
                 type: object
               conditions:
-                description: "`Ready` is false while the node needs a person; `UpToDate` is true while no update is due."
+                description: "`Ready` is false while somebody has to act, and `UpToDate` is true while no update is due. `DrainedInVain` lists what still blocked a drain after every other pod had been evicted."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -581,7 +631,7 @@ spec:
                   type: object
                 type: array
               crash_count:
-                description: Failed attempts since the last good update.
+                description: How many attempts have failed since the last successful update.
                 format: int64
                 maximum: 4294967295
                 minimum: 0
@@ -596,7 +646,7 @@ spec:
                 - ErrorReset
                 type: string
               current_version:
-                description: The version that runs.
+                description: The Bottlerocket version that the node runs.
                 pattern: ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$
                 type: string
               due:
@@ -604,11 +654,11 @@ spec:
                 nullable: true
                 properties:
                   since:
-                    description: Since when.
+                    description: When the node began to wait for the version.
                     format: date-time
                     type: string
                   version:
-                    description: The version.
+                    description: The version that the node is to get.
                     pattern: >-
                       ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
                     type: string
@@ -617,55 +667,61 @@ spec:
                 - version
                 type: object
               history:
-                description: The last few attempts, oldest first.
+                description: The last few attempts to update the node, oldest first.
                 items:
-                  description: An attempt that is over.
+                  description: "One entry of a node's history: an attempt to update it that has succeeded, failed or been cancelled."
                   properties:
                     attempt:
-                      description: The attempt.
+                      description: The ID of the attempt.
                       type: string
                     durations:
                       default: {}
-                      description: How long its steps took.
+                      description: How long each part of the attempt took. A part that was never reached is absent.
                       properties:
                         drain:
-                          description: Up to the commit.
+                          description: >-
+                            The time from the start of the drain to the commit, which is the decision to
+                            reboot.
                           nullable: true
                           type: string
                         health:
-                          description: Until it had proved healthy.
+                          description: The time from when the node was back until it had proved healthy.
                           nullable: true
                           type: string
                         prepare:
-                          description: Up to the drain.
+                          description: The time from the start of the attempt to the start of the drain.
                           nullable: true
                           type: string
                         reboot:
-                          description: Until the node was back.
+                          description: The time from the commit until the node was back.
                           nullable: true
                           type: string
                       type: object
                     ended:
-                      description: When it ended.
+                      description: When the attempt ended.
                       format: date-time
                       type: string
                     failure:
-                      description: Absent if it succeeded.
+                      description: Why the attempt failed or was cancelled. Absent if it succeeded.
                       nullable: true
                       properties:
                         budget:
-                          description: The budget that stood in the way. The node is tried again as soon as it changes.
+                          description: >-
+                            The PodDisruptionBudget that blocked the drain. The node is tried again as soon
+                            as that object changes.
                           nullable: true
                           properties:
                             generation:
-                              description: Its generation.
+                              description: >-
+                                The `metadata.generation` that the PodDisruptionBudget had when it blocked the
+                                drain.
                               format: int64
                               type: integer
                             name:
-                              description: Its name.
+                              description: The name of the PodDisruptionBudget.
                               type: string
                             namespace:
-                              description: Its namespace.
+                              description: The namespace of the PodDisruptionBudget.
                               type: string
                           required:
                           - generation
@@ -691,24 +747,24 @@ spec:
                           - Vanished
                           type: string
                         message:
-                          description: The particulars.
+                          description: The details of the failure, for people to read.
                           type: string
                       required:
                       - cause
                       - message
                       type: object
                     from:
-                      description: The version before.
+                      description: The version that the node ran before the attempt.
                       nullable: true
                       pattern: >-
                         ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
                       type: string
                     started:
-                      description: When it began.
+                      description: When the attempt began.
                       format: date-time
                       type: string
                     to:
-                      description: The version tried.
+                      description: The version that the attempt was to install.
                       pattern: >-
                         ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
                       type: string
@@ -720,15 +776,18 @@ spec:
                   type: object
                 type: array
               message:
-                description: The particulars of the reason.
+                description: The details of `reason`, for people to read.
                 nullable: true
                 type: string
               policy:
-                description: The UpdatePolicy that governs the node.
+                description: The name of the UpdatePolicy that governs the node.
                 nullable: true
                 type: string
               reason:
-                description: Why a node is updating, or why not.
+                description: >-
+                  Why a node is updating, or why not. A policy shows the reason that best
+                  describes its nodes as a whole. Somebody has to act on `CheckFailed`, `Halted`,
+                  `Unhealthy`, `NoAgent` and `InvalidPolicy`.
                 enum:
                 - UpToDate
                 - Updating
@@ -755,11 +814,14 @@ spec:
                 nullable: true
                 type: string
               state_transition_failure_timestamp:
-                description: When the last of them failed, in RFC 3339.
+                description: When the last failed attempt failed, in RFC 3339.
                 nullable: true
                 type: string
               step:
-                description: The steps of an update, in order.
+                description: >-
+                  The step that the node's update is in. The values are listed in the order in
+                  which they happen. `Undone` means that the attempt failed or was cancelled, and has
+                  been reverted on the host.
                 enum:
                 - Downloading
                 - Downloaded
@@ -777,14 +839,14 @@ spec:
                 nullable: true
                 type: string
               step_since:
-                description: Since when.
+                description: When `step` began.
                 format: date-time
                 nullable: true
                 type: string
               target_version:
                 description: >-
                   The version being installed, or else the one that the host would choose, or
-                  else the one that runs.
+                  else the one that it runs.
                 pattern: ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$
                 type: string
             required:
@@ -817,13 +879,13 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: The update of one Bottlerocket node. Version v2 says more.
+        description: The update of one Bottlerocket node. Version v2 has more fields.
         properties:
           spec:
-            description: What the controller asks of a node.
+            description: What the controller wants of the node.
             properties:
               state:
-                description: The state to reach.
+                description: The state that the node is to reach.
                 enum:
                 - Idle
                 - StagedUpdate
@@ -836,7 +898,7 @@ spec:
                 nullable: true
                 type: string
               version:
-                description: The version to reach.
+                description: The Bottlerocket version that the node is to reach.
                 nullable: true
                 pattern: ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$
                 type: string
@@ -844,7 +906,7 @@ spec:
             - state
             type: object
           status:
-            description: What is known of a node.
+            description: What the node runs, and how far its update has come.
             nullable: true
             properties:
               current_state:
@@ -857,13 +919,13 @@ spec:
                 - MonitoringUpdate
                 type: string
               current_version:
-                description: The version that runs.
+                description: The Bottlerocket version that the node runs.
                 pattern: ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$
                 type: string
               target_version:
                 description: >-
                   The version being installed, or else the one that the host would choose, or
-                  else the one that runs.
+                  else the one that it runs.
                 pattern: ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$
                 type: string
             required:
@@ -929,26 +991,26 @@ spec:
               field is optional.
             properties:
               drain:
-                description: How a node is emptied.
+                description: How the pods are evicted from a node before its reboot.
                 nullable: true
                 properties:
                   blockedTimeout:
-                    description: "How long to try only the pods whose eviction is refused. After that the others are moved, once for each obstacle, in case that frees them. Default: 2m."
+                    description: "How long to try only the pods whose eviction is refused, as by a PodDisruptionBudget. After that the other pods are evicted, in case that unblocks the refused ones; this is done once for each obstacle. Default: 2m."
                     nullable: true
                     x-kubernetes-int-or-string: true
                   doNotDisrupt:
-                    description: What to do about `karpenter.sh/do-not-disrupt`.
+                    description: "What to do about the annotation `karpenter.sh/do-not-disrupt` on a node or on one of its pods. `Respect` does not update that node. `Ignore` updates it all the same. Default: Respect."
                     enum:
                     - Respect
                     - Ignore
                     nullable: true
                     type: string
                   loadBalancerWait:
-                    description: "Take the node out of load balancers this long before the cordon. Default: 0s, which leaves them alone."
+                    description: "How long before the cordon to take the node out of load balancers. Default: 0s, which leaves load balancers alone."
                     nullable: true
                     x-kubernetes-int-or-string: true
                   skipPods:
-                    description: Pods to leave on the node. They restart with it.
+                    description: "Pods not to evict. They stay on the node, and restart with it. Default: none."
                     nullable: true
                     properties:
                       matchExpressions:
@@ -994,41 +1056,41 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   timeout:
-                    description: "Hand the node back after this long, and try later. A pod that is stopping still gets its whole grace period. Default: 15m."
+                    description: "How long a drain may take. After that the update is cancelled, and the node is uncordoned and tried again later. A pod that is terminating still gets its whole grace period. Default: 15m."
                     nullable: true
                     x-kubernetes-int-or-string: true
                   unmanagedPods:
-                    description: What to do about pods that nothing would recreate.
+                    description: "What to do about pods that no controller would recreate. `Evict` evicts them, and they are gone for good. `Block` does not update a node while it has one. Default: Evict."
                     enum:
                     - Evict
                     - Block
                     nullable: true
                     type: string
                   volumeDetachTimeout:
-                    description: "Hand the node back if its volumes take longer to detach. Zero does not wait for them. Default: 2m."
+                    description: "How long the node's volumes may take to detach. After that the update is cancelled. With 0, the drain does not wait for volumes. Default: 2m."
                     nullable: true
                     x-kubernetes-int-or-string: true
                   waitForJobs:
-                    description: "Cordon, and let the pods of Jobs finish for up to this long before evicting. Default: 0s."
+                    description: "After the cordon, how long the pods of Jobs may take to finish before evictions begin. Default: 0s."
                     nullable: true
                     x-kubernetes-int-or-string: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               expedite:
-                description: >-
-                  An urgent fix or downgrade. It skips waves, `minAge`, `after`, windows and
-                  gates, and then lapses. Budgets, the limit and the canary still hold.
+                description: "An urgent fix or downgrade. Until it lapses, it skips Bottlerocket's waves, `version.minAge`, `version.after`, windows and gates. PodDisruptionBudgets, `rollout.maxUnavailable` and the canary still apply. Default: none."
                 nullable: true
                 properties:
                   crossFreezes:
-                    description: "Go ahead during a freeze too. Default: false."
+                    description: "Start updates during a freeze too. Default: false."
                     nullable: true
                     type: boolean
                   until:
-                    description: When it lapses, such as `2026-12-26T08:00:00Z`.
+                    description: >-
+                      When `expedite` lapses and `version` applies again, such as
+                      `2026-12-26T08:00:00Z`.
                     type: string
                   version:
-                    description: The version, older or newer than what runs.
+                    description: The version to install, which may be older or newer than the one that runs.
                     type: string
                 required:
                 - until
@@ -1040,14 +1102,14 @@ spec:
                 nullable: true
                 properties:
                   action:
-                    description: What to do with a release that fails.
+                    description: "What to do with a release that fails. `Halt` stops its rollout. `Rollback` also returns a node to its old version, if the node or a workload on it fails within `healthTimeout` plus `rollout.soak`. Default: Halt."
                     enum:
                     - Halt
                     - Rollback
                     nullable: true
                     type: string
                   healthTimeout:
-                    description: "How long a node has to come back healthy, and a pod to become Ready on it. Default: 10m."
+                    description: "How long a node has to come back healthy after its reboot, and how long a pod has to become Ready on it. Default: 10m."
                     nullable: true
                     x-kubernetes-int-or-string: true
                   maxFailedNodes:
@@ -1057,11 +1119,13 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               gates:
-                description: Each gate holds back new updates while it is closed, or cannot be read.
+                description: >-
+                  Conditions for starting an update. A gate holds back new updates while it is
+                  closed or cannot be read.
                 nullable: true
                 properties:
                   blockingPods:
-                    description: A running pod that matches any of these holds back the node that it runs on.
+                    description: "A running pod that matches any of these selectors holds back the update of the node that it runs on. Default: none."
                     items:
                       description: >-
                         A label selector is a label query over a set of resources. The result of
@@ -1113,24 +1177,22 @@ spec:
                     nullable: true
                     type: array
                   prometheus:
-                    description: A query that returns any series, or a warning, holds back every node.
+                    description: "Prometheus queries. While one returns any series or a warning, it holds back every node of the policy. Default: none."
                     items:
                       description: A gate that is closed while a query returns any series.
                       properties:
                         name:
-                          description: Shown in the status of the nodes that wait.
+                          description: The name of the gate, which is shown in the status of the nodes that wait.
                           type: string
                         query:
                           description: An instant query, such as `ALERTS{severity="page"}`.
                           type: string
                         secretName:
-                          description: >-
-                            A Secret in the operator's namespace with a bearer token under `token`, an
-                            authority under `ca.crt`, or both. The chart's `gates.secrets` must list it.
+                          description: "A Secret in the operator's namespace with a bearer token under `token`, a CA certificate under `ca.crt`, or both. The chart's `gates.secrets` must list it. Default: none, so no token is sent and no private CA is trusted."
                           nullable: true
                           type: string
                         url:
-                          description: The server, such as `http://prometheus.monitoring:9090`.
+                          description: The URL of the server, such as `http://prometheus.monitoring:9090`.
                           type: string
                       required:
                       - name
@@ -1143,19 +1205,21 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               hooks:
-                description: Jobs to run around each node's update.
+                description: >-
+                  Jobs to run around each node's update. A hook is the name of a suspended
+                  CronJob in the operator's namespace. The hooks of a list run in order, each as a Job
+                  with the variable `NODE_NAME`. A hook fails if its Job fails, or outlasts both
+                  `failure.healthTimeout` and its own `activeDeadlineSeconds`.
                 nullable: true
                 properties:
                   afterReboot:
-                    description: >-
-                      Run once the node is back and healthy, before it returns to service. A failure
-                      counts against the release, unless the Job never had a pod.
+                    description: "The hooks to run once the node is back and healthy, before it returns to service. A failure counts against the release, unless the Job never had a pod. Default: none."
                     items:
                       type: string
                     nullable: true
                     type: array
                   beforeDrain:
-                    description: Run before the node is cordoned.
+                    description: "The hooks to run before the node is cordoned. Default: none."
                     items:
                       type: string
                     nullable: true
@@ -1163,7 +1227,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               nodeSelector:
-                description: "The nodes to govern, among those that are labelled for updates. Default: all of them."
+                description: "The nodes that this policy governs, among those that are labelled for updates. Default: all of them."
                 nullable: true
                 properties:
                   matchExpressions:
@@ -1209,76 +1273,78 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               paused:
-                description: "Start nothing, and hand back the nodes that have not committed to a reboot. Default: false."
+                description: "Start no update, and cancel the updates of the nodes that have not committed to a reboot. Default: false."
                 nullable: true
                 type: boolean
               priority:
-                description: "Where policies overlap the highest priority wins, and then the first by name. The generated policy `default` gets only the nodes that no other selects, and one that has lost its policy only after the chart's `defaultPolicy.adoptAfter`. Default: 0."
+                description: "If several policies select a node, the one with the highest priority governs it, and then the first by name. The generated policy `default` gets only the nodes that no other policy selects; a node that has lost its policy goes to it only after the chart's `defaultPolicy.adoptAfter`. Default: 0."
                 format: int64
                 nullable: true
                 type: integer
               rollout:
-                description: How many nodes go at once, and in what order.
+                description: How many nodes are updated at once, and in what order.
                 nullable: true
                 properties:
                   canary:
-                    description: A new version's first nodes go alone.
+                    description: >-
+                      The first nodes to get a new version. The other nodes wait until these are
+                      healthy on it.
                     nullable: true
                     properties:
                       nodes:
-                        description: "How many: a count or a percentage. Zero turns the canary off. Default: 1."
+                        description: "How many nodes are canaries: a count or a percentage. With 0, there is no canary. Default: 1."
                         nullable: true
                         x-kubernetes-int-or-string: true
                       soak:
-                        description: "How long the others wait after the last of them is done. Default: 0s."
+                        description: "How long the other nodes wait after the last canary is done. Default: 0s."
                         nullable: true
                         x-kubernetes-int-or-string: true
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   countOtherUnavailable:
-                    description: "Nodes that are NotReady, or cordoned by others, use up the limit too. Default: false."
+                    description: "Also count against `maxUnavailable` the nodes that are NotReady, or that somebody else has cordoned. Default: false."
                     nullable: true
                     type: boolean
                   maxUnavailable:
-                    description: "How many nodes may be out of service: a count, a percentage (at least one node) or `unlimited`. Zero starts nothing. Default: 1."
+                    description: "How many nodes may be out of service at once: a count, a percentage (at least one node) or `unlimited`. With 0, no update starts. Default: 1."
                     nullable: true
                     x-kubernetes-int-or-string: true
                   minNodeAge:
-                    description: "Leave nodes alone until they are this old. Default: 0s."
+                    description: "Do not update a node until it is this old. Default: 0s."
                     nullable: true
                     x-kubernetes-int-or-string: true
                   soak:
-                    description: "How long each node must stay healthy before its slot is free. Default: 0s."
+                    description: "How long each updated node must stay healthy before it frees its slot for the next node. Default: 0s."
                     nullable: true
                     x-kubernetes-int-or-string: true
                   steerPods:
-                    description: "After the canary, taint the waiting nodes `PreferNoSchedule`, so that pods move only once. This never taints Karpenter's nodes. Default: false."
+                    description: "After the canary, taint the waiting nodes `PreferNoSchedule`, so that evicted pods go to updated nodes and move only once. Karpenter's nodes are never tainted. Default: false."
                     nullable: true
                     type: boolean
                   topologyKey:
-                    description: "A node label, such as `topology.kubernetes.io/zone`. Only nodes with the same value go together. Default: none."
+                    description: "A node label, such as `topology.kubernetes.io/zone`. Only nodes with the same value are updated at the same time. Default: none, so any nodes may be updated together."
                     nullable: true
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               schedule:
-                description: "When updates may start. Default: always."
+                description: "When updates may start. An update whose node has been cordoned runs to its end. Default: at any time."
                 nullable: true
                 properties:
                   freezes:
-                    description: Nothing starts during any of these.
+                    description: "Periods in which no update starts, even in an open window. Default: none."
                     items:
-                      description: A stretch of time in which nothing starts.
+                      description: A period in which no update starts.
                       properties:
                         from:
-                          description: "Its first day, or a time: `2026-12-20`, `2026-12-20 18:00` or `2026-12-20T18:00:00Z`."
+                          description: "The first day of the freeze, or the time at which it begins: `2026-12-20`, `2026-12-20 18:00` or `2026-12-20T18:00:00Z`."
                           type: string
                         reason:
-                          description: Shown in the status of the nodes that wait.
+                          description: "The reason for the freeze, which is shown in the status of the nodes that wait. Default: none."
                           nullable: true
                           type: string
                         until:
-                          description: Its last day, which is frozen too, or the time at which it ends.
+                          description: The last day of the freeze, which is frozen too, or the time at which it ends.
                           type: string
                       required:
                       - from
@@ -1288,30 +1354,30 @@ spec:
                     nullable: true
                     type: array
                   timeZone:
-                    description: "An IANA time zone, such as `Europe/Paris`. Default: UTC."
+                    description: "The IANA time zone of the windows and freezes, such as `Europe/Paris`. Default: UTC."
                     nullable: true
                     type: string
                   windows:
-                    description: "Updates start while any of these is open. Default: always."
+                    description: "Maintenance windows. Updates start while any of them is open. A window has either `start` and `duration` with optional `days`, or `cron` with an optional `duration`. Default: none, so updates may start at any time."
                     items:
                       description: "A maintenance window: `start` and `duration` with optional `days`, or `cron` with an optional `duration`."
                       properties:
                         cron:
-                          description: "When it opens: ordinary cron of five fields, or six or seven with the seconds first (there 1 is Sunday). With no duration, `*` for the seconds is open while it matches, and anything else is a trigger. A firing counts for the nodes that are eligible then, and lapses for one that anything but its turn holds back for an hour."
+                          description: "When the window opens, as a cron expression: the usual five fields, or six or seven with the seconds first and 1 for Sunday. Without a `duration`, an expression with `*` for the seconds is open while it matches, and any other is a trigger. A trigger's firing counts for the nodes that are eligible at that moment. It lapses for a node that is held back for an hour by anything but waiting for its turn. Default: none, and then `start` and `duration` are required."
                           nullable: true
                           type: string
                         days:
-                          description: "The days on which it opens, such as `Sat`, `sunday` or `Mon-Fri`. Default: every day."
+                          description: "The days on which the window opens, such as `Sat`, `sunday` or `Mon-Fri`. Not allowed with `cron`. Default: every day."
                           items:
                             type: string
                           nullable: true
                           type: array
                         duration:
-                          description: How long it stays open, such as `6h`.
+                          description: "How long the window stays open, such as `6h`. Required with `start`. Default: none, which makes `cron` a trigger unless its seconds are `*`."
                           nullable: true
                           x-kubernetes-int-or-string: true
                         start:
-                          description: The time of day at which it opens, such as `22:00`.
+                          description: "The time of day at which the window opens, such as `22:00`. Default: none, and then `cron` is required."
                           nullable: true
                           type: string
                       type: object
@@ -1321,29 +1387,29 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               version:
-                description: "Which version to install. Default: the one that each host chooses."
+                description: "Which version to install. Default: the version that each host chooses."
                 nullable: true
                 properties:
                   after:
-                    description: Policies that must have finished with a version first.
+                    description: "The names of policies that must have finished rolling out a version before this policy starts it. Default: none."
                     items:
                       type: string
                     nullable: true
                     type: array
                   allow:
-                    description: "A range such as `~1.21` or `1.20.x`: the newest version within it, and an older one only if the running one is recalled. A bare version such as `1.21.0`: exactly that one, older or newer. Default: the host's choice."
+                    description: "The versions to allow. A range such as `~1.21` or `1.20.x` means the newest version within it, and an older one only if the running one is recalled. A bare version such as `1.21.0` means exactly that one, even as a downgrade. Default: the version that the host chooses."
                     nullable: true
                     type: string
                   ignoreWaves:
-                    description: "Do not wait for Bottlerocket's own release waves. Default: false."
+                    description: "Do not wait for the waves in which Bottlerocket offers a release to hosts. Default: false."
                     nullable: true
                     type: boolean
                   minAge:
-                    description: "How long this cluster must have been offered a version, such as `7d`. Default: 0s."
+                    description: "How long this cluster must have been offered a version before it is installed, such as `7d`. Default: 0s."
                     nullable: true
                     x-kubernetes-int-or-string: true
                   skip:
-                    description: Versions never to install.
+                    description: "Versions never to install. Default: none."
                     items:
                       type: string
                     nullable: true
@@ -1353,11 +1419,11 @@ spec:
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
-            description: How a policy's nodes are doing.
+            description: A summary of the nodes that the policy governs.
             nullable: true
             properties:
               conditions:
-                description: "`Ready` is false while the policy is invalid, a release is halted or a node is left unhealthy. `UpToDate` is true while no update is due. `Decommissioned` is there while the operator stands down, and true once it has."
+                description: "`Ready` is false while the policy is invalid, a release is halted or an update has left a node unhealthy. `UpToDate` is true while no update is due. `Decommissioned` is present while the operator is being decommissioned, and is true once nothing of the operator is left on any node."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1405,27 +1471,30 @@ spec:
                   type: object
                 type: array
               message:
-                description: The particulars.
+                description: The details of `reason`, for people to read.
                 nullable: true
                 type: string
               nextOpening:
-                description: When the schedule next opens, while it is closed.
+                description: When the schedule next lets updates start. Present only while it does not.
                 format: date-time
                 nullable: true
                 type: string
               nodes:
-                description: The nodes that the policy governs.
+                description: How many nodes the policy governs.
                 format: int64
                 maximum: 4294967295
                 minimum: 0
                 type: integer
               observedGeneration:
-                description: The generation of the spec that this describes.
+                description: The generation of the spec that this status describes.
                 format: int64
                 nullable: true
                 type: integer
               reason:
-                description: Why a node is updating, or why not.
+                description: >-
+                  Why a node is updating, or why not. A policy shows the reason that best
+                  describes its nodes as a whole. Somebody has to act on `CheckFailed`, `Halted`,
+                  `Unhealthy`, `NoAgent` and `InvalidPolicy`.
                 enum:
                 - UpToDate
                 - Updating
@@ -1452,19 +1521,21 @@ spec:
                 nullable: true
                 type: string
               targetVersion:
-                description: The newest version that some node is to get.
+                description: The newest version that any of the policy's nodes is to get.
                 nullable: true
                 pattern: >-
                   ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
                 type: string
               upToDate:
-                description: Those with no update due.
+                description: How many of the policy's nodes have no update due.
                 format: int64
                 maximum: 4294967295
                 minimum: 0
                 type: integer
               updating:
-                description: Those that hold a slot.
+                description: >-
+                  How many of the policy's nodes are being updated. Each holds a slot, which
+                  counts against `maxUnavailable`.
                 format: int64
                 maximum: 4294967295
                 minimum: 0
@@ -1475,7 +1546,7 @@ spec:
                   maximum: 4294967295
                   minimum: 0
                   type: integer
-                description: The nodes by the version that they run.
+                description: How many of the policy's nodes run each version.
                 type: object
             required:
             - nodes

@@ -65,30 +65,34 @@ spec:
         description: The update of one Bottlerocket node.
         properties:
           spec:
-            description: What the controller asks of a node.
+            description: What the controller wants of the node.
             properties:
               admission:
-                description: Present while the node holds a slot in the ledger.
+                description: >-
+                  The controller's permission to drain and reboot the node. Present while the
+                  node holds a slot, which counts against its policy's `maxUnavailable`.
                 nullable: true
                 properties:
                   baseline:
-                    description: What was well before the drain, and must be well afterwards.
+                    description: >-
+                      The pods and workloads that were healthy before the drain, and must be healthy
+                      again after the reboot.
                     properties:
                       daemons:
-                        description: The DaemonSet pods that were well.
+                        description: The node's DaemonSet pods that were healthy.
                         items:
-                          description: A DaemonSet's pod before the reboot.
+                          description: A DaemonSet's pod as it was before the reboot.
                           properties:
                             containers:
                               description: >-
-                                A fingerprint of the containers. After a quick reboot a pod's status is stale
-                                until this changes.
+                                A hash of the IDs of the pod's containers. After a quick reboot, the pod's
+                                status is stale until this hash changes.
                               format: int64
                               maximum: 4294967295
                               minimum: 0
                               type: integer
                             revision:
-                              description: A fingerprint of the DaemonSet and its revision.
+                              description: A hash of the DaemonSet's name and the pod's revision.
                               format: int64
                               maximum: 4294967295
                               minimum: 0
@@ -104,7 +108,7 @@ spec:
                         type: array
                       longest_grace:
                         default: 0s
-                        description: The longest grace period among the pods.
+                        description: The longest termination grace period among the node's pods.
                         type: string
                       workloads:
                         additionalProperties:
@@ -118,22 +122,26 @@ spec:
                         type: object
                     type: object
                   drain:
-                    description: How to drain the node.
+                    description: "How to drain the node: the `drain` section of its policy, with the defaults filled in."
                     properties:
                       block_on_unmanaged:
-                        description: Whether a pod that nothing would recreate blocks the drain.
+                        description: Whether a pod that no controller would recreate blocks the drain.
                         type: boolean
                       blocked_timeout:
-                        description: How long to try pods that are refused from the start.
+                        description: >-
+                          How long to try only the pods whose eviction is refused from the start, before
+                          the other pods are evicted.
                         type: string
                       load_balancer_wait:
-                        description: How long to give load balancers to drop the node. Zero leaves them alone.
+                        description: >-
+                          How long before the cordon to take the node out of load balancers. Zero leaves
+                          load balancers alone.
                         type: string
                       respect_do_not_disrupt:
-                        description: Whether `karpenter.sh/do-not-disrupt` blocks the drain.
+                        description: Whether the annotation `karpenter.sh/do-not-disrupt` blocks the drain.
                         type: boolean
                       skip_pods:
-                        description: Pods to leave on the node.
+                        description: Pods not to evict. They stay on the node, and restart with it.
                         nullable: true
                         properties:
                           matchExpressions:
@@ -177,13 +185,19 @@ spec:
                             type: object
                         type: object
                       timeout:
-                        description: How long the evictions may take. A pod's grace period may run past it.
+                        description: >-
+                          How long the evictions may take. A pod that is terminating still gets its whole
+                          grace period.
                         type: string
                       volume_detach_timeout:
-                        description: How long volumes may take to detach. Zero does not wait.
+                        description: >-
+                          How long the node's volumes may take to detach. With zero, the drain does not
+                          wait for volumes.
                         type: string
                       wait_for_jobs:
-                        description: How long to let the pods of Jobs finish.
+                        description: >-
+                          After the cordon, how long the pods of Jobs may take to finish before evictions
+                          begin.
                         type: string
                     required:
                     - block_on_unmanaged
@@ -201,26 +215,30 @@ spec:
                     type: string
                   ended:
                     description: >-
-                      Nothing more will happen under this admission; only the marks and the slot are
-                      left to release.
+                      Whether the update is over. All that remains is to remove the operator's marks
+                      from the Node, such as its cordon, and to release the slot.
                     type: boolean
                   failure:
-                    description: Why the attempt was given up.
+                    description: Why the attempt failed or was cancelled.
                     nullable: true
                     properties:
                       budget:
-                        description: The budget that stood in the way. The node is tried again as soon as it changes.
+                        description: >-
+                          The PodDisruptionBudget that blocked the drain. The node is tried again as soon
+                          as that object changes.
                         nullable: true
                         properties:
                           generation:
-                            description: Its generation.
+                            description: >-
+                              The `metadata.generation` that the PodDisruptionBudget had when it blocked the
+                              drain.
                             format: int64
                             type: integer
                           name:
-                            description: Its name.
+                            description: The name of the PodDisruptionBudget.
                             type: string
                           namespace:
-                            description: Its namespace.
+                            description: The namespace of the PodDisruptionBudget.
                             type: string
                         required:
                         - generation
@@ -246,44 +264,48 @@ spec:
                         - Vanished
                         type: string
                       message:
-                        description: The particulars.
+                        description: The details of the failure, for people to read.
                         type: string
                     required:
                     - cause
                     - message
                     type: object
                   from_version:
-                    description: The version that the node ran before.
+                    description: The version that the node ran before the update.
                     nullable: true
                     pattern: >-
                       ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
                     type: string
                   id:
-                    description: The slot in the ledger.
+                    description: The ID of the node's slot in the ledger, which is the ConfigMap `brupop-ledger`.
                     type: string
                   inherited:
                     description: >-
-                      Taken over with no record of how far it came, so the host may hold an activated
-                      image.
+                      Whether the controller adopted the update with no record of how far it had
+                      come. If so, the host may have an activated image.
                     type: boolean
                   order:
-                    description: What to install.
+                    description: The version to install, and the ID of the attempt.
                     properties:
                       attempt:
-                        description: Tells this attempt from all others. The agent's progress and the commit name it.
+                        description: The unique ID of this attempt. The agent's progress and the commit refer to it.
                         type: string
                       ignore_waves:
-                        description: While it is pinned, do not wait for Bottlerocket's release waves.
+                        description: >-
+                          Whether the host is to ignore Bottlerocket's release waves while it is locked
+                          to the version.
                         type: boolean
                       pin:
-                        description: "The host would choose otherwise: lock it to the version for the length of the download."
+                        description: >-
+                          Whether the agent is to lock the host to the version during the download,
+                          because the host would choose another.
                         type: boolean
                       since:
                         description: When the attempt began.
                         format: date-time
                         type: string
                       version:
-                        description: The version.
+                        description: The Bottlerocket version to download or install.
                         pattern: >-
                           ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
                         type: string
@@ -299,11 +321,13 @@ spec:
                     type: string
                   repair:
                     description: >-
-                      An earlier attempt left the node unhealthy, so it is not handed back until it
-                      is well.
+                      Whether an earlier attempt left the node unhealthy. If so, cancelling this
+                      attempt does not return the node to service until it is healthy.
                     type: boolean
                   try_blockers:
-                    description: "The node is known to be blocked: cordon it all the same, and try the pods that block it."
+                    description: >-
+                      Whether to cordon the node although some pods are known to block its drain, and
+                      to try to evict those pods.
                     type: boolean
                 required:
                 - drain
@@ -311,24 +335,30 @@ spec:
                 - order
                 type: object
               download:
-                description: An image to download ahead of the node's turn.
+                description: >-
+                  An order to download an image ahead of the node's turn. The node stays in
+                  service meanwhile.
                 nullable: true
                 properties:
                   attempt:
-                    description: Tells this attempt from all others. The agent's progress and the commit name it.
+                    description: The unique ID of this attempt. The agent's progress and the commit refer to it.
                     type: string
                   ignore_waves:
-                    description: While it is pinned, do not wait for Bottlerocket's release waves.
+                    description: >-
+                      Whether the host is to ignore Bottlerocket's release waves while it is locked
+                      to the version.
                     type: boolean
                   pin:
-                    description: "The host would choose otherwise: lock it to the version for the length of the download."
+                    description: >-
+                      Whether the agent is to lock the host to the version during the download,
+                      because the host would choose another.
                     type: boolean
                   since:
                     description: When the attempt began.
                     format: date-time
                     type: string
                   version:
-                    description: The version.
+                    description: The Bottlerocket version to download or install.
                     pattern: >-
                       ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
                     type: string
@@ -339,11 +369,12 @@ spec:
                 type: object
               look_past_waves:
                 description: >-
-                  Also report the releases that Bottlerocket's waves still hold back. One host
-                  does so for all of its kind.
+                  Whether the agent is also to report the versions that Bottlerocket's release
+                  waves do not offer to this host yet. One host does so for all the hosts of its
+                  variant and architecture.
                 type: boolean
               state:
-                description: The state to reach.
+                description: The state that the node is to reach.
                 enum:
                 - Idle
                 - StagedAndPerformedUpdate
@@ -356,7 +387,7 @@ spec:
                 nullable: true
                 type: string
               version:
-                description: The version to reach.
+                description: The Bottlerocket version that the node is to reach.
                 nullable: true
                 pattern: ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$
                 type: string
@@ -364,11 +395,15 @@ spec:
             - state
             type: object
           status:
-            description: What is known of a node.
+            description: >-
+              What the node runs, how far its update has come, and why it is or is not
+              updating.
             nullable: true
             properties:
               agent:
-                description: The agent's report. Absent while the node has no agent of this operator.
+                description: >-
+                  The agent's report on the host. Absent while the node has no agent of this
+                  operator.
                 nullable: true
                 properties:
                   available:
@@ -379,24 +414,26 @@ spec:
                       type: string
                     type: array
                   check_error:
-                    description: Why the last check failed, in the host's own words.
+                    description: The host's error message, if the last check for updates failed.
                     nullable: true
                     type: string
                   checked_at:
                     description: >-
-                      A recent good check for updates. It is renewed when the answer changes, and
-                      otherwise hourly.
+                      The time of a recent successful check for updates. The agent renews it when the
+                      result changes, and otherwise hourly.
                     format: date-time
                     nullable: true
                     type: string
                   chosen:
-                    description: The version that the host would choose.
+                    description: The version that the host would choose by itself.
                     nullable: true
                     pattern: >-
                       ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
                     type: string
                   downloaded:
-                    description: The version that the agent has seen written, whole, to the spare partition.
+                    description: >-
+                      The version whose image the agent has seen written completely to the host's
+                      spare partition.
                     nullable: true
                     pattern: >-
                       ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
@@ -407,7 +444,9 @@ spec:
                       releases, in waves.
                     type: string
                   held_by_waves:
-                    description: Versions that waves still hold back from the host, if it was asked to look.
+                    description: >-
+                      The versions that Bottlerocket's release waves do not offer to the host yet.
+                      Reported only with `spec.look_past_waves`.
                     items:
                       pattern: >-
                         ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
@@ -418,29 +457,33 @@ spec:
                     nullable: true
                     properties:
                       attempt:
-                        description: The attempt.
+                        description: The ID of the attempt.
                         type: string
                       detail:
                         description: What the step waits for.
                         nullable: true
                         type: string
                       failure:
-                        description: Why the agent gave up.
+                        description: Why the attempt failed, as far as the agent knows.
                         nullable: true
                         properties:
                           budget:
-                            description: The budget that stood in the way. The node is tried again as soon as it changes.
+                            description: >-
+                              The PodDisruptionBudget that blocked the drain. The node is tried again as soon
+                              as that object changes.
                             nullable: true
                             properties:
                               generation:
-                                description: Its generation.
+                                description: >-
+                                  The `metadata.generation` that the PodDisruptionBudget had when it blocked the
+                                  drain.
                                 format: int64
                                 type: integer
                               name:
-                                description: Its name.
+                                description: The name of the PodDisruptionBudget.
                                 type: string
                               namespace:
-                                description: Its namespace.
+                                description: The namespace of the PodDisruptionBudget.
                                 type: string
                             required:
                             - generation
@@ -466,19 +509,19 @@ spec:
                             - Vanished
                             type: string
                           message:
-                            description: The particulars.
+                            description: The details of the failure, for people to read.
                             type: string
                         required:
                         - cause
                         - message
                         type: object
                       reboot_asked_at:
-                        description: When the host was last asked to reboot, unless it refused.
+                        description: When the agent last asked the host to reboot. Absent if the host refused.
                         format: date-time
                         nullable: true
                         type: string
                       step:
-                        description: Its step.
+                        description: The step that the attempt is in.
                         enum:
                         - Downloading
                         - Downloaded
@@ -499,28 +542,35 @@ spec:
                     - step
                     type: object
                   sequence:
-                    description: Rises with each report, so that one that was delayed cannot replace a later one.
+                    description: >-
+                      A number that rises with each report, so that a delayed report cannot replace a
+                      later one.
                     format: int64
                     maximum: 4294967295
                     minimum: 0
                     type: integer
                   version_lock:
-                    description: The version to which the host's owner has locked it.
+                    description: >-
+                      The version to which the host's owner has locked it, with
+                      `settings.updates.version-lock`.
                     nullable: true
                     type: string
                 required:
                 - sequence
                 type: object
               commit:
-                description: The latest decision to reboot.
+                description: >-
+                  The latest decision to reboot the node, which is made when its drain has
+                  finished. From then on, the node keeps its cordon and its slot until its boot ID
+                  changes or the agent has reverted the attempt.
                 nullable: true
                 properties:
                   at:
-                    description: When.
+                    description: When the decision was made.
                     format: date-time
                     type: string
                   attempt:
-                    description: The attempt.
+                    description: The ID of the attempt that is committed.
                     type: string
                   boot_id:
                     description: The Node's boot ID before the reboot.
@@ -531,7 +581,7 @@ spec:
                 - boot_id
                 type: object
               conditions:
-                description: "`Ready` is false while the node needs a person; `UpToDate` is true while no update is due."
+                description: "`Ready` is false while somebody has to act, and `UpToDate` is true while no update is due. `DrainedInVain` lists what still blocked a drain after every other pod had been evicted."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -579,7 +629,7 @@ spec:
                   type: object
                 type: array
               crash_count:
-                description: Failed attempts since the last good update.
+                description: How many attempts have failed since the last successful update.
                 format: int64
                 maximum: 4294967295
                 minimum: 0
@@ -594,7 +644,7 @@ spec:
                 - ErrorReset
                 type: string
               current_version:
-                description: The version that runs.
+                description: The Bottlerocket version that the node runs.
                 pattern: ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$
                 type: string
               due:
@@ -602,11 +652,11 @@ spec:
                 nullable: true
                 properties:
                   since:
-                    description: Since when.
+                    description: When the node began to wait for the version.
                     format: date-time
                     type: string
                   version:
-                    description: The version.
+                    description: The version that the node is to get.
                     pattern: >-
                       ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
                     type: string
@@ -615,55 +665,61 @@ spec:
                 - version
                 type: object
               history:
-                description: The last few attempts, oldest first.
+                description: The last few attempts to update the node, oldest first.
                 items:
-                  description: An attempt that is over.
+                  description: "One entry of a node's history: an attempt to update it that has succeeded, failed or been cancelled."
                   properties:
                     attempt:
-                      description: The attempt.
+                      description: The ID of the attempt.
                       type: string
                     durations:
                       default: {}
-                      description: How long its steps took.
+                      description: How long each part of the attempt took. A part that was never reached is absent.
                       properties:
                         drain:
-                          description: Up to the commit.
+                          description: >-
+                            The time from the start of the drain to the commit, which is the decision to
+                            reboot.
                           nullable: true
                           type: string
                         health:
-                          description: Until it had proved healthy.
+                          description: The time from when the node was back until it had proved healthy.
                           nullable: true
                           type: string
                         prepare:
-                          description: Up to the drain.
+                          description: The time from the start of the attempt to the start of the drain.
                           nullable: true
                           type: string
                         reboot:
-                          description: Until the node was back.
+                          description: The time from the commit until the node was back.
                           nullable: true
                           type: string
                       type: object
                     ended:
-                      description: When it ended.
+                      description: When the attempt ended.
                       format: date-time
                       type: string
                     failure:
-                      description: Absent if it succeeded.
+                      description: Why the attempt failed or was cancelled. Absent if it succeeded.
                       nullable: true
                       properties:
                         budget:
-                          description: The budget that stood in the way. The node is tried again as soon as it changes.
+                          description: >-
+                            The PodDisruptionBudget that blocked the drain. The node is tried again as soon
+                            as that object changes.
                           nullable: true
                           properties:
                             generation:
-                              description: Its generation.
+                              description: >-
+                                The `metadata.generation` that the PodDisruptionBudget had when it blocked the
+                                drain.
                               format: int64
                               type: integer
                             name:
-                              description: Its name.
+                              description: The name of the PodDisruptionBudget.
                               type: string
                             namespace:
-                              description: Its namespace.
+                              description: The namespace of the PodDisruptionBudget.
                               type: string
                           required:
                           - generation
@@ -689,24 +745,24 @@ spec:
                           - Vanished
                           type: string
                         message:
-                          description: The particulars.
+                          description: The details of the failure, for people to read.
                           type: string
                       required:
                       - cause
                       - message
                       type: object
                     from:
-                      description: The version before.
+                      description: The version that the node ran before the attempt.
                       nullable: true
                       pattern: >-
                         ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
                       type: string
                     started:
-                      description: When it began.
+                      description: When the attempt began.
                       format: date-time
                       type: string
                     to:
-                      description: The version tried.
+                      description: The version that the attempt was to install.
                       pattern: >-
                         ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
                       type: string
@@ -718,15 +774,18 @@ spec:
                   type: object
                 type: array
               message:
-                description: The particulars of the reason.
+                description: The details of `reason`, for people to read.
                 nullable: true
                 type: string
               policy:
-                description: The UpdatePolicy that governs the node.
+                description: The name of the UpdatePolicy that governs the node.
                 nullable: true
                 type: string
               reason:
-                description: Why a node is updating, or why not.
+                description: >-
+                  Why a node is updating, or why not. A policy shows the reason that best
+                  describes its nodes as a whole. Somebody has to act on `CheckFailed`, `Halted`,
+                  `Unhealthy`, `NoAgent` and `InvalidPolicy`.
                 enum:
                 - UpToDate
                 - Updating
@@ -753,11 +812,14 @@ spec:
                 nullable: true
                 type: string
               state_transition_failure_timestamp:
-                description: When the last of them failed, in RFC 3339.
+                description: When the last failed attempt failed, in RFC 3339.
                 nullable: true
                 type: string
               step:
-                description: The steps of an update, in order.
+                description: >-
+                  The step that the node's update is in. The values are listed in the order in
+                  which they happen. `Undone` means that the attempt failed or was cancelled, and has
+                  been reverted on the host.
                 enum:
                 - Downloading
                 - Downloaded
@@ -775,14 +837,14 @@ spec:
                 nullable: true
                 type: string
               step_since:
-                description: Since when.
+                description: When `step` began.
                 format: date-time
                 nullable: true
                 type: string
               target_version:
                 description: >-
                   The version being installed, or else the one that the host would choose, or
-                  else the one that runs.
+                  else the one that it runs.
                 pattern: ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$
                 type: string
             required:
@@ -815,13 +877,13 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: The update of one Bottlerocket node. Version v2 says more.
+        description: The update of one Bottlerocket node. Version v2 has more fields.
         properties:
           spec:
-            description: What the controller asks of a node.
+            description: What the controller wants of the node.
             properties:
               state:
-                description: The state to reach.
+                description: The state that the node is to reach.
                 enum:
                 - Idle
                 - StagedUpdate
@@ -834,7 +896,7 @@ spec:
                 nullable: true
                 type: string
               version:
-                description: The version to reach.
+                description: The Bottlerocket version that the node is to reach.
                 nullable: true
                 pattern: ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$
                 type: string
@@ -842,7 +904,7 @@ spec:
             - state
             type: object
           status:
-            description: What is known of a node.
+            description: What the node runs, and how far its update has come.
             nullable: true
             properties:
               current_state:
@@ -855,13 +917,13 @@ spec:
                 - MonitoringUpdate
                 type: string
               current_version:
-                description: The version that runs.
+                description: The Bottlerocket version that the node runs.
                 pattern: ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$
                 type: string
               target_version:
                 description: >-
                   The version being installed, or else the one that the host would choose, or
-                  else the one that runs.
+                  else the one that it runs.
                 pattern: ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$
                 type: string
             required:

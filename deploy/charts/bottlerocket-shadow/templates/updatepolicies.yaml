@@ -46,26 +46,26 @@ spec:
               field is optional.
             properties:
               drain:
-                description: How a node is emptied.
+                description: How the pods are evicted from a node before its reboot.
                 nullable: true
                 properties:
                   blockedTimeout:
-                    description: "How long to try only the pods whose eviction is refused. After that the others are moved, once for each obstacle, in case that frees them. Default: 2m."
+                    description: "How long to try only the pods whose eviction is refused, as by a PodDisruptionBudget. After that the other pods are evicted, in case that unblocks the refused ones; this is done once for each obstacle. Default: 2m."
                     nullable: true
                     x-kubernetes-int-or-string: true
                   doNotDisrupt:
-                    description: What to do about `karpenter.sh/do-not-disrupt`.
+                    description: "What to do about the annotation `karpenter.sh/do-not-disrupt` on a node or on one of its pods. `Respect` does not update that node. `Ignore` updates it all the same. Default: Respect."
                     enum:
                     - Respect
                     - Ignore
                     nullable: true
                     type: string
                   loadBalancerWait:
-                    description: "Take the node out of load balancers this long before the cordon. Default: 0s, which leaves them alone."
+                    description: "How long before the cordon to take the node out of load balancers. Default: 0s, which leaves load balancers alone."
                     nullable: true
                     x-kubernetes-int-or-string: true
                   skipPods:
-                    description: Pods to leave on the node. They restart with it.
+                    description: "Pods not to evict. They stay on the node, and restart with it. Default: none."
                     nullable: true
                     properties:
                       matchExpressions:
@@ -111,41 +111,41 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   timeout:
-                    description: "Hand the node back after this long, and try later. A pod that is stopping still gets its whole grace period. Default: 15m."
+                    description: "How long a drain may take. After that the update is cancelled, and the node is uncordoned and tried again later. A pod that is terminating still gets its whole grace period. Default: 15m."
                     nullable: true
                     x-kubernetes-int-or-string: true
                   unmanagedPods:
-                    description: What to do about pods that nothing would recreate.
+                    description: "What to do about pods that no controller would recreate. `Evict` evicts them, and they are gone for good. `Block` does not update a node while it has one. Default: Evict."
                     enum:
                     - Evict
                     - Block
                     nullable: true
                     type: string
                   volumeDetachTimeout:
-                    description: "Hand the node back if its volumes take longer to detach. Zero does not wait for them. Default: 2m."
+                    description: "How long the node's volumes may take to detach. After that the update is cancelled. With 0, the drain does not wait for volumes. Default: 2m."
                     nullable: true
                     x-kubernetes-int-or-string: true
                   waitForJobs:
-                    description: "Cordon, and let the pods of Jobs finish for up to this long before evicting. Default: 0s."
+                    description: "After the cordon, how long the pods of Jobs may take to finish before evictions begin. Default: 0s."
                     nullable: true
                     x-kubernetes-int-or-string: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               expedite:
-                description: >-
-                  An urgent fix or downgrade. It skips waves, `minAge`, `after`, windows and
-                  gates, and then lapses. Budgets, the limit and the canary still hold.
+                description: "An urgent fix or downgrade. Until it lapses, it skips Bottlerocket's waves, `version.minAge`, `version.after`, windows and gates. PodDisruptionBudgets, `rollout.maxUnavailable` and the canary still apply. Default: none."
                 nullable: true
                 properties:
                   crossFreezes:
-                    description: "Go ahead during a freeze too. Default: false."
+                    description: "Start updates during a freeze too. Default: false."
                     nullable: true
                     type: boolean
                   until:
-                    description: When it lapses, such as `2026-12-26T08:00:00Z`.
+                    description: >-
+                      When `expedite` lapses and `version` applies again, such as
+                      `2026-12-26T08:00:00Z`.
                     type: string
                   version:
-                    description: The version, older or newer than what runs.
+                    description: The version to install, which may be older or newer than the one that runs.
                     type: string
                 required:
                 - until
@@ -157,14 +157,14 @@ spec:
                 nullable: true
                 properties:
                   action:
-                    description: What to do with a release that fails.
+                    description: "What to do with a release that fails. `Halt` stops its rollout. `Rollback` also returns a node to its old version, if the node or a workload on it fails within `healthTimeout` plus `rollout.soak`. Default: Halt."
                     enum:
                     - Halt
                     - Rollback
                     nullable: true
                     type: string
                   healthTimeout:
-                    description: "How long a node has to come back healthy, and a pod to become Ready on it. Default: 10m."
+                    description: "How long a node has to come back healthy after its reboot, and how long a pod has to become Ready on it. Default: 10m."
                     nullable: true
                     x-kubernetes-int-or-string: true
                   maxFailedNodes:
@@ -174,11 +174,13 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               gates:
-                description: Each gate holds back new updates while it is closed, or cannot be read.
+                description: >-
+                  Conditions for starting an update. A gate holds back new updates while it is
+                  closed or cannot be read.
                 nullable: true
                 properties:
                   blockingPods:
-                    description: A running pod that matches any of these holds back the node that it runs on.
+                    description: "A running pod that matches any of these selectors holds back the update of the node that it runs on. Default: none."
                     items:
                       description: >-
                         A label selector is a label query over a set of resources. The result of
@@ -230,24 +232,22 @@ spec:
                     nullable: true
                     type: array
                   prometheus:
-                    description: A query that returns any series, or a warning, holds back every node.
+                    description: "Prometheus queries. While one returns any series or a warning, it holds back every node of the policy. Default: none."
                     items:
                       description: A gate that is closed while a query returns any series.
                       properties:
                         name:
-                          description: Shown in the status of the nodes that wait.
+                          description: The name of the gate, which is shown in the status of the nodes that wait.
                           type: string
                         query:
                           description: An instant query, such as `ALERTS{severity="page"}`.
                           type: string
                         secretName:
-                          description: >-
-                            A Secret in the operator's namespace with a bearer token under `token`, an
-                            authority under `ca.crt`, or both. The chart's `gates.secrets` must list it.
+                          description: "A Secret in the operator's namespace with a bearer token under `token`, a CA certificate under `ca.crt`, or both. The chart's `gates.secrets` must list it. Default: none, so no token is sent and no private CA is trusted."
                           nullable: true
                           type: string
                         url:
-                          description: The server, such as `http://prometheus.monitoring:9090`.
+                          description: The URL of the server, such as `http://prometheus.monitoring:9090`.
                           type: string
                       required:
                       - name
@@ -260,19 +260,21 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               hooks:
-                description: Jobs to run around each node's update.
+                description: >-
+                  Jobs to run around each node's update. A hook is the name of a suspended
+                  CronJob in the operator's namespace. The hooks of a list run in order, each as a Job
+                  with the variable `NODE_NAME`. A hook fails if its Job fails, or outlasts both
+                  `failure.healthTimeout` and its own `activeDeadlineSeconds`.
                 nullable: true
                 properties:
                   afterReboot:
-                    description: >-
-                      Run once the node is back and healthy, before it returns to service. A failure
-                      counts against the release, unless the Job never had a pod.
+                    description: "The hooks to run once the node is back and healthy, before it returns to service. A failure counts against the release, unless the Job never had a pod. Default: none."
                     items:
                       type: string
                     nullable: true
                     type: array
                   beforeDrain:
-                    description: Run before the node is cordoned.
+                    description: "The hooks to run before the node is cordoned. Default: none."
                     items:
                       type: string
                     nullable: true
@@ -280,7 +282,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               nodeSelector:
-                description: "The nodes to govern, among those that are labelled for updates. Default: all of them."
+                description: "The nodes that this policy governs, among those that are labelled for updates. Default: all of them."
                 nullable: true
                 properties:
                   matchExpressions:
@@ -326,76 +328,78 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               paused:
-                description: "Start nothing, and hand back the nodes that have not committed to a reboot. Default: false."
+                description: "Start no update, and cancel the updates of the nodes that have not committed to a reboot. Default: false."
                 nullable: true
                 type: boolean
               priority:
-                description: "Where policies overlap the highest priority wins, and then the first by name. The generated policy `default` gets only the nodes that no other selects, and one that has lost its policy only after the chart's `defaultPolicy.adoptAfter`. Default: 0."
+                description: "If several policies select a node, the one with the highest priority governs it, and then the first by name. The generated policy `default` gets only the nodes that no other policy selects; a node that has lost its policy goes to it only after the chart's `defaultPolicy.adoptAfter`. Default: 0."
                 format: int64
                 nullable: true
                 type: integer
               rollout:
-                description: How many nodes go at once, and in what order.
+                description: How many nodes are updated at once, and in what order.
                 nullable: true
                 properties:
                   canary:
-                    description: A new version's first nodes go alone.
+                    description: >-
+                      The first nodes to get a new version. The other nodes wait until these are
+                      healthy on it.
                     nullable: true
                     properties:
                       nodes:
-                        description: "How many: a count or a percentage. Zero turns the canary off. Default: 1."
+                        description: "How many nodes are canaries: a count or a percentage. With 0, there is no canary. Default: 1."
                         nullable: true
                         x-kubernetes-int-or-string: true
                       soak:
-                        description: "How long the others wait after the last of them is done. Default: 0s."
+                        description: "How long the other nodes wait after the last canary is done. Default: 0s."
                         nullable: true
                         x-kubernetes-int-or-string: true
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   countOtherUnavailable:
-                    description: "Nodes that are NotReady, or cordoned by others, use up the limit too. Default: false."
+                    description: "Also count against `maxUnavailable` the nodes that are NotReady, or that somebody else has cordoned. Default: false."
                     nullable: true
                     type: boolean
                   maxUnavailable:
-                    description: "How many nodes may be out of service: a count, a percentage (at least one node) or `unlimited`. Zero starts nothing. Default: 1."
+                    description: "How many nodes may be out of service at once: a count, a percentage (at least one node) or `unlimited`. With 0, no update starts. Default: 1."
                     nullable: true
                     x-kubernetes-int-or-string: true
                   minNodeAge:
-                    description: "Leave nodes alone until they are this old. Default: 0s."
+                    description: "Do not update a node until it is this old. Default: 0s."
                     nullable: true
                     x-kubernetes-int-or-string: true
                   soak:
-                    description: "How long each node must stay healthy before its slot is free. Default: 0s."
+                    description: "How long each updated node must stay healthy before it frees its slot for the next node. Default: 0s."
                     nullable: true
                     x-kubernetes-int-or-string: true
                   steerPods:
-                    description: "After the canary, taint the waiting nodes `PreferNoSchedule`, so that pods move only once. This never taints Karpenter's nodes. Default: false."
+                    description: "After the canary, taint the waiting nodes `PreferNoSchedule`, so that evicted pods go to updated nodes and move only once. Karpenter's nodes are never tainted. Default: false."
                     nullable: true
                     type: boolean
                   topologyKey:
-                    description: "A node label, such as `topology.kubernetes.io/zone`. Only nodes with the same value go together. Default: none."
+                    description: "A node label, such as `topology.kubernetes.io/zone`. Only nodes with the same value are updated at the same time. Default: none, so any nodes may be updated together."
                     nullable: true
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               schedule:
-                description: "When updates may start. Default: always."
+                description: "When updates may start. An update whose node has been cordoned runs to its end. Default: at any time."
                 nullable: true
                 properties:
                   freezes:
-                    description: Nothing starts during any of these.
+                    description: "Periods in which no update starts, even in an open window. Default: none."
                     items:
-                      description: A stretch of time in which nothing starts.
+                      description: A period in which no update starts.
                       properties:
                         from:
-                          description: "Its first day, or a time: `2026-12-20`, `2026-12-20 18:00` or `2026-12-20T18:00:00Z`."
+                          description: "The first day of the freeze, or the time at which it begins: `2026-12-20`, `2026-12-20 18:00` or `2026-12-20T18:00:00Z`."
                           type: string
                         reason:
-                          description: Shown in the status of the nodes that wait.
+                          description: "The reason for the freeze, which is shown in the status of the nodes that wait. Default: none."
                           nullable: true
                           type: string
                         until:
-                          description: Its last day, which is frozen too, or the time at which it ends.
+                          description: The last day of the freeze, which is frozen too, or the time at which it ends.
                           type: string
                       required:
                       - from
@@ -405,30 +409,30 @@ spec:
                     nullable: true
                     type: array
                   timeZone:
-                    description: "An IANA time zone, such as `Europe/Paris`. Default: UTC."
+                    description: "The IANA time zone of the windows and freezes, such as `Europe/Paris`. Default: UTC."
                     nullable: true
                     type: string
                   windows:
-                    description: "Updates start while any of these is open. Default: always."
+                    description: "Maintenance windows. Updates start while any of them is open. A window has either `start` and `duration` with optional `days`, or `cron` with an optional `duration`. Default: none, so updates may start at any time."
                     items:
                       description: "A maintenance window: `start` and `duration` with optional `days`, or `cron` with an optional `duration`."
                       properties:
                         cron:
-                          description: "When it opens: ordinary cron of five fields, or six or seven with the seconds first (there 1 is Sunday). With no duration, `*` for the seconds is open while it matches, and anything else is a trigger. A firing counts for the nodes that are eligible then, and lapses for one that anything but its turn holds back for an hour."
+                          description: "When the window opens, as a cron expression: the usual five fields, or six or seven with the seconds first and 1 for Sunday. Without a `duration`, an expression with `*` for the seconds is open while it matches, and any other is a trigger. A trigger's firing counts for the nodes that are eligible at that moment. It lapses for a node that is held back for an hour by anything but waiting for its turn. Default: none, and then `start` and `duration` are required."
                           nullable: true
                           type: string
                         days:
-                          description: "The days on which it opens, such as `Sat`, `sunday` or `Mon-Fri`. Default: every day."
+                          description: "The days on which the window opens, such as `Sat`, `sunday` or `Mon-Fri`. Not allowed with `cron`. Default: every day."
                           items:
                             type: string
                           nullable: true
                           type: array
                         duration:
-                          description: How long it stays open, such as `6h`.
+                          description: "How long the window stays open, such as `6h`. Required with `start`. Default: none, which makes `cron` a trigger unless its seconds are `*`."
                           nullable: true
                           x-kubernetes-int-or-string: true
                         start:
-                          description: The time of day at which it opens, such as `22:00`.
+                          description: "The time of day at which the window opens, such as `22:00`. Default: none, and then `cron` is required."
                           nullable: true
                           type: string
                       type: object
@@ -438,29 +442,29 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               version:
-                description: "Which version to install. Default: the one that each host chooses."
+                description: "Which version to install. Default: the version that each host chooses."
                 nullable: true
                 properties:
                   after:
-                    description: Policies that must have finished with a version first.
+                    description: "The names of policies that must have finished rolling out a version before this policy starts it. Default: none."
                     items:
                       type: string
                     nullable: true
                     type: array
                   allow:
-                    description: "A range such as `~1.21` or `1.20.x`: the newest version within it, and an older one only if the running one is recalled. A bare version such as `1.21.0`: exactly that one, older or newer. Default: the host's choice."
+                    description: "The versions to allow. A range such as `~1.21` or `1.20.x` means the newest version within it, and an older one only if the running one is recalled. A bare version such as `1.21.0` means exactly that one, even as a downgrade. Default: the version that the host chooses."
                     nullable: true
                     type: string
                   ignoreWaves:
-                    description: "Do not wait for Bottlerocket's own release waves. Default: false."
+                    description: "Do not wait for the waves in which Bottlerocket offers a release to hosts. Default: false."
                     nullable: true
                     type: boolean
                   minAge:
-                    description: "How long this cluster must have been offered a version, such as `7d`. Default: 0s."
+                    description: "How long this cluster must have been offered a version before it is installed, such as `7d`. Default: 0s."
                     nullable: true
                     x-kubernetes-int-or-string: true
                   skip:
-                    description: Versions never to install.
+                    description: "Versions never to install. Default: none."
                     items:
                       type: string
                     nullable: true
@@ -470,11 +474,11 @@ spec:
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
-            description: How a policy's nodes are doing.
+            description: A summary of the nodes that the policy governs.
             nullable: true
             properties:
               conditions:
-                description: "`Ready` is false while the policy is invalid, a release is halted or a node is left unhealthy. `UpToDate` is true while no update is due. `Decommissioned` is there while the operator stands down, and true once it has."
+                description: "`Ready` is false while the policy is invalid, a release is halted or an update has left a node unhealthy. `UpToDate` is true while no update is due. `Decommissioned` is present while the operator is being decommissioned, and is true once nothing of the operator is left on any node."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -522,27 +526,30 @@ spec:
                   type: object
                 type: array
               message:
-                description: The particulars.
+                description: The details of `reason`, for people to read.
                 nullable: true
                 type: string
               nextOpening:
-                description: When the schedule next opens, while it is closed.
+                description: When the schedule next lets updates start. Present only while it does not.
                 format: date-time
                 nullable: true
                 type: string
               nodes:
-                description: The nodes that the policy governs.
+                description: How many nodes the policy governs.
                 format: int64
                 maximum: 4294967295
                 minimum: 0
                 type: integer
               observedGeneration:
-                description: The generation of the spec that this describes.
+                description: The generation of the spec that this status describes.
                 format: int64
                 nullable: true
                 type: integer
               reason:
-                description: Why a node is updating, or why not.
+                description: >-
+                  Why a node is updating, or why not. A policy shows the reason that best
+                  describes its nodes as a whole. Somebody has to act on `CheckFailed`, `Halted`,
+                  `Unhealthy`, `NoAgent` and `InvalidPolicy`.
                 enum:
                 - UpToDate
                 - Updating
@@ -569,19 +576,21 @@ spec:
                 nullable: true
                 type: string
               targetVersion:
-                description: The newest version that some node is to get.
+                description: The newest version that any of the policy's nodes is to get.
                 nullable: true
                 pattern: >-
                   ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
                 type: string
               upToDate:
-                description: Those with no update due.
+                description: How many of the policy's nodes have no update due.
                 format: int64
                 maximum: 4294967295
                 minimum: 0
                 type: integer
               updating:
-                description: Those that hold a slot.
+                description: >-
+                  How many of the policy's nodes are being updated. Each holds a slot, which
+                  counts against `maxUnavailable`.
                 format: int64
                 maximum: 4294967295
                 minimum: 0
@@ -592,7 +601,7 @@ spec:
                   maximum: 4294967295
                   minimum: 0
                   type: integer
-                description: The nodes by the version that they run.
+                description: How many of the policy's nodes run each version.
                 type: object
             required:
             - nodes
