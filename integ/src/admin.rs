@@ -10,9 +10,9 @@ use service::client::with_timeout;
 use tokio::process::Command;
 
 use crate::{
-    OPERATOR_CHART,
+    OPERATOR_CHART, checkout_root,
     process::{output, output_with_input},
-    program, released_program, repository, tool,
+    program, released_program, tool,
 };
 
 /// A cluster's administrator.
@@ -79,7 +79,7 @@ impl Admin {
     /// Runs a Helm command on one of the project's charts, or on the chart at a path. The Helm release is named after
     /// the chart.
     pub async fn helm_with(&self, command: &str, chart: &str, values: &Value) -> Result<String> {
-        let chart_path = repository().join("deploy/charts").join(chart);
+        let chart_path = checkout_root().join("deploy/charts").join(chart);
         let release_name = chart_path.file_name().unwrap_or_default();
         let mut helm = self.command(tool("helm")?, &format!("{command} --namespace=default --values=-"));
         helm.arg(release_name).arg(&chart_path);

@@ -7,7 +7,7 @@ pub const NEW: &str = "1.21.0";
 /// The operator's namespace.
 pub const NAMESPACE: &str = "brupop-bottlerocket-aws";
 /// The label that makes a node managed.
-pub const LABEL: &str = "bottlerocket.aws/updater-interface-version";
+pub const MANAGED_LABEL: &str = "bottlerocket.aws/updater-interface-version";
 /// The chart that holds the CRDs.
 pub const CRD_CHART: &str = "bottlerocket-shadow";
 /// The chart that holds everything but the CRDs.

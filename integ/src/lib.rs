@@ -30,12 +30,12 @@ mod watches;
 mod workload;
 
 pub use admin::Admin;
-pub use constants::{CRD_CHART, LABEL, NAMESPACE, NEW, OLD, OPERATOR_CHART, RELEASED_IMAGE};
+pub use constants::{CRD_CHART, MANAGED_LABEL, NAMESPACE, NEW, OLD, OPERATOR_CHART, RELEASED_IMAGE};
 pub use control_plane::ControlPlane;
 pub use observer::Observer;
 pub use pace::Pace;
 pub use sandbox::{Process, Sandbox};
 pub use scenario::{Scenario, scenario};
-pub use tools::{program, released, released_program, repository, tool};
+pub use tools::{checkout_root, program, released, released_program, tool};
 pub use view::View;
 pub use workload::Workload;

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::constants::{KEY_PREFIX, LABEL};
+use crate::constants::{KEY_PREFIX, MANAGED_LABEL};
 
 pub(crate) fn name(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap_or_default()
@@ -40,7 +40,7 @@ pub(crate) fn is_cordoned(node: &Value) -> bool {
 
 /// Whether a Node has the label that hands it to the operator.
 pub(crate) fn is_managed(node: &Value) -> bool {
-    node["metadata"]["labels"][LABEL].is_string()
+    node["metadata"]["labels"][MANAGED_LABEL].is_string()
 }
 
 /// Whether a pod is Ready, and is not being deleted.

@@ -25,7 +25,7 @@ pub struct Pace {
 
 impl Pace {
     /// Fast, for tests.
-    pub const BRISK: Self = Self {
+    pub const FAST: Self = Self {
         refresh: Duration::from_millis(20),
         download: Duration::from_millis(100),
         activate: Duration::from_millis(20),

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use tokio::task::LocalSet;
 
 use crate::{
-    CRD_CHART, ControlPlane, OLD, OPERATOR_CHART, Observer, Pace, Sandbox, cluster::Cluster, kubelet::services,
-    repository, watches,
+    CRD_CHART, ControlPlane, OLD, OPERATOR_CHART, Observer, Pace, Sandbox, checkout_root, cluster::Cluster,
+    kubelet::services, watches,
 };
 
 /// How every JSON Web Token begins: `{"alg"` in Base64.
@@ -34,7 +34,7 @@ pub fn scenario(nodes: usize) -> Scenario {
         "agent": {"updateCheckInterval": "1s"},
         "controller": {"autoscalerGrace": "0s"},
     });
-    Scenario { nodes, pace: Pace::BRISK, values, installs_charts: true }
+    Scenario { nodes, pace: Pace::FAST, values, installs_charts: true }
 }
 
 impl Scenario {
@@ -128,7 +128,7 @@ impl Scenario {
         cluster.spawn(services::proxy_apiserver(cluster.clone()));
         sandbox.start_controllers()?;
         if self.installs_charts {
-            sandbox.operator_is_up().await?;
+            sandbox.wait_for_operator().await?;
         }
         Ok(())
     }
@@ -136,10 +136,10 @@ impl Scenario {
 
 /// Waits until the operator is idle, and then checks the whole history and the logs.
 async fn run_final_checks(sandbox: &Sandbox) -> Result<()> {
-    let became_idle = sandbox.until("the operator is idle", |_| sandbox.loose_ends().is_empty()).await;
+    let became_idle = sandbox.until("the operator is idle", |_| sandbox.idle_violations().is_empty()).await;
     if became_idle.is_err() {
         let mut violations = sandbox.violations();
-        violations.extend(sandbox.loose_ends());
+        violations.extend(sandbox.idle_violations());
         bail!("promises are broken: {violations:#?}");
     }
 
@@ -158,7 +158,7 @@ async fn run_final_checks(sandbox: &Sandbox) -> Result<()> {
 fn report_failure(sandbox: &Sandbox) -> String {
     // The test harness names each thread after its test.
     let test_name = std::thread::current().name().unwrap_or("sandbox").replace("::", "-");
-    let folder = repository().join("target/sandbox-logs").join(test_name);
+    let folder = checkout_root().join("target/sandbox-logs").join(test_name);
     let whereabouts = match save_logs(sandbox, &folder) {
         Ok(()) => format!("are in {}", folder.display()),
         Err(error) => format!("were lost ({error})"),

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 /// The root of the checkout.
-pub fn repository() -> &'static Path {
+pub fn checkout_root() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
 }
 
@@ -27,14 +27,14 @@ pub fn tool(name: &str) -> Result<PathBuf> {
     ensure!(*INSTALLED.get_or_init(install_tools), "scripts/install-tools failed");
     let folder = match env::var_os("BRUPOP_TOOLS") {
         Some(folder) => PathBuf::from(folder),
-        None => repository().join(".tools"),
+        None => checkout_root().join(".tools"),
     };
     Ok(folder.join("bin").join(name))
 }
 
 /// Returns whether the installation succeeded.
 fn install_tools() -> bool {
-    let status = Command::new(repository().join("scripts/install-tools")).status();
+    let status = Command::new(checkout_root().join("scripts/install-tools")).status();
     status.is_ok_and(|status| status.success())
 }
 
@@ -56,7 +56,7 @@ pub fn released() -> Result<&'static Path> {
 
 /// Returns the folder that the script built in, or `None` if it failed.
 fn build_released() -> Option<PathBuf> {
-    let script = repository().join("scripts/build-released");
+    let script = checkout_root().join("scripts/build-released");
     let output = Command::new(script).stderr(Stdio::inherit()).output().ok()?;
     if !output.status.success() {
         return None;

@@ -41,7 +41,7 @@ impl View {
     }
 
     /// The status of a policy.
-    pub fn policy(&self, name: &str) -> &Value {
+    pub fn policy_status(&self, name: &str) -> &Value {
         let policy = self.policies.get(name).unwrap_or(&Value::Null);
         &policy["status"]
     }
@@ -72,7 +72,7 @@ impl View {
     }
 
     /// Whether a node's shadow gives this reason, with a message that contains `text`.
-    pub fn says(&self, node: &str, reason: &str, text: &str) -> bool {
+    pub fn has_reason(&self, node: &str, reason: &str, text: &str) -> bool {
         let status = self.status(node);
         status["reason"] == reason && status["message"].as_str().is_some_and(|message| message.contains(text))
     }
@@ -83,7 +83,7 @@ impl View {
     }
 
     /// How many pods of a workload are Ready.
-    pub fn ready(&self, app: &str) -> usize {
+    pub fn ready_pods(&self, app: &str) -> usize {
         self.pods_of(app).filter(|pod| objects::is_ready(pod)).count()
     }
 

@@ -51,21 +51,21 @@ impl Workload {
 
     /// A Job whose pod runs for `millis` milliseconds.
     pub fn job(name: &str, millis: u64) -> Self {
-        let job = Self::new(Kind::Job, name).with("restartPolicy", json!("Never"));
+        let job = Self::new(Kind::Job, name).with_pod_spec("restartPolicy", json!("Never"));
         job.annotated("sandbox/runs-ms", &millis.to_string())
     }
 
     /// Adds a PodDisruptionBudget with this `maxUnavailable`.
-    pub fn budget(self, max_unavailable: impl Into<Value>) -> Self {
+    pub fn pdb(self, max_unavailable: impl Into<Value>) -> Self {
         Self { pdb_max_unavailable: Some(max_unavailable.into()), ..self }
     }
 
     /// Makes the pods prefer this node. They run elsewhere while it is not schedulable.
-    pub fn on(self, node: &str) -> Self {
+    pub fn prefer_node(self, node: &str) -> Self {
         let requirement = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [node]});
         let term = json!({"weight": 100, "preference": {"matchExpressions": [requirement]}});
         let affinity = json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}});
-        self.with("affinity", affinity)
+        self.with_pod_spec("affinity", affinity)
     }
 
     /// Gives the pods a behavior that the simulated kubelets or the observer know:
@@ -77,7 +77,7 @@ impl Workload {
     /// - `lingers`: a Job's pod does not end while it has this annotation.
     /// - `never-stops`: a deleted pod does not stop.
     /// - `may-stay`: the observer allows a reboot to find the pod on the node.
-    pub fn that(self, behavior: &str) -> Self {
+    pub fn with_behavior(self, behavior: &str) -> Self {
         self.annotated(&format!("sandbox/{behavior}"), "")
     }
 
@@ -98,7 +98,7 @@ impl Workload {
     }
 
     /// Sets a field in the spec of the pods.
-    pub fn with(mut self, field: &str, value: Value) -> Self {
+    pub fn with_pod_spec(mut self, field: &str, value: Value) -> Self {
         self.pod_template["spec"][field] = value;
         self
     }

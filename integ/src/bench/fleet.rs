@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{LABEL, NAMESPACE, OLD, host::VARIANT, objects};
+use crate::{MANAGED_LABEL, NAMESPACE, OLD, host::VARIANT, objects};
 
 pub(super) const NODES: usize = 5000;
 pub(super) const PODS: usize = 10 * NODES;
@@ -26,7 +26,7 @@ pub(super) fn node(number: usize) -> Value {
     let name = node_name(number);
     let zone = format!("eu-west-1{}", ["a", "b", "c"][number % 3]);
     let labels = json!({
-        LABEL: "2.0.0",
+        MANAGED_LABEL: "2.0.0",
         "kubernetes.io/hostname": name,
         "kubernetes.io/os": "linux",
         "kubernetes.io/arch": "amd64",

@@ -122,7 +122,7 @@ fn batches() -> Result<()> {
 
 fn tight_pdbs() -> Result<()> {
     let run = Setup { apps: Apps::Services, ..Setup::new(12, 4) }.measure()?;
-    run.time_row("12 nodes, limit 4, six tight budgets").brupop_1_4(13.4).target(2.0).print();
+    run.time_row("12 nodes, limit 4, six tight PDBs").brupop_1_4(13.4).target(2.0).print();
     Ok(())
 }
 
@@ -144,7 +144,7 @@ fn tenth_at_a_time(nodes: usize, slowdown: u32) -> Result<()> {
 
     let hosts = if slowdown == 1 { "" } else { ", slow hosts" };
     run.time_row(&format!("{nodes} nodes, limit 10%{hosts}")).print();
-    Row::new("  a wave, beyond what its hosts and pods take", run.overhead_per_batch.as_secs_f64(), " s").print();
+    Row::new("  a batch, beyond what its hosts and pods take", run.overhead_per_batch.as_secs_f64(), " s").print();
     Row::new("  API requests, a node", run.requests_per_node(), "").print();
 
     let millis_per_node = |cpu: Duration| cpu.as_secs_f64() * 1e3 / nodes as f64;

@@ -32,7 +32,7 @@ pub(super) fn measure() -> Result<()> {
         largest_batch = largest_batch.max(admitted.len());
         reboot(&mut state, &admitted, now)?;
     }
-    ensure!(largest_batch == NODES / 10, "the widest wave had {largest_batch} nodes");
+    ensure!(largest_batch == NODES / 10, "the largest batch had {largest_batch} nodes");
 
     pass_millis.sort_by(f64::total_cmp);
     let passes = pass_millis.len();

@@ -57,7 +57,7 @@ impl Setup {
         let mut measurement = Measurement::default();
         let setup = scenario(self.nodes).limit(self.limit).pace(self.pace).with_default_waits().uninstalled();
         setup.run(async |sandbox| {
-            sandbox.patience.set(Duration::from_secs(3600));
+            sandbox.wait_timeout.set(Duration::from_secs(3600));
             self.prepare(sandbox).await?;
             measurement = self.roll_out(sandbox).await?;
             Ok(())
@@ -67,8 +67,8 @@ impl Setup {
 
     fn deployments(&self) -> Vec<Workload> {
         match self.apps {
-            Apps::Web => vec![Workload::deployment("web", 2 * self.nodes).budget("50%")],
-            Apps::Services => (1..=6).map(|n| Workload::deployment(&format!("web{n}"), 3).budget(1)).collect(),
+            Apps::Web => vec![Workload::deployment("web", 2 * self.nodes).pdb("50%")],
+            Apps::Services => (1..=6).map(|n| Workload::deployment(&format!("web{n}"), 3).pdb(1)).collect(),
         }
     }
 
@@ -96,10 +96,10 @@ impl Setup {
         sandbox.brs(&format!("pause --all -n {NAMESPACE}")).await?;
         sandbox.install(CRD_CHART).await?;
         sandbox.install(OPERATOR_CHART).await?;
-        sandbox.operator_is_up().await?;
+        sandbox.wait_for_operator().await?;
         if self.steer_pods {
             let spec = format!("{{rollout: {{maxUnavailable: {}, steerPods: true}}}}", self.limit);
-            sandbox.policy("all", &spec).await?;
+            sandbox.apply_policy("all", &spec).await?;
         }
         for deployment in self.deployments() {
             sandbox.deploy(deployment).await?;
@@ -116,7 +116,7 @@ impl Setup {
 
         sandbox.brs("resume --all").await?;
         sandbox.poll("every node is back", async || Ok(sandbox.observer().outages.len() >= self.nodes)).await?;
-        sandbox.all_run(NEW).await?;
+        sandbox.wait_for_all_on(NEW).await?;
 
         let mut usage = cluster.usage();
         let busy_share = SystemTicks::read().busy_share_since(ticks_before);

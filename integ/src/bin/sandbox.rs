@@ -74,7 +74,7 @@ fn with_sandbox(story: impl AsyncFnOnce(&Sandbox) -> Result<()>) -> Result<()> {
     };
     let setup = scenario(NODES).limit(2).pace(Pace::WATCHABLE);
     let finished = setup.run_until(interrupted, async move |sandbox| {
-        sandbox.deploy(Workload::deployment("web", WEB_REPLICAS).budget("50%")).await?;
+        sandbox.deploy(Workload::deployment("web", WEB_REPLICAS).pdb("50%")).await?;
         sandbox.deploy(Workload::daemon_set("logs")).await?;
         story(sandbox).await
     })?;
@@ -89,12 +89,12 @@ fn with_sandbox(story: impl AsyncFnOnce(&Sandbox) -> Result<()>) -> Result<()> {
 async fn demo(sandbox: &Sandbox) -> Result<()> {
     println!("Publishing {NEW}. A canary goes first, and then two nodes at a time.\n");
     sandbox.publish(NEW)?;
-    sandbox.patience.set(Duration::from_secs(600));
+    sandbox.wait_timeout.set(Duration::from_secs(600));
     let mut status_watch = sandbox.plugin()?.args(["status", "--watch"]).spawn()?;
     let started = Instant::now();
 
     let fewest_ready = wait_for_rollout(sandbox).await?;
-    sandbox.until("the status says so", |view| view.policy("default")["reason"] == "UpToDate").await?;
+    sandbox.until("the status says so", |view| view.policy_status("default")["reason"] == "UpToDate").await?;
     sandbox.brs(&format!("wait --version {NEW}")).await?;
     // The plugin redraws within a tenth of a second, and its last picture should stay on the screen.
     tokio::time::sleep(Duration::from_millis(300)).await;
@@ -103,7 +103,7 @@ async fn demo(sandbox: &Sandbox) -> Result<()> {
     println!("\n{NODES} nodes went from {OLD} to {NEW} in {:.0} s.", started.elapsed().as_secs_f64());
     println!("  reboots for each node:       {:?}", sandbox.reboots());
     println!("  most nodes out of service:   {} (limit 2)", sandbox.observer().max_out_of_service);
-    println!("  fewest web pods Ready:       {fewest_ready} of {WEB_REPLICAS} (budget 50%)");
+    println!("  fewest web pods Ready:       {fewest_ready} of {WEB_REPLICAS} (PDB 50%)");
     let daemon_set_evictions = sandbox.evictions()?.iter().filter(|pod| pod.starts_with("logs-")).count();
     println!("  DaemonSet pods evicted:      {daemon_set_evictions}");
     Ok(())
@@ -114,13 +114,13 @@ async fn wait_for_rollout(sandbox: &Sandbox) -> Result<usize> {
     let fewest_ready = Cell::new(usize::MAX);
     // This condition never holds. It is there because it is called at every change in the cluster.
     let count_ready_pods = sandbox.until("the end", |view| {
-        fewest_ready.set(fewest_ready.get().min(view.ready("web")));
+        fewest_ready.set(fewest_ready.get().min(view.ready_pods("web")));
         false
     });
     tokio::select! {
         biased;
         result = count_ready_pods => result?,
-        result = sandbox.all_run(NEW) => result?,
+        result = sandbox.wait_for_all_on(NEW) => result?,
     }
     Ok(fewest_ready.get())
 }

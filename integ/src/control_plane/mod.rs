@@ -56,7 +56,7 @@ impl ControlPlane {
 
         let control_plane = Self { admin, processes: RefCell::default(), network, folder };
         control_plane.start_etcd().await?;
-        control_plane.start_apiserver().await?;
+        control_plane.start_kube_apiserver().await?;
         Ok(control_plane)
     }
 
@@ -91,7 +91,7 @@ impl ControlPlane {
     }
 
     async fn copy_while_down(&self, source: &str, destination: &str) -> Result<()> {
-        self.stop_apiserver().await?;
+        self.stop_kube_apiserver().await?;
         self.stop_etcd().await?;
 
         // The destination does not exist before the first backup.
@@ -101,12 +101,12 @@ impl ControlPlane {
         process::output(&mut copy).await?;
 
         self.start_etcd().await?;
-        self.start_apiserver().await
+        self.start_kube_apiserver().await
     }
 
     /// Starts kube-apiserver. One that is already running is killed first.
-    pub async fn start_apiserver(&self) -> Result<()> {
-        self.stop_apiserver().await?;
+    pub async fn start_kube_apiserver(&self) -> Result<()> {
+        self.stop_kube_apiserver().await?;
         let address = self.address(CONTROL_PLANE_HOST);
         // Services get loopback addresses too, so webhooks are called just as the charts configure them.
         let services = self.address(FIRST_SERVICE_HOST);
@@ -124,7 +124,7 @@ impl ControlPlane {
     }
 
     /// Kills kube-apiserver.
-    pub async fn stop_apiserver(&self) -> Result<()> {
+    pub async fn stop_kube_apiserver(&self) -> Result<()> {
         let running = self.processes.borrow_mut().remove("kube-apiserver");
         if let Some(mut child) = running {
             child.kill().await?;
@@ -172,7 +172,7 @@ impl ControlPlane {
     }
 
     /// Creates the CRD of a namespaced kind of another project, with no schema and no controller.
-    pub async fn define(&self, group: &str, version: &str, kind: &str) -> Result<()> {
+    pub async fn create_crd(&self, group: &str, version: &str, kind: &str) -> Result<()> {
         let plural = format!("{}s", kind.to_lowercase());
         let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         let crd = json!({

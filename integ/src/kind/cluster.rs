@@ -10,9 +10,9 @@ use tokio::process::Command;
 
 use super::store::{MOUNT, Store};
 use crate::{
-    Admin, LABEL, NAMESPACE,
+    Admin, MANAGED_LABEL, NAMESPACE, checkout_root,
     process::{output, output_with_input},
-    repository, tool,
+    tool,
 };
 
 pub(super) const SIMULATOR_IMAGE: &str = "brupop-simulator:dev";
@@ -67,7 +67,7 @@ impl KindCluster {
 
     fn config(&self) -> Value {
         let mount = json!({"hostPath": self.store().folder, "containerPath": MOUNT});
-        let worker = json!({"role": "worker", "labels": {LABEL: "2.0.0"}, "extraMounts": [mount]});
+        let worker = json!({"role": "worker", "labels": {MANAGED_LABEL: "2.0.0"}, "extraMounts": [mount]});
         json!({
             "kind": "Cluster",
             "apiVersion": "kind.x-k8s.io/v1alpha4",
@@ -87,7 +87,7 @@ impl KindCluster {
         copied?;
         removed?;
 
-        let unit = repository().join("integ/src/kind/brupop-simulator.service");
+        let unit = checkout_root().join("integ/src/kind/brupop-simulator.service");
         for worker in self.workers() {
             docker(&["cp", &binary, &format!("{worker}:/usr/local/bin/")]).await?;
             docker(&["cp", &unit.to_string_lossy(), &format!("{worker}:/etc/systemd/system/")]).await?;
@@ -99,7 +99,7 @@ impl KindCluster {
 
     /// Copies the logs of every node and pod out of the cluster, and returns their folder.
     pub async fn export_logs(&self) -> Result<PathBuf> {
-        let folder = repository().join("target/kind-logs");
+        let folder = checkout_root().join("target/kind-logs");
         // The folder exists only if an earlier run has failed.
         fs::remove_dir_all(&folder).ok();
         output(self.kind("export logs")?.arg(&folder)).await.context("cannot export the logs")?;

@@ -76,7 +76,7 @@ async fn finish_work(host: Rc<RefCell<Host>>, started: Started) -> Result<()> {
     match started {
         Started::Apply => host.borrow_mut().apply_settings(),
         Started::Command(command) => {
-            sleep(Pace::BRISK.of(command)).await;
+            sleep(Pace::FAST.of(command)).await;
             host.borrow_mut().finish(&store.repository()?);
         }
         Started::Reboot => {}

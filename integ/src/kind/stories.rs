@@ -100,7 +100,7 @@ async fn a_rollout_fails_no_request(suite: &Suite) -> Result<()> {
     let uids_before = daemon_set_pod_uids(&suite.view());
 
     let version = suite.publish(None)?;
-    suite.all_run(&version).await?;
+    suite.wait_for_all_on(&version).await?;
     ensure!(suite.reboots_into(&version)? == [1, 1, 1], "not one reboot a node");
     ensure!(daemon_set_pod_uids(&suite.view()) == uids_before, "a DaemonSet pod was replaced");
     for worker in &suite.workers {
@@ -133,8 +133,8 @@ async fn a_bad_release_is_halted_and_rolled_back(suite: &Suite) -> Result<()> {
 
     let bad_version = suite.publish(Some(Defect::DaemonsCrash))?;
     suite.until("it is halted", |view| view.is_halted(&bad_version.to_string())).await?;
-    suite.all_run(&good_version).await?;
-    suite.until("all is well again", |view| view.ready("logs") == 3 && view.ready("web") == 3).await?;
+    suite.wait_for_all_on(&good_version).await?;
+    suite.until("all is well again", |view| view.ready_pods("logs") == 3 && view.ready_pods("web") == 3).await?;
 
     let nodes_reached: usize = suite.reboots_into(&bad_version)?.iter().sum();
     ensure!(nodes_reached == 1, "the bad release reached more than one node");
@@ -150,7 +150,7 @@ async fn a_rollout_outlasts_helm_upgrade(suite: &Suite) -> Result<()> {
     suite.helm("upgrade", OPERATOR_CHART, values).await?;
     ensure!(suite.reboots_into(&version)?.contains(&0), "the rollout was over before the upgrade");
 
-    suite.all_run(&version).await?;
+    suite.wait_for_all_on(&version).await?;
     ensure!(suite.reboots_into(&version)? == [1, 1, 1], "not one reboot a node");
     let all_upgraded = |view: &View| {
         let pods: Vec<&Value> = operator_pods(view).collect();

@@ -70,8 +70,9 @@ impl Suite {
         self.apply(include_str!("workloads.yaml")).await?;
         self.helm("install", CRD_CHART, json!({})).await?;
         self.helm("install --wait", OPERATOR_CHART, json!({})).await?;
-        self.until("the workloads are Ready", |view| view.ready("web") == 3 && view.ready("logs") == 3).await?;
-        self.all_run(&OLD.parse()?).await
+        self.until("the workloads are Ready", |view| view.ready_pods("web") == 3 && view.ready_pods("logs") == 3)
+            .await?;
+        self.wait_for_all_on(&OLD.parse()?).await
     }
 
     /// Runs Helm with `values`. The operator's chart also gets the image under test, and shorter waits.
@@ -98,7 +99,7 @@ impl Suite {
             },
         });
         self.request("POST", "/api/v1/namespaces/default/pods", Some(pod)).await?;
-        self.until(&format!("{name} is Ready"), |view| view.ready(name) == 1).await
+        self.until(&format!("{name} is Ready"), |view| view.ready_pods(name) == 1).await
     }
 
     /// The log of a pod in the namespace `default`.
@@ -171,7 +172,7 @@ impl Suite {
     }
 
     /// Waits until every worker is idle, and both its shadow and its kubelet report `version`.
-    pub async fn all_run(&self, version: &Version) -> Result<()> {
+    pub async fn wait_for_all_on(&self, version: &Version) -> Result<()> {
         let all_idle = |view: &View| self.workers.iter().all(|node| is_idle_on(view, node, version));
         self.until(&format!("all nodes run {version}"), all_idle).await
     }

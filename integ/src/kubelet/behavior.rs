@@ -70,15 +70,11 @@ impl Behavior {
     /// The value of the annotation `sandbox/{key}`.
     pub fn value(&self, key: &str) -> Option<String> {
         let pod = self.object.borrow();
-        sandbox_annotation(&pod, key).map(str::to_owned)
+        pod["metadata"]["annotations"][format!("sandbox/{key}")].as_str().map(str::to_owned)
     }
 
     fn milliseconds(&self, key: &str) -> Option<Duration> {
         let millis = self.value(key)?.parse().ok()?;
         Some(Duration::from_millis(millis))
     }
-}
-
-pub(super) fn sandbox_annotation<'p>(pod: &'p Value, key: &str) -> Option<&'p str> {
-    pod["metadata"]["annotations"][format!("sandbox/{key}")].as_str()
 }

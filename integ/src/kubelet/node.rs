@@ -11,7 +11,7 @@ use super::{
     machine::{Machine, Power},
     status::timestamp,
 };
-use crate::{LABEL, cluster::Cluster, host::Defect};
+use crate::{MANAGED_LABEL, cluster::Cluster, host::Defect};
 
 /// Stands for the 40 seconds that Kubernetes takes to notice a silent node. A quicker reboot never shows on the Node.
 const NODE_MONITOR_GRACE_PERIOD: Duration = Duration::from_secs(1);
@@ -23,7 +23,7 @@ const CSI_NODES: &str = "/apis/storage.k8s.io/v1/csinodes";
 pub(crate) async fn register(cluster: &Cluster, machine: &Machine) -> Result<()> {
     let name = &machine.name;
     let hostname = name[..name.len().min(MAX_LABEL_VALUE_LENGTH)].trim_end_matches(['-', '.']);
-    let labels = json!({LABEL: "2.0.0", "kubernetes.io/os": "linux", "kubernetes.io/hostname": hostname});
+    let labels = json!({MANAGED_LABEL: "2.0.0", "kubernetes.io/os": "linux", "kubernetes.io/hostname": hostname});
     let node = json!({"metadata": {"name": name, "labels": labels}, "status": node_status(cluster, machine)});
     cluster.request_with_retry("POST", "/api/v1/nodes", Some(node)).await?;
     Ok(())

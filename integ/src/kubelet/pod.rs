@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::{sync::watch::Receiver, time::sleep};
 
 use super::{
-    behavior::{Behavior, sandbox_annotation},
+    behavior::Behavior,
     container::Container,
     launch,
     machine::{Machine, Power},
@@ -172,13 +172,7 @@ impl PodWorker {
                 self.post_ready().await?;
                 sleep(BETWEEN_CRASHES).await;
             } else if !self.behavior.crashes() {
-                // A scenario asks for one crash by changing the annotation `sandbox/restart`.
-                let mut object = self.object.clone();
-                let last_request = self.behavior.value("restart");
-                tokio::select! {
-                    result = self.simulate_without_crash() => return result,
-                    Ok(_) = object.wait_for(|pod| sandbox_annotation(pod, "restart") != last_request.as_deref()) => {}
-                }
+                return self.simulate_without_crash().await;
             }
 
             // The container has crashed.
@@ -214,7 +208,7 @@ impl PodWorker {
     /// Keeps the pod Ready only while `app` has a Ready pod.
     async fn depend_on(&mut self, app: &str) -> Result<()> {
         let cluster = self.cluster.clone();
-        let is_available = || cluster.view.borrow().ready(app) > 0;
+        let is_available = || cluster.view.borrow().ready_pods(app) > 0;
         loop {
             let ready = is_available();
             self.post("Running", ready).await?;

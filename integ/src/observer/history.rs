@@ -4,9 +4,8 @@
 use std::{collections::BTreeMap, rc::Rc};
 
 use chrono::Utc;
-use semver::Version;
 use serde_json::Value;
-use simulation::oracle::{History, Node, Policy, Release};
+use simulation::oracle::{AdmittedAttempt, History, Node, Policy, Release};
 
 use super::snapshot::{HostSnapshot, breaks_only_workloads};
 use crate::{
@@ -47,8 +46,8 @@ pub(super) fn record_node(
         backing_off: view.status(name)["reason"] == "BackingOff",
         has_replicas: true,
         harmed_by: is_harmed.then(|| host.version.clone()),
-        troubled: host.defect.is_some() || halt_expected,
-        singled_out: Default::default(),
+        unhealthy: host.defect.is_some() || halt_expected,
+        unrelated_faults: Default::default(),
         running: Some(host.version.clone()),
     };
     timeline.set(Utc::now(), facts);
@@ -66,15 +65,15 @@ fn user_labels(node: &Value) -> BTreeMap<String, String> {
     labels
 }
 
-/// The ID and the target version of the attempt that an admission orders, unless the admission has ended.
-fn current_attempt(admission: &Value) -> Option<(String, Version)> {
+/// The attempt that an admission orders, unless the admission has ended.
+fn current_attempt(admission: &Value) -> Option<AdmittedAttempt> {
     if admission["ended"] == true {
         return None;
     }
     let order = &admission["order"];
-    let attempt = order["attempt"].as_str()?.to_owned();
+    let id = order["attempt"].as_str()?.to_owned();
     let version = order["version"].as_str()?.parse().ok()?;
-    Some((attempt, version))
+    Some(AdmittedAttempt { id, version })
 }
 
 pub(super) fn record_policies(history: &mut History, view: &View) {

@@ -19,23 +19,23 @@ use crate::{
 impl Sandbox {
     /// Publishes a good release.
     pub fn publish(&self, version: &str) -> Result<()> {
-        self.release(version, |_| ())
+        self.edit_release(version, |_| ())
     }
 
     /// Publishes a release that has a defect.
     pub fn publish_bad(&self, version: &str, defect: Defect) -> Result<()> {
-        self.release(version, |release| release.defect = Some(defect))
+        self.edit_release(version, |release| release.defect = Some(defect))
     }
 
     /// Edits a release, which is published first if it is new.
-    pub fn release(&self, version: &str, edit: impl FnOnce(&mut Release)) -> Result<()> {
+    pub fn edit_release(&self, version: &str, edit: impl FnOnce(&mut Release)) -> Result<()> {
         let version = version.parse()?;
-        self.repository(|repository| edit(repository.releases.entry(version).or_default()));
+        self.edit_repository(|repository| edit(repository.releases.entry(version).or_default()));
         Ok(())
     }
 
     /// Edits the update repository.
-    pub fn repository(&self, edit: impl FnOnce(&mut Repository)) {
+    pub fn edit_repository(&self, edit: impl FnOnce(&mut Repository)) {
         edit(&mut self.cluster.repository.borrow_mut());
         self.observer().repository_changed(&self.cluster.repository.borrow());
         self.cluster.notify_changed();

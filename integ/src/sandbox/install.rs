@@ -29,7 +29,7 @@ impl Sandbox {
 
     /// Applies a policy whose spec is given as YAML, and waits until the controller has seen it. Returns what kubectl
     /// printed.
-    pub async fn policy(&self, name: &str, spec: &str) -> Result<String> {
+    pub async fn apply_policy(&self, name: &str, spec: &str) -> Result<String> {
         let manifest = format!(
             "apiVersion: brupop.bottlerocket.aws/v1\n\
              kind: UpdatePolicy\n\
@@ -40,7 +40,8 @@ impl Sandbox {
 
         let path = format!("/apis/brupop.bottlerocket.aws/v1/updatepolicies/{name}");
         let stored = self.request("GET", &path, None).await?;
-        let is_observed = |view: &View| view.policy(name)["observedGeneration"] == stored["metadata"]["generation"];
+        let is_observed =
+            |view: &View| view.policy_status(name)["observedGeneration"] == stored["metadata"]["generation"];
         self.until(&format!("policy {name} is seen"), is_observed).await?;
         Ok(printed)
     }

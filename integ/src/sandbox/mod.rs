@@ -33,7 +33,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Sandbox {
     pub(crate) cluster: Rc<Cluster>,
     /// How long a wait may take. The timeout only decides how soon a failure is reported, so it is generous.
-    pub patience: Cell<Duration>,
+    pub wait_timeout: Cell<Duration>,
     /// The values with which the charts are rendered.
     values: RefCell<Value>,
 }
@@ -49,7 +49,7 @@ impl Deref for Sandbox {
 impl Sandbox {
     pub(crate) fn new(cluster: Rc<Cluster>, values: Value) -> Self {
         cluster.observer.borrow_mut().chart_values_changed(values.clone());
-        Self { cluster, patience: Cell::new(DEFAULT_WAIT_TIMEOUT), values: RefCell::new(values) }
+        Self { cluster, wait_timeout: Cell::new(DEFAULT_WAIT_TIMEOUT), values: RefCell::new(values) }
     }
 
     /// The cluster as the watches show it at this moment.
@@ -64,7 +64,7 @@ impl Sandbox {
 
     /// What would break a promise if the operator were idle at this moment: leftovers on nodes and hosts, and nodes
     /// that give no reason.
-    pub fn loose_ends(&self) -> Vec<String> {
+    pub fn idle_violations(&self) -> Vec<String> {
         let hosts = self.cluster.host_snapshots();
         self.cluster.observer.borrow().idle_violations(&self.view(), &hosts)
     }
@@ -83,7 +83,7 @@ impl Sandbox {
     /// Waits for a condition, which `what` describes. The wait fails at once if a promise is broken meanwhile.
     pub async fn until(&self, what: &str, condition: impl Fn(&View) -> bool) -> Result<()> {
         let wait = self.cluster.wait_until(|| !self.violations().is_empty() || condition(&self.view()));
-        if timeout(self.patience.get(), wait).await.is_err() {
+        if timeout(self.wait_timeout.get(), wait).await.is_err() {
             bail!("gave up waiting until {what}");
         }
         self.ensure_no_violations()
@@ -91,7 +91,7 @@ impl Sandbox {
 
     /// Waits for a condition that no watch shows. An error of the condition counts as "not yet".
     pub async fn poll(&self, what: &str, condition: impl AsyncFn() -> Result<bool>) -> Result<()> {
-        let deadline = Instant::now() + self.patience.get();
+        let deadline = Instant::now() + self.wait_timeout.get();
         loop {
             let result = condition().await;
             if matches!(result, Ok(true)) {

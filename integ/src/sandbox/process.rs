@@ -45,10 +45,14 @@ impl Process {
         self.container.signal(Signal::KILL);
     }
 
-    /// Suspends the process with SIGSTOP, or resumes it with SIGCONT.
-    pub fn freeze(&self, frozen: bool) {
-        let signal = if frozen { Signal::STOP } else { Signal::CONT };
-        self.container.signal(signal);
+    /// Suspends the process with SIGSTOP.
+    pub fn suspend(&self) {
+        self.container.signal(Signal::STOP);
+    }
+
+    /// Resumes a suspended process with SIGCONT.
+    pub fn resume(&self) {
+        self.container.signal(Signal::CONT);
     }
 
     /// Scrapes a page of metrics, and returns the value of each series.

@@ -25,7 +25,7 @@ type States = Rc<RefCell<Vec<Value>>>;
 
 impl Sandbox {
     /// Records every state that an object has from this call on. A wait on the view may miss a brief state.
-    pub async fn record(&self, api_version: &str, kind: &str, name: &str) -> Result<Rc<RefCell<Vec<Value>>>> {
+    pub async fn record_states(&self, api_version: &str, kind: &str, name: &str) -> Result<Rc<RefCell<Vec<Value>>>> {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
         let api = Api::all_with(self.client.clone(), &resource);
@@ -40,7 +40,7 @@ impl Sandbox {
     /// time; if it was not, it is called again with a time twice as far ahead.
     pub async fn ahead_of_time(&self, prepare: impl AsyncFn(DateTime<Utc>) -> Result<bool>) -> Result<()> {
         let mut lead = Duration::from_secs(5);
-        while lead < self.patience.get() {
+        while lead < self.wait_timeout.get() {
             let time = (Utc::now() + lead).trunc_subsecs(0);
             if prepare(time).await? {
                 return Ok(());

@@ -8,18 +8,18 @@ use crate::{NAMESPACE, View, objects};
 
 impl Sandbox {
     /// Waits until a node gives this reason, with a message that contains `text`.
-    pub async fn says(&self, node: &str, reason: &str, text: &str) -> Result<()> {
-        self.until(&format!("{node} says {reason}: {text}"), |view| view.says(node, reason, text)).await
+    pub async fn wait_for_reason(&self, node: &str, reason: &str, text: &str) -> Result<()> {
+        self.until(&format!("{node} says {reason}: {text}"), |view| view.has_reason(node, reason, text)).await
     }
 
     /// Waits until these nodes run `version`, and are idle.
-    pub async fn run(&self, nodes: &[&str], version: &str) -> Result<()> {
+    pub async fn wait_for_version(&self, nodes: &[&str], version: &str) -> Result<()> {
         let all_idle = |view: &View| nodes.iter().all(|node| self.is_idle_on(view, node, version));
         self.until(&format!("{nodes:?} run {version}"), all_idle).await
     }
 
     /// Waits until every managed node runs `version`, and is idle.
-    pub async fn all_run(&self, version: &str) -> Result<()> {
+    pub async fn wait_for_all_on(&self, version: &str) -> Result<()> {
         let all_idle = |view: &View| {
             let mut managed = view.nodes.iter().filter(|(_, node)| objects::is_managed(node));
             managed.all(|(name, _)| self.is_idle_on(view, name, version))
@@ -38,7 +38,7 @@ impl Sandbox {
     }
 
     /// Waits until every pod of the operator is Ready, and every node has checked for updates.
-    pub async fn operator_is_up(&self) -> Result<()> {
+    pub async fn wait_for_operator(&self) -> Result<()> {
         let is_up = |view: &View| {
             !view.nodes.is_empty()
                 && operator_pods_are_ready(view)
@@ -60,5 +60,5 @@ fn has_checked_for_updates(view: &View, node: &str) -> bool {
     status["agent"]["checked_at"].is_string()
         && status["reason"].is_string()
         && status["reason"] != "NoAgent"
-        && !view.says(node, "Queued", "not checked")
+        && !view.has_reason(node, "Queued", "not checked")
 }

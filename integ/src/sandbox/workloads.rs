@@ -1,10 +1,10 @@
 //! How a scenario runs workloads. A [`Workload`] goes in, and the call returns when its pods are Ready.
 
-use anyhow::{Context, Result};
-use serde_json::{Value, json};
+use anyhow::Result;
+use serde_json::Value;
 
 use super::Sandbox;
-use crate::{View, Workload, objects};
+use crate::{View, Workload};
 
 impl Sandbox {
     /// Applies a workload, and waits until its pods are Ready.
@@ -12,7 +12,7 @@ impl Sandbox {
         self.apply(&workload.manifest()).await?;
         let is_ready = |view: &View| {
             let expected = workload.replicas().unwrap_or(view.nodes.len());
-            view.ready(&workload.name) == expected
+            view.ready_pods(&workload.name) == expected
         };
         self.until(&format!("{} is Ready", workload.name), is_ready).await
     }
@@ -24,20 +24,7 @@ impl Sandbox {
             let pod = workload.mirror_pod(node, self.node_owner_reference(node));
             self.request("POST", "/api/v1/namespaces/default/pods", Some(pod)).await?;
         }
-        self.until(&format!("{} is Ready", workload.name), |view| view.ready(&workload.name) == nodes.len()).await
-    }
-
-    /// Has the container of a workload's pod crash once, and waits until the pod is Ready again.
-    pub async fn restart_container(&self, name: &str) -> Result<()> {
-        let restarts_before = self.view().pods.get(name).map(Self::restart_count).context("no such pod")?;
-        let patch = json!({"metadata": {"annotations": {"sandbox/restart": restarts_before.to_string()}}});
-        self.request("PATCH", &format!("/api/v1/namespaces/default/pods/{name}"), Some(patch)).await?;
-
-        let has_restarted = |view: &View| {
-            let Some(pod) = view.pods.get(name) else { return false };
-            Self::restart_count(pod) > restarts_before && objects::is_ready(pod)
-        };
-        self.until(&format!("{name} has restarted"), has_restarted).await
+        self.until(&format!("{} is Ready", workload.name), |view| view.ready_pods(&workload.name) == nodes.len()).await
     }
 
     /// How often a pod's container has restarted.

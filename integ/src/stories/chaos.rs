@@ -18,7 +18,7 @@ pub fn chaos(seed: u64, nodes: usize) -> Result<()> {
         download: Duration::from_millis(600),
         pod_stop: Duration::from_millis(600),
         reboot: Duration::from_secs(1),
-        ..Pace::BRISK
+        ..Pace::FAST
     };
     scenario(nodes)
         .limit(2)
@@ -30,8 +30,8 @@ pub fn chaos(seed: u64, nodes: usize) -> Result<()> {
 }
 
 async fn roll_out(sandbox: &Sandbox, seed: u64, nodes: usize) -> Result<()> {
-    sandbox.patience.set(Duration::from_secs(600));
-    sandbox.deploy(Workload::deployment("web", 2 * nodes).budget("50%")).await?;
+    sandbox.wait_timeout.set(Duration::from_secs(600));
+    sandbox.deploy(Workload::deployment("web", 2 * nodes).pdb("50%")).await?;
     sandbox.deploy(Workload::daemon_set("logs")).await?;
     sandbox.publish(NEW)?;
 
@@ -47,13 +47,13 @@ async fn roll_out(sandbox: &Sandbox, seed: u64, nodes: usize) -> Result<()> {
         // Every run suspends the leader at least once while the rollout is under way.
         let needs_suspension = suspensions == 0 && cordons > 0;
         if !has_restarted && cordons >= cordons_before_restart {
-            sandbox.start_apiserver().await?;
+            sandbox.start_kube_apiserver().await?;
             has_restarted = true;
         } else if rng.u8(..6) == 0 || needs_suspension {
             let Ok(leader) = sandbox.leader().await else { continue };
-            leader.freeze(true);
+            leader.suspend();
             sleep(LEASE_DURATION.mul_f64(1.25 + rng.f64() / 2.0)).await;
-            leader.freeze(false);
+            leader.resume();
             suspensions += 1;
         } else if let Some(process) = choose_process_to_kill(sandbox, &mut rng) {
             process.kill();
@@ -62,7 +62,7 @@ async fn roll_out(sandbox: &Sandbox, seed: u64, nodes: usize) -> Result<()> {
         ensure_on_track(sandbox, started)?;
     }
 
-    sandbox.all_run(NEW).await?;
+    sandbox.wait_for_all_on(NEW).await?;
     let reboots = sandbox.reboots();
     ensure!(reboots == vec![1; nodes] && has_restarted, "reboots: {reboots:?}");
     let max_out = sandbox.observer().max_out_of_service;

@@ -38,12 +38,12 @@ pub fn ordinary_day(seed: u64, nodes: usize) -> Result<()> {
     let began = Instant::now();
     let setup = scenario(nodes).limit(limit).set("agent.updateCheckInterval", "5s");
     setup.run(async |sandbox| {
-        sandbox.patience.set(Duration::from_secs(900));
+        sandbox.wait_timeout.set(Duration::from_secs(900));
         // The health timeout must run out during the rollout, or an analysis could never fail by mistake. Healthy nodes
         // must beat the timeout, so it grows on a computer that was slow to start the cluster.
         let timeout = began.elapsed().as_secs().max(20);
         let spec = format!("{{rollout: {{maxUnavailable: {limit}}}, failure: {{healthTimeout: {timeout}s}}}}");
-        sandbox.policy("all", &spec).await?;
+        sandbox.apply_policy("all", &spec).await?;
         deploy_workloads(sandbox, nodes).await?;
         roll_out(sandbox, seed, nodes).await
     })
@@ -55,15 +55,15 @@ fn shop() -> Workload {
 }
 
 async fn deploy_workloads(sandbox: &Sandbox, nodes: usize) -> Result<()> {
-    sandbox.deploy(Workload::deployment("web", nodes).budget("50%")).await?;
+    sandbox.deploy(Workload::deployment("web", nodes).pdb("50%")).await?;
     sandbox.deploy(shop()).await?;
     sandbox.deploy(Workload::daemon_set("logs")).await?;
     sandbox.deploy(Workload::deployment("slow", 2).starts_in(3000)).await?;
 
     let always_broken = [
-        Workload::deployment("crasher", 3).that("flaps"),
-        Workload::stateful_set("hanger", 1).that("hangs"),
-        Workload::deployment("homeless", 2).with("nodeSelector", json!({"no": "where"})),
+        Workload::deployment("crasher", 3).with_behavior("flaps"),
+        Workload::stateful_set("hanger", 1).with_behavior("hangs"),
+        Workload::deployment("homeless", 2).with_pod_spec("nodeSelector", json!({"no": "where"})),
     ];
     for workload in always_broken {
         sandbox.apply(&workload.manifest()).await?;
@@ -91,7 +91,7 @@ async fn roll_out(sandbox: &Sandbox, seed: u64, nodes: usize) -> Result<()> {
         ensure_on_track(sandbox, started)?;
     }
 
-    sandbox.all_run(NEW).await?;
+    sandbox.wait_for_all_on(NEW).await?;
     let seconds = started.elapsed().as_secs();
     println!("ordinary day, seed {seed}: {nodes} nodes, {count} events, no halt, {seconds} s");
     Ok(())
@@ -115,7 +115,7 @@ async fn disturb(
         Disturbance::RunJob => {
             let millis = rng.u64(..2000);
             let outcome = ["fails", "succeeds"][rng.usize(..2)];
-            let job = Workload::job(&format!("job-{serial}"), millis).that(outcome);
+            let job = Workload::job(&format!("job-{serial}"), millis).with_behavior(outcome);
             sandbox.apply(&job.manifest()).await?;
         }
         Disturbance::ScaleWeb => {
@@ -128,7 +128,7 @@ async fn disturb(
         }
         Disturbance::DeployBrokenRevision => {
             let behavior = ["crashes", "hangs"][rng.usize(..2)];
-            sandbox.apply(&shop().that(behavior).manifest()).await?;
+            sandbox.apply(&shop().with_behavior(behavior).manifest()).await?;
         }
     }
     Ok(())

@@ -19,7 +19,9 @@ async fn token_from_another_namespace(s: &Sandbox) -> Result<String> {
     let name = s.agent("node-1")?.pod();
     s.kubectl("create namespace other").await?;
     s.kubectl(&format!("create serviceaccount -n other {account}")).await?;
-    let pod = Workload::pod(&name).with("nodeName", json!("node-1")).with("serviceAccountName", json!(account));
+    let pod = Workload::pod(&name)
+        .with_pod_spec("nodeName", json!("node-1"))
+        .with_pod_spec("serviceAccountName", json!(account));
     s.apply(&pod.manifest().replace("default", "other")).await?;
 
     let binding = format!("--bound-object-kind=Pod --bound-object-name={name}");
@@ -107,7 +109,7 @@ fn refused_evictions(s: &Sandbox) -> Result<usize> {
 #[test]
 fn the_routes_of_brupop_work_as_they_did() -> Result<()> {
     scenario(2).run(async |s| {
-        s.deploy(Workload::deployment("web", 1).on("node-1").budget(0)).await?;
+        s.deploy(Workload::deployment("web", 1).prefer_node("node-1").pdb(0)).await?;
         let agent = Caller::agent(s, "node-1").await?;
         s.scale(CONTROLLER_DEPLOYMENT, 0).await?;
         s.kubectl("delete brs brs-node-1").await?;
@@ -148,7 +150,7 @@ fn the_routes_of_brupop_work_as_they_did() -> Result<()> {
             answer = agent.post(s, "/cordon-and-drain").await;
         }
         assert_eq!(answer?, 200);
-        has(s.kubectl("get pods -n default --field-selector=spec.nodeName=node-1").await?, "No resources");
+        assert_contains(s.kubectl("get pods -n default --field-selector=spec.nodeName=node-1").await?, "No resources");
 
         // The agent puts its node back into service.
         patch_spec(s, json!({"state": "MonitoringUpdate"})).await?;
@@ -175,7 +177,7 @@ async fn columns(s: &Sandbox, resource: &str) -> Result<String> {
 fn a_v1_client_reads_and_edits_a_shadow_and_nothing_is_lost() -> Result<()> {
     scenario(1).run(async |s| {
         s.publish(NEW)?;
-        s.all_run(NEW).await?;
+        s.wait_for_all_on(NEW).await?;
         let v1 = shadow_path("v1", "node-1");
         let v2 = shadow_path("v2", "node-1");
         let before = s.request("GET", &v2, None).await?;
@@ -189,7 +191,7 @@ fn a_v1_client_reads_and_edits_a_shadow_and_nothing_is_lost() -> Result<()> {
         assert_eq!(after["metadata"]["annotations"], Value::Null);
         assert_eq!(after["status"]["history"], before["status"]["history"]);
 
-        has(columns(s, "brs").await?, "NAME,STATE,VERSION,TARGET STATE,TARGET VERSION,CRASH COUNT,REASON");
+        assert_contains(columns(s, "brs").await?, "NAME,STATE,VERSION,TARGET STATE,TARGET VERSION,CRASH COUNT,REASON");
         let v1_columns = columns(s, "bottlerocketshadows.v1.brupop.bottlerocket.aws").await?;
         assert_eq!(v1_columns, "NAME,STATE,VERSION,TARGET STATE,TARGET VERSION");
         Ok(())
@@ -209,7 +211,7 @@ async fn convert_to_v1(http: &reqwest::Client, url: &str, shadows: &[Value]) -> 
 fn five_thousand_shadows_convert_at_once_and_one_bad_one_is_named() -> Result<()> {
     scenario(1).run(async |s| {
         s.publish(NEW)?;
-        s.all_run(NEW).await?;
+        s.wait_for_all_on(NEW).await?;
         let (http, url) = s.apiserver().await?;
         let stored = s.request("GET", &shadow_path("v2", "node-1"), None).await?;
         let mut shadows = vec![stored; 5000];

@@ -32,7 +32,7 @@ async fn remove_webhook(s: &Sandbox) -> Result<()> {
 #[test]
 fn a_pod_and_a_pdb_with_the_last_time_there_is_stop_nothing() -> Result<()> {
     scenario(2).run(async |s| {
-        s.deploy(Workload::stateful_set("db", 1).on("node-1").budget(1)).await?;
+        s.deploy(Workload::stateful_set("db", 1).prefer_node("node-1").pdb(1)).await?;
         let started = json!({"status": {"startTime": LAST_SECOND}});
         s.request("PATCH", "/api/v1/namespaces/default/pods/db-0/status", Some(started)).await?;
         let condition =
@@ -42,13 +42,13 @@ fn a_pod_and_a_pdb_with_the_last_time_there_is_stop_nothing() -> Result<()> {
 
         restart_controllers(s).await?;
         for object in ["Pod default/db-0", "PodDisruptionBudget default/db"] {
-            has(s.logs("brupop-controller")?, &format!("{object} has a field that cannot be read"));
+            assert_contains(s.logs("brupop-controller")?, &format!("{object} has a field that cannot be read"));
         }
         for command in ["status", "plan", "why node-1"] {
             s.brs(command).await?;
         }
         s.publish(NEW)?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -59,15 +59,15 @@ fn a_policy_of_a_later_release_keeps_its_nodes_and_updates_none() -> Result<()> 
         let actions = json!(["Halt", "Rollback", "Quarantine"]);
         let pointer = "/properties/spec/properties/failure/properties/action/enum";
         extend_schema(s, "updatepolicies", "v1", pointer, actions).await?;
-        s.policy("db", &format!("{{{ON_NODE_1}}}")).await?;
+        s.apply_policy("db", &format!("{{{ON_NODE_1}}}")).await?;
         let later_spec = format!("{{{ON_NODE_1}, paused: true, failure: {{action: Quarantine}}}}");
-        retry_until_ok(s, "the policy is stored", async || s.policy("db", &later_spec).await).await?;
+        retry_until_ok(s, "the policy is stored", async || s.apply_policy("db", &later_spec).await).await?;
 
         restart_controllers(s).await?;
         s.publish(NEW)?;
-        s.run(&["node-2"], NEW).await?;
-        s.says("node-1", "InvalidPolicy", "spec.failure.action: unknown variant `Quarantine`").await?;
-        has(s.brs("status").await?, "Quarantine");
+        s.wait_for_version(&["node-2"], NEW).await?;
+        s.wait_for_reason("node-1", "InvalidPolicy", "spec.failure.action: unknown variant `Quarantine`").await?;
+        assert_contains(s.brs("status").await?, "Quarantine");
         s.brs("pause db").await?;
         assert_eq!(s.reboots(), [0, 1]);
         Ok(())
@@ -83,15 +83,15 @@ fn a_misspelt_field_is_refused_and_with_no_webhook_updates_nothing() -> Result<(
     scenario(1).run(async |s| {
         webhook_is_in_force(s).await?;
         for (spec, message) in mistakes {
-            let refusal = s.policy("all", spec).await.err().context("the policy was accepted")?;
-            has(refusal, message);
+            let refusal = s.apply_policy("all", spec).await.err().context("the policy was accepted")?;
+            assert_contains(refusal, message);
         }
 
         remove_webhook(s).await?;
         for (spec, message) in mistakes {
-            retry_until_ok(s, "the policy is stored", async || s.policy("all", spec).await).await?;
+            retry_until_ok(s, "the policy is stored", async || s.apply_policy("all", spec).await).await?;
             s.publish(NEW)?;
-            s.says("node-1", "InvalidPolicy", message).await?;
+            s.wait_for_reason("node-1", "InvalidPolicy", message).await?;
         }
         assert_eq!(s.reboots(), [0]);
         Ok(())
@@ -101,22 +101,22 @@ fn a_misspelt_field_is_refused_and_with_no_webhook_updates_nothing() -> Result<(
 #[test]
 fn a_policy_at_the_edge_of_its_values_gets_a_short_status() -> Result<()> {
     scenario(1).run(async |s| {
-        s.policy("all", "{schedule: {freezes: [{from: '2020-01-01', until: '9999-12-31'}]}}").await?;
+        s.apply_policy("all", "{schedule: {freezes: [{from: '2020-01-01', until: '9999-12-31'}]}}").await?;
         s.publish(NEW)?;
-        s.until("the policy is frozen", |view| view.policy("all")["reason"] == "Frozen").await?;
+        s.until("the policy is frozen", |view| view.policy_status("all")["reason"] == "Frozen").await?;
 
         remove_webhook(s).await?;
         let path = "/apis/brupop.bottlerocket.aws/v1/updatepolicies/all";
         let huge_patch = json!({"spec": {"version": {"allow": "?".repeat(600 * 1024)}}});
         retry_until_ok(s, "the policy is stored", async || s.request("PATCH", path, Some(huge_patch.clone())).await)
             .await?;
-        s.until("the policy is invalid", |view| view.policy("all")["reason"] == "InvalidPolicy").await?;
-        assert!(s.view().policy("all").to_string().len() < 4 * 1024);
+        s.until("the policy is invalid", |view| view.policy_status("all")["reason"] == "InvalidPolicy").await?;
+        assert!(s.view().policy_status("all").to_string().len() < 4 * 1024);
 
         let windows = vec![json!({"cron": "0 0 30 2 *"}); 300];
         s.request("PATCH", path, Some(json!({"spec": {"version": null, "schedule": {"windows": windows}}}))).await?;
-        s.says("node-1", "InvalidPolicy", "spec.schedule.windows").await?;
-        has(&s.view().status("node-1")["message"], "100");
+        s.wait_for_reason("node-1", "InvalidPolicy", "spec.schedule.windows").await?;
+        assert_contains(&s.view().status("node-1")["message"], "100");
         Ok(())
     })
 }
@@ -134,7 +134,7 @@ fn a_report_with_an_overlong_version_is_refused() -> Result<()> {
         for report in [runs_long_version, offers_long_version] {
             let response = agent.put(s, "", report).await?;
             assert_eq!(response.status, 400);
-            has(response.body, "is longer than 64 bytes");
+            assert_contains(response.body, "is longer than 64 bytes");
         }
         Ok(())
     })
@@ -158,7 +158,7 @@ async fn set_state(s: &Sandbox, state: &Value) -> Result<()> {
 #[test]
 fn an_agent_that_cannot_read_its_orders_leaves_its_host_as_it_is() -> Result<()> {
     scenario(1).run(async |s| {
-        s.policy("all", &format!("{{version: {{allow: '{NEW}'}}}}")).await?;
+        s.apply_policy("all", &format!("{{version: {{allow: '{NEW}'}}}}")).await?;
         s.change_host("node-1", |host| host.faults.download_stalls = true)?;
         s.publish(NEWER)?;
         s.publish(NEW)?;
@@ -181,7 +181,7 @@ fn an_agent_that_cannot_read_its_orders_leaves_its_host_as_it_is() -> Result<()>
 
         set_state(s, &known_state).await?;
         s.change_host("node-1", |host| host.faults.download_stalls = false)?;
-        s.all_run(NEW).await?;
+        s.wait_for_all_on(NEW).await?;
         assert_eq!(s.host("node-1", |host| host.downloads())?, 1);
         Ok(())
     })
@@ -210,7 +210,7 @@ fn what_a_later_release_has_stored_outlasts_a_rollout() -> Result<()> {
         s.request("PATCH", &ledger_path(), Some(patch)).await?;
 
         s.publish(NEW)?;
-        s.all_run(NEW).await?;
+        s.wait_for_all_on(NEW).await?;
         let view = s.view();
         for stored in [&view.shadow("node-1")["spec"], view.status("node-1"), &view.ledger()] {
             assert_eq!(stored["later"], "kept", "{stored}");
@@ -221,7 +221,7 @@ fn what_a_later_release_has_stored_outlasts_a_rollout() -> Result<()> {
 
 /// Waits until the status message of the policy `default` contains `text`.
 async fn default_policy_says(s: &Sandbox, text: &str) -> Result<()> {
-    s.until(text, |view| string_contains(&view.policy("default")["message"], text)).await
+    s.until(text, |view| string_contains(&view.policy_status("default")["message"], text)).await
 }
 
 #[test]
@@ -238,7 +238,7 @@ fn every_policy_says_so_while_the_ledger_cannot_be_written_or_read() -> Result<(
         s.request("PATCH", &path, Some(json!({"data": valid_data, "immutable": true}))).await?;
         s.publish(NEW)?;
         default_policy_says(s, "the ledger cannot be written").await?;
-        has(s.brs("status").await?, "the ledger cannot be written");
+        assert_contains(s.brs("status").await?, "the ledger cannot be written");
         assert_eq!(s.reboots(), [0]);
 
         // The ledger is gone, and a quota forbids a new one.
@@ -254,7 +254,7 @@ fn every_policy_says_so_while_the_ledger_cannot_be_written_or_read() -> Result<(
         default_policy_says(s, "it cannot be created").await?;
 
         s.kubectl("delete quota none").await?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -272,14 +272,14 @@ fn a_node_that_is_created_anew_under_a_running_agent_is_updated() -> Result<()> 
         let new_node = s.request("POST", "/api/v1/nodes", Some(copy)).await?;
         s.until("the agent has reported for the new Node", |view| {
             let owner = &view.shadow("node-1")["metadata"]["ownerReferences"][0];
-            owner["uid"] == new_node["metadata"]["uid"] && view.says("node-1", "UpToDate", "")
+            owner["uid"] == new_node["metadata"]["uid"] && view.has_reason("node-1", "UpToDate", "")
         })
         .await?;
         assert_eq!(s.agent("node-1")?.pid(), agent_pid);
 
         s.install(OPERATOR_CHART).await?;
         s.publish(NEW)?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 

@@ -10,20 +10,20 @@ fn with_a_bad_value_the_controller_finishes_what_is_under_way_starts_nothing_and
         // No schema can tell that a freeze ends before it begins.
         s.upgrade("fleet", json!({"freezes": [{"from": "2020-03-09", "until": "2020-03-02"}]})).await?;
         s.kubectl(&format!("rollout status deployment/{CONTROLLER_DEPLOYMENT} --timeout=2m")).await?;
-        s.until("the policy says why", |view| view.policy("default")["reason"] == "InvalidPolicy").await?;
+        s.until("the policy says why", |view| view.policy_status("default")["reason"] == "InvalidPolicy").await?;
 
         // The update that is under way ends, and no other starts.
         unhold(s).await?;
         s.change_host("node-1", |host| host.faults.shutdown_stalls = false)?;
-        s.run(&["node-1"], NEW).await?;
+        s.wait_for_version(&["node-1"], NEW).await?;
         let message = "no update starts until the chart's values are corrected: FLEET_FREEZES";
-        s.says("node-2", "InvalidPolicy", message).await?;
+        s.wait_for_reason("node-2", "InvalidPolicy", message).await?;
         let findings = s.brs("doctor").await.err().context("doctor found nothing")?;
-        has(findings, "the controller starts no update");
+        assert_contains(findings, "the controller starts no update");
         assert_eq!(s.reboots(), [1, 0]);
 
         s.upgrade("fleet", json!({})).await?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -50,12 +50,12 @@ fn nothing_starts_while_a_pod_of_brupops_controller_may_be_running() -> Result<(
         let metadata = json!({"name": "old", "labels": {"brupop.bottlerocket.aws/component": "brupop-controller"}});
         let pod = json!({"metadata": metadata, "spec": {"containers": [container]}});
         s.request("POST", &format!("/api/v1/namespaces/{NAMESPACE}/pods"), Some(pod)).await?;
-        s.until("the controller has seen the pod", |view| view.policy("default")["reason"] == "Paused").await?;
+        s.until("the controller has seen the pod", |view| view.policy_status("default")["reason"] == "Paused").await?;
         s.publish(NEW)?;
-        s.says("node-1", "Paused", "the pod of Brupop's old controller").await?;
+        s.wait_for_reason("node-1", "Paused", "the pod of Brupop's old controller").await?;
 
         s.kubectl("delete pod old").await?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -65,14 +65,14 @@ fn doctor_notes_hooks_that_no_policy_uses_and_finds_a_setting_on_the_wrong_progr
         retry_until_ok(s, "doctor finds nothing", async || s.brs("doctor").await).await?;
         let report: Value = serde_json::from_str(&s.brs("doctor -o json").await?)?;
         assert_eq!(report["findings"], json!([]));
-        has(&report["notes"][0], "no policy uses a hook");
+        assert_contains(&report["notes"][0], "no policy uses a hook");
 
-        s.policy("all", "{hooks: {beforeDrain: [backup]}}").await?;
+        s.apply_policy("all", "{hooks: {beforeDrain: [backup]}}").await?;
         assert!(!s.brs("doctor").await?.contains("no policy uses a hook"));
 
         s.kubectl("set env daemonset/brupop-agent EXCLUDE_FROM_LB_WAIT_TIME_IN_SEC=30").await?;
         let findings = s.brs("doctor").await.err().context("doctor found nothing")?;
-        has(findings, "is set on the agents, where it has no effect");
+        assert_contains(findings, "is set on the agents, where it has no effect");
         wait_for_log(s, "brupop-agent", "has no effect on the agent").await
     })
 }

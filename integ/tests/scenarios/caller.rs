@@ -24,7 +24,7 @@ impl Caller {
     /// The identity of a node's agent. The real agent is frozen, so that only the scenario makes its requests.
     pub async fn agent(s: &Sandbox, node: &str) -> Result<Self> {
         let agent = s.agent(node)?;
-        agent.freeze(true);
+        agent.suspend();
         Self::pod(s, node, &agent.pod()).await
     }
 

@@ -34,7 +34,7 @@ fn is_eligible(view: &View, node: &str) -> bool {
 async fn move_trigger(s: &Sandbox, firing: DateTime<Utc>) -> Result<bool> {
     let schedule = |view: &View| view.ledger()["schedules"]["weekly"].clone();
     let before = schedule(&s.view());
-    s.policy("weekly", &weekly_trigger(firing)).await?;
+    s.apply_policy("weekly", &weekly_trigger(firing)).await?;
     s.until("the ledger has the schedule", |view| schedule(view) != before).await?;
     let recorded = schedule(&s.view());
     let since: DateTime<Utc> = recorded["since"].as_str().context("the schedule has no time")?.parse()?;
@@ -57,7 +57,7 @@ fn progress_of_all_nodes(view: &View) -> Vec<Progress> {
 }
 
 fn both_are_up_to_date(view: &View) -> bool {
-    view.policy("weekly")["upToDate"] == 2
+    view.policy_status("weekly")["upToDate"] == 2
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn a_weekly_trigger_is_seen_through_though_everything_is_killed_at_each_step() -
     scenario(2).set("agent.rebootRetryInterval", "10s").run(async |s| {
         move_trigger(s, Utc::now() + TimeDelta::days(3)).await?;
         s.publish(NEW)?;
-        s.says("node-1", "OutsideWindow", "until").await?;
+        s.wait_for_reason("node-1", "OutsideWindow", "until").await?;
         // Both nodes are eligible before any firing is chosen, so a firing counts for both or for neither.
         s.until("both are eligible", |view| view.nodes.keys().all(|node| is_eligible(view, node))).await?;
         s.until("the policy has counted them", |view| !both_are_up_to_date(view)).await?;
@@ -80,6 +80,6 @@ fn a_weekly_trigger_is_seen_through_though_everything_is_killed_at_each_step() -
                 }
             }
         }
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }

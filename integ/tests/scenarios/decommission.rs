@@ -11,7 +11,7 @@ use crate::{
 async fn helm_install(s: &Sandbox) -> Result<()> {
     s.helm("upgrade --install", CRD_CHART).await?;
     s.helm("install", OPERATOR_CHART).await?;
-    s.operator_is_up().await
+    s.wait_for_operator().await
 }
 
 /// Waits until no pod of the operator runs.
@@ -22,7 +22,7 @@ async fn operator_is_gone(s: &Sandbox) -> Result<()> {
 
 /// The condition `Decommissioned` of the policy `default`, or null if it has none.
 fn decommissioned_condition(view: &View) -> &Value {
-    let conditions = items(&view.policy("default")["conditions"]);
+    let conditions = items(&view.policy_status("default")["conditions"]);
     conditions.iter().find(|condition| condition["type"] == "Decommissioned").unwrap_or(&Value::Null)
 }
 
@@ -36,19 +36,19 @@ fn helm_uninstall_lets_a_rebooting_node_finish_and_a_new_install_starts_afresh()
     let setup = scenario(2).set("controller.autoscalerGrace", "1h").set("defaultPolicy.adoptAfter", "0s");
     setup.uninstalled().run(async |s| {
         helm_install(s).await?;
-        s.policy("all", "{rollout: {soak: 1h}}").await?;
+        s.apply_policy("all", "{rollout: {soak: 1h}}").await?;
         stall_in_shutdown(s).await?;
         unhold(s).await?;
 
         // The hook waits for node-1, and Helm leaves the apiserver in place meanwhile.
         let finish_reboot = async {
             wait_for_log(s, "brupop-cleanup", "node-1: rebooting into").await?;
-            has(s.kubectl("get deployment brupop-apiserver").await?, "brupop-apiserver");
+            assert_contains(s.kubectl("get deployment brupop-apiserver").await?, "brupop-apiserver");
             s.change_host("node-1", |host| host.faults.shutdown_stalls = false)
         };
         tokio::try_join!(s.uninstall(""), finish_reboot)?;
         operator_is_gone(s).await?;
-        assert_eq!(s.loose_ends(), Vec::<String>::new());
+        assert_eq!(s.idle_violations(), Vec::<String>::new());
         assert_eq!(s.reboots(), [1, 0]);
         assert_eq!(s.view().status("node-1")["history"][0]["to"], NEW);
         assert_eq!(s.view().shadows.len(), 2);
@@ -56,7 +56,7 @@ fn helm_uninstall_lets_a_rebooting_node_finish_and_a_new_install_starts_afresh()
 
         s.kubectl("delete updatepolicy all").await?;
         helm_install(s).await?;
-        s.all_run(NEW).await?;
+        s.wait_for_all_on(NEW).await?;
         s.brs("cleanup").await?;
         Ok(())
     })
@@ -75,9 +75,9 @@ fn without_the_hook_an_uninstall_touches_nothing_and_a_new_install_carries_on() 
         assert!(s.view().is_cordoned("node-1"));
         assert_eq!(s.view().ledger()["slots"]["node-1"]["id"], admission_id);
 
-        let_go(s).await?;
+        release_anchor(s).await?;
         helm_install(s).await?;
-        s.all_run(NEW).await?;
+        s.wait_for_all_on(NEW).await?;
         assert_eq!(s.view().status("node-1")["history"][0]["attempt"], admission_id);
         assert_eq!(s.observer().cordons, ["node-1", "node-2"]);
         Ok(())
@@ -93,10 +93,10 @@ fn the_hook_does_nothing_when_it_is_applied_from_helm_template() -> Result<()> {
         let manifest_with_hook = s.helm("template", OPERATOR_CHART).await?;
         s.apply(&manifest_with_hook).await?;
         s.kubectl("wait jobs --all --for=condition=Complete --timeout=2m").await?;
-        has(s.logs("brupop-cleanup")?, "Helm did not create this Job");
+        assert_contains(s.logs("brupop-cleanup")?, "Helm did not create this Job");
 
-        let_go(s).await?;
-        s.all_run(NEW).await?;
+        release_anchor(s).await?;
+        s.wait_for_all_on(NEW).await?;
         assert_eq!(s.observer().cordons, ["node-1", "node-2"]);
         Ok(())
     })
@@ -106,13 +106,13 @@ fn the_hook_does_nothing_when_it_is_applied_from_helm_template() -> Result<()> {
 fn the_value_decommission_waits_for_a_pinned_host_and_reports_when_it_is_done() -> Result<()> {
     scenario(2).run(async |s| {
         // node-1 stalls in its drain, and node-2 in a download for which its host is pinned to the version.
-        s.policy("default", &format!("{{version: {{allow: '{NEW}'}}}}")).await?;
+        s.apply_policy("default", &format!("{{version: {{allow: '{NEW}'}}}}")).await?;
         s.deploy(anchor("node-1")).await?;
         s.change_host("node-2", |host| host.faults.download_stalls = true)?;
         s.publish(NEWER)?;
-        s.says("node-2", "NotOffered", NEW).await?;
+        s.wait_for_reason("node-2", "NotOffered", NEW).await?;
         s.publish(NEW)?;
-        drain_is_held(s).await?;
+        wait_until_anchor_is_evicted(s).await?;
         s.until("node-2 downloads", |_| is_downloading(s, "node-2")).await?;
 
         s.upgrade("decommission", "true").await?;
@@ -123,8 +123,8 @@ fn the_value_decommission_waits_for_a_pinned_host_and_reports_when_it_is_done() 
 
         s.change_host("node-2", |host| host.faults.download_stalls = false)?;
         s.kubectl("wait updatepolicies --all --for=condition=Decommissioned --timeout=2m").await?;
-        s.says("node-1", "Paused", "decommissioned").await?;
-        assert_eq!(s.loose_ends(), Vec::<String>::new());
+        s.wait_for_reason("node-1", "Paused", "decommissioned").await?;
+        assert_eq!(s.idle_violations(), Vec::<String>::new());
         assert_eq!(s.reboots(), [0, 0]);
         Ok(())
     })
@@ -133,20 +133,20 @@ fn the_value_decommission_waits_for_a_pinned_host_and_reports_when_it_is_done() 
 #[test]
 fn cleanup_lets_even_an_unhealthy_node_go_and_resume_ends_it() -> Result<()> {
     scenario(2).run(async |s| {
-        s.policy("default", "{}").await?;
+        s.apply_policy("default", "{}").await?;
         s.deploy(Workload::daemon_set("logs")).await?;
         hold(s, "node-2").await?;
         s.publish_bad(NEW, Defect::DaemonsCrash)?;
-        s.says("node-1", "Updating", "DaemonSet pod default/logs-").await?;
-        s.policy("default", IMPATIENT).await?;
-        s.says("node-1", "Unhealthy", "stays cordoned").await?;
+        s.wait_for_reason("node-1", "Updating", "DaemonSet pod default/logs-").await?;
+        s.apply_policy("default", SHORT_HEALTH_TIMEOUT).await?;
+        s.wait_for_reason("node-1", "Unhealthy", "stays cordoned").await?;
 
-        has(s.brs("cleanup").await?, "Nothing of the operator is left");
+        assert_contains(s.brs("cleanup").await?, "Nothing of the operator is left");
         s.until("node-1 is uncordoned, and the release is still halted", |view| {
             !view.is_cordoned("node-1") && view.is_halted(NEW)
         })
         .await?;
-        has(s.brs("status").await?, "The operator is decommissioned");
+        assert_contains(s.brs("status").await?, "The operator is decommissioned");
 
         s.brs("resume --all").await?;
         s.until("the condition is gone", |view| decommissioned_condition(view).is_null()).await
@@ -166,15 +166,15 @@ fn cleanup_with_no_operator_takes_off_our_marks_and_no_others() -> Result<()> {
 
         let report: Value = serde_json::from_str(&s.brs("cleanup -o json").await?)?;
         assert_eq!(report["result"], "Done");
-        s.until("nothing is left", |_| s.loose_ends().is_empty()).await?;
+        s.until("nothing is left", |_| s.idle_violations().is_empty()).await?;
         assert!(s.view().is_cordoned("node-2"));
 
-        let_go(s).await?;
+        release_anchor(s).await?;
         s.kubectl("uncordon node-2").await?;
         s.install(OPERATOR_CHART).await?;
-        s.says("node-1", "Paused", "decommissioned").await?;
+        s.wait_for_reason("node-1", "Paused", "decommissioned").await?;
         s.brs("resume --all").await?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -209,17 +209,17 @@ fn cleanup_releases_a_lost_node_only_by_force_and_only_in_the_operators_namespac
         s.until("node-1 is down", |view| view.node("node-1")["status"]["conditions"][0]["status"] == "Unknown").await?;
 
         let wrong_namespace = brs_error(s, "cleanup --force -n default").await?;
-        has(wrong_namespace, &format!("the operator is in the namespace {NAMESPACE}"));
+        assert_contains(wrong_namespace, &format!("the operator is in the namespace {NAMESPACE}"));
 
         // The controller may have been on node-1, so wait until one is Ready.
         let ready = "deployment/brupop-controller-deployment --for=jsonpath={.status.readyReplicas}";
         s.kubectl(&format!("wait {ready} --timeout=2m")).await?;
-        has(brs_error(s, "cleanup --timeout 1s").await?, "exit status: 3");
+        assert_contains(brs_error(s, "cleanup --timeout 1s").await?, "exit status: 3");
         assert!(s.view().is_cordoned("node-1"));
 
         s.observer().marked_by_others.insert("node-1".into());
-        has(brs_error(s, "cleanup --force").await?, "node-1: its host may be about to reboot");
-        has(s.brs("cleanup --timeout 2m").await?, "Nothing of the operator is left");
+        assert_contains(brs_error(s, "cleanup --force").await?, "node-1: its host may be about to reboot");
+        assert_contains(s.brs("cleanup --timeout 2m").await?, "Nothing of the operator is left");
         s.until("node-1 is uncordoned", |view| !view.is_cordoned("node-1")).await?;
         s.change_host("node-1", |host| host.faults.boot_stalls = false)
     })
@@ -234,12 +234,12 @@ fn with_no_controller_an_uninstall_fails_at_once_and_names_the_way_out() -> Resu
 
         s.scale(CONTROLLER_DEPLOYMENT, 0).await?;
         let error = s.uninstall("--timeout=10m").await.err().context("the operator was uninstalled")?;
-        has(error, "Failed");
-        has(s.logs("brupop-cleanup")?, "run `kubectl brs cleanup`, and then `helm uninstall --no-hooks`");
+        assert_contains(error, "Failed");
+        assert_contains(s.logs("brupop-cleanup")?, "run `kubectl brs cleanup`, and then `helm uninstall --no-hooks`");
 
         retry_until_ok(s, "the cleanup succeeds", async || s.brs("cleanup").await).await?;
         s.uninstall("--no-hooks").await?;
-        let_go(s).await?;
+        release_anchor(s).await?;
         operator_is_gone(s).await
     })
 }

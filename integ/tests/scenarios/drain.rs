@@ -20,23 +20,24 @@ fn evicted_workloads(s: &Sandbox) -> Result<Vec<String>> {
 fn daemon_mirror_and_finished_pods_stay_and_critical_ones_go_last() -> Result<()> {
     scenario(2).run(async |s| {
         s.deploy(Workload::daemon_set("logs")).await?;
-        let critical =
-            Workload::deployment("storage", 1).on("node-1").with("priorityClassName", json!("system-cluster-critical"));
+        let critical = Workload::deployment("storage", 1)
+            .prefer_node("node-1")
+            .with_pod_spec("priorityClassName", json!("system-cluster-critical"));
         s.deploy(critical).await?;
-        s.deploy(Workload::deployment("guarded", 1).on("node-1").budget(1)).await?;
+        s.deploy(Workload::deployment("guarded", 1).prefer_node("node-1").pdb(1)).await?;
         s.deploy(anchor("node-1")).await?;
         let mirror_pod = Workload::pod("static")
-            .with("nodeName", json!("node-1"))
+            .with_pod_spec("nodeName", json!("node-1"))
             .annotated("kubernetes.io/config.mirror", "x")
-            .with("automountServiceAccountToken", json!(false));
+            .with_pod_spec("automountServiceAccountToken", json!(false));
         s.deploy(mirror_pod).await?;
-        s.apply(&Workload::job("report", 0).on("node-1").manifest()).await?;
+        s.apply(&Workload::job("report", 0).prefer_node("node-1").manifest()).await?;
         s.until("the Job is over", |view| view.pods_of("report").any(|pod| pod["status"]["phase"] == "Succeeded"))
             .await?;
         hold(s, "node-2").await?;
         s.publish(NEW)?;
 
-        drain_is_held(s).await?;
+        wait_until_anchor_is_evicted(s).await?;
         s.until("the guarded pod has moved", |view| {
             view.pods_of("guarded").all(|pod| pod["spec"]["nodeName"] == "node-2")
         })
@@ -44,8 +45,8 @@ fn daemon_mirror_and_finished_pods_stay_and_critical_ones_go_last() -> Result<()
         assert_eq!(evicted_workloads(s)?, ["guarded", "anchor"]);
 
         // The critical pod is evicted only when all the others have terminated.
-        let_go(s).await?;
-        s.run(&["node-1"], NEW).await?;
+        release_anchor(s).await?;
+        s.wait_for_version(&["node-1"], NEW).await?;
         assert_eq!(evicted_workloads(s)?, ["guarded", "anchor", "storage"]);
         Ok(())
     })
@@ -54,7 +55,7 @@ fn daemon_mirror_and_finished_pods_stay_and_critical_ones_go_last() -> Result<()
 #[test]
 fn pods_are_evicted_together_not_one_after_the_other() -> Result<()> {
     scenario(1).run(async |s| {
-        s.deploy(Workload::deployment("web", 5).that("never-stops")).await?;
+        s.deploy(Workload::deployment("web", 5).with_behavior("never-stops")).await?;
         s.publish(NEW)?;
         s.until("all five pods are terminating at once", |view| {
             let terminating = view.pods_of("web").filter(|pod| pod["metadata"]["deletionTimestamp"].is_string());
@@ -63,20 +64,20 @@ fn pods_are_evicted_together_not_one_after_the_other() -> Result<()> {
         .await?;
 
         s.kubectl("annotate -n default pods --all sandbox/never-stops-").await?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
 #[test]
 fn a_stateful_pod_that_returns_elsewhere_under_its_name_is_not_evicted_again() -> Result<()> {
     scenario(2).run(async |s| {
-        s.deploy(Workload::stateful_set("db", 1).on("node-1")).await?;
+        s.deploy(Workload::stateful_set("db", 1).prefer_node("node-1")).await?;
         s.deploy(anchor("node-1")).await?;
         hold(s, "node-2").await?;
         s.publish(NEW)?;
         s.until("db-0 has moved", |view| view.pods_of("db").any(|pod| pod["spec"]["nodeName"] == "node-2")).await?;
-        let_go(s).await?;
-        s.run(&["node-1"], NEW).await?;
+        release_anchor(s).await?;
+        s.wait_for_version(&["node-1"], NEW).await?;
         assert_eq!(s.evictions()?.iter().filter(|pod| *pod == "db-0").count(), 1);
         Ok(())
     })
@@ -91,7 +92,7 @@ fn an_eviction_names_the_uid_of_its_pod() -> Result<()> {
         refuse_evictions(s, names_a_uid).await?;
         s.deploy(Workload::deployment("web", 1)).await?;
         s.publish(NEW)?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -135,13 +136,14 @@ pub async fn dry_run_eviction(s: &Sandbox, pod: &str) -> Result<Value> {
 #[test]
 fn a_pod_that_comes_straight_back_is_evicted_once_and_then_left() -> Result<()> {
     scenario(1).run(async |s| {
-        let tolerant = Workload::deployment("tolerant", 1).with("tolerations", json!([{"operator": "Exists"}]));
-        s.deploy(tolerant.that("may-stay")).await?;
-        let pinned = Workload::deployment("pinned", 1).with("nodeName", json!("node-1"));
-        s.deploy(pinned.that("may-stay")).await?;
+        let tolerant =
+            Workload::deployment("tolerant", 1).with_pod_spec("tolerations", json!([{"operator": "Exists"}]));
+        s.deploy(tolerant.with_behavior("may-stay")).await?;
+        let pinned = Workload::deployment("pinned", 1).with_pod_spec("nodeName", json!("node-1"));
+        s.deploy(pinned.with_behavior("may-stay")).await?;
 
         s.publish(NEW)?;
-        s.all_run(NEW).await?;
+        s.wait_for_all_on(NEW).await?;
         assert_eq!(s.evictions()?.len(), 2);
         Ok(())
     })
@@ -150,13 +152,13 @@ fn a_pod_that_comes_straight_back_is_evicted_once_and_then_left() -> Result<()> 
 #[test]
 fn a_node_leaves_its_load_balancers_well_before_it_is_cordoned() -> Result<()> {
     scenario(1).set("exclude_from_lb_wait_time_in_sec", "3").run(async |s| {
-        let node_states = s.record("v1", "Node", "node-1").await?;
-        let shadow_states = s.record("brupop.bottlerocket.aws/v2", "BottlerocketShadow", "brs-node-1").await?;
+        let node_states = s.record_states("v1", "Node", "node-1").await?;
+        let shadow_states = s.record_states("brupop.bottlerocket.aws/v2", "BottlerocketShadow", "brs-node-1").await?;
         s.publish(NEW)?;
         let is_cordoned = |node: &Value| node["spec"]["unschedulable"] == true;
         s.until("node-1 is cordoned", |_| node_states.borrow().iter().any(is_cordoned)).await?;
         let cordoned_at = Utc::now();
-        s.all_run(NEW).await?;
+        s.wait_for_all_on(NEW).await?;
 
         let is_labelled = |node: &Value| node["metadata"]["labels"][LOAD_BALANCER_LABEL] == "True";
         assert!(node_states.borrow().iter().take_while(|node| !is_cordoned(node)).any(is_labelled));
@@ -178,19 +180,19 @@ fn do_not_disrupt_on_a_pod_that_stays_holds_its_node_back() -> Result<()> {
         s.deploy(Workload::daemon_set("backup").annotated(KEY, "true")).await?;
         s.deploy_static(Workload::pod("etcd").annotated(KEY, "true")).await?;
         s.publish(NEW)?;
-        s.says("node-1", "Blocked", KEY).await?;
+        s.wait_for_reason("node-1", "Blocked", KEY).await?;
 
         // The static pod blocks the node by itself.
         s.kubectl(&format!("annotate -n default pods -l app=backup {KEY}-")).await?;
-        s.says("node-1", "Blocked", "pod default/etcd-node-1").await?;
+        s.wait_for_reason("node-1", "Blocked", "pod default/etcd-node-1").await?;
 
         // The DaemonSet's pod blocks the node by itself too.
         s.kubectl(&format!("annotate -n default pods -l app=backup {KEY}=true")).await?;
         s.kubectl(&format!("annotate -n default pods -l app=etcd {KEY}-")).await?;
-        s.says("node-1", "Blocked", "pod default/backup-").await?;
+        s.wait_for_reason("node-1", "Blocked", "pod default/backup-").await?;
         assert_eq!(s.observer().cordons, Vec::<String>::new());
 
         s.kubectl(&format!("annotate -n default pods -l app=backup {KEY}-")).await?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }

@@ -93,7 +93,7 @@ impl Webhook {
 #[test]
 fn an_apiserver_that_is_told_to_stop_finishes_the_eviction_that_it_has_begun() -> Result<()> {
     scenario(2).run(async |s| {
-        s.deploy(Workload::stateful_set("db", 1).on("node-1").budget(1)).await?;
+        s.deploy(Workload::stateful_set("db", 1).prefer_node("node-1").pdb(1)).await?;
         let webhook = Webhook::start(s).await?;
         s.poll("the webhook is in force", async || {
             dry_run_eviction(s, "db-0").await?;
@@ -110,6 +110,6 @@ fn an_apiserver_that_is_told_to_stop_finishes_the_eviction_that_it_has_begun() -
 
         webhook.allow_first_eviction.notify_one();
         // The webhook refuses every other eviction, so only the delayed one can empty the node.
-        s.run(&["node-1"], NEW).await
+        s.wait_for_version(&["node-1"], NEW).await
     })
 }

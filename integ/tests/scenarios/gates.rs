@@ -60,24 +60,24 @@ pub fn gate(url: &str, query: &str, fields: &str) -> String {
 fn a_prometheus_gate_holds_while_it_cannot_be_read_or_returns_a_series() -> Result<()> {
     scenario(1).run(async |s| {
         let url = format!("http://{}:9090", s.address(2));
-        s.policy("all", &gate(&url, "vector(1)", "")).await?;
+        s.apply_policy("all", &gate(&url, "vector(1)", "")).await?;
         s.publish(NEW)?;
-        s.says("node-1", "GateClosed", "gate no-pages is closed: it cannot be read").await?;
+        s.wait_for_reason("node-1", "GateClosed", "gate no-pages is closed: it cannot be read").await?;
 
         let target = SocketAddr::from((s.address(3), 9100));
         let job = json!({"job_name": "app", "static_configs": [{"targets": [target.to_string()]}]});
         let config = json!({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]});
         let _prometheus = prometheus(s, false, config).await?;
-        s.says("node-1", "GateClosed", "the query returns").await?;
-        s.policy("all", &gate(&url, "ALERTS{", "")).await?;
-        s.says("node-1", "GateClosed", "parse error").await?;
+        s.wait_for_reason("node-1", "GateClosed", "the query returns").await?;
+        s.apply_policy("all", &gate(&url, "ALERTS{", "")).await?;
+        s.wait_for_reason("node-1", "GateClosed", "parse error").await?;
 
         // This gate opens with no change in the cluster, once Prometheus can scrape its target.
-        s.policy("all", &gate(&url, "absent(up == 1)", "")).await?;
-        s.says("node-1", "GateClosed", "the query returns").await?;
+        s.apply_policy("all", &gate(&url, "absent(up == 1)", "")).await?;
+        s.wait_for_reason("node-1", "GateClosed", "the query returns").await?;
         let listener = TcpListener::bind(target).await?;
         tokio::task::spawn_local(serve(listener, "text/plain; version=0.0.4", Rc::new(Cell::new("alive 1\n"))));
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -86,13 +86,13 @@ fn a_gate_takes_its_authority_from_a_secret() -> Result<()> {
     scenario(1).set("gates.secrets", json!(["prometheus"])).run(async |s| {
         let (_prometheus, address) = prometheus(s, true, json!({})).await?;
         let url = format!("https://{address}");
-        s.policy("all", &gate(&url, "ALERTS", "secretName: another")).await?;
+        s.apply_policy("all", &gate(&url, "ALERTS", "secretName: another")).await?;
         s.publish(NEW)?;
-        s.says("node-1", "GateClosed", "gates.secrets").await?;
-        s.policy("all", &gate(&url, "ALERTS", "")).await?;
-        s.says("node-1", "GateClosed", "certificate").await?;
-        s.policy("all", &gate(&url, "ALERTS", "secretName: prometheus")).await?;
-        s.all_run(NEW).await
+        s.wait_for_reason("node-1", "GateClosed", "gates.secrets").await?;
+        s.apply_policy("all", &gate(&url, "ALERTS", "")).await?;
+        s.wait_for_reason("node-1", "GateClosed", "certificate").await?;
+        s.apply_policy("all", &gate(&url, "ALERTS", "secretName: prometheus")).await?;
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -121,18 +121,18 @@ fn a_gate_takes_its_bearer_token_from_a_secret() -> Result<()> {
         let proxy = TcpListener::bind((s.address(2), 9091)).await?;
         let url = format!("http://{}", proxy.local_addr()?);
         tokio::task::spawn_local(demand_token(proxy, upstream));
-        s.policy("all", &gate(&url, "ALERTS", "")).await?;
+        s.apply_policy("all", &gate(&url, "ALERTS", "")).await?;
         s.publish(NEW)?;
-        s.says("node-1", "GateClosed", "401").await?;
+        s.wait_for_reason("node-1", "GateClosed", "401").await?;
         s.kubectl("create secret generic token --from-literal=token=sesame").await?;
-        s.policy("all", &gate(&url, "ALERTS", "secretName: token")).await?;
-        s.all_run(NEW).await
+        s.apply_policy("all", &gate(&url, "ALERTS", "secretName: token")).await?;
+        s.wait_for_all_on(NEW).await
     })
 }
 
-/// Creates the suspended CronJob of a hook. `behaviour` is what its pod does, as [`Workload::that`] takes it.
+/// Creates the suspended CronJob of a hook. `behaviour` is what its pod does, as [`Workload::with_behavior`] takes it.
 pub async fn hook(s: &Sandbox, name: &str, behaviour: &str) -> Result<()> {
-    let job: Value = serde_json::from_str(&Workload::job(name, 100).that(behaviour).manifest())?;
+    let job: Value = serde_json::from_str(&Workload::job(name, 100).with_behavior(behaviour).manifest())?;
     let spec = json!({"schedule": "@yearly", "suspend": true, "jobTemplate": {"spec": job["items"][0]["spec"]}});
     let cron_job = json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": name}, "spec": spec});
     s.apply(&cron_job.to_string()).await?;
@@ -144,13 +144,14 @@ fn hooks_run_around_each_update_with_the_nodes_name() -> Result<()> {
     scenario(2).run(async |s| {
         hold(s, "node-2").await?;
         hook(s, "noout", "lingers").await?;
-        s.policy("all", "{hooks: {beforeDrain: [noout], afterReboot: [smoke]}}").await?;
+        s.apply_policy("all", "{hooks: {beforeDrain: [noout], afterReboot: [smoke]}}").await?;
         s.publish(NEW)?;
-        s.says("node-1", "GateClosed", "hook smoke is not a suspended CronJob").await?;
+        s.wait_for_reason("node-1", "GateClosed", "hook smoke is not a suspended CronJob").await?;
         hook(s, "smoke", "lingers").await?;
 
         for (name, cordoned, reboots) in [("noout", false, [0, 0]), ("smoke", true, [1, 0])] {
-            s.until("the hook runs", |view| view.ready(name) == 1 && view.says("node-1", "Updating", name)).await?;
+            s.until("the hook runs", |view| view.ready_pods(name) == 1 && view.has_reason("node-1", "Updating", name))
+                .await?;
             assert_eq!(s.view().is_cordoned("node-1"), cordoned);
             assert_eq!(s.reboots(), reboots);
             let variables: Vec<Value> =
@@ -158,7 +159,7 @@ fn hooks_run_around_each_update_with_the_nodes_name() -> Result<()> {
             assert_eq!(variables, [json!([{"name": "NODE_NAME", "value": "node-1"}])]);
             s.kubectl(&format!("annotate pods -l app={name} sandbox/lingers-")).await?;
         }
-        s.run(&["node-1"], NEW).await
+        s.wait_for_version(&["node-1"], NEW).await
     })
 }
 
@@ -174,16 +175,17 @@ fn a_hook_that_fails_or_is_overdue_fails_its_step() -> Result<()> {
         hook(s, "broken", "fails").await?;
         hook(s, "endless", "lingers").await?;
 
-        s.policy("a", &policy_for("node-1", "hooks: {beforeDrain: [broken]}")).await?;
-        s.policy("b", &policy_for("node-2", "hooks: {beforeDrain: [endless]}, failure: {healthTimeout: 2s}")).await?;
-        s.policy("c", &policy_for("node-3", "paused: true")).await?;
+        s.apply_policy("a", &policy_for("node-1", "hooks: {beforeDrain: [broken]}")).await?;
+        s.apply_policy("b", &policy_for("node-2", "hooks: {beforeDrain: [endless]}, failure: {healthTimeout: 2s}"))
+            .await?;
+        s.apply_policy("c", &policy_for("node-3", "paused: true")).await?;
         s.publish(NEW)?;
-        s.says("node-1", "BackingOff", "hook broken (Job broken-").await?;
-        s.says("node-2", "BackingOff", "took more than 2s").await?;
+        s.wait_for_reason("node-1", "BackingOff", "hook broken (Job broken-").await?;
+        s.wait_for_reason("node-2", "BackingOff", "took more than 2s").await?;
         assert!(s.observer().cordons.is_empty());
 
-        s.policy("c", &policy_for("node-3", "hooks: {afterReboot: [broken]}")).await?;
-        s.says("node-3", "Unhealthy", "hook broken").await?;
+        s.apply_policy("c", &policy_for("node-3", "hooks: {afterReboot: [broken]}")).await?;
+        s.wait_for_reason("node-3", "Unhealthy", "hook broken").await?;
         s.until("the release is halted", |view| view.is_halted(NEW)).await
     })
 }

@@ -8,7 +8,7 @@ use tokio::net::TcpListener;
 use crate::{
     containment::halted,
     gates::{gate, serve},
-    neighbours::{add_machine, manage_from_elsewhere, remediation_mark},
+    neighbours::{add_machine, manage_from_elsewhere, skip_remediation_annotation},
     prelude::*,
     telemetry::{notify_at, receiver},
     webhook::webhook_is_in_force,
@@ -21,13 +21,14 @@ fn nodes_that_lose_a_frozen_policy_wait_for_the_default_one_and_everybody_is_tol
         notify_at(s, &url).await?;
         webhook_is_in_force(s).await?;
         let frozen = "{schedule: {freezes: [{from: '2020-01-01', until: '2099-01-01', reason: audit}]}}";
-        s.policy("frozen", frozen).await?;
+        s.apply_policy("frozen", frozen).await?;
         s.publish(NEW)?;
-        s.until("both are frozen", |view| view.nodes.keys().all(|node| view.says(node, "Frozen", "audit"))).await?;
+        s.until("both are frozen", |view| view.nodes.keys().all(|node| view.has_reason(node, "Frozen", "audit")))
+            .await?;
 
-        has(s.kubectl("delete updatepolicy frozen").await?, "defaultPolicy.adoptAfter");
-        s.says("node-1", "NoPolicy", "defaultPolicy.adoptAfter").await?;
-        s.says("node-2", "NoPolicy", "defaultPolicy.adoptAfter").await?;
+        assert_contains(s.kubectl("delete updatepolicy frozen").await?, "defaultPolicy.adoptAfter");
+        s.wait_for_reason("node-1", "NoPolicy", "defaultPolicy.adoptAfter").await?;
+        s.wait_for_reason("node-2", "NoPolicy", "defaultPolicy.adoptAfter").await?;
         s.poll("there is an Event", async || {
             let path = "/api/v1/namespaces/default/events?fieldSelector=reason%3DPolicyLost";
             let events = s.request("GET", path, None).await?;
@@ -43,7 +44,7 @@ fn nodes_that_lose_a_frozen_policy_wait_for_the_default_one_and_everybody_is_tol
         assert!(s.observer().cordons.is_empty());
 
         s.upgrade("defaultPolicy", json!({"adoptAfter": "0s"})).await?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -57,13 +58,13 @@ fn a_gate_is_closed_while_its_empty_answer_comes_with_warnings() -> Result<()> {
         let url = format!("http://{}", listener.local_addr()?);
         let answer = Rc::new(Cell::new(PARTIAL));
         tokio::task::spawn_local(serve(listener, "application/json", answer.clone()));
-        s.policy("all", &gate(&url, "ALERTS", "")).await?;
+        s.apply_policy("all", &gate(&url, "ALERTS", "")).await?;
         s.publish(NEW)?;
-        s.says("node-1", "GateClosed", "may be incomplete").await?;
+        s.wait_for_reason("node-1", "GateClosed", "may be incomplete").await?;
         assert!(s.observer().cordons.is_empty());
 
         answer.set(COMPLETE);
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -84,7 +85,7 @@ fn a_halt_that_every_node_has_moved_past_stays_but_raises_no_alert() -> Result<(
         halted(s, "fell back").await?;
         halted_gauge_reads(s, 1.0).await?;
         s.publish(NEWER)?;
-        s.all_run(NEWER).await?;
+        s.wait_for_all_on(NEWER).await?;
         halted_gauge_reads(s, 0.0).await?;
         assert!(s.view().is_halted(NEW));
         Ok(())
@@ -97,18 +98,18 @@ fn no_trace_a_slot_is_kept_while_the_management_cluster_hangs_and_nothing_else_w
         let has_slot = |view: &View| view.ledger()["slots"]["node-1"].is_object();
         let management = manage_from_elsewhere(s).await?;
         add_machine(s, &management, "v1beta2", 1, json!({})).await?;
-        s.policy("all", "{}").await?;
+        s.apply_policy("all", "{}").await?;
         s.deploy(anchor("node-1")).await?;
         hold(s, "node-2").await?;
         s.publish(NEW)?;
-        drain_is_held(s).await?;
-        assert_eq!(remediation_mark(&management, "v1beta2", 1).await?, "brupop");
+        wait_until_anchor_is_evicted(s).await?;
+        assert_eq!(skip_remediation_annotation(&management, "v1beta2", 1).await?, "brupop");
 
-        management.stop_apiserver().await?;
+        management.stop_kube_apiserver().await?;
         // This listener takes connections in place of the API server, and never answers.
         let silent_listener = TcpListener::bind((management.address(1), 6443)).await?;
         restart_controllers(s).await?;
-        let_go(s).await?;
+        release_anchor(s).await?;
         s.until("the update is over", |view| {
             let has_ended = view.shadow("node-1")["spec"]["admission"]["ended"] == true || !has_slot(view);
             has_ended && view.status("node-1")["history"][0]["to"] == NEW
@@ -121,9 +122,9 @@ fn no_trace_a_slot_is_kept_while_the_management_cluster_hangs_and_nothing_else_w
         assert!(!s.view().is_cordoned("node-1"));
 
         drop(silent_listener);
-        management.start_apiserver().await?;
+        management.start_kube_apiserver().await?;
         s.until("the slot is released", |view| !has_slot(view)).await?;
-        assert_eq!(remediation_mark(&management, "v1beta2", 1).await?, Value::Null);
+        assert_eq!(skip_remediation_annotation(&management, "v1beta2", 1).await?, Value::Null);
         Ok(())
     })
 }

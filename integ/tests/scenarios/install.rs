@@ -11,7 +11,7 @@ fn the_plain_manifest_applies_cleanly_under_the_restricted_pod_standard() -> Res
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         let plane = brupop_integ::ControlPlane::start().await?;
-        let manifest = brupop_integ::repository().join("deploy/bottlerocket-update-operator.yaml");
+        let manifest = brupop_integ::checkout_root().join("deploy/bottlerocket-update-operator.yaml");
         let printed = plane.kubectl(&format!("apply --validate=strict -f {}", manifest.display())).await?;
         assert!(!printed.contains("Warning"), "{printed}");
 
@@ -20,7 +20,7 @@ fn the_plain_manifest_applies_cleanly_under_the_restricted_pod_standard() -> Res
         let printed = plane.kubectl("rollout restart deployment").await?;
         assert!(!printed.contains("Warning"), "{printed}");
         assert_eq!(printed.matches("restarted").count(), 2, "{printed}");
-        has(plane.kubectl("rollout restart daemonset").await?, "restricted volume type");
+        assert_contains(plane.kubectl("rollout restart daemonset").await?, "restricted volume type");
         Ok(())
     })
 }
@@ -67,9 +67,9 @@ fn updates_run_while_the_control_plane_cannot_reach_the_apiserver() -> Result<()
         s.poll("conversion fails", async || Ok(s.request("GET", &shadow_path("v1", "node-1"), None).await.is_err()))
             .await?;
 
-        s.policy("all", "{rollout: {maxUnavailable: 1}}").await?;
+        s.apply_policy("all", "{rollout: {maxUnavailable: 1}}").await?;
         s.publish(NEW)?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -84,7 +84,7 @@ fn no_pdb_over_the_operators_own_pods_blocks_an_update() -> Result<()> {
         s.kubectl("wait pdb --all --for=jsonpath={.status.expectedPods}=2 --timeout=2m").await?;
 
         s.publish(NEW)?;
-        s.all_run(NEW).await?;
+        s.wait_for_all_on(NEW).await?;
         assert_eq!(s.observer().cordons.len(), 2);
         assert_eq!(s.evictions()?, Vec::<String>::new());
         Ok(())
@@ -116,7 +116,7 @@ fn the_programs_listen_on_ipv6_too_and_an_agent_connects_over_it() -> Result<()>
         ipv6_listener.set_nonblocking(true)?;
         tokio::select! {
             failed = forward(TcpListener::from_std(ipv6_listener)?, service_address) => failed,
-            done = s.run(&["node-1"], NEW) => done,
+            done = s.wait_for_version(&["node-1"], NEW) => done,
         }
     })
 }
@@ -138,6 +138,6 @@ fn an_agent_finds_a_service_that_has_moved_since_its_container_started() -> Resu
     let stale_env = json!([{"name": "BRUPOP_APISERVER_SERVICE_HOST", "value": "127.0.0.9"}]);
     scenario(1).set("agent.extraEnv", stale_env).run(async |s| {
         s.publish(NEW)?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }

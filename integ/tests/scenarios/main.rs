@@ -6,10 +6,10 @@
 //!
 //! `prelude`, `caller` and `mid_update` hold shared helpers. `charts`, `settings` and `simulation` need no cluster.
 
+mod analysis;
 mod api;
 mod bad_objects;
 mod bad_values;
-mod budgets;
 mod caller;
 mod chaos;
 mod charts;
@@ -24,6 +24,7 @@ mod hours;
 mod install;
 mod mid_update;
 mod neighbours;
+mod pdbs;
 mod plugin;
 mod policies;
 mod prelude;
@@ -37,6 +38,5 @@ mod takeover;
 mod telemetry;
 mod tls;
 mod traces;
-mod verdicts;
 mod versions;
 mod webhook;

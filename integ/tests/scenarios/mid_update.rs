@@ -4,12 +4,12 @@
 
 use crate::prelude::*;
 
-/// Stalls node-1 in the middle of its drain, until [`let_go`].
+/// Stalls node-1 in the middle of its drain, until [`release_anchor`].
 pub async fn stall_in_drain(s: &Sandbox) -> Result<()> {
     s.deploy(anchor("node-1")).await?;
     hold(s, "node-2").await?;
     s.publish(NEW)?;
-    drain_is_held(s).await
+    wait_until_anchor_is_evicted(s).await
 }
 
 /// Stalls node-1 after its commit and its reboot request, until the scenario clears the fault `shutdown_stalls`.

@@ -24,15 +24,15 @@ fn nodes_that_are_being_removed_are_passed_over_and_the_others_are_protected_for
         s.kubectl("taint node node-2 ToBeDeletedByClusterAutoscaler=1:NoSchedule").await?;
         s.kubectl("taint node node-3 karpenter.sh/disrupted:NoSchedule").await?;
         s.publish(NEW)?;
-        s.says("node-2", "Unavailable", "cluster-autoscaler is removing it").await?;
-        s.says("node-3", "Unavailable", "Karpenter is removing it").await?;
+        s.wait_for_reason("node-2", "Unavailable", "cluster-autoscaler is removing it").await?;
+        s.wait_for_reason("node-3", "Unavailable", "Karpenter is removing it").await?;
 
-        drain_is_held(s).await?;
+        wait_until_anchor_is_evicted(s).await?;
         s.until("node-1 is protected", |view| is_protected(view.node("node-1"))).await?;
 
         // The protection outlasts the update, by the autoscaler grace period.
-        let node_states = s.record("v1", "Node", "node-1").await?;
-        let_go(s).await?;
+        let node_states = s.record_states("v1", "Node", "node-1").await?;
+        release_anchor(s).await?;
         let first_released_state = || node_states.borrow().iter().find(|node| is_released(node)).cloned();
         s.until("the update of node-1 is over", |_| first_released_state().is_some()).await?;
         assert!(first_released_state().is_some_and(|node| is_protected(&node)));
@@ -67,7 +67,7 @@ pub async fn add_machine(
 }
 
 /// The value of the annotation that keeps remediation off the Machine `m-NUMBER`, or null if it has none.
-pub async fn remediation_mark(management: &ControlPlane, version: &str, number: u8) -> Result<Value> {
+pub async fn skip_remediation_annotation(management: &ControlPlane, version: &str, number: u8) -> Result<Value> {
     let machine = management.request("GET", &format!("{}/m-{number}", machines_path(version)), None).await?;
     Ok(machine["metadata"]["annotations"][SKIP_REMEDIATION].clone())
 }
@@ -75,7 +75,7 @@ pub async fn remediation_mark(management: &ControlPlane, version: &str, number: 
 /// Starts a management cluster that serves Machines as `v1beta2`, and has the controller use it.
 pub async fn manage_from_elsewhere(s: &Sandbox) -> Result<ControlPlane> {
     let management = ControlPlane::start().await?;
-    management.define("cluster.x-k8s.io", "v1beta2", "Machine").await?;
+    management.create_crd("cluster.x-k8s.io", "v1beta2", "Machine").await?;
     let kubeconfig = management.path("kubeconfig");
     s.kubectl(&format!("create secret generic management --from-file=value={}", kubeconfig.display())).await?;
 
@@ -99,21 +99,21 @@ async fn roll_out_with_machines(s: &Sandbox, management: &ControlPlane, version:
 
     s.deploy(anchor("node-1")).await?;
     s.publish(NEW)?;
-    drain_is_held(s).await?;
-    assert_eq!(remediation_mark(management, version, 1).await?, "brupop");
+    wait_until_anchor_is_evicted(s).await?;
+    assert_eq!(skip_remediation_annotation(management, version, 1).await?, "brupop");
 
-    let_go(s).await?;
-    s.run(&["node-1", "node-3"], NEW).await?;
-    s.says("node-2", "Unavailable", "its Machine is being deleted").await?;
-    assert_eq!(remediation_mark(management, version, 1).await?, Value::Null);
-    assert_eq!(remediation_mark(management, version, 3).await?, "theirs");
+    release_anchor(s).await?;
+    s.wait_for_version(&["node-1", "node-3"], NEW).await?;
+    s.wait_for_reason("node-2", "Unavailable", "its Machine is being deleted").await?;
+    assert_eq!(skip_remediation_annotation(management, version, 1).await?, Value::Null);
+    assert_eq!(skip_remediation_annotation(management, version, 3).await?, "theirs");
     Ok(())
 }
 
 #[test]
 fn machines_in_the_same_cluster_are_spared_remediation_during_the_update() -> Result<()> {
     scenario(3).set("clusterApi.enabled", true).run(async |s| {
-        s.define("cluster.x-k8s.io", "v1beta1", "Machine").await?;
+        s.create_crd("cluster.x-k8s.io", "v1beta1", "Machine").await?;
         roll_out_with_machines(s, s, "v1beta1").await
     })
 }

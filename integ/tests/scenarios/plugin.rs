@@ -29,29 +29,30 @@ fn node_reference(name: &str) -> Value {
 #[test]
 fn a_rollout_is_planned_steered_waited_for_and_looked_back_on() -> Result<()> {
     scenario(4).limit(2).run(async |s| {
-        s.deploy(Workload::stateful_set("db", 1).on("node-4").budget(0)).await?;
+        s.deploy(Workload::stateful_set("db", 1).prefer_node("node-4").pdb(0)).await?;
 
         // While the fleet is paused, nothing is planned and a wait times out.
-        has(s.brs("pause --all --reason=incident").await?, "pauses the whole fleet");
+        assert_contains(s.brs("pause --all --reason=incident").await?, "pauses the whole fleet");
         s.publish(NEW)?;
-        s.until("all are paused", |view| view.nodes.keys().all(|node| view.says(node, "Paused", "incident"))).await?;
-        has(s.brs("why node-1").await?, "kubectl brs resume --all");
-        has(s.brs("plan").await?, "No node would be updated");
+        s.until("all are paused", |view| view.nodes.keys().all(|node| view.has_reason(node, "Paused", "incident")))
+            .await?;
+        assert_contains(s.brs("why node-1").await?, "kubectl brs resume --all");
+        assert_contains(s.brs("plan").await?, "No node would be updated");
         s.kubectl("wait --for=condition=Ready updatepolicy/default brs/brs-node-1 --timeout=2m").await?;
         assert_eq!(exit_code(s, &format!("wait --version {NEW} --timeout 0s")).await?, Some(3));
 
         // With a window far ahead, the plan has a canary and then a batch. The JSON calls the batches `waves`.
         let spec = "{rollout: {maxUnavailable: 2}, schedule: {windows: [{cron: '0 0 0 1 1 * 2099', duration: 1d}]}}";
-        s.policy("all", spec).await?;
+        s.apply_policy("all", spec).await?;
         s.brs("resume --all").await?;
-        s.says("node-1", "OutsideWindow", "2099").await?;
+        s.wait_for_reason("node-1", "OutsideWindow", "2099").await?;
         let plan = json_output(s, "plan").await?;
         let batches = &plan["waves"];
         let canary = node_reference(batches[0]["nodes"][0]["node"]["name"].as_str().context("no canary")?);
         assert_eq!(batches[0], json!({"starts": "2099-01-01T00:00:00Z", "nodes": [{"node": canary, "version": NEW}]}));
         assert_eq!(items(&batches[1]["nodes"]).len(), 2);
         assert_eq!(plan["finish"], "2099-01-01T00:10:00Z");
-        has(&plan["notPlanned"][0]["message"], "budget db allows no eviction");
+        assert_contains(&plan["notPlanned"][0]["message"], "budget db allows no eviction");
 
         // A plan for a policy in a file changes nothing in the cluster.
         let draft = s.path("try.yaml");
@@ -66,11 +67,11 @@ fn a_rollout_is_planned_steered_waited_for_and_looked_back_on() -> Result<()> {
         s.brs("hold node-4 --reason=primary").await?;
         assert_eq!(exit_code(s, &format!("expedite {NEW}")).await?, Some(1), "there are two policies");
         s.brs(&format!("expedite {NEW} --policy all")).await?;
-        s.run(&["node-1", "node-2", "node-3"], NEW).await?;
-        s.until("the policy has counted them", |view| view.policy("all")["upToDate"] == 3).await?;
+        s.wait_for_version(&["node-1", "node-2", "node-3"], NEW).await?;
+        s.until("the policy has counted them", |view| view.policy_status("all")["upToDate"] == 3).await?;
         let status = s.brs("status").await?;
         for part in ["3/4", "1 on 1.20.0, 3 on 1.21.0", "Held: node-4: the node is held: primary"] {
-            has(&status, part);
+            assert_contains(&status, part);
         }
         assert!(!status.contains('\x1b'));
         let status = json_output(s, "status").await?;
@@ -81,11 +82,11 @@ fn a_rollout_is_planned_steered_waited_for_and_looked_back_on() -> Result<()> {
         // The last node follows once its PDB and its hold are gone.
         s.kubectl("delete pdb -n default db").await?;
         s.brs("unhold node-4").await?;
-        has(s.brs(&format!("wait --version v{NEW} --timeout 2m")).await?, "4 of 4 nodes run 1.21.0");
+        assert_contains(s.brs(&format!("wait --version v{NEW} --timeout 2m")).await?, "4 of 4 nodes run 1.21.0");
         s.kubectl("wait --for=condition=UpToDate updatepolicy/all --timeout=2m").await?;
-        has(s.brs("history node-4").await?, "Succeeded");
-        has(s.brs("history -o yaml").await?, "kind: Node");
-        has(s.kubectl("get brs -o wide").await?, "STEP AGE");
+        assert_contains(s.brs("history node-4").await?, "Succeeded");
+        assert_contains(s.brs("history -o yaml").await?, "kind: Node");
+        assert_contains(s.kubectl("get brs -o wide").await?, "STEP AGE");
         Ok(())
     })
 }
@@ -99,28 +100,28 @@ fn a_halt_fails_a_pipeline_and_is_lifted_by_a_retry() -> Result<()> {
         s.publish_bad(NEW, Defect::FallsBack)?;
         assert_eq!(exit_code(s, &format!("wait --version {NEW} --timeout 2m")).await?, Some(4));
         s.kubectl("wait --for=condition=Ready=false updatepolicy/default --timeout=2m").await?;
-        has(s.brs("status").await?, "1.21.0 is halted since");
-        s.until("both say so", |view| view.nodes.keys().all(|node| view.says(node, "Halted", NEW))).await?;
-        has(s.brs("why node-2").await?, "kubectl brs retry 1.21.0");
+        assert_contains(s.brs("status").await?, "1.21.0 is halted since");
+        s.until("both say so", |view| view.nodes.keys().all(|node| view.has_reason(node, "Halted", NEW))).await?;
+        assert_contains(s.brs("why node-2").await?, "kubectl brs retry 1.21.0");
 
         s.brs("pause").await?;
-        s.release(NEW, |release| release.defect = None)?;
+        s.edit_release(NEW, |release| release.defect = None)?;
         s.brs("retry").await?;
-        s.says("node-1", "Paused", "policy default").await?;
+        s.wait_for_reason("node-1", "Paused", "policy default").await?;
         s.brs("resume").await?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
 #[test]
 fn the_status_shows_a_split_between_hosts_and_its_cause() -> Result<()> {
     scenario(2).run(async |s| {
-        s.release(NEW, |release| release.held_from = ["node-2".into()].into())?;
-        s.run(&["node-1"], NEW).await?;
-        s.until("the policy says so", |view| view.policy("default")["reason"] == "NotOffered").await?;
+        s.edit_release(NEW, |release| release.held_from = ["node-2".into()].into())?;
+        s.wait_for_version(&["node-1"], NEW).await?;
+        s.until("the policy says so", |view| view.policy_status("default")["reason"] == "NotOffered").await?;
         let status = s.brs("status").await?;
         for part in ["1 on 1.20.0, 1 on 1.21.0", "NotOffered: node-2", "its release wave has not come", "(checked 20"] {
-            has(&status, part);
+            assert_contains(&status, part);
         }
         Ok(())
     })
@@ -147,12 +148,12 @@ fn the_doctor_finds_nothing_in_a_sound_cluster_and_each_fault_with_its_fix() -> 
         .await?;
         s.brs("pause").await?;
         s.add_node("late").await?;
-        s.says("late", "Paused", "").await?;
+        s.wait_for_reason("late", "Paused", "").await?;
 
         // Each of these steps causes one or more of the other findings.
-        s.kubectl(&format!("label node node-2 {LABEL}-")).await?;
-        s.deploy(Workload::deployment("db", 1).budget(0)).await?;
-        let node_without_agent = json!({"metadata": {"name": "gpu", "labels": {LABEL: "2.0.0"}}});
+        s.kubectl(&format!("label node node-2 {MANAGED_LABEL}-")).await?;
+        s.deploy(Workload::deployment("db", 1).pdb(0)).await?;
+        let node_without_agent = json!({"metadata": {"name": "gpu", "labels": {MANAGED_LABEL: "2.0.0"}}});
         s.request("POST", "/api/v1/nodes", Some(node_without_agent)).await?;
         s.scale("brupop-apiserver", 0).await?;
         s.kubectl("delete clusterrolebinding/brupop-apiserver configmap/brupop-trust").await?;
@@ -175,7 +176,7 @@ fn the_doctor_finds_nothing_in_a_sound_cluster_and_each_fault_with_its_fix() -> 
         .await?;
 
         s.kubectl("delete crd updatepolicies.brupop.bottlerocket.aws").await?;
-        has(json_output(s, "doctor").await?, "updatepolicies.brupop.bottlerocket.aws is missing");
+        assert_contains(json_output(s, "doctor").await?, "updatepolicies.brupop.bottlerocket.aws is missing");
         assert_eq!(exit_code(s, "doctor").await?, Some(1));
         Ok(())
     })
@@ -186,13 +187,13 @@ fn validation_and_completion_need_no_cluster() -> Result<()> {
     let program = brupop_integ::program("kubectl-brs")?;
     let plugin = || std::process::Command::new(&program);
 
-    for example in fs::read_dir(brupop_integ::repository().join("deploy/examples"))? {
+    for example in fs::read_dir(brupop_integ::checkout_root().join("deploy/examples"))? {
         let output = plugin().env_clear().args(["validate", "-f"]).arg(example?.path()).output()?;
         assert!(output.status.success(), "{output:?}");
     }
 
     let bash_completion = plugin().env_clear().args(["completion", "bash"]).output()?;
-    has(String::from_utf8(bash_completion.stdout)?, "unhold");
+    assert_contains(String::from_utf8(bash_completion.stdout)?, "unhold");
 
     // kubectl completes a plugin's arguments by running it under the name `kubectl_complete-brs`.
     let folder = tempfile::tempdir()?;
@@ -221,7 +222,7 @@ async fn proxy(listener: TcpListener, api_server: Ipv4Addr, tunnels: &Cell<usize
                 break;
             }
         }
-        has(request, &format!("CONNECT {api_server}:6443"));
+        assert_contains(request, &format!("CONNECT {api_server}:6443"));
         let mut server = TcpStream::connect((api_server, 6443)).await?;
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
         tunnels.set(tunnels.get() + 1);

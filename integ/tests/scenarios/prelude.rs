@@ -2,7 +2,7 @@
 
 pub use anyhow::{Context, Result};
 pub use brupop_integ::{
-    CRD_CHART, LABEL, NAMESPACE, NEW, OLD, OPERATOR_CHART, Sandbox, View, Workload,
+    CRD_CHART, MANAGED_LABEL, NAMESPACE, NEW, OLD, OPERATOR_CHART, Sandbox, View, Workload,
     host::{Command, Defect},
     scenario,
 };
@@ -11,7 +11,7 @@ pub use serde_json::{Value, json};
 /// The version after [`NEW`].
 pub const NEWER: &str = "1.22.0";
 /// A policy that ends a wait for health at once. Apply it only when no healthy node or pod is still starting.
-pub const IMPATIENT: &str = "{failure: {healthTimeout: 1s}}";
+pub const SHORT_HEALTH_TIMEOUT: &str = "{failure: {healthTimeout: 1s}}";
 pub const LOAD_BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 pub const CONTROLLER_DEPLOYMENT: &str = "brupop-controller-deployment";
 pub const SHADOW_CRD_PATH: &str =
@@ -29,7 +29,7 @@ pub fn ledger_path() -> String {
 
 /// Asserts that `text` contains `part`, and shows both if it does not.
 #[track_caller]
-pub fn has(text: impl ToString, part: &str) {
+pub fn assert_contains(text: impl ToString, part: &str) {
     let text = text.to_string();
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
 }
@@ -64,18 +64,19 @@ pub fn is_downloading(s: &Sandbox, node: &str) -> bool {
     s.host(node, |host| host.running() == Some(Command::Prepare)).unwrap_or(false)
 }
 
-/// The pod `anchor`, which keeps its node in the middle of the drain: once evicted, it terminates only at [`let_go`].
+/// The pod `anchor`, which keeps its node in the middle of the drain: once evicted, it terminates only at
+/// [`release_anchor`].
 pub fn anchor(node: &str) -> Workload {
-    Workload::pod("anchor").on(node).that("never-stops")
+    Workload::pod("anchor").prefer_node(node).with_behavior("never-stops")
 }
 
 /// Waits until the drain has evicted the [`anchor`], and so cannot end.
-pub async fn drain_is_held(s: &Sandbox) -> Result<()> {
+pub async fn wait_until_anchor_is_evicted(s: &Sandbox) -> Result<()> {
     s.until("the anchor is evicted", |view| view.pods["anchor"]["metadata"]["deletionTimestamp"].is_string()).await
 }
 
 /// Lets the [`anchor`] terminate.
-pub async fn let_go(s: &Sandbox) -> Result<()> {
+pub async fn release_anchor(s: &Sandbox) -> Result<()> {
     s.kubectl("annotate -n default pod anchor sandbox/never-stops-").await?;
     Ok(())
 }
@@ -99,7 +100,8 @@ pub async fn next_pass(s: &Sandbox) -> Result<()> {
     let patch = json!({"spec": {"priority": before["metadata"]["generation"]}});
     let after = s.request("PATCH", path, Some(patch)).await?;
     let generation = &after["metadata"]["generation"];
-    s.until("the controller has made a pass", |view| view.policy("all")["observedGeneration"] == *generation).await
+    s.until("the controller has made a pass", |view| view.policy_status("all")["observedGeneration"] == *generation)
+        .await
 }
 
 /// Replaces the controllers with new ones, which know only what is stored in the cluster.

@@ -11,19 +11,19 @@ use crate::prelude::*;
 #[test]
 fn every_labelled_node_is_updated_once_within_the_limit_and_the_pdb() -> Result<()> {
     scenario(6).limit(2).run(async |s| {
-        s.deploy(Workload::deployment("web", 12).budget(3)).await?;
+        s.deploy(Workload::deployment("web", 12).pdb(3)).await?;
         s.deploy(Workload::daemon_set("logs")).await?;
-        s.kubectl(&format!("label node node-6 {LABEL}-")).await?;
+        s.kubectl(&format!("label node node-6 {MANAGED_LABEL}-")).await?;
         s.until("its shadow is removed", |view| view.shadow("node-6").is_null()).await?;
         s.publish(NEW)?;
 
         let fewest_ready = Cell::new(12);
         s.until("five nodes are done", |view| {
-            fewest_ready.set(fewest_ready.get().min(view.ready("web")));
-            view.policy("default")["versions"][NEW] == 5
+            fewest_ready.set(fewest_ready.get().min(view.ready_pods("web")));
+            view.policy_status("default")["versions"][NEW] == 5
         })
         .await?;
-        s.all_run(NEW).await?;
+        s.wait_for_all_on(NEW).await?;
         assert_eq!(s.reboots(), [1, 1, 1, 1, 1, 0]);
         assert!(fewest_ready.get() >= 9, "only {} web pods were Ready", fewest_ready.get());
         assert!(!s.evictions()?.iter().any(|pod| pod.starts_with("logs-")));
@@ -36,14 +36,14 @@ fn every_labelled_node_is_updated_once_within_the_limit_and_the_pdb() -> Result<
 #[test]
 fn a_node_goes_through_the_states_of_brupop_1_4_in_order() -> Result<()> {
     scenario(2).run(async |s| {
-        let shadows = s.record("brupop.bottlerocket.aws/v2", "BottlerocketShadow", "brs-node-2").await?;
+        let shadows = s.record_states("brupop.bottlerocket.aws/v2", "BottlerocketShadow", "brs-node-2").await?;
         s.publish(NEW)?;
         let is_done = |shadow: &Value| shadow["status"]["history"][0]["to"] == NEW;
         s.until("node-2 is idle again", |_| shadows.borrow().iter().any(is_done)).await?;
         let mut states: Vec<Value> = shadows.borrow().iter().map(|shadow| shadow["spec"]["state"].clone()).collect();
         states.dedup();
         assert_eq!(states, ["Idle", "StagedAndPerformedUpdate", "RebootedIntoUpdate", "MonitoringUpdate", "Idle"]);
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -52,8 +52,8 @@ fn a_cluster_of_one_node_updates() -> Result<()> {
     scenario(1).run(async |s| {
         s.deploy(Workload::deployment("web", 2)).await?;
         s.publish(NEW)?;
-        s.all_run(NEW).await?;
-        s.until("the workload is back", |view| view.ready("web") == 2).await
+        s.wait_for_all_on(NEW).await?;
+        s.until("the workload is back", |view| view.ready_pods("web") == 2).await
     })
 }
 
@@ -65,13 +65,13 @@ fn a_whole_cluster_updates_at_once() -> Result<()> {
         for node in nodes {
             s.change_host(node, |host| host.faults.shutdown_stalls = true)?;
         }
-        s.policy("all", "{rollout: {maxUnavailable: unlimited, canary: {nodes: 0}}}").await?;
+        s.apply_policy("all", "{rollout: {maxUnavailable: unlimited, canary: {nodes: 0}}}").await?;
         s.publish(NEW)?;
         s.until("all are going down", |_| s.reboots() == [1, 1, 1]).await?;
         for node in nodes {
             s.change_host(node, |host| host.faults.shutdown_stalls = false)?;
         }
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -79,10 +79,10 @@ fn a_whole_cluster_updates_at_once() -> Result<()> {
 fn a_limit_of_zero_starts_nothing_until_it_is_raised() -> Result<()> {
     scenario(2).set("max_concurrent_updates", "0").run(async |s| {
         s.publish(NEW)?;
-        s.says("node-1", "Paused", "limit").await?;
+        s.wait_for_reason("node-1", "Paused", "limit").await?;
         assert_eq!(s.host("node-1", |host| host.downloads())?, 0);
         s.upgrade("max_concurrent_updates", 1).await?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -112,7 +112,7 @@ fn nothing_starts_outside_the_window_and_the_gauges_stay_current() -> Result<()>
     let stop = hours_from_now(3);
     scenario(2).set("update_window_start", start).set("update_window_stop", stop).run(async |s| {
         s.publish(NEW)?;
-        s.says("node-1", "OutsideWindow", "until").await?;
+        s.wait_for_reason("node-1", "OutsideWindow", "until").await?;
         s.add_node("node-3").await?;
         gauge_reads(s, r#"brupop_hosts_state{state="Idle"}"#, 3.0).await?;
         gauge_reads(s, r#"brupop_hosts_state{state="ErrorReset"}"#, 0.0).await?;
@@ -122,7 +122,7 @@ fn nothing_starts_outside_the_window_and_the_gauges_stay_current() -> Result<()>
         assert_eq!(s.reboots(), [0, 0, 0]);
 
         s.upgrade("update_window_start", hours_from_now(-1)).await?;
-        s.all_run(NEW).await?;
+        s.wait_for_all_on(NEW).await?;
         gauge_reads(s, r#"brupop_hosts_version{bottlerocket_version="1.21.0"}"#, 3.0).await
     })
 }
@@ -130,7 +130,7 @@ fn nothing_starts_outside_the_window_and_the_gauges_stay_current() -> Result<()>
 #[test]
 fn a_version_that_no_node_runs_any_more_reads_zero() -> Result<()> {
     scenario(2).run(async |s| {
-        s.kubectl(&format!("label node node-2 {LABEL}-")).await?;
+        s.kubectl(&format!("label node node-2 {MANAGED_LABEL}-")).await?;
         let controller = s.leader().await?;
         s.change_host("node-1", |host| host.version = semver::Version::new(1, 19, 0))?;
         s.poll("the old version reads 0", async || {
@@ -145,11 +145,11 @@ fn a_version_that_no_node_runs_any_more_reads_zero() -> Result<()> {
 fn the_standby_takes_over_from_a_leader_that_is_frozen() -> Result<()> {
     scenario(3).set("controller.leaseDuration", "2s").run(async |s| {
         let leader = s.leader().await?;
-        leader.freeze(true);
+        leader.suspend();
         s.publish(NEW)?;
         s.until("a node is admitted", |_| !s.observer().cordons.is_empty()).await?;
-        leader.freeze(false);
-        s.all_run(NEW).await
+        leader.resume();
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -198,9 +198,9 @@ fn a_default_policy_that_a_user_made_is_never_written_to() -> Result<()> {
         // The patch makes generation 2, and the controller's correction makes generation 3.
         s.until("the generated policy is restored", |view| view.policies["default"]["metadata"]["generation"] == 3)
             .await?;
-        s.policy("default", "{paused: true, priority: 7}").await?;
+        s.apply_policy("default", "{paused: true, priority: 7}").await?;
         s.publish(NEW)?;
-        s.says("node-1", "Paused", "policy default").await?;
+        s.wait_for_reason("node-1", "Paused", "policy default").await?;
         assert_eq!(s.view().policies["default"]["spec"]["priority"], 7);
         Ok(())
     })
@@ -212,7 +212,8 @@ fn a_node_with_the_longest_name_is_updated() -> Result<()> {
         let name = vec!["n".repeat(62); 4].join(".") + "nn";
         s.add_node(&name).await?;
         s.publish(NEW)?;
-        s.until("both are done", |view| view.policy("default")["upToDate"] == 2 && s.reboots() == [1, 1]).await?;
+        s.until("both are done", |view| view.policy_status("default")["upToDate"] == 2 && s.reboots() == [1, 1])
+            .await?;
         // The observer cannot find a shadow whose name is shortened, so the node goes before the last check.
         s.remove_node(&name).await
     })

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::prelude::{Result, has};
+use crate::prelude::{Result, assert_contains};
 
 /// Starts a program with one variable set, expects it to fail, and returns its termination log.
 fn termination_message(program: &str, variable: &str, value: &str) -> Result<String> {
@@ -20,7 +20,7 @@ fn termination_message(program: &str, variable: &str, value: &str) -> Result<Str
     let message = std::fs::read_to_string(log.path())?;
     let first_line = message.lines().next().unwrap_or("an empty termination log");
     let printed = String::from_utf8([output.stdout, output.stderr].concat())?;
-    has(printed, first_line);
+    assert_contains(printed, first_line);
     Ok(message)
 }
 
@@ -49,7 +49,7 @@ fn a_bad_setting_ends_the_program_naming_the_setting_the_value_and_an_example() 
     for (program, variable, value) in bad_settings {
         let message = termination_message(program, variable, value)?;
         for part in [variable, value, "for example"] {
-            has(&message, part);
+            assert_contains(&message, part);
         }
     }
     Ok(())
@@ -59,9 +59,9 @@ fn a_bad_setting_ends_the_program_naming_the_setting_the_value_and_an_example() 
 fn a_missing_kubeconfig_is_named() -> Result<()> {
     for program in ["agent", "controller", "apiserver"] {
         let missing_file = termination_message(program, "KUBECONFIG", "/no/such/file")?;
-        has(missing_file, "cannot use the kubeconfig /no/such/file");
+        assert_contains(missing_file, "cannot use the kubeconfig /no/such/file");
         let unset = termination_message(program, "UNRELATED", "")?;
-        has(unset, "--kubeconfig (KUBECONFIG) is needed");
+        assert_contains(unset, "--kubeconfig (KUBECONFIG) is needed");
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use crate::{drain::refuse_evictions, prelude::*};
 
 /// A policy under which every wait of a drain times out after two seconds.
-pub const BRIEF: &str = "{drain: {blockedTimeout: 2s, timeout: 2s, volumeDetachTimeout: 2s}}";
+pub const SHORT_DRAIN_TIMEOUTS: &str = "{drain: {blockedTimeout: 2s, timeout: 2s, volumeDetachTimeout: 2s}}";
 
 /// A back-off that no scenario outlasts, so that only a change to a PDB can bring another attempt.
 const LONG_BACKOFF: &str = "1h";
@@ -11,10 +11,12 @@ const LONG_BACKOFF: &str = "1h";
 /// Waits until node-1's attempt has ended with this reason and `text`, and node-2 is updated all the same.
 async fn only_node_2_is_updated(s: &Sandbox, reason: &str, text: &str) -> Result<()> {
     s.until(&format!("the attempt on node-1 ends with {text}"), |view| {
-        view.says("node-1", reason, text) && view.says("node-1", reason, "next try") && !view.is_cordoned("node-1")
+        view.has_reason("node-1", reason, text)
+            && view.has_reason("node-1", reason, "next try")
+            && !view.is_cordoned("node-1")
     })
     .await?;
-    s.run(&["node-2"], NEW).await?;
+    s.wait_for_version(&["node-2"], NEW).await?;
     let is_untouched =
         s.host("node-1", |host| host.reboots.is_empty() && !host.commands.contains(&Command::Activate))?;
     assert!(is_untouched, "node-1's boot partition is unchanged");
@@ -27,45 +29,45 @@ async fn only_node_2_is_updated(s: &Sandbox, reason: &str, text: &str) -> Result
 async fn offer_to_all_at_once(s: &Sandbox) -> Result<()> {
     s.brs("pause --all").await?;
     s.publish(NEW)?;
-    s.until("every node is due", |view| view.nodes.keys().all(|node| view.says(node, "Paused", ""))).await?;
+    s.until("every node is due", |view| view.nodes.keys().all(|node| view.has_reason(node, "Paused", ""))).await?;
     s.brs("resume --all").await?;
     Ok(())
 }
 
 /// The StatefulSet `db`, whose pods can only ever run on node-1.
 fn database(replicas: usize) -> Workload {
-    Workload::stateful_set("db", replicas).with("nodeSelector", json!({"kubernetes.io/hostname": "node-1"}))
+    Workload::stateful_set("db", replicas).with_pod_spec("nodeSelector", json!({"kubernetes.io/hostname": "node-1"}))
 }
 
 #[test]
 fn never_stuck_a_blocked_node_goes_last_briefly_and_follows_once_the_pdb_is_gone() -> Result<()> {
     scenario(3).set("controller.retryBackoff", LONG_BACKOFF).run(async |s| {
-        s.deploy(database(1).budget(0)).await?;
-        s.policy("all", BRIEF).await?;
+        s.deploy(database(1).pdb(0)).await?;
+        s.apply_policy("all", SHORT_DRAIN_TIMEOUTS).await?;
         offer_to_all_at_once(s).await?;
         only_node_2_is_updated(s, "Blocked", "budget db allows no eviction of pod default/db-0").await?;
         assert_eq!(s.observer().cordons[2..], ["node-1"]);
         assert_eq!(s.view().status("node-1")["crash_count"], 1);
 
-        s.policy("all", "{}").await?;
+        s.apply_policy("all", "{}").await?;
         s.kubectl("delete pdb -n default db").await?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
 #[test]
 fn a_database_that_gives_way_only_when_it_sees_the_cordon_is_updated() -> Result<()> {
     scenario(2).run(async |s| {
-        s.deploy(Workload::stateful_set("db", 1).on("node-1").budget(0)).await?;
+        s.deploy(Workload::stateful_set("db", 1).prefer_node("node-1").pdb(0)).await?;
         offer_to_all_at_once(s).await?;
         s.until("node-1 is cordoned and the eviction is refused", |view| {
-            view.is_cordoned("node-1") && view.says("node-1", "Blocked", "budget db")
+            view.is_cordoned("node-1") && view.has_reason("node-1", "Blocked", "budget db")
         })
         .await?;
 
         // A database operator would see the cordon, and move its pod itself.
         s.kubectl("delete pod -n default db-0").await?;
-        s.all_run(NEW).await?;
+        s.wait_for_all_on(NEW).await?;
         assert_eq!(items(&s.view().status("node-1")["history"]).len(), 1);
         Ok(())
     })
@@ -75,28 +77,28 @@ fn a_database_that_gives_way_only_when_it_sees_the_cordon_is_updated() -> Result
 fn a_drain_that_blocks_later_ends_at_its_deadline_and_is_tried_again() -> Result<()> {
     scenario(2).set("controller.retryBackoff", LONG_BACKOFF).run(async |s| {
         // The first pod's replacement has nowhere to go, so the PDB never lets the second one leave.
-        s.deploy(database(2).budget(1)).await?;
-        s.policy("all", BRIEF).await?;
+        s.deploy(database(2).pdb(1)).await?;
+        s.apply_policy("all", SHORT_DRAIN_TIMEOUTS).await?;
         s.publish(NEW)?;
         only_node_2_is_updated(s, "BackingOff", "budget db allows no eviction").await?;
 
-        s.policy("all", "{}").await?;
-        s.apply(&database(2).budget(2).manifest()).await?;
-        s.all_run(NEW).await
+        s.apply_policy("all", "{}").await?;
+        s.apply(&database(2).pdb(2).manifest()).await?;
+        s.wait_for_all_on(NEW).await
     })
 }
 
 #[test]
 fn overlapping_pdbs_are_named_and_waited_out() -> Result<()> {
     scenario(2).set("controller.retryBackoff", "2s").run(async |s| {
-        s.deploy(database(1).budget(1)).await?;
+        s.deploy(database(1).pdb(1)).await?;
         s.kubectl("create pdb twin -n default --selector=app=db --max-unavailable=1").await?;
-        s.policy("all", BRIEF).await?;
+        s.apply_policy("all", SHORT_DRAIN_TIMEOUTS).await?;
         s.publish(NEW)?;
         only_node_2_is_updated(s, "Blocked", "more than one PodDisruptionBudget").await?;
 
         s.kubectl("delete pdb -n default twin").await?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -105,13 +107,13 @@ fn an_eviction_that_admission_refuses_is_found_before_any_cordon() -> Result<()>
     scenario(3).set("controller.retryBackoff", "2s").run(async |s| {
         s.deploy(database(1)).await?;
         refuse_evictions(s, "object.metadata.name != 'db-0'").await?;
-        s.policy("all", BRIEF).await?;
+        s.apply_policy("all", SHORT_DRAIN_TIMEOUTS).await?;
         offer_to_all_at_once(s).await?;
         only_node_2_is_updated(s, "Blocked", "the database says no").await?;
         assert_eq!(s.observer().cordons.iter().position(|node| node == "node-1"), Some(2));
 
         s.kubectl("delete validatingadmissionpolicybinding no").await?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -125,10 +127,10 @@ fn without_the_right_to_evict_nothing_reboots_and_the_reason_is_shown() -> Resul
         rules.retain(|rule| rule["resources"][0] != "pods/eviction");
         s.request("PUT", path, Some(role)).await?;
 
-        s.policy("all", BRIEF).await?;
+        s.apply_policy("all", SHORT_DRAIN_TIMEOUTS).await?;
         s.publish(NEW)?;
         s.until("node-1 says why", |view| {
-            view.says("node-1", "Blocked", "cannot create resource \"pods/eviction\"")
+            view.has_reason("node-1", "Blocked", "cannot create resource \"pods/eviction\"")
                 && view.status("node-1")["crash_count"] == 1
         })
         .await?;
@@ -140,13 +142,13 @@ fn without_the_right_to_evict_nothing_reboots_and_the_reason_is_shown() -> Resul
 #[test]
 fn a_pod_that_never_stops_ends_the_drain_at_its_deadline() -> Result<()> {
     scenario(2).set("controller.retryBackoff", "2s").run(async |s| {
-        s.deploy(anchor("node-1").with("terminationGracePeriodSeconds", json!(1))).await?;
-        s.policy("all", BRIEF).await?;
+        s.deploy(anchor("node-1").with_pod_spec("terminationGracePeriodSeconds", json!(1))).await?;
+        s.apply_policy("all", SHORT_DRAIN_TIMEOUTS).await?;
         s.publish(NEW)?;
         only_node_2_is_updated(s, "BackingOff", "pod default/anchor was evicted, but has not stopped").await?;
 
-        let_go(s).await?;
-        s.all_run(NEW).await
+        release_anchor(s).await?;
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -154,9 +156,9 @@ fn a_pod_that_never_stops_ends_the_drain_at_its_deadline() -> Result<()> {
 fn a_pod_gets_a_grace_period_that_is_longer_than_the_drain_timeout() -> Result<()> {
     scenario(1).run(async |s| {
         s.deploy(Workload::pod("slow").annotated("sandbox/stop-ms", "9000")).await?;
-        s.policy("all", BRIEF).await?;
+        s.apply_policy("all", SHORT_DRAIN_TIMEOUTS).await?;
         s.publish(NEW)?;
-        s.all_run(NEW).await?;
+        s.wait_for_all_on(NEW).await?;
         assert_eq!(s.observer().cordons.len(), 1);
         Ok(())
     })
@@ -174,13 +176,13 @@ async fn attach_volume(s: &Sandbox) -> Result<()> {
 fn a_volume_that_has_outlived_its_pod_is_named_before_any_cordon() -> Result<()> {
     scenario(2).set("controller.retryBackoff", "2s").run(async |s| {
         attach_volume(s).await?;
-        s.policy("all", BRIEF).await?;
+        s.apply_policy("all", SHORT_DRAIN_TIMEOUTS).await?;
         s.publish(NEW)?;
         only_node_2_is_updated(s, "Blocked", "volume pv-7 stays attached although no pod on the node uses it").await?;
         assert_eq!(s.observer().cordons, ["node-2"]);
 
         s.kubectl("delete volumeattachment a").await?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -188,12 +190,12 @@ fn a_volume_that_has_outlived_its_pod_is_named_before_any_cordon() -> Result<()>
 fn a_volume_that_never_detaches_ends_the_drain_at_its_deadline() -> Result<()> {
     scenario(2).set("controller.retryBackoff", LONG_BACKOFF).run(async |s| {
         s.deploy(anchor("node-1")).await?;
-        s.policy("all", "{drain: {volumeDetachTimeout: 2s}}").await?;
+        s.apply_policy("all", "{drain: {volumeDetachTimeout: 2s}}").await?;
         s.publish(NEW)?;
-        drain_is_held(s).await?;
+        wait_until_anchor_is_evicted(s).await?;
 
         attach_volume(s).await?;
-        let_go(s).await?;
+        release_anchor(s).await?;
         only_node_2_is_updated(s, "BackingOff", "volume pv-7 did not detach within 2s").await
     })
 }
@@ -209,13 +211,13 @@ fn never_stuck_a_download_that_fails_or_stalls_holds_up_nobody_and_shows_the_hos
         // The host's error reaches the status without its control characters.
         let message = "the host's prepare failed: Failed to write: [31mNo space left on device";
         only_node_2_is_updated(s, "BackingOff", message).await?;
-        s.says("node-3", "Downloading", NEW).await?;
+        s.wait_for_reason("node-3", "Downloading", NEW).await?;
         assert_eq!(s.observer().cordons, ["node-2"]);
 
         for node in ["node-1", "node-3"] {
             s.change_host(node, |host| host.faults = Default::default())?;
         }
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -225,9 +227,9 @@ fn a_host_that_will_not_activate_or_reboot_fails_its_attempt_with_nothing_activa
         s.change_host("node-1", |host| host.faults.refuses_reboot = true)?;
         s.change_host("node-2", |host| host.faults.activation_fails = true)?;
         s.publish(NEW)?;
-        s.says("node-1", "BackingOff", "operation inhibited").await?;
-        s.says("node-2", "BackingOff", "has not been marked valid").await?;
-        s.run(&["node-3"], NEW).await
+        s.wait_for_reason("node-1", "BackingOff", "operation inhibited").await?;
+        s.wait_for_reason("node-2", "BackingOff", "has not been marked valid").await?;
+        s.wait_for_version(&["node-3"], NEW).await
     })
 }
 
@@ -238,7 +240,7 @@ fn a_node_that_is_deleted_or_replaced_frees_its_slot_at_once() -> Result<()> {
         s.change_host("node-2", |host| host.faults.boot_stalls = true)?;
         hold(s, "node-2 node-3").await?;
         s.publish(NEW)?;
-        drain_is_held(s).await?;
+        wait_until_anchor_is_evicted(s).await?;
 
         s.kubectl("annotate node node-2 brupop.bottlerocket.aws/hold-").await?;
         s.remove_node("node-1").await?;
@@ -247,7 +249,7 @@ fn a_node_that_is_deleted_or_replaced_frees_its_slot_at_once() -> Result<()> {
         s.until("node-2 goes down", |_| s.reboots() == [1, 0]).await?;
         s.remove_node("node-2").await?;
         s.add_node("node-2").await?;
-        s.run(&["node-2"], NEW).await
+        s.wait_for_version(&["node-2"], NEW).await
     })
 }
 
@@ -266,13 +268,13 @@ fn nodes_that_are_cordoned_or_not_ready_are_passed_over_and_the_last_one_working
         set_ready(s, "node-1", "False").await?;
         set_ready(s, "node-2", "False").await?;
         s.publish(NEW)?;
-        s.says("node-2", "Unavailable", "the Node is not Ready").await?;
-        s.says("node-3", "Unavailable", "the last one working").await?;
+        s.wait_for_reason("node-2", "Unavailable", "the Node is not Ready").await?;
+        s.wait_for_reason("node-3", "Unavailable", "the last one working").await?;
 
         set_ready(s, "node-1", "True").await?;
         s.agent("node-1")?.kill();
-        s.run(&["node-3"], NEW).await?;
-        s.says("node-1", "Unavailable", "somebody else has cordoned it").await?;
+        s.wait_for_version(&["node-3"], NEW).await?;
+        s.wait_for_reason("node-1", "Unavailable", "somebody else has cordoned it").await?;
         assert_eq!(s.reboots(), [0, 0, 1]);
         assert!(s.view().is_cordoned("node-1"));
         Ok(())

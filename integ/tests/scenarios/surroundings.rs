@@ -44,7 +44,7 @@ fn a_missing_crd_costs_one_message_and_ever_fewer_requests() -> Result<()> {
 
         s.install(CRD_CHART).await?;
         s.publish(NEW)?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -53,12 +53,12 @@ fn an_outage_of_the_api_server_is_logged_once_and_outlived() -> Result<()> {
     scenario(2).run(async |s| {
         let agent_pod = s.agent("node-1")?.pod();
         let warning = "cannot watch this agent's Node";
-        s.stop_apiserver().await?;
+        s.stop_kube_apiserver().await?;
         s.publish(NEW)?;
         wait_for_warning(s, &agent_pod, warning).await?;
 
-        s.start_apiserver().await?;
-        s.all_run(NEW).await?;
+        s.start_kube_apiserver().await?;
+        s.wait_for_all_on(NEW).await?;
         assert_eq!(warnings(s, &agent_pod, warning)?, 1);
         let agent_logs = s.logs(&agent_pod)?;
         assert!(agent_logs.lines().count() < 20, "{agent_logs}");
@@ -74,7 +74,7 @@ fn an_outage_of_our_apiserver_is_logged_once_and_outlived() -> Result<()> {
         wait_for_warning(s, "brupop-agent", "cannot reach the apiserver").await?;
 
         s.scale("brupop-apiserver", 2).await?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -83,20 +83,20 @@ fn a_dead_socket_junk_and_an_unreachable_repository_are_told_in_the_status() -> 
     scenario(3).run(async |s| {
         s.change_host("node-1", |host| host.faults.socket_dead = true)?;
         s.change_host("node-2", |host| host.faults.junk = true)?;
-        s.says("node-1", "CheckFailed", "cannot connect to the host's socket").await?;
-        s.says("node-2", "CheckFailed", "with something unreadable").await?;
+        s.wait_for_reason("node-1", "CheckFailed", "cannot connect to the host's socket").await?;
+        s.wait_for_reason("node-2", "CheckFailed", "with something unreadable").await?;
         s.publish(NEW)?;
-        s.run(&["node-3"], NEW).await?;
+        s.wait_for_version(&["node-3"], NEW).await?;
         assert!(warnings(s, "brupop-agent", "cannot use the host's API")? <= 2);
 
-        s.repository(|repository| repository.error = Some("Failed to fetch timestamp.json: dns error".into()));
-        s.says("node-3", "CheckFailed", "timestamp.json: dns error").await?;
+        s.edit_repository(|repository| repository.error = Some("Failed to fetch timestamp.json: dns error".into()));
+        s.wait_for_reason("node-3", "CheckFailed", "timestamp.json: dns error").await?;
 
-        s.repository(|repository| repository.error = None);
+        s.edit_repository(|repository| repository.error = None);
         for node in ["node-1", "node-2"] {
             s.change_host(node, |host| host.faults = Default::default())?;
         }
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -120,13 +120,13 @@ fn shadows_with_no_status_a_bad_timestamp_or_a_huge_version_are_mended() -> Resu
         patch_status(s, "node-4", json!({"due": {"version": HUGE, "since": "2026-01-01T00:00:00Z"}})).await?;
 
         s.publish(NEW)?;
-        s.run(&["node-1", "node-2", "node-3"], NEW).await?;
+        s.wait_for_version(&["node-1", "node-2", "node-3"], NEW).await?;
 
         // node-4's shadow cannot be read at all, so its node waits until somebody deletes the shadow.
         let leader = s.leader().await?.pod();
         assert_eq!(warnings(s, &leader, "the shadow brs-node-4 cannot be read")?, 1);
         s.kubectl("delete brs brs-node-4 --wait=false").await?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -144,7 +144,7 @@ fn a_ledger_that_cannot_be_read_stops_everything_and_is_not_overwritten() -> Res
         assert_eq!(s.reboots(), [0]);
 
         s.request("DELETE", &path, None).await?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -153,9 +153,10 @@ fn a_node_whose_agent_cannot_be_scheduled_says_so() -> Result<()> {
     scenario(1).run(async |s| {
         let status = json!({"nodeInfo": {"osImage": "Bottlerocket OS 1.19.2 (aws-k8s-1.34)"}});
         let spec = json!({"taints": [{"key": "gpu", "effect": "NoSchedule"}]});
-        let node = json!({"metadata": {"name": "gpu", "labels": {LABEL: "2.0.0"}}, "spec": spec, "status": status});
+        let node =
+            json!({"metadata": {"name": "gpu", "labels": {MANAGED_LABEL: "2.0.0"}}, "spec": spec, "status": status});
         s.request("POST", "/api/v1/nodes", Some(node)).await?;
-        s.says("gpu", "NoAgent", "tolerates the node's taints").await?;
+        s.wait_for_reason("gpu", "NoAgent", "tolerates the node's taints").await?;
         assert_eq!(s.view().status("gpu")["current_version"], "1.19.2");
         Ok(())
     })

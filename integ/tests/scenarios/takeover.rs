@@ -1,6 +1,6 @@
 //! Taking over from Brupop 1.4 with `helm upgrade`, in the middle of its rollout.
 
-use brupop_integ::{Scenario, repository};
+use brupop_integ::{Scenario, checkout_root};
 
 use crate::{
     caller::{Caller, brupop_1_4_status},
@@ -21,7 +21,7 @@ fn cluster_for_takeover(nodes: usize) -> Scenario {
 async fn install_brupop_1_4(s: &Sandbox) -> Result<()> {
     s.kubectl(&format!("create namespace {NAMESPACE}")).await?;
     for chart in [CRD_CHART, OPERATOR_CHART] {
-        let chart = repository().join("integ/tests/brupop-1.4").join(chart);
+        let chart = checkout_root().join("integ/tests/brupop-1.4").join(chart);
         // Helm 3 installed Brupop 1.4 with client-side apply.
         s.helm("install --server-side=false", &chart.to_string_lossy()).await?;
     }
@@ -54,7 +54,7 @@ async fn write_shadow(s: &Sandbox, node: &str, desired: &str, current: &str, run
 
 /// Leaves six nodes in every state that Brupop 1.4 stores, four of them in the middle of an update.
 async fn stop_halfway(s: &Sandbox) -> Result<()> {
-    s.deploy(Workload::deployment("web", 6).budget(2)).await?;
+    s.deploy(Workload::deployment("web", 6).pdb(2)).await?;
     s.run_on_host("node-2", &[Command::Refresh, Command::Prepare])?;
     for node in ["node-3", "node-4", "node-5"] {
         s.run_on_host(node, &ACTIVATE)?;
@@ -74,7 +74,7 @@ async fn stop_halfway(s: &Sandbox) -> Result<()> {
 
 /// Waits for the rollout, and checks that each host booted once and that the shadows kept their `uids` and labels.
 async fn finishes_with_nothing_lost(s: &Sandbox, uids: &str) -> Result<()> {
-    s.all_run(NEW).await?;
+    s.wait_for_all_on(NEW).await?;
     for node in s.view().nodes.keys() {
         assert_eq!(s.host(node, |host| host.boots)?, 1, "{node}");
     }
@@ -124,7 +124,7 @@ fn a_rollout_of_brupop_waits_and_is_finished_if_the_operator_is_upgraded_first()
 fn brupops_agent_finishes_its_own_node_and_gets_no_new_one() -> Result<()> {
     cluster_for_takeover(2).run(async |s| {
         install_brupop_1_4(s).await?;
-        s.deploy(Workload::deployment("web", 1).on("node-1")).await?;
+        s.deploy(Workload::deployment("web", 1).prefer_node("node-1")).await?;
         s.kubectl("rollout status daemonset/brupop-agent").await?;
 
         // The pods of Brupop 1.4's agents outlive the upgrade, and node-1's is about to drain its node.
@@ -155,10 +155,10 @@ fn brupops_agent_finishes_its_own_node_and_gets_no_new_one() -> Result<()> {
         s.poll("the old agent uncordons", async || Ok(agent.post(s, "/uncordon").await? == 200)).await?;
 
         // node-2 gets no order until its old agent is replaced.
-        s.says("node-2", "NoAgent", "").await?;
+        s.wait_for_reason("node-2", "NoAgent", "").await?;
         assert_eq!(s.view().shadow("node-2")["spec"]["state"], "Idle");
         s.kubectl(&format!("annotate {agents} sandbox/never-stops-")).await?;
-        s.all_run(NEW).await?;
+        s.wait_for_all_on(NEW).await?;
         assert_eq!(s.host("node-1", |host| host.boots)?, 1);
         assert_eq!(s.host("node-2", |host| host.boots)?, 1);
         Ok(())

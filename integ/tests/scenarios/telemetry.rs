@@ -47,7 +47,7 @@ async fn keep_body(request: Request<Incoming>, bodies: Bodies) -> Result<Respons
 async fn install_with(s: &Sandbox, key: &str, value: Value) -> Result<()> {
     s.install(CRD_CHART).await?;
     s.upgrade(key, value).await?;
-    s.operator_is_up().await
+    s.wait_for_operator().await
 }
 
 /// A span, with the program that exported it.
@@ -93,7 +93,7 @@ fn one_nodes_update_is_one_trace_across_all_three_programs() -> Result<()> {
         let (url, bodies) = receiver(s).await?;
         install_with(s, "tracing", json!({"endpoint": url})).await?;
         s.publish(NEW)?;
-        s.all_run(NEW).await?;
+        s.wait_for_all_on(NEW).await?;
 
         s.poll("a whole trace has arrived", async || {
             let spans = exported_spans(&bodies)?;
@@ -129,14 +129,14 @@ fn steps_and_failures_are_events_and_what_matters_is_notified() -> Result<()> {
         notify_at(s, &url).await?;
         let notified = async |event: &str, text: &str| wait_for_notification(s, &bodies, event, text).await;
 
-        s.deploy(Workload::pod("db").budget(0)).await?;
-        s.policy("all", "{drain: {unmanagedPods: Block}}").await?;
+        s.deploy(Workload::pod("db").pdb(0)).await?;
+        s.apply_policy("all", "{drain: {unmanagedPods: Block}}").await?;
         s.change_host("node-1", |host| host.faults.download_error = Some("\"<!channel>\"\n".into()))?;
         s.publish(NEW)?;
         notified("NodeBlocked", "has no controller").await?;
 
         // The host's error is escaped, so that it cannot mention a whole chat channel.
-        s.policy("all", "{drain: {blockedTimeout: 1s}}").await?;
+        s.apply_policy("all", "{drain: {blockedTimeout: 1s}}").await?;
         notified("NodeFailed", "has failed on node-1: the host's prepare failed: \"&lt;!channel&gt;\"").await?;
 
         s.change_host("node-1", |host| host.faults.download_error = None)?;
@@ -175,9 +175,9 @@ fn a_receiver_that_never_answers_delays_nothing() -> Result<()> {
 
         let edits = Cell::new(0);
         s.poll("the controller sees an edit while a notification waits for its answer", async || {
-            let (mut connection, _) = timeout(s.patience.get(), silent_receiver.accept()).await??;
+            let (mut connection, _) = timeout(s.wait_timeout.get(), silent_receiver.accept()).await??;
             edits.set(edits.get() + 1);
-            s.policy("all", &format!("{{priority: {}}}", edits.get())).await?;
+            s.apply_policy("all", &format!("{{priority: {}}}", edits.get())).await?;
             // The read times out only if the controller still has the connection open.
             let mut request = Vec::new();
             let read = timeout(Duration::from_millis(100), connection.read_to_end(&mut request)).await;
@@ -186,7 +186,7 @@ fn a_receiver_that_never_answers_delays_nothing() -> Result<()> {
         .await?;
 
         s.change_host("node-1", |host| host.faults.download_error = None)?;
-        s.all_run(NEW).await?;
+        s.wait_for_all_on(NEW).await?;
         assert!(!s.logs("brupop-controller")?.contains("s3cret"));
         Ok(())
     })
@@ -200,7 +200,7 @@ fn static_configs(processes: &[Process], port: u16) -> Value {
 
 /// The queries of the chart's Grafana dashboard, with values in place of Grafana's variables.
 fn dashboard_queries() -> Result<Vec<String>> {
-    let path = brupop_integ::repository().join("deploy/charts/bottlerocket-update-operator/files/dashboard.json");
+    let path = brupop_integ::checkout_root().join("deploy/charts/bottlerocket-update-operator/files/dashboard.json");
     let dashboard: Value = serde_json::from_slice(&std::fs::read(path)?)?;
     let mut queries = Vec::new();
     for panel in items(&dashboard["panels"]) {
@@ -219,7 +219,7 @@ fn every_query_of_the_dashboard_has_an_answer_after_a_rollout() -> Result<()> {
         // The operator stays on nodes that are left alone, so that the targets keep their addresses.
         let controllers = s.processes("controller");
         let apiservers = s.processes("apiserver");
-        s.policy("all", "{drain: {skipPods: {}}}").await?;
+        s.apply_policy("all", "{drain: {skipPods: {}}}").await?;
         let controller_job = json!({
             "job_name": "controller",
             "metrics_path": "/metrics/leader",
@@ -242,7 +242,7 @@ fn every_query_of_the_dashboard_has_an_answer_after_a_rollout() -> Result<()> {
         s.poll("all four are scraped", async || Ok(first_series("sum(up)").await?["value"][1] == "4")).await?;
 
         s.publish(NEW)?;
-        s.all_run(NEW).await?;
+        s.wait_for_all_on(NEW).await?;
         let up_to_date = "sum(brupop_nodes{reason='UpToDate',version='1.21.0'})";
         s.poll("each node counts once", async || Ok(first_series(up_to_date).await?["value"][1] == "3")).await?;
 

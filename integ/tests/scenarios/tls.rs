@@ -26,7 +26,7 @@ fn the_authority_is_renewed_with_no_restart_and_no_failed_request() -> Result<()
         let lifetime = (began.elapsed().as_secs() * 4).max(24);
         s.install(CRD_CHART).await?;
         s.upgrade("apiserver", json!({"certificateLifetime": format!("{lifetime}s")})).await?;
-        s.operator_is_up().await?;
+        s.wait_for_operator().await?;
         let v1 = shadow_path("v1", "node-1");
         retry_until_ok(s, "shadows are converted", async || s.request("GET", &v1, None).await).await?;
 
@@ -47,7 +47,7 @@ fn the_authority_is_renewed_with_no_restart_and_no_failed_request() -> Result<()
         s.publish(NEW)?;
         s.until("the agent has reported", |view| view.status("node-1")["target_version"] == NEW).await?;
         assert!(!s.logs("brupop-agent")?[bytes_logged..].contains("cannot"));
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -96,12 +96,12 @@ async fn issue_certificate(s: &Sandbox) -> Result<String> {
 fn a_certificate_from_cert_manager_is_served_and_followed() -> Result<()> {
     scenario(1).set("certManager.enabled", true).uninstalled().run(async |s| {
         for kind in ["Issuer", "Certificate"] {
-            s.define("cert-manager.io", "v1", kind).await?;
+            s.create_crd("cert-manager.io", "v1", kind).await?;
         }
         s.install(CRD_CHART).await?;
         s.install(OPERATOR_CHART).await?;
         issue_certificate(s).await?;
-        s.operator_is_up().await?;
+        s.wait_for_operator().await?;
 
         let second_authority = issue_certificate(s).await?;
         s.until("the new authority is published", |view| trust_bundle(view).contains(&second_authority)).await?;
@@ -115,8 +115,8 @@ fn a_certificate_from_cert_manager_is_served_and_followed() -> Result<()> {
         s.request("GET", &shadow_path("v1", "node-1"), None).await?;
         let agent = Caller::agent(s, "node-1").await?;
         assert_eq!(agent.post(s, "").await?, 200);
-        s.agent("node-1")?.freeze(false);
+        s.agent("node-1")?.resume();
         s.publish(NEW)?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }

@@ -11,7 +11,7 @@ const SCALE_DOWN: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 
 /// Removes the label that makes node-1 managed.
 async fn unlabel(s: &Sandbox) -> Result<()> {
-    s.kubectl(&format!("label node node-1 {LABEL}-")).await?;
+    s.kubectl(&format!("label node node-1 {MANAGED_LABEL}-")).await?;
     Ok(())
 }
 
@@ -30,7 +30,7 @@ fn no_trace_marks_that_were_there_before_stay() -> Result<()> {
         let before = s.request("GET", "/api/v1/nodes/node-1", None).await?;
 
         s.publish(NEW)?;
-        s.all_run(NEW).await?;
+        s.wait_for_all_on(NEW).await?;
         let after = s.request("GET", "/api/v1/nodes/node-1", None).await?;
         for part in ["/metadata/labels", "/metadata/annotations", "/spec"] {
             assert_eq!(after.pointer(part), before.pointer(part));
@@ -56,8 +56,8 @@ fn no_trace_marks_that_others_add_during_the_update_stay() -> Result<()> {
         let manifest = s.path("cordon.json");
         std::fs::write(&manifest, cordon.to_string())?;
         s.kubectl(&format!("apply --server-side --field-manager=repairs -f {}", manifest.display())).await?;
-        let_go(s).await?;
-        s.run(&["node-1"], NEW).await?;
+        release_anchor(s).await?;
+        s.wait_for_version(&["node-1"], NEW).await?;
 
         let node = s.request("GET", "/api/v1/nodes/node-1", None).await?;
         assert_eq!(node["spec"]["unschedulable"], true);
@@ -72,7 +72,7 @@ fn no_trace_the_label_comes_off_during_a_pinned_download() -> Result<()> {
     scenario(2).run(async |s| {
         s.change_host("node-1", |host| host.faults.download_stalls = true)?;
         hold(s, "node-2").await?;
-        s.policy("all", &format!("{{version: {{allow: '{NEW}'}}}}")).await?;
+        s.apply_policy("all", &format!("{{version: {{allow: '{NEW}'}}}}")).await?;
         s.publish(NEW)?;
         s.publish(NEWER)?;
         s.until("node-1 downloads under a pin", |_| is_downloading(s, "node-1")).await?;
@@ -91,7 +91,7 @@ fn no_trace_the_label_comes_off_during_the_wait_for_load_balancers() -> Result<(
     scenario(2).set("exclude_from_lb_wait_time_in_sec", 600).run(async |s| {
         hold(s, "node-2").await?;
         s.publish(NEW)?;
-        s.says("node-1", "Updating", "leaving load balancers").await?;
+        s.wait_for_reason("node-1", "Updating", "leaving load balancers").await?;
         s.until("node-1 is labelled", |view| view.node("node-1")["metadata"]["labels"][LOAD_BALANCER_LABEL] == "True")
             .await?;
         assert!(!s.view().is_cordoned("node-1"));
@@ -132,9 +132,9 @@ fn no_trace_the_label_comes_off_during_the_reboot_which_keeps_its_agent_and_its_
 fn no_trace_the_label_comes_off_during_the_soak() -> Result<()> {
     scenario(2).run(async |s| {
         hold(s, "node-2").await?;
-        s.policy("all", "{rollout: {soak: 1h}}").await?;
+        s.apply_policy("all", "{rollout: {soak: 1h}}").await?;
         s.publish(NEW)?;
-        s.says("node-1", "Updating", "watched until").await?;
+        s.wait_for_reason("node-1", "Updating", "watched until").await?;
 
         unlabel(s).await?;
         wait_until_unmanaged(s).await
@@ -148,14 +148,14 @@ fn a_pause_cancels_the_update_of_a_node_that_has_not_committed() -> Result<()> {
 
         s.kubectl("annotate updatepolicy default brupop.bottlerocket.aws/paused=incident").await?;
         s.until("the update is cancelled", |view| {
-            view.says("node-1", "Paused", "incident") && !view.is_cordoned("node-1")
+            view.has_reason("node-1", "Paused", "incident") && !view.is_cordoned("node-1")
         })
         .await?;
         assert_eq!(s.view().status("node-1")["crash_count"], 0);
 
-        let_go(s).await?;
+        release_anchor(s).await?;
         s.kubectl("annotate updatepolicy default brupop.bottlerocket.aws/paused-").await?;
-        s.run(&["node-1"], NEW).await
+        s.wait_for_version(&["node-1"], NEW).await
     })
 }
 
@@ -165,8 +165,8 @@ fn an_uncordon_during_the_drain_is_not_fought() -> Result<()> {
         stall_in_drain(s).await?;
 
         s.kubectl("uncordon node-1").await?;
-        let_go(s).await?;
-        s.says("node-1", "BackingOff", "somebody uncordoned the node").await?;
+        release_anchor(s).await?;
+        s.wait_for_reason("node-1", "BackingOff", "somebody uncordoned the node").await?;
         assert_eq!(s.reboots(), [0, 0]);
         Ok(())
     })
@@ -181,11 +181,11 @@ fn limit_a_rebooting_node_keeps_its_slot_though_its_shadow_and_the_ledger_are_de
         s.until("the new ledger has adopted node-1", |view| view.ledger()["slots"]["node-1"].is_object()).await?;
         s.kubectl("delete brs brs-node-1 --wait=false").await?;
         unhold(s).await?;
-        s.says("node-1", "Updating", "the agent has not confirmed").await?;
-        s.says("node-2", "Queued", "waiting for").await?;
+        s.wait_for_reason("node-1", "Updating", "the agent has not confirmed").await?;
+        s.wait_for_reason("node-2", "Queued", "waiting for").await?;
 
         s.change_host("node-1", |host| host.faults.shutdown_stalls = false)?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -198,7 +198,7 @@ fn a_host_that_crashes_during_its_drain_boots_the_old_version_and_is_updated_all
         s.until("node-1 is back", |_| s.host("node-1", |host| host.boots == 1).unwrap_or(false)).await?;
         assert_eq!(s.host("node-1", |host| host.version.to_string())?, OLD);
 
-        let_go(s).await?;
-        s.run(&["node-1"], NEW).await
+        release_anchor(s).await?;
+        s.wait_for_version(&["node-1"], NEW).await
     })
 }

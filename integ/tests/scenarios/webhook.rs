@@ -18,13 +18,17 @@ pub async fn webhook_is_in_force(s: &Sandbox) -> Result<()> {
 fn a_mistake_is_refused_and_a_likely_one_is_warned_of() -> Result<()> {
     scenario(2).run(async |s| {
         webhook_is_in_force(s).await?;
-        let refusal = s.policy("a", "{version: {minAge: a week}}").await.err().context("the policy was accepted")?;
-        has(refusal, r#"spec.version.minAge: "a week" is not a duration with a unit; for example: 90s, 1h30m or 7d"#);
+        let refusal =
+            s.apply_policy("a", "{version: {minAge: a week}}").await.err().context("the policy was accepted")?;
+        assert_contains(
+            refusal,
+            r#"spec.version.minAge: "a week" is not a duration with a unit; for example: 90s, 1h30m or 7d"#,
+        );
 
         // The spellings that people commonly type are accepted with no warning.
         let loosely_typed = "{version: {allow: v1.20.0, minAge: 0}, rollout: {maxUnavailable: '3'}, \
             schedule: {windows: [{days: [sat, Saturday, Mon-Fri, Tues, Thurs], start: '2:00', duration: 1h30m}]}}";
-        assert!(!s.policy("a", loosely_typed).await?.contains("Warning"));
+        assert!(!s.apply_policy("a", loosely_typed).await?.contains("Warning"));
 
         let likely_mistakes = [
             ("{nodeSelector: {matchLabels: {pool: none}}}", "matches no node"),
@@ -43,7 +47,7 @@ fn a_mistake_is_refused_and_a_likely_one_is_warned_of() -> Result<()> {
             ),
         ];
         for (spec, warning) in likely_mistakes {
-            has(s.policy("b", spec).await?, warning);
+            assert_contains(s.apply_policy("b", spec).await?, warning);
         }
         Ok(())
     })
@@ -71,11 +75,11 @@ fn audit_notes(s: &Sandbox, policy: &str) -> Result<Vec<String>> {
 fn the_audit_log_tells_who_changed_what() -> Result<()> {
     scenario(1).run(async |s| {
         webhook_is_in_force(s).await?;
-        s.policy("a", "{}").await?;
+        s.apply_policy("a", "{}").await?;
         s.kubectl("annotate updatepolicy a brupop.bottlerocket.aws/paused=why").await?;
         s.kubectl("annotate updatepolicy a brupop.bottlerocket.aws/paused-").await?;
-        s.policy("a", "{version: {allow: '~1.21'}, rollout: {maxUnavailable: 3}}").await?;
-        assert!(s.policy("a", "{version: {allow: '~1.21'}, rollout: {maxUnavailable: many}}").await.is_err());
+        s.apply_policy("a", "{version: {allow: '~1.21'}, rollout: {maxUnavailable: 3}}").await?;
+        assert!(s.apply_policy("a", "{version: {allow: '~1.21'}, rollout: {maxUnavailable: many}}").await.is_err());
         s.kubectl("delete updatepolicy a").await?;
 
         let expected = [
@@ -97,15 +101,16 @@ fn with_the_webhook_down_a_pause_gets_through_and_an_invalid_policy_freezes_its_
         s.scale("brupop-apiserver", 0).await?;
         s.kubectl("annotate updatepolicy default brupop.bottlerocket.aws/paused=").await?;
         let invalid = "{nodeSelector: {matchLabels: {kubernetes.io/hostname: node-1}}, schedule: {timeZone: Paris}}";
-        s.policy("typo", invalid).await?;
+        s.apply_policy("typo", invalid).await?;
 
         s.scale("brupop-apiserver", 2).await?;
         s.publish(NEW)?;
-        s.says("node-2", "Paused", "policy default").await?;
+        s.wait_for_reason("node-2", "Paused", "policy default").await?;
 
         s.kubectl("annotate updatepolicy default brupop.bottlerocket.aws/paused-").await?;
-        s.run(&["node-2"], NEW).await?;
-        s.says("node-1", "InvalidPolicy", r#"spec.schedule.timeZone: "Paris" is not an IANA time zone"#).await?;
+        s.wait_for_version(&["node-2"], NEW).await?;
+        s.wait_for_reason("node-1", "InvalidPolicy", r#"spec.schedule.timeZone: "Paris" is not an IANA time zone"#)
+            .await?;
 
         // The webhook lets an invalid policy be paused.
         s.kubectl("patch updatepolicy typo --type=merge -p {\"spec\":{\"paused\":true}}").await?;

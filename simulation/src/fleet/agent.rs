@@ -19,7 +19,7 @@ use models::{
 };
 use serde_json::json;
 
-use super::{cluster::Cluster, drain::Drain, power::Hardware};
+use super::{cluster::Cluster, drain::Drain, power::HostTimers};
 use crate::host::{Host, Reply};
 
 /// Checks for updates are rare, since weeks of them would be most of a simulation's work. A new release restarts the
@@ -119,13 +119,13 @@ impl Process {
     }
 
     /// Continues the drain if there is one, and otherwise does what the agent decides.
-    pub fn step(&mut self, shared: &Rc<RefCell<Cluster>>, node: usize, hardware: &mut Hardware) {
+    pub fn step(&mut self, shared: &Rc<RefCell<Cluster>>, node: usize, host_timers: &mut HostTimers) {
         let now = shared.borrow().now;
         self.wake_at = now + LATENCY;
         if self.drain.is_some() {
             self.poll_drain(shared, node, now);
         } else {
-            self.decide_and_act(shared, node, hardware, now);
+            self.decide_and_act(shared, node, host_timers, now);
         }
     }
 
@@ -146,9 +146,9 @@ impl Process {
         self.agent.learn(Outcome::Drain(progress), now);
     }
 
-    fn decide_and_act(&mut self, shared: &Rc<RefCell<Cluster>>, node: usize, hardware: &mut Hardware, now: Time) {
+    fn decide_and_act(&mut self, shared: &Rc<RefCell<Cluster>>, node: usize, host_timers: &mut HostTimers, now: Time) {
         let cluster = &mut *shared.borrow_mut();
-        let observed = hardware.observed.get_or_insert_with(|| observe(&mut cluster.nodes[node].host));
+        let observed = host_timers.observed.get_or_insert_with(|| observe(&mut cluster.nodes[node].host));
         let action = self.agent.next(&self.orders, observed.as_ref(), TIMING, now);
         if is_write(&action) {
             cluster.check_write(node);
@@ -157,7 +157,7 @@ impl Process {
         let outcome = match action {
             Action::Wait(until) => {
                 // Polls of a busy host are skipped, since each would only find it still busy.
-                let host_free_at = hardware.busy_until().unwrap_or(now);
+                let host_free_at = host_timers.busy_until().unwrap_or(now);
                 self.wake_at = self.wake_at.max(until).max(host_free_at);
                 None
             }
@@ -173,7 +173,7 @@ impl Process {
             Action::Execute(Command::Forget(old)) => {
                 Some(edit_saved_settings(cluster, node, |saved| saved.filter(|saved| *saved != old)))
             }
-            action => act_on_host(action, |method, path, body| hardware.request(cluster, node, method, path, body)),
+            action => act_on_host(action, |method, path, body| host_timers.request(cluster, node, method, path, body)),
         };
         if let Some(outcome) = outcome {
             self.agent.learn(outcome, now);

@@ -55,7 +55,7 @@ impl Cluster {
         *wasted_drains += 1;
         if *wasted_drains > MAX_WASTED_DRAINS {
             let name = &self.nodes[node].name;
-            let message = format!("one budget has cost the other pods of {name} a move at every attempt");
+            let message = format!("one PDB has cost the other pods of {name} a move at every attempt");
             self.report_violation("few moves", message);
         }
     }

@@ -127,7 +127,7 @@ impl DrainApi for SimulatedApi {
     }
 
     async fn pdbs(&self, _namespace: &str) -> Result<Vec<PodDisruptionBudget>, Error> {
-        Ok(self.cluster.borrow().budgets())
+        Ok(self.cluster.borrow().pdbs())
     }
 
     /// The operator has no pods in the simulated cluster.
@@ -167,11 +167,11 @@ impl DrainApi for SimulatedApi {
         let Some(index) = cluster.pods.iter().position(|stored| stored.uid == pod.uid) else { return Ok(None) };
         let stored = &cluster.pods[index];
         let workload = stored.workload;
-        if let Some((current_healthy, desired_healthy)) = cluster.budget_state(workload) {
+        if let Some(pdb) = cluster.pdb_status(workload) {
             // Kubernetes evicts a pod that is not Ready for free, while its PDB wants some healthy pods and has them.
-            let needs_a_disruption = stored.is_ready() || desired_healthy == 0;
-            let required_healthy = if needs_a_disruption { desired_healthy + 1 } else { desired_healthy };
-            if current_healthy < required_healthy {
+            let needs_a_disruption = stored.is_ready() || pdb.desired_healthy == 0;
+            let required_healthy = if needs_a_disruption { pdb.desired_healthy + 1 } else { pdb.desired_healthy };
+            if pdb.current_healthy < required_healthy {
                 let message = "it would violate its disruption budget".into();
                 return Ok(Some(Refusal { by: RefusedBy::Pdb, message }));
             }

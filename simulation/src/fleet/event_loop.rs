@@ -11,7 +11,7 @@ use super::{
     agent::{self, Process},
     cluster::{Cluster, Logging, StoryLine},
     controller::{Controller, Liveness},
-    power::Hardware,
+    power::HostTimers,
     run::{Revert, Run},
     script::{Cue, START, Script},
 };
@@ -131,7 +131,7 @@ impl Run<'_> {
             cluster.reconcile();
         }
         self.agents.resize_with(cluster.nodes.len(), || None);
-        self.hardware.resize_with(cluster.nodes.len(), Hardware::default);
+        self.host_timers.resize_with(cluster.nodes.len(), HostTimers::default);
         for (node, process) in self.agents.iter_mut().enumerate() {
             if cluster.nodes[node].kubelet_runs && agent::is_wanted(cluster, node) {
                 let running = process.get_or_insert_with(|| Process::start(cluster, node));
@@ -150,7 +150,7 @@ impl Run<'_> {
     fn next_due(&self, cluster: &Cluster) -> Option<Time> {
         let revert = self.pending_reverts.iter().map(|pending| pending.at).min();
         let pod = cluster.pods.iter().filter_map(|pod| pod.due).min();
-        let host = cluster.present().filter_map(|(node, _)| self.hardware[node].wake_at()).min();
+        let host = cluster.present().filter_map(|(node, _)| self.host_timers[node].wake_at()).min();
         let agent = self.agents.iter().flatten().map(Process::wake_at).min();
         let controller = self.controller.as_ref().and_then(Controller::wake_at);
         [revert, pod, host, agent, controller].into_iter().flatten().min()
@@ -166,7 +166,7 @@ impl Run<'_> {
             return Task::Pod(index);
         }
         for (node, _) in cluster.present() {
-            if self.hardware[node].wake_at().is_some_and(is_due) {
+            if self.host_timers[node].wake_at().is_some_and(is_due) {
                 return Task::Host(node);
             }
         }
@@ -185,10 +185,10 @@ impl Run<'_> {
                 self.apply_revert(&mut shared.borrow_mut(), pending.revert);
             }
             Task::Pod(index) => shared.borrow_mut().step_pod(index),
-            Task::Host(node) => self.hardware[node].step(&mut shared.borrow_mut(), node),
+            Task::Host(node) => self.host_timers[node].step(&mut shared.borrow_mut(), node),
             Task::Agent(node) => {
                 if let Some(process) = &mut self.agents[node] {
-                    process.step(shared, node, &mut self.hardware[node]);
+                    process.step(shared, node, &mut self.host_timers[node]);
                 }
             }
             Task::Controller => self.step_controller(&mut shared.borrow_mut()),

@@ -9,9 +9,17 @@ use k8s_openapi::{
 
 use super::{cluster::Cluster, workload::WORKLOAD_NAMESPACE};
 
+/// The counts in a PDB's status that decide whether a pod may be evicted.
+pub struct PdbStatus {
+    /// How many of the PDB's pods are Ready.
+    pub current_healthy: usize,
+    /// How many of the PDB's pods must stay Ready.
+    pub desired_healthy: usize,
+}
+
 impl Cluster {
-    /// The `currentHealthy` and the `desiredHealthy` of a workload's PDB, if the workload has one.
-    pub fn budget_state(&self, index: usize) -> Option<(usize, usize)> {
+    /// The status of a workload's PDB, if the workload has one.
+    pub fn pdb_status(&self, index: usize) -> Option<PdbStatus> {
         let workload = &self.workloads[index];
         if workload.is_per_node() {
             return None;
@@ -19,16 +27,16 @@ impl Cluster {
         let max_unavailable = workload.spec.pdb_max_unavailable?;
         let desired_healthy = workload.spec.replicas.saturating_sub(max_unavailable);
         let current_healthy = self.pods.iter().filter(|pod| pod.workload == index && pod.is_ready()).count();
-        Some((current_healthy, desired_healthy))
+        Some(PdbStatus { current_healthy, desired_healthy })
     }
 
     /// Every PodDisruptionBudget in the cluster.
-    pub fn budgets(&self) -> Vec<PodDisruptionBudget> {
+    pub fn pdbs(&self) -> Vec<PodDisruptionBudget> {
         (0..self.workloads.len()).filter_map(|workload| self.pdb_object(workload)).collect()
     }
 
     fn pdb_object(&self, workload: usize) -> Option<PodDisruptionBudget> {
-        let (current_healthy, desired_healthy) = self.budget_state(workload)?;
+        let PdbStatus { current_healthy, desired_healthy } = self.pdb_status(workload)?;
         let workload = &self.workloads[workload].spec;
         let metadata = ObjectMeta {
             name: Some(workload.name.into()),

@@ -14,7 +14,7 @@ const NOT_READY_TOLERATION: Span = Span::minutes(5);
 
 /// The timers of one host.
 #[derive(Default)]
-pub(super) struct Hardware {
+pub(super) struct HostTimers {
     /// A cache of what the host's API shows. Whatever changes the host clears the cache.
     pub observed: Option<Result<Observed, HostError>>,
     timers: Vec<Timer>,
@@ -37,7 +37,7 @@ enum TimerAction {
     EvictPods,
 }
 
-impl Hardware {
+impl HostTimers {
     /// When the next timer is due.
     pub fn wake_at(&self) -> Option<Time> {
         self.timers.iter().map(|timer| timer.at).min()

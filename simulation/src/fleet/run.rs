@@ -13,7 +13,7 @@ use super::{
     cluster::{Cluster, policy_object},
     controller::Controller,
     facts::Recorder,
-    power::Hardware,
+    power::HostTimers,
     script::{FIRST_MINOR, Kind, Script, WorkloadSpec},
     workload::Workload,
 };
@@ -36,7 +36,7 @@ pub(super) struct Run<'s> {
     /// The agent of each node, while it runs.
     pub agents: Vec<Option<Process>>,
     /// The timers of each node's host.
-    pub hardware: Vec<Hardware>,
+    pub host_timers: Vec<HostTimers>,
     pub pending_reverts: Vec<PendingRevert>,
     /// Whether the script is over, and every blocker has been removed.
     pub is_ending: bool,
@@ -76,7 +76,7 @@ impl<'s> Run<'s> {
             script,
             controller: None,
             agents: Vec::new(),
-            hardware: Vec::new(),
+            host_timers: Vec::new(),
             pending_reverts: Vec::new(),
             is_ending: false,
             steps_taken: 0,

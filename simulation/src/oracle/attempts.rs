@@ -44,7 +44,7 @@ fn attempts_of_node<'h>(history: &History, name: &'h str, node: &'h Timeline<Nod
 
     let mut attempts: Vec<Attempt<'h>> = Vec::new();
     for admission in admissions {
-        let (_, version) = admission;
+        let version = &admission.version;
         let periods = node.periods(|facts| facts.attempt.as_ref() == Some(admission));
         let Some(&period) = periods.first() else { continue };
         let is_repair = attempts.last().is_some_and(|previous| previous.ended == period.start);

@@ -64,9 +64,9 @@ fn unrelated_faults(history: &History, version: &Version) -> Vec<Period> {
     let has_version = |facts: &Node| facts.runs(version) || facts.is_admitted_to(version);
     let mut periods = Vec::new();
     for node in history.nodes.values() {
-        let faults: BTreeSet<_> = node.entries().iter().flat_map(|entry| &entry.value.singled_out).collect();
+        let faults: BTreeSet<_> = node.entries().iter().flat_map(|entry| &entry.value.unrelated_faults).collect();
         for fault in faults {
-            periods.extend(node.periods(|facts| facts.singled_out.contains(fault) && has_version(facts)));
+            periods.extend(node.periods(|facts| facts.unrelated_faults.contains(fault) && has_version(facts)));
         }
     }
     periods

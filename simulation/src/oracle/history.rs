@@ -52,8 +52,8 @@ pub struct Node {
     pub held: bool,
     /// Whether the operator has cordoned the node.
     pub cordoned: bool,
-    /// The ID and the version of the attempt that the node's shadow admits it to.
-    pub attempt: Option<(String, Version)>,
+    /// The attempt that the node's shadow admits it to.
+    pub attempt: Option<AdmittedAttempt>,
     /// Whether that attempt has failed. A cordon then keeps an unhealthy node out of service, and begins no drain.
     pub attempt_failed: bool,
     /// Whether the node's shadow says that it waits after a failed attempt.
@@ -63,10 +63,19 @@ pub struct Node {
     /// The bad release that has visibly broken the node or one of its pods.
     pub harmed_by: Option<Version>,
     /// Whether the node or one of its pods is unhealthy, for whatever cause.
-    pub troubled: bool,
+    pub unhealthy: bool,
     /// The faults that have nothing to do with a release, and affect this node but no node on another version. The
     /// operator cannot tell such a fault from a bad release. Each is named after the workload that it affects.
-    pub singled_out: BTreeSet<&'static str>,
+    pub unrelated_faults: BTreeSet<&'static str>,
+}
+
+/// The attempt that an admission orders.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AdmittedAttempt {
+    /// The ID that tells this attempt from the node's other attempts.
+    pub id: String,
+    /// The version that the node is admitted to.
+    pub version: Version,
 }
 
 impl Node {
@@ -79,7 +88,7 @@ impl Node {
     }
 
     pub(super) fn is_admitted_to(&self, version: &Version) -> bool {
-        self.attempt.as_ref().is_some_and(|(_, admitted)| admitted == version)
+        self.attempt.as_ref().is_some_and(|attempt| attempt.version == *version)
     }
 }
 

@@ -31,7 +31,7 @@ mod violation;
 #[cfg(test)]
 mod tests;
 
-pub use history::{History, Node, Release};
+pub use history::{AdmittedAttempt, History, Node, Release};
 pub use policy::Policy;
 pub use timeline::Timeline;
 pub use violation::Violation;

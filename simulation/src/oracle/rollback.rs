@@ -17,7 +17,7 @@ pub(super) fn check(history: &History, attempts: &[Attempt], attempt: &Attempt) 
     let grace = time_to_prove_health(&policies) + history.lag;
     let returned = update.returned.unwrap_or(attempt.admitted);
     let first_pods = first_pods_since(attempt, returned);
-    let was_unhealthy = |start: Time, end: Time| attempt.node.during(start, end).any(|facts| facts.troubled);
+    let was_unhealthy = |start: Time, end: Time| attempt.node.during(start, end).any(|facts| facts.unhealthy);
     if was_unhealthy(update.admitted, returned + grace) || was_unhealthy(first_pods, first_pods + grace) {
         return Ok(());
     }

@@ -7,7 +7,7 @@ use chrono::TimeDelta;
 use semver::Version;
 use serde_json::{Value, json};
 
-use super::{History, Node, Policy, Release, history::MANAGED_LABEL, timeline::Time};
+use super::{AdmittedAttempt, History, Node, Policy, Release, history::MANAGED_LABEL, timeline::Time};
 
 /// The time that many minutes after noon on Monday, 1 June 2026.
 fn minute(minutes: i64) -> Time {
@@ -48,7 +48,7 @@ impl History {
     /// Updates a node to 1.`minor`.0, which takes it out of service for five minutes from the minute `at`.
     fn update(&mut self, name: &str, at: i64, minor: u64) {
         self.edit(name, at, |node| {
-            node.attempt = Some((at.to_string(), version(minor)));
+            node.attempt = Some(AdmittedAttempt { id: at.to_string(), version: version(minor) });
             node.cordoned = true;
         });
         self.edit(name, at + 5, |node| {
@@ -169,7 +169,7 @@ fn a_good_release_is_halted() {
     assert_reported_only_when_broken("good release", |broken| {
         let mut history = fleet(json!({}));
         history.update("a", 10, 21);
-        history.edit(if broken { "b" } else { "a" }, 20, |node| node.singled_out = ["web"].into());
+        history.edit(if broken { "b" } else { "a" }, 20, |node| node.unrelated_faults = ["web"].into());
         history.release().halted.set(minute(30), true);
         history
     });
@@ -203,7 +203,7 @@ fn a_late_failure_rolls_a_node_back() {
     assert_reported_only_when_broken("late rollback", |broken| {
         let mut history = fleet(json!({"failure": {"action": "Rollback"}}));
         history.update("a", 10, 21);
-        history.edit("a", if broken { 26 } else { 24 }, |node| node.troubled = true);
+        history.edit("a", if broken { 26 } else { 24 }, |node| node.unhealthy = true);
         history.update("a", 60, 20);
         history
     });

@@ -7,7 +7,7 @@ use super::{
         pod_template,
     },
 };
-use crate::prelude::{NAMESPACE, OPERATOR_CHART, Result, Value, has, items, json};
+use crate::prelude::{NAMESPACE, OPERATOR_CHART, Result, Value, assert_contains, items, json};
 
 #[test]
 fn every_old_setting_reaches_its_variable_quoted_or_not() -> Result<()> {
@@ -131,7 +131,7 @@ fn an_earlier_brupops_image_is_refused() -> Result<()> {
     ] {
         let message = refusal(&json!({"image": image}))?;
         for part in [image.as_str(), "an earlier Brupop's", "Set `image`"] {
-            has(&message, part);
+            assert_contains(&message, part);
         }
     }
     for image in [

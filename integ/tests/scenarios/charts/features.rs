@@ -7,7 +7,7 @@ use super::{
         text,
     },
 };
-use crate::prelude::{CRD_CHART, OPERATOR_CHART, Result, Value, has, json};
+use crate::prelude::{CRD_CHART, OPERATOR_CHART, Result, Value, assert_contains, json};
 
 #[test]
 fn a_value_of_the_wrong_type_is_refused_by_name() -> Result<()> {
@@ -37,10 +37,10 @@ fn a_value_of_the_wrong_type_is_refused_by_name() -> Result<()> {
     ];
     for (path, value) in wrong_values {
         let pointer = path.replace('.', "/");
-        has(refusal(&set(path, value))?, &format!("at '/{pointer}"));
+        assert_contains(refusal(&set(path, value))?, &format!("at '/{pointer}"));
     }
-    has(refusal(&json!({"image_pull_secrets": "name: registry"}))?, "image_pull_secrets must be a list");
-    has(refusal(&json!({"placement": {"agent": null}}))?, "placement.agent is null");
+    assert_contains(refusal(&json!({"image_pull_secrets": "name: registry"}))?, "image_pull_secrets must be a list");
+    assert_contains(refusal(&json!({"placement": {"agent": null}}))?, "placement.agent is null");
     Ok(())
 }
 
@@ -121,7 +121,7 @@ fn network_policies_admit_only_metrics_and_https() -> Result<()> {
 #[test]
 fn the_notes_report_unknown_values_and_no_others() -> Result<()> {
     let unknown = json!({"podAnnotations": {"a": "b"}, "placement": {"agent": {"nodeSelector": {"a": "b"}}}});
-    has(notes(&unknown)?, "ignored them:\n  placement.agent.nodeSelector\n  podAnnotations");
+    assert_contains(notes(&unknown)?, "ignored them:\n  placement.agent.nodeSelector\n  podAnnotations");
 
     for values in [json!({}), all_features()] {
         let printed = notes(&values)?;

@@ -14,7 +14,7 @@ pub fn helm(arguments: &[&str], chart: &str, values: &Value) -> Result<String> {
     let mut child = Command::new(brupop_integ::tool("helm")?)
         .args(arguments)
         .args(["--kubeconfig=/dev/null", "--values=-", "brupop"])
-        .arg(brupop_integ::repository().join("deploy/charts").join(chart))
+        .arg(brupop_integ::checkout_root().join("deploy/charts").join(chart))
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())

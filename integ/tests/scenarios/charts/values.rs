@@ -7,7 +7,7 @@ use super::{
         selected_workload, text,
     },
 };
-use crate::prelude::{Context, NAMESPACE, OPERATOR_CHART, Result, Value, has, items, json};
+use crate::prelude::{Context, NAMESPACE, OPERATOR_CHART, Result, Value, assert_contains, items, json};
 use Setting::{FreezeField, Path};
 
 const FREEZES: &str = "fleet.freezes";
@@ -70,14 +70,14 @@ fn a_malformed_date_cron_percentage_or_duration_is_refused_by_name() -> Result<(
     ];
     for (setting, malformed) in cases {
         for typed in *malformed {
-            has(refusal(&setting.values(typed))?, &format!("at '{}'", setting.pointer()));
+            assert_contains(refusal(&setting.values(typed))?, &format!("at '{}'", setting.pointer()));
         }
     }
 
     let freeze = json!({"from": "2026-12-20", "until": "2027-01-04"});
     let freezes = |count: usize| set(FREEZES, json!(vec![freeze.clone(); count]));
     render(&freezes(200))?;
-    has(refusal(&freezes(201))?, "at '/fleet/freezes'");
+    assert_contains(refusal(&freezes(201))?, "at '/fleet/freezes'");
     Ok(())
 }
 
@@ -227,6 +227,6 @@ fn a_filter_of_warning_reaches_each_program() -> Result<()> {
 #[test]
 fn an_unknown_key_of_a_freeze_is_let_through_and_named() -> Result<()> {
     let freeze = json!({"from": "2026-12-20", "until": "2027-01-04", "timezone": "UTC"});
-    has(notes(&set(FREEZES, json!([freeze])))?, "fleet.freezes[0].timezone");
+    assert_contains(notes(&set(FREEZES, json!([freeze])))?, "fleet.freezes[0].timezone");
     Ok(())
 }

@@ -145,7 +145,7 @@ fn value_paths(values: &Value) -> BTreeSet<String> {
 fn the_charts_know_every_released_value_and_render_the_released_defaults() -> Result<()> {
     for name in [CRD_CHART, OPERATOR_CHART] {
         let released = default_values(Path::new(&released_chart(name)?))?;
-        let current = default_values(&brupop_integ::repository().join("deploy/charts").join(name))?;
+        let current = default_values(&brupop_integ::checkout_root().join("deploy/charts").join(name))?;
         assert_kept("values", &value_paths(&released), &value_paths(&current));
         render_chart(name, &released)?;
     }

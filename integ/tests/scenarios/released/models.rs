@@ -47,9 +47,9 @@ fn exhaustive_types(rustdoc_json: &Path) -> Result<BTreeSet<String>> {
 fn every_public_item_is_kept_and_no_struct_or_enum_has_grown() -> Result<()> {
     let released = brupop_integ::released()?.join("models.json");
     let current = tempfile::NamedTempFile::new()?;
-    let repository = brupop_integ::repository();
-    let script = repository.join("scripts/describe-models");
-    let status = Command::new(script).args([repository, current.path()]).status()?;
+    let checkout = brupop_integ::checkout_root();
+    let script = checkout.join("scripts/describe-models");
+    let status = Command::new(script).args([checkout, current.path()]).status()?;
     assert!(status.success());
 
     assert_kept("items", &public_items(&released)?, &public_items(current.path())?);

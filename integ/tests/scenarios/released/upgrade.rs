@@ -45,7 +45,7 @@ async fn change_to(s: &Sandbox, programs: Programs) -> Result<()> {
         operator_pods.all(|pod| Programs::of_pod(pod) == programs)
     })
     .await?;
-    s.operator_is_up().await?;
+    s.wait_for_operator().await?;
     retry_until_ok(s, "a new controller leads", async || s.leader().await).await
 }
 
@@ -54,23 +54,23 @@ async fn halt_one_release_and_update_node_1(s: &Sandbox) -> Result<()> {
     s.publish_bad(HALTED, Defect::FallsBack)?;
     s.until("the release is halted", |view| view.is_halted(HALTED) && !view.is_cordoned("node-1")).await?;
     s.publish(NEW)?;
-    s.run(&["node-1"], NEW).await
+    s.wait_for_version(&["node-1"], NEW).await
 }
 
 /// Changes the programs while one node drains and another reboots, and sees both finish the attempts that they began.
 async fn change_mid_update(s: &Sandbox, programs: Programs, draining: &str, rebooting: &str) -> Result<()> {
-    s.deploy(anchor(draining).with("nodeSelector", json!({"kubernetes.io/hostname": draining}))).await?;
+    s.deploy(anchor(draining).with_pod_spec("nodeSelector", json!({"kubernetes.io/hostname": draining}))).await?;
     s.change_host(rebooting, |host| host.faults.shutdown_stalls = true)?;
     s.kubectl(&format!("annotate node {draining} {rebooting} brupop.bottlerocket.aws/hold-")).await?;
-    drain_is_held(s).await?;
+    wait_until_anchor_is_evicted(s).await?;
     s.until("the other node is going down", |_| s.host(rebooting, |host| host.rebooting).unwrap_or(false)).await?;
     let ledger_before = s.view().ledger();
 
     change_to(s, programs).await?;
     assert_eq!(s.view().ledger()["slots"], ledger_before["slots"]);
-    let_go(s).await?;
+    release_anchor(s).await?;
     s.change_host(rebooting, |host| host.faults.shutdown_stalls = false)?;
-    s.run(&[draining, rebooting], NEW).await?;
+    s.wait_for_version(&[draining, rebooting], NEW).await?;
     for node in [draining, rebooting] {
         let history = s.view().status(node)["history"].clone();
         assert_eq!(history[0]["attempt"], ledger_before["slots"][node]["id"], "{history}");
@@ -150,8 +150,8 @@ async fn plugin_answers(s: &Sandbox, programs: Programs) -> Result<BTreeSet<Stri
 
 /// Waits until node-2 waits for its window, node-3 is held, and the doctor of `programs` finds nothing.
 async fn wait_until_idle(s: &Sandbox, programs: Programs) -> Result<()> {
-    s.says("node-2", "OutsideWindow", "2099").await?;
-    s.says("node-3", "Held", "backup").await?;
+    s.wait_for_reason("node-2", "OutsideWindow", "2099").await?;
+    s.wait_for_reason("node-3", "Held", "backup").await?;
     s.poll("doctor finds nothing", async || {
         let output = programs.plugin(s)?.arg("doctor").output().await?;
         Ok(output.status.success())
@@ -165,7 +165,7 @@ fn the_metrics_and_the_plugins_json_and_exit_codes_are_kept() -> Result<()> {
         change_to(s, Programs::Released).await?;
         hold(s, "node-2 node-3").await?;
         halt_one_release_and_update_node_1(s).await?;
-        s.policy("default", "{schedule: {windows: [{cron: '0 0 0 1 1 * 2099', duration: 1d}]}}").await?;
+        s.apply_policy("default", "{schedule: {windows: [{cron: '0 0 0 1 1 * 2099', duration: 1d}]}}").await?;
         s.kubectl("annotate node node-2 brupop.bottlerocket.aws/hold-").await?;
         s.brs("hold node-3 --reason=backup").await?;
         wait_until_idle(s, Programs::Released).await?;

@@ -1,5 +1,5 @@
 //! Runs the apiserver's drain loop, and stops it before each of its requests so that anything can happen between any
-//! two. Each request comes out as a [`Step`]. The simulation carries it out, and the [`Reply`] goes back in.
+//! two. A [`DrainRequest`] comes out, the simulation carries it out, and the [`Reply`] goes back in.
 
 use std::{
     cell::{Cell, RefCell},
@@ -31,7 +31,7 @@ pub struct Drain {
 }
 
 /// A request of a drain.
-pub enum Step {
+pub enum DrainRequest {
     /// Read the shadow.
     Read,
     /// Write these marks, if the Node is still at this resource version.
@@ -44,40 +44,49 @@ pub enum Step {
     Wait,
 }
 
+/// The state of a node's one pod.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PodState {
+    Running,
+    /// The pod has been evicted, and has yet to stop.
+    Terminating,
+    /// The node has no pod.
+    Absent,
+}
+
 /// The node as it is right after a request.
 #[derive(Clone)]
 pub struct Reply {
     pub node: Node,
     pub shadow: Option<Shadow>,
-    /// Whether the node's one pod has been evicted, or `None` if the node has no pod.
-    pub pod: Option<bool>,
+    pub pod: PodState,
     /// Whether the request, if it was a write, lost its race.
     pub conflict: bool,
 }
 
-/// Turns each request of the drain into a [`Step`], and answers from the latest [`Reply`].
+/// Turns each request of the drain into a [`DrainRequest`], and answers from the latest [`Reply`].
 struct SteppedApi {
     now: Cell<Time>,
     /// The request that the loop waits for. It is taken away once `reply` is the answer to it.
-    step: RefCell<Option<Step>>,
+    pending: RefCell<Option<DrainRequest>>,
     reply: RefCell<Reply>,
 }
 
 impl Drain {
     pub fn new(attempt: String, reply: Reply) -> Self {
-        let api = Rc::new(SteppedApi { now: Cell::default(), step: RefCell::default(), reply: reply.into() });
+        let api = Rc::new(SteppedApi { now: Cell::default(), pending: RefCell::default(), reply: reply.into() });
         let loop_api = api.clone();
         let answer = Box::pin(async move { drain::advance(&*loop_api, Some(&attempt)).await });
         Self { answer, api }
     }
 
     pub fn is_about_to_write(&self) -> bool {
-        matches!(*self.api.step.borrow(), Some(Step::Mark(..) | Step::Commit(..)))
+        matches!(*self.api.pending.borrow(), Some(DrainRequest::Mark(..) | DrainRequest::Commit(..)))
     }
 
     /// Takes the request that the loop waits for. The next [`Drain::resume`] answers it.
-    pub fn take_step(&self) -> Option<Step> {
-        self.api.step.take()
+    pub fn take_request(&self) -> Option<DrainRequest> {
+        self.api.pending.take()
     }
 
     /// Runs the loop until its next request, or its end.
@@ -89,12 +98,12 @@ impl Drain {
 }
 
 impl SteppedApi {
-    /// Stops the loop until the simulation has taken `step` and replied.
-    async fn request(&self, step: Step) -> Result<(), Error> {
-        self.step.replace(Some(step));
+    /// Stops the loop until the simulation has taken `request` and replied.
+    async fn request(&self, request: DrainRequest) -> Result<(), Error> {
+        self.pending.replace(Some(request));
         let answered = poll_fn(|context| {
             context.waker().wake_by_ref();
-            if self.step.borrow().is_some() { Poll::Pending } else { Poll::Ready(()) }
+            if self.pending.borrow().is_some() { Poll::Pending } else { Poll::Ready(()) }
         });
         answered.await;
         if self.reply.borrow().conflict {
@@ -120,7 +129,7 @@ impl DrainApi for SteppedApi {
     }
 
     async fn shadow(&self) -> Result<BottlerocketShadow, Error> {
-        self.request(Step::Read).await?;
+        self.request(DrainRequest::Read).await?;
         let stored = self.reply.borrow().shadow.clone().ok_or(Error::NotFound("the node has no shadow"))?;
         let mut shadow = BottlerocketShadow::new("shadow", stored.spec);
         shadow.metadata.resource_version = Some(stored.resource_version);
@@ -130,11 +139,12 @@ impl DrainApi for SteppedApi {
 
     async fn pods(&self) -> Result<PodList, Error> {
         let mut pods = Vec::new();
-        if let Some(is_evicted) = self.reply.borrow().pod {
+        let pod_state = self.reply.borrow().pod;
+        if pod_state != PodState::Absent {
             let mut pod = Pod::default();
             pod.metadata.name = Some("web".into());
             pod.metadata.uid = Some("web".into());
-            if is_evicted {
+            if pod_state == PodState::Terminating {
                 pod.metadata.deletion_timestamp = Some(time::to_kubernetes(self.now()));
             }
             pods.push(pod);
@@ -159,24 +169,24 @@ impl DrainApi for SteppedApi {
     }
 
     async fn write_marks(&self, node: &AgentNode, marks: &Marks) -> Result<AgentNode, Error> {
-        self.request(Step::Mark(node.resource_version.clone(), marks.clone().into())).await?;
+        self.request(DrainRequest::Mark(node.resource_version.clone(), marks.clone().into())).await?;
         self.node().await
     }
 
     async fn write_status(&self, shadow: &BottlerocketShadow, status: &BottlerocketShadowStatus) -> Result<(), Error> {
         let version = shadow.metadata.resource_version.clone().unwrap_or_default();
-        self.request(Step::Commit(version, status.clone().into())).await
+        self.request(DrainRequest::Commit(version, status.clone().into())).await
     }
 
     async fn evict(&self, _pod: &PodToEvict, dry_run: bool) -> Result<Option<Refusal>, Error> {
         if !dry_run {
-            self.request(Step::Evict).await?;
+            self.request(DrainRequest::Evict).await?;
         }
         Ok(None)
     }
 
     async fn wait(&self, _resource_version: &str, _awaited_uids: BTreeSet<&str>, _until: Time) {
         // A wait is not a write, so it cannot meet a conflict.
-        self.request(Step::Wait).await.ok();
+        self.request(DrainRequest::Wait).await.ok();
     }
 }

@@ -8,26 +8,24 @@
 //! The order of the random draws decides what a seed means, so a change to that order changes every run.
 
 mod controller;
+mod delivery;
 mod drain;
 mod node;
 mod promises;
 mod request;
 mod setup;
+mod state;
 mod store;
 
-use fastrand::Rng;
-use models::time::{Span, Time};
+use models::time::Span;
 
 use self::{
-    controller::Controller,
     node::Machine,
     request::Request,
-    setup::{Setup, Unconditional, Verdict},
-    store::Store,
+    setup::{RunResult, Unconditional},
+    state::{CONTROLLERS, DelayedRequest, NODES, Simulation},
 };
 
-const NODES: usize = 3;
-const CONTROLLERS: usize = 2;
 /// A run takes between a fifth of this many steps with faults, and all of them.
 const MAX_FAULTY_STEPS: usize = 2500;
 /// The rounds without faults within which the rollout must end.
@@ -35,27 +33,9 @@ const MAX_ROUNDS_TO_FINISH: usize = 3000;
 /// How many seeds are run, unless the variable `SIMULATION_SEEDS` gives another number.
 const DEFAULT_SEEDS: u64 = 200;
 
-struct Simulation {
-    setup: Setup,
-    rng: Rng,
-    now: Time,
-    store: Store,
-    controllers: [Controller; CONTROLLERS],
-    machines: Vec<Machine>,
-    /// The requests that may land at the next step, oldest first.
-    requests: Vec<Request>,
-    delayed: Vec<DelayedRequest>,
-}
-
-/// A request that is stuck on its way to the API server.
-struct DelayedRequest {
-    steps_left: usize,
-    request: Request,
-}
-
 impl Simulation {
     /// Runs one seed. The error names the broken promise, and lists every write that led to it.
-    fn run(seed: u64, sabotage: Option<Unconditional>) -> Verdict {
+    fn run(seed: u64, sabotage: Option<Unconditional>) -> RunResult {
         let mut simulation = Self::new(seed, sabotage);
         let result = simulation.run_with_faults().and_then(|()| simulation.run_until_stable());
         result.map_err(|broken| {
@@ -63,25 +43,7 @@ impl Simulation {
         })
     }
 
-    fn new(seed: u64, sabotage: Option<Unconditional>) -> Self {
-        let mut rng = Rng::with_seed(seed);
-        let setup = Setup::random(&mut rng, sabotage);
-        let machines: Vec<Machine> = (0..NODES).map(|number| Machine::new(format!("node-{number}"), setup)).collect();
-        let hosts = machines.iter().map(|machine| (machine.name.as_str(), &machine.host));
-        let store = Store::new(setup, hosts);
-        Self {
-            setup,
-            rng,
-            now: "2026-01-01T00:00:00Z".parse().unwrap_or_default(),
-            store,
-            controllers: Default::default(),
-            machines,
-            requests: Vec::new(),
-            delayed: Vec::new(),
-        }
-    }
-
-    fn run_with_faults(&mut self) -> Verdict {
+    fn run_with_faults(&mut self) -> RunResult {
         let steps = self.rng.usize(MAX_FAULTY_STEPS / 5..MAX_FAULTY_STEPS);
         for _ in 0..steps {
             self.now = self.now + Span::millis(self.rng.u64(..100));
@@ -103,7 +65,7 @@ impl Simulation {
     }
 
     /// Makes one thing happen. The width of each range is its chance in a thousand.
-    fn take_random_step(&mut self) -> Verdict {
+    fn take_random_step(&mut self) -> RunResult {
         let controller = self.rng.usize(..CONTROLLERS);
         let node = self.rng.usize(..NODES);
         match self.rng.usize(..1000) {
@@ -159,23 +121,23 @@ impl Simulation {
 
         // A race would hurt most at the writes that take a node out of service. So those writes are delayed most often,
         // and often just as the user pauses.
-        let is_decisive = request.is_decisive();
-        let delayed_one_in = if is_decisive { 4 } else { 30 };
+        let takes_node_out_of_service = request.takes_node_out_of_service();
+        let delayed_one_in = if takes_node_out_of_service { 4 } else { 30 };
         if self.rng.u8(..delayed_one_in) == 0 {
-            if is_decisive && self.rng.bool() {
+            if takes_node_out_of_service && self.rng.bool() {
                 self.store.set_pause(true);
             }
             let steps_left = self.rng.usize(1..600);
             self.delayed.push(DelayedRequest { steps_left, request });
         } else if is_lost {
-            request.fail(self);
+            self.lose_request(request);
         } else {
-            request.advance(self, answer_lost);
+            self.deliver_request(request, answer_lost);
         }
     }
 
     /// Reverts what the user did, and runs without faults until the rollout has ended.
-    fn run_until_stable(&mut self) -> Verdict {
+    fn run_until_stable(&mut self) -> RunResult {
         self.store.resume_and_relabel();
         for delayed in self.delayed.drain(..) {
             self.requests.push(delayed.request);
@@ -198,7 +160,7 @@ impl Simulation {
     }
 
     /// Lets one controller and every node act on the latest state, and lets all their requests land.
-    fn run_round(&mut self) -> Verdict {
+    fn run_round(&mut self) -> RunResult {
         self.controllers[0].catch_up(&self.store);
         self.run_controller(0);
         for (node, machine) in self.machines.iter_mut().enumerate() {
@@ -207,7 +169,7 @@ impl Simulation {
         }
         while let Some(request) = self.take_request() {
             let answer_lost = false;
-            request.advance(self, answer_lost);
+            self.deliver_request(request, answer_lost);
             self.check_promises()?;
         }
         Ok(())
@@ -217,7 +179,7 @@ impl Simulation {
         self.machines.iter().any(Machine::is_busy)
     }
 
-    fn check_promises(&self) -> Verdict {
+    fn check_promises(&self) -> RunResult {
         promises::check(self.setup, &self.store, &self.machines)
     }
 

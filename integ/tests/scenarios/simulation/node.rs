@@ -19,8 +19,9 @@ use models::{
 use simulation::fleet::{act_on_host, observe};
 
 use super::{
-    Setup, Verdict,
+    drain::PodState,
     request::{Call, Request},
+    setup::{RunResult, Setup},
     store::{Cursor, Store},
 };
 
@@ -29,8 +30,7 @@ const TIMING: Timing = Timing { check_interval: Span::minutes(2), reboot_retry: 
 pub struct Machine {
     pub name: String,
     pub host: Host,
-    /// The node's one pod, if it exists, and whether it has been evicted.
-    pub pod: Option<bool>,
+    pub pod: PodState,
     repository: Repository,
     /// Whether the host has shut down and has yet to boot.
     is_down: bool,
@@ -60,7 +60,7 @@ impl Machine {
         Self {
             host: Host::new(&name, Version::new(1, 20, 0)),
             name,
-            pod: Some(false),
+            pod: PodState::Running,
             repository: Repository { releases, error: None },
             is_down: false,
             process: None,
@@ -69,7 +69,7 @@ impl Machine {
     }
 
     pub fn is_busy(&self) -> bool {
-        let is_pod_terminating = self.pod == Some(true);
+        let is_pod_terminating = self.pod == PodState::Terminating;
         self.host.rebooting || self.host.running().is_some() || is_pod_terminating
     }
 
@@ -97,7 +97,7 @@ impl Machine {
     }
 
     /// Lets the host, the kubelet and the pod each take one step of their own.
-    pub fn pass_time(&mut self, store: &mut Store, rng: &mut Rng) -> Verdict {
+    pub fn pass_time(&mut self, store: &mut Store, rng: &mut Rng) -> RunResult {
         self.host.finish(&self.repository);
         if rng.bool() {
             self.host.apply_settings();
@@ -113,11 +113,11 @@ impl Machine {
         }
 
         // An evicted pod terminates, and a new one is scheduled unless the node is cordoned.
-        if self.pod == Some(true) {
-            self.pod = None;
+        if self.pod == PodState::Terminating {
+            self.pod = PodState::Absent;
         }
         if !store.marks(&self.name).has(Mark::Cordon) {
-            self.pod = Some(false);
+            self.pod = PodState::Running;
         }
         Ok(())
     }
@@ -137,7 +137,7 @@ impl Machine {
         requests: &mut Vec<Request>,
         node: usize,
         now: Time,
-    ) -> Verdict {
+    ) -> RunResult {
         if self.is_down || !self.is_selected_by_daemon_set(store) {
             self.process = None;
             return Ok(());

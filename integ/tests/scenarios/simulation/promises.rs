@@ -3,13 +3,14 @@
 use models::{marks::Mark, shadow::Reason};
 
 use super::{
+    drain::PodState,
     node::Machine,
-    setup::{Setup, Verdict},
+    setup::{RunResult, Setup},
     store::Store,
 };
 
 /// Checks the promises that hold at every moment.
-pub fn check(setup: Setup, store: &Store, machines: &[Machine]) -> Verdict {
+pub fn check(setup: Setup, store: &Store, machines: &[Machine]) -> RunResult {
     let is_cordoned = |machine: &Machine| store.marks(&machine.name).has(Mark::Cordon);
     let out_of_service = machines.iter().filter(|machine| is_cordoned(machine) || machine.host.rebooting).count();
     if out_of_service > setup.limit {
@@ -18,7 +19,7 @@ pub fn check(setup: Setup, store: &Store, machines: &[Machine]) -> Verdict {
 
     for machine in machines {
         let may_reboot = machine.host.is_activated() || machine.host.rebooting;
-        let is_drained = is_cordoned(machine) && machine.pod.is_none();
+        let is_drained = is_cordoned(machine) && machine.pod == PodState::Absent;
         if may_reboot && !is_drained {
             return Err(format!("drained first: {} is in service, and may reboot", machine.name));
         }

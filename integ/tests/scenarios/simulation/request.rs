@@ -1,20 +1,9 @@
-//! Requests that are under way: one goes in, and a change to the store and perhaps an answer come out.
-//!
-//! A drain is several reads and writes, and anything may happen between any two of them.
+//! The requests that are under way. The controllers and the agents make them, and `delivery.rs` carries them out.
 
-use std::task::Poll;
-
-use agent::{
-    attempt::{Action, Outcome},
-    driver::bottlerocket::{Command, CommandResult},
-};
-use models::{names, protocol::SavedSettings, shadow::BottlerocketShadowStatus};
+use agent::{attempt::Action, driver::bottlerocket::Command};
 use planner::Write;
 
-use super::{
-    Simulation, Unconditional,
-    drain::{Drain, Reply, Step},
-};
+use super::drain::Drain;
 
 /// One call of a node's agent to the apiserver.
 #[derive(Clone, Copy)]
@@ -32,193 +21,13 @@ pub enum Request {
     Draining(Call, Drain),
 }
 
-/// How far the apiserver has come with an agent's call.
-enum CallState {
-    /// The call goes on with this request.
-    Pending(Box<Request>),
-    Answered(Outcome<CommandResult>),
-    Failed,
-}
-
 impl Request {
     /// Whether this is a write that can take a node out of service: to the ledger, a cordon or a commit.
-    pub fn is_decisive(&self) -> bool {
+    pub fn takes_node_out_of_service(&self) -> bool {
         match self {
             Self::Controller { write, .. } => matches!(write, Write::Ledger(..)),
             Self::Agent(..) => false,
             Self::Draining(_, drain) => drain.is_about_to_write(),
-        }
-    }
-
-    /// Loses the request before it has any effect.
-    pub fn fail(self, simulation: &mut Simulation) {
-        match self {
-            Self::Controller { .. } => {}
-            Self::Agent(call, _) | Self::Draining(call, _) => simulation.end_call(call, None),
-        }
-    }
-
-    /// Lets the request take effect. With `answer_lost`, its sender does not learn that it has.
-    pub fn advance(self, simulation: &mut Simulation, answer_lost: bool) {
-        match self {
-            Self::Controller { controller, version, write } => {
-                simulation.apply_write(controller, &version, write, answer_lost);
-            }
-            Self::Agent(call, action) => {
-                let state = simulation.serve_call(call, action);
-                simulation.continue_call(call, state, answer_lost);
-            }
-            Self::Draining(call, drain) => {
-                let state = simulation.advance_drain(call, drain);
-                simulation.continue_call(call, state, answer_lost);
-            }
-        }
-    }
-}
-
-impl Simulation {
-    fn continue_call(&mut self, call: Call, state: CallState, answer_lost: bool) {
-        match state {
-            CallState::Pending(request) => self.requests.push(*request),
-            CallState::Answered(outcome) if !answer_lost => self.end_call(call, Some(outcome)),
-            CallState::Answered(_) | CallState::Failed => self.end_call(call, None),
-        }
-    }
-
-    fn end_call(&mut self, call: Call, outcome: Option<Outcome<CommandResult>>) {
-        self.machines[call.node].answer(call.id, outcome, self.now);
-    }
-
-    /// The resource version that a write is conditional on, or `None` if this run has taken that safeguard out.
-    fn precondition<'v>(&self, safeguard: Unconditional, version: &'v str) -> Option<&'v str> {
-        if self.setup.sabotage == Some(safeguard) { None } else { Some(version) }
-    }
-
-    /// Applies a controller's write, unless its object has moved on from `version`.
-    fn apply_write(&mut self, controller: usize, version: &str, write: Write, answer_lost: bool) {
-        match write {
-            Write::Ledger(ledger, extensions) => {
-                let required = self.precondition(Unconditional::Admission, version);
-                if required.is_some_and(|required| required != self.store.ledger.last().resource_version) {
-                    return;
-                }
-                let new_version = self.store.next_version();
-                self.store.ledger.edit(|stored| {
-                    stored.ledger = *ledger;
-                    stored.extensions = *extensions;
-                    stored.resource_version = new_version;
-                });
-            }
-            Write::CreateShadow(node) => self.store.create_shadow(&node),
-            Write::DeleteShadow(node) => self.delete_shadow_at(&node, version),
-            Write::Spec(node, spec) => {
-                self.store.edit_shadow(&node, Some(version), |shadow| shadow.spec = *spec);
-            }
-            Write::Status(node, status) => {
-                self.store.edit_shadow(&node, Some(version), |shadow| shadow.status = Some(*status));
-            }
-            Write::Marks(node, marks) => {
-                self.store.edit_node(&node, Some(version), |node| node.marks = Ok(*marks));
-            }
-            Write::ReleaseNode { node, marks, slot } => {
-                let is_written = self.store.edit_node(&node, Some(version), |node| node.marks = Ok(*marks));
-                if is_written && !answer_lost {
-                    self.controllers[controller].released_slots.insert(slot);
-                }
-            }
-            _ => {}
-        }
-    }
-
-    fn delete_shadow_at(&mut self, node: &str, version: &str) {
-        if self.store.shadow(node).is_some_and(|shadow| shadow.resource_version == version) {
-            self.store.shadows.edit(|shadows| {
-                shadows.remove(&names::shadow_name(node));
-            });
-        }
-    }
-
-    /// Does what the apiserver does when an agent's call reaches it.
-    fn serve_call(&mut self, call: Call, action: Action<Command>) -> CallState {
-        match action {
-            // Settings that are already saved stay.
-            Action::Execute(Command::Save(new)) => self.edit_saved_settings(call, |saved| saved.or(Some(new))),
-            Action::Execute(Command::Forget(old)) => {
-                self.edit_saved_settings(call, |saved| saved.filter(|saved| *saved != old))
-            }
-            Action::Report(status) => self.store_report(call, *status),
-            Action::Drain(attempt) => {
-                let drain = Drain::new(attempt, self.drain_reply(call, false));
-                self.advance_drain(call, drain)
-            }
-            _ => CallState::Failed,
-        }
-    }
-
-    fn edit_saved_settings(
-        &mut self,
-        call: Call,
-        edit: impl FnOnce(Option<SavedSettings>) -> Option<SavedSettings>,
-    ) -> CallState {
-        let name = &self.machines[call.node].name;
-        let mut marks = self.store.marks(name).clone();
-        let saved = edit(marks.record.host_settings.take());
-        marks.record.host_settings = saved.clone();
-        self.store.edit_node(name, None, |node| node.marks = Ok(marks));
-        CallState::Answered(Outcome::Executed(CommandResult::Saved(saved)))
-    }
-
-    /// Stores an agent's report. The call fails if the shadow is gone, or has a later report.
-    fn store_report(&mut self, call: Call, status: BottlerocketShadowStatus) -> CallState {
-        let name = &self.machines[call.node].name;
-        let mut is_stored = false;
-        self.store.edit_shadow(name, None, |shadow| {
-            is_stored = shadow.status.get_or_insert_default().take_report(status);
-        });
-        if is_stored { CallState::Answered(Outcome::Reported) } else { CallState::Failed }
-    }
-
-    /// Carries out the request that a drain waits for, and lets the drain run until its next.
-    fn advance_drain(&mut self, call: Call, mut drain: Drain) -> CallState {
-        let name = self.machines[call.node].name.clone();
-        let succeeded = match drain.take_step() {
-            None | Some(Step::Read) => true,
-            Some(Step::Mark(version, marks)) => {
-                let required = self.precondition(Unconditional::Cordon, &version);
-                self.store.edit_node(&name, required, |node| node.marks = Ok(*marks))
-            }
-            Some(Step::Commit(version, status)) => {
-                let required = self.precondition(Unconditional::Commit, &version);
-                self.store.edit_shadow(&name, required, |shadow| {
-                    shadow.status.get_or_insert_default().commit = status.commit;
-                })
-            }
-            Some(Step::Evict) => {
-                if let Some(is_evicted) = &mut self.machines[call.node].pod {
-                    *is_evicted = true;
-                }
-                true
-            }
-            // The call ends here, as when its connection is lost, and the agent asks again.
-            Some(Step::Wait) => return CallState::Failed,
-        };
-
-        let reply = self.drain_reply(call, !succeeded);
-        match drain.resume(reply, self.now) {
-            Poll::Ready(Ok(progress)) => CallState::Answered(Outcome::Drain(progress)),
-            Poll::Ready(Err(_)) => CallState::Failed,
-            Poll::Pending => CallState::Pending(Box::new(Request::Draining(call, drain))),
-        }
-    }
-
-    /// The calling node as its drain sees it right after a request.
-    fn drain_reply(&self, call: Call, conflict: bool) -> Reply {
-        let machine = &self.machines[call.node];
-        Reply {
-            node: self.store.node(&machine.name).clone(),
-            shadow: self.store.shadow(&machine.name).cloned(),
-            pod: machine.pod,
-            conflict,
         }
     }
 }

@@ -23,7 +23,7 @@ pub enum Unconditional {
 }
 
 /// The result of a run, or of one of its steps. The error says which promise was broken.
-pub type Verdict = Result<(), String>;
+pub type RunResult = Result<(), String>;
 
 impl Setup {
     pub fn random(rng: &mut Rng, sabotage: Option<Unconditional>) -> Self {

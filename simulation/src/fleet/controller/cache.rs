@@ -114,7 +114,7 @@ fn store_shadow(state: &mut ClusterState, machine: &Machine) {
 
 fn store_pdbs(state: &mut ClusterState, cluster: &Cluster) {
     state.pdbs.clear();
-    for pdb in &cluster.budgets() {
+    for pdb in &cluster.pdbs() {
         state.pdbs.insert((WORKLOAD_NAMESPACE.into(), pdb.name_any()), pdb.into());
     }
 }

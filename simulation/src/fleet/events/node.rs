@@ -73,7 +73,7 @@ impl Run<'_> {
             }
             NodeEvent::PowerCut { lasts } => {
                 cluster.nodes[node].power_cut = true;
-                self.hardware[node].power_off(cluster, node, now + BOOT_TIME + lasts);
+                self.host_timers[node].power_off(cluster, node, now + BOOT_TIME + lasts);
             }
             NodeEvent::Deselect => {
                 let daemon_set = cluster.workloads.iter_mut().find(|workload| workload.spec.kind == Kind::DaemonSet);
@@ -84,7 +84,7 @@ impl Run<'_> {
             NodeEvent::RestartPod { choice } => self.restart_one_pod(cluster, node, choice),
             NodeEvent::RestartAgent => self.agents[node] = None,
             NodeEvent::ActivateByHand { mislabelled, lasts } => {
-                self.hardware[node].activate_by_hand(cluster, node, mislabelled);
+                self.host_timers[node].activate_by_hand(cluster, node, mislabelled);
                 self.revert_at(now + lasts, Revert::DeactivateByHand { node });
             }
         }

@@ -52,10 +52,10 @@ impl Run<'_> {
     /// Takes the defect out of a release, and lets the nodes that run the release recover.
     pub fn fix_release(&mut self, cluster: &mut Cluster, version: &Version) {
         cluster.repository.releases.entry(version.clone()).or_default().defect = None;
-        for (node, hardware) in self.hardware.iter_mut().enumerate() {
+        for (node, host_timers) in self.host_timers.iter_mut().enumerate() {
             let machine = &cluster.nodes[node];
             if machine.present && machine.host.version == *version {
-                hardware.resume_kubelet(cluster, node);
+                host_timers.resume_kubelet(cluster, node);
             }
         }
     }

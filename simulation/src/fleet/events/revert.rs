@@ -26,7 +26,7 @@ impl Run<'_> {
                 object.labels_mut().insert(names::INTERFACE_LABEL.into(), names::INTERFACE_VERSION.into());
             }),
             Revert::Uncordon { node } => self.uncordon_by_hand(cluster, node),
-            Revert::DeactivateByHand { node } => self.hardware[node].deactivate_by_hand(cluster, node),
+            Revert::DeactivateByHand { node } => self.host_timers[node].deactivate_by_hand(cluster, node),
             Revert::EndOutage { workload } => cluster.workloads[workload].outage = None,
             Revert::AllowScheduling { workload } => cluster.workloads[workload].unschedulable = false,
             Revert::EndPod { workload } => cluster.workloads[workload].spec.replicas = 0,

@@ -20,7 +20,7 @@ use crate::{
         script::Symptom,
     },
     host::Defect,
-    oracle::Node,
+    oracle::{AdmittedAttempt, Node},
 };
 
 /// The index of the workload `dns`, in a cluster where any workload needs DNS.
@@ -38,13 +38,16 @@ pub(super) fn facts(cluster: &Cluster, node: usize, previous: &Node) -> Node {
         running: Some(machine.host.version.clone()),
         held: machine.node.annotations().contains_key(names::HOLD_ANNOTATION),
         cordoned: machine.is_cordoned() && !machine.is_cordoned_by_hand(),
-        attempt: admission.map(|admission| (admission.order.attempt.clone(), admission.order.version.clone())),
+        attempt: admission.map(|admission| AdmittedAttempt {
+            id: admission.order.attempt.clone(),
+            version: admission.order.version.clone(),
+        }),
         attempt_failed: admission.is_some_and(|admission| admission.failure.is_some()),
         backing_off: machine.shadow_status().is_some_and(|status| status.reason == Some(Reason::BackingOff)),
         has_replicas: live_pods(cluster, node).any(is_new_replica),
         harmed_by: harmful_release(cluster, node),
-        troubled: is_unhealthy(cluster, node),
-        singled_out: faults_that_look_like_a_defect(cluster, node),
+        unhealthy: is_unhealthy(cluster, node),
+        unrelated_faults: faults_that_look_like_a_defect(cluster, node),
     }
 }
 

@@ -18,9 +18,9 @@ const NODES: [&str; 3] = ["node-1", "node-2", "node-3"];
 /// Deploys `web` on node-3, and holds that node. Further replicas can go only to nodes that the scenario labels
 /// `web=yes`.
 async fn web_on_an_old_node(s: &Sandbox, web: Workload) -> Result<()> {
-    s.policy("all", "{}").await?;
+    s.apply_policy("all", "{}").await?;
     s.kubectl("label node node-3 web=yes").await?;
-    s.deploy(web.with("nodeSelector", json!({"web": "yes"}))).await?;
+    s.deploy(web.with_pod_spec("nodeSelector", json!({"web": "yes"}))).await?;
     s.kubectl("label node node-3 web-").await?;
     hold(s, "node-3").await
 }
@@ -55,15 +55,15 @@ async fn halt_for_crashes(s: &Sandbox, defect: Defect) -> Result<Value> {
     web_on_an_old_node(s, Workload::deployment("web", 2)).await?;
     hold(s, "node-2").await?;
     s.publish_bad(NEW, defect)?;
-    s.run(&["node-1"], NEW).await?;
+    s.wait_for_version(&["node-1"], NEW).await?;
     s.kubectl("label node node-1 web=yes").await?;
     scale_web(s, 4).await?;
     s.until("replicas crash on node-1", |view| web_crashes_on(view, "node-1")).await?;
-    s.policy("all", IMPATIENT).await?;
+    s.apply_policy("all", SHORT_HEALTH_TIMEOUT).await?;
     halted(s, "keeps crashing").await?;
-    s.policy("all", "{}").await?;
+    s.apply_policy("all", "{}").await?;
     unhold(s).await?;
-    s.says("node-2", "Halted", NEW).await?;
+    s.wait_for_reason("node-2", "Halted", NEW).await?;
     Ok(stored_halt(s))
 }
 
@@ -104,17 +104,17 @@ fn the_time_that_a_replica_was_unschedulable_is_not_held_against_the_node_it_lan
         let unschedulable_since = Instant::now();
         hold(s, "node-2").await?;
         s.publish(NEW)?;
-        s.run(&["node-1"], NEW).await?;
+        s.wait_for_version(&["node-1"], NEW).await?;
 
         // The replica's start must beat the timeout, so the timeout is at least as long as the node's update took.
         let timeout = unschedulable_since.elapsed().as_secs().max(15);
-        s.policy("all", &format!("{{failure: {{healthTimeout: {timeout}s}}}}")).await?;
+        s.apply_policy("all", &format!("{{failure: {{healthTimeout: {timeout}s}}}}")).await?;
         s.poll("the replica has been unschedulable for longer than the timeout", async || {
             Ok(unschedulable_since.elapsed().as_secs() > timeout)
         })
         .await?;
         s.kubectl("label node node-1 web=yes").await?;
-        s.until("the replica has started", |view| view.ready("web") == 3).await?;
+        s.until("the replica has started", |view| view.ready_pods("web") == 3).await?;
         next_pass(s).await?;
         assert_eq!(s.view().ledger()["releases"][NEW]["failures"], Value::Null);
         Ok(())
@@ -157,7 +157,7 @@ fn of_three_static_pods_that_are_slow_to_start_at_most_one_is_down() -> Result<(
         s.kubectl("annotate -n default pod etcd-node-1 sandbox/hangs=").await?;
         hold(s, "node-2 node-3").await?;
         s.publish(NEW)?;
-        s.says("node-1", "Updating", "static pod default/etcd-node-1 is not Ready").await?;
+        s.wait_for_reason("node-1", "Updating", "static pod default/etcd-node-1 is not Ready").await?;
         unhold(s).await?;
         s.kubectl("annotate -n default pod etcd-node-1 sandbox/hangs-").await?;
 
@@ -169,7 +169,7 @@ fn of_three_static_pods_that_are_slow_to_start_at_most_one_is_down() -> Result<(
         })
         .await?;
         assert_eq!(most_down.get(), 1);
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -179,9 +179,9 @@ fn never_stuck_a_lone_node_whose_daemon_needs_an_evicted_pod_is_uncordoned_and_f
         s.deploy(Workload::deployment("dns", 1)).await?;
         s.deploy(Workload::daemon_set("mesh").needs("dns")).await?;
         s.publish(NEW)?;
-        s.says("node-1", "Updating", "DaemonSet pod default/mesh-").await?;
-        s.all_run(NEW).await?;
-        s.until("both are Ready", |view| view.ready("dns") == 1 && view.ready("mesh") == 1).await?;
+        s.wait_for_reason("node-1", "Updating", "DaemonSet pod default/mesh-").await?;
+        s.wait_for_all_on(NEW).await?;
+        s.until("both are Ready", |view| view.ready_pods("dns") == 1 && view.ready_pods("mesh") == 1).await?;
         assert_eq!(s.view().status("node-1")["history"][0]["failure"], Value::Null);
         Ok(())
     })
@@ -207,18 +207,18 @@ fn a_hook_that_a_quota_refuses_is_tried_again_and_blames_no_release() -> Result<
         let with_default_timeout = "{hooks: {afterReboot: [smoke]}}";
         hook(s, "smoke", "succeeds").await?;
         forbid_jobs(s).await?;
-        s.policy("all", with_default_timeout).await?;
+        s.apply_policy("all", with_default_timeout).await?;
         s.publish(NEW)?;
-        s.says("node-1", "Updating", "cannot create Job").await?;
-        s.policy("all", "{hooks: {afterReboot: [smoke]}, failure: {healthTimeout: 1s}}").await?;
-        s.says("node-1", "Unhealthy", "cannot create Job").await?;
+        s.wait_for_reason("node-1", "Updating", "cannot create Job").await?;
+        s.apply_policy("all", "{hooks: {afterReboot: [smoke]}, failure: {healthTimeout: 1s}}").await?;
+        s.wait_for_reason("node-1", "Unhealthy", "cannot create Job").await?;
 
-        s.policy("all", with_default_timeout).await?;
+        s.apply_policy("all", with_default_timeout).await?;
         assert_eq!(s.view().ledger()["releases"][NEW]["failures"], Value::Null);
         s.kubectl("delete quota no-jobs").await?;
         s.until("the hook has run", |view| view.pods_of("smoke").any(|pod| pod["status"]["phase"] == "Succeeded"))
             .await?;
-        s.all_run(NEW).await
+        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -239,14 +239,14 @@ fn a_rollback_keeps_pods_off_the_other_failed_node_and_the_history_tells_why() -
         web_on_an_old_node(s, Workload::deployment("web", 2)).await?;
         let published = Instant::now();
         s.publish_bad(NEW, Defect::AppsCrash)?;
-        s.run(&failed, NEW).await?;
+        s.wait_for_version(&failed, NEW).await?;
         s.kubectl("label node node-1 node-2 web=yes").await?;
         scale_web(s, 6).await?;
         s.until("replicas crash on both", |view| failed.iter().all(|node| web_crashes_on(view, node))).await?;
 
         // Only a failure that began within the timeout is rolled back, so the timeout spans all that has happened.
         let timeout = published.elapsed().as_secs() + 1;
-        s.policy("all", &format!("{{failure: {{healthTimeout: {timeout}s}}}}")).await?;
+        s.apply_policy("all", &format!("{{failure: {{healthTimeout: {timeout}s}}}}")).await?;
         s.until("both have failed", |view| {
             let ledger = view.ledger();
             failed.iter().all(|node| ledger["releases"][NEW]["failures"][node].is_object())
@@ -269,16 +269,16 @@ fn a_rollback_keeps_pods_off_the_other_failed_node_and_the_history_tells_why() -
         };
         tokio::try_join!(
             s.until("both are rolled back", both_are_back),
-            s.policy("all", "{failure: {action: Rollback}}")
+            s.apply_policy("all", "{failure: {action: Rollback}}")
         )?;
         let pods = pods_on_bad_version.take();
         assert_eq!(pods.len(), 4, "replacements ran on the bad version too: {pods:?}");
         assert!(saw_taint.get());
 
-        s.run(&failed, OLD).await?;
+        s.wait_for_version(&failed, OLD).await?;
         s.until("both histories tell why", |view| failed.iter().all(|node| history_has_workload_failure(view, node)))
             .await?;
-        s.until("every replica is Ready", |view| view.ready("web") == 6).await?;
+        s.until("every replica is Ready", |view| view.ready_pods("web") == 6).await?;
         assert!(s.view().is_halted(NEW));
         Ok(())
     })
@@ -288,7 +288,7 @@ fn a_rollback_keeps_pods_off_the_other_failed_node_and_the_history_tells_why() -
 fn a_daemon_that_is_no_longer_wanted_on_a_node_is_not_waited_for() -> Result<()> {
     scenario(2).run(async |s| {
         s.kubectl("label nodes --all logs=yes").await?;
-        s.deploy(Workload::daemon_set("logs").with("nodeSelector", json!({"logs": "yes"}))).await?;
+        s.deploy(Workload::daemon_set("logs").with_pod_spec("nodeSelector", json!({"logs": "yes"}))).await?;
         s.change_host("node-1", |host| host.faults.boot_stalls = true)?;
         hold(s, "node-2").await?;
         s.publish(NEW)?;
@@ -300,6 +300,6 @@ fn a_daemon_that_is_no_longer_wanted_on_a_node_is_not_waited_for() -> Result<()>
         })
         .await?;
         s.change_host("node-1", |host| host.faults.boot_stalls = false)?;
-        s.run(&["node-1"], NEW).await
+        s.wait_for_version(&["node-1"], NEW).await
     })
 }

@@ -1,7 +1,7 @@
 //! Scenarios with PodDisruptionBudgets as other software uses them, against the real Eviction API. A node that
 //! `kubectl drain` can empty, the operator must empty too.
 
-use crate::{prelude::*, stuck::BRIEF};
+use crate::{prelude::*, stuck::SHORT_DRAIN_TIMEOUTS};
 
 /// Counts the evictions of pods whose names begin with `prefix`.
 fn evictions_of(s: &Sandbox, prefix: &str) -> Result<usize> {
@@ -21,9 +21,9 @@ async fn wait_for_pdb_status(s: &Sandbox, pdb: &str, healthy: usize) -> Result<(
 #[test]
 fn a_pdb_that_goes_only_once_the_other_pods_have_left_does_not_stop_the_update() -> Result<()> {
     scenario(2).run(async |s| {
-        s.deploy(Workload::pod("storage").on("node-1").budget(0)).await?;
-        s.deploy(Workload::deployment("user", 1).on("node-1")).await?;
-        s.policy("all", "{drain: {blockedTimeout: 2s}}").await?;
+        s.deploy(Workload::pod("storage").prefer_node("node-1").pdb(0)).await?;
+        s.deploy(Workload::deployment("user", 1).prefer_node("node-1")).await?;
+        s.apply_policy("all", "{drain: {blockedTimeout: 2s}}").await?;
         hold(s, "node-2").await?;
         s.publish(NEW)?;
 
@@ -33,7 +33,7 @@ fn a_pdb_that_goes_only_once_the_other_pods_have_left_does_not_stop_the_update()
         })
         .await?;
         s.kubectl("delete pdb -n default storage").await?;
-        s.run(&["node-1"], NEW).await?;
+        s.wait_for_version(&["node-1"], NEW).await?;
         assert_eq!(s.observer().cordons, ["node-1"]);
         Ok(())
     })
@@ -43,10 +43,10 @@ fn a_pdb_that_goes_only_once_the_other_pods_have_left_does_not_stop_the_update()
 fn a_pdb_that_never_opens_costs_the_other_pods_one_move() -> Result<()> {
     scenario(2).set("controller.retryBackoff", "200ms").run(async |s| {
         let on_node_1 = json!({"kubernetes.io/hostname": "node-1"});
-        s.deploy(Workload::stateful_set("db", 1).with("nodeSelector", on_node_1.clone()).budget(0)).await?;
-        s.deploy(Workload::deployment("bystander", 1).with("nodeSelector", on_node_1)).await?;
+        s.deploy(Workload::stateful_set("db", 1).with_pod_spec("nodeSelector", on_node_1.clone()).pdb(0)).await?;
+        s.deploy(Workload::deployment("bystander", 1).with_pod_spec("nodeSelector", on_node_1)).await?;
         // A slow machine gets the time to move the bystander before the drain's deadline.
-        s.policy("all", "{drain: {blockedTimeout: 1s, timeout: 10s}}").await?;
+        s.apply_policy("all", "{drain: {blockedTimeout: 1s, timeout: 10s}}").await?;
         hold(s, "node-2").await?;
         s.publish(NEW)?;
 
@@ -60,7 +60,7 @@ fn a_pdb_that_never_opens_costs_the_other_pods_one_move() -> Result<()> {
         s.until("two more attempts have ended", |_| s.observer().outages.len() >= attempts + 2).await?;
         assert_eq!(evictions_of(s, "bystander")?, moves);
         s.kubectl("delete pdb -n default db").await?;
-        s.run(&["node-1"], NEW).await?;
+        s.wait_for_version(&["node-1"], NEW).await?;
         s.until("that condition is gone", |view| !condition_names_pdb(view)).await
     })
 }
@@ -69,13 +69,13 @@ fn a_pdb_that_never_opens_costs_the_other_pods_one_move() -> Result<()> {
 fn a_pdb_that_needs_a_second_node_moves_nothing_in_a_cluster_of_one() -> Result<()> {
     scenario(1).run(async |s| {
         let critical = json!("system-cluster-critical");
-        s.deploy(Workload::deployment("dns", 2).with("priorityClassName", critical).budget(1)).await?;
+        s.deploy(Workload::deployment("dns", 2).with_pod_spec("priorityClassName", critical).pdb(1)).await?;
         s.deploy(Workload::deployment("web", 2)).await?;
         wait_for_pdb_status(s, "dns", 2).await?;
-        s.policy("all", BRIEF).await?;
+        s.apply_policy("all", SHORT_DRAIN_TIMEOUTS).await?;
         s.publish(NEW)?;
         s.until("the attempt has failed, and node-1 is uncordoned", |view| {
-            view.says("node-1", "Blocked", "there is no other node; next try") && !view.is_cordoned("node-1")
+            view.has_reason("node-1", "Blocked", "there is no other node; next try") && !view.is_cordoned("node-1")
         })
         .await?;
         assert_eq!(s.evictions()?, Vec::<String>::new());
@@ -86,34 +86,34 @@ fn a_pdb_that_needs_a_second_node_moves_nothing_in_a_cluster_of_one() -> Result<
 #[test]
 fn a_pdb_with_no_ready_pod_names_the_field_that_helps() -> Result<()> {
     scenario(2).run(async |s| {
-        let broken = Workload::deployment("broken", 1).on("node-1").that("hangs").budget(0);
+        let broken = Workload::deployment("broken", 1).prefer_node("node-1").with_behavior("hangs").pdb(0);
         s.apply(&broken.manifest()).await?;
         s.until("the pod runs", |view| view.pods_of("broken").any(|pod| pod["status"]["phase"] == "Running")).await?;
         wait_for_pdb_status(s, "broken", 0).await?;
         hold(s, "node-2").await?;
         s.publish(NEW)?;
-        s.says("node-1", "Blocked", "none of its pods is Ready").await?;
-        has(&s.view().status("node-1")["message"], "unhealthyPodEvictionPolicy to AlwaysAllow");
+        s.wait_for_reason("node-1", "Blocked", "none of its pods is Ready").await?;
+        assert_contains(&s.view().status("node-1")["message"], "unhealthyPodEvictionPolicy to AlwaysAllow");
 
         let patch = json!({"spec": {"unhealthyPodEvictionPolicy": "AlwaysAllow"}});
         let path = "/apis/policy/v1/namespaces/default/poddisruptionbudgets/broken";
         s.request("PATCH", path, Some(patch)).await?;
-        s.run(&["node-1"], NEW).await
+        s.wait_for_version(&["node-1"], NEW).await
     })
 }
 
 #[test]
 fn a_pending_pod_is_evicted_whatever_its_pdb_says() -> Result<()> {
     scenario(2).run(async |s| {
-        let slow = Workload::stateful_set("slow", 1).on("node-1").starts_in(3_600_000).budget(0);
+        let slow = Workload::stateful_set("slow", 1).prefer_node("node-1").starts_in(3_600_000).pdb(0);
         s.apply(&slow.manifest()).await?;
         s.until("the pod is scheduled", |view| view.pods_of("slow").any(|pod| pod["spec"]["nodeName"] == "node-1"))
             .await?;
         wait_for_pdb_status(s, "slow", 0).await?;
-        let shadows = s.record("brupop.bottlerocket.aws/v2", "BottlerocketShadow", "brs-node-1").await?;
+        let shadows = s.record_states("brupop.bottlerocket.aws/v2", "BottlerocketShadow", "brs-node-1").await?;
         hold(s, "node-2").await?;
         s.publish(NEW)?;
-        s.run(&["node-1"], NEW).await?;
+        s.wait_for_version(&["node-1"], NEW).await?;
         assert!(shadows.borrow().iter().all(|shadow| shadow["status"]["reason"] != "Blocked"));
         Ok(())
     })
@@ -126,11 +126,11 @@ fn pods_under_a_tight_pdb_are_not_tried_while_it_is_spent() -> Result<()> {
         // Cordoning node-2 for a while puts every replica on node-1.
         s.observer().marked_by_others.insert("node-2".into());
         s.kubectl("cordon node-2").await?;
-        s.deploy(Workload::deployment("web", REPLICAS).starts_in(500).budget(1)).await?;
+        s.deploy(Workload::deployment("web", REPLICAS).starts_in(500).pdb(1)).await?;
         s.kubectl("uncordon node-2").await?;
         hold(s, "node-2").await?;
         s.publish(NEW)?;
-        s.run(&["node-1"], NEW).await?;
+        s.wait_for_version(&["node-1"], NEW).await?;
 
         let is_refused_eviction = |event: &&Value| {
             let uri = event["requestURI"].as_str().unwrap_or_default();
