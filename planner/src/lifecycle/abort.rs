@@ -58,6 +58,16 @@ pub(super) fn keep_out_or_repair<'a>(
     effects: &mut Effects<'a>,
 ) -> Decision<'a> {
     effects.timers.wake_at(attempt.revert_deadline());
+    // A host that seemed not to reboot has done so unseen, as during an outage of the control plane, and has not come up
+    // on the new version. That counts against the release.
+    let was_asked_to_reboot = attempt.progress().is_some_and(|progress| progress.reboot_asked_at.is_some());
+    if failure.cause == Cause::HostFailed
+        && was_asked_to_reboot
+        && attempt.has_rebooted()
+        && !attempt.runs_new_version()
+    {
+        return begin(attempt, update::left_version(attempt).into());
+    }
     let problem = remaining_problem(inputs, attempt, failure, effects);
     if !attempt.node.is_recorded(&attempt.admission.order) {
         return Decision::stay(Activity::Aborting(failure.clone().into()));

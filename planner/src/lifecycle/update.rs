@@ -123,7 +123,7 @@ pub(super) fn reboot<'a>(
     Err(not_back(attempt).into())
 }
 
-/// The failure of a node that had come up on the new version, and has rebooted into another since.
+/// The failure of a node that has rebooted, and runs another version than the new one.
 pub(super) fn left_version(attempt: &Attempt) -> Failure {
     booted_third_version(attempt)
         .unwrap_or_else(|| Failure::new(Cause::FellBack, format!("the host did not stay on {}", attempt.version())))

@@ -103,6 +103,9 @@ impl Simulation {
         if self.machines.iter().any(|machine| machine.host.rebooting) {
             return;
         }
+        for machine in &mut self.machines {
+            machine.jump_ahead(&self.store);
+        }
         self.now = self.now + Span::minutes(self.rng.u64(..20));
     }
 

@@ -34,6 +34,8 @@ pub struct Machine {
     repository: Repository,
     /// Whether the host has shut down and has yet to boot.
     is_down: bool,
+    /// Whether the kubelet has had no contact with the API server since the host booted, and so has started no pod.
+    is_cut_off: bool,
     process: Option<Process>,
     /// The ID of the latest call to the apiserver, by any agent process of this node.
     last_call_id: u32,
@@ -63,6 +65,7 @@ impl Machine {
             pod: PodState::Running,
             repository: Repository { releases, error: None },
             is_down: false,
+            is_cut_off: false,
             process: None,
             last_call_id: 0,
         }
@@ -71,6 +74,14 @@ impl Machine {
     pub fn is_busy(&self) -> bool {
         let is_pod_terminating = self.pod == PodState::Terminating;
         self.host.rebooting || self.host.running().is_some() || is_pod_terminating
+    }
+
+    /// Lets minutes pass. A kubelet posts its boot ID within seconds, so one that has not is cut off from the API server.
+    pub fn jump_ahead(&mut self, store: &Store) {
+        if store.node(&self.name).boot_id != self.host.boots.to_string() {
+            self.is_cut_off = true;
+            self.process = None;
+        }
     }
 
     pub fn kill_agent(&mut self) {
@@ -102,6 +113,7 @@ impl Machine {
         if rng.bool() {
             self.host.apply_settings();
             self.post_node_status(store);
+            self.is_cut_off = false;
         }
 
         if self.is_down {
@@ -138,7 +150,7 @@ impl Machine {
         node: usize,
         now: Time,
     ) -> RunResult {
-        if self.is_down || !self.is_selected_by_daemon_set(store) {
+        if self.is_down || self.is_cut_off || !self.is_selected_by_daemon_set(store) {
             self.process = None;
             return Ok(());
         }

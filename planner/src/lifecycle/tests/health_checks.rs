@@ -168,3 +168,19 @@ fn a_late_relapse_in_the_soak_gets_its_time_and_a_node_that_keeps_relapsing_fail
         cluster.set_ready("a");
     }
 }
+
+#[test]
+fn a_host_that_seemed_not_to_reboot_and_then_shows_that_it_fell_back_halts_the_release() {
+    let mut cluster = Cluster::new(3, json!({}));
+    cluster.run_until_stable();
+    cluster.finish_reboot("a");
+    cluster.report("a").progress.as_mut().unwrap().reboot_asked_at = Some(cluster.now);
+    cluster.status("a").current_version = "1.20.0".into();
+    // The kubelet's status does not get through, so the Node stays Ready with its old boot ID.
+    let new_boot_id = std::mem::replace(&mut cluster.node("a").boot_id, "0".into());
+    cluster.wait(HEALTH_TIMEOUT);
+    cluster.assert_reason("a", Reason::Updating, "the host did not reboot");
+
+    cluster.node("a").boot_id = new_boot_id;
+    cluster.assert_reason("b", Reason::Halted, "the host did not stay on 1.21.0");
+}
