@@ -14,8 +14,11 @@ const MAX_DOUBLINGS: u32 = 16;
 /// Failures get a warning once they have lasted this long. Restarts and write conflicts are over sooner.
 const WARN_AFTER: Duration = Duration::from_secs(1);
 const WARN_AGAIN_AFTER: Duration = Duration::from_secs(300);
+/// How many different causes get a warning of their own in one outage. Some errors differ at every try.
+const MOST_CAUSES: usize = 4;
 
-/// The consecutive failures of one activity. They are logged when they begin, every five minutes, and when they end.
+/// The consecutive failures of one activity. They are logged when they begin, when their cause changes, every five
+/// minutes, and when they end.
 #[derive(Debug)]
 pub struct RetryBackoff {
     activity: String,
@@ -28,6 +31,7 @@ struct Outage {
     since: Instant,
     failures: u32,
     last_warning: Option<Instant>,
+    warned_causes: Vec<String>,
 }
 
 impl RetryBackoff {
@@ -39,9 +43,9 @@ impl RetryBackoff {
     /// Records a failure, and returns how long to wait before the next try.
     pub fn failed(&mut self, cause: &str) -> Span {
         let outage = self.outage.get_or_insert_with(Outage::begin);
-        if outage.needs_warning() {
+        if outage.needs_warning(cause) {
             tracing::warn!("cannot {}, and will keep trying: {cause}", self.activity);
-            outage.last_warning = Some(Instant::now());
+            outage.record_warning(cause);
         } else {
             tracing::debug!("cannot {}: {cause}", self.activity);
         }
@@ -67,14 +71,26 @@ impl RetryBackoff {
 
 impl Outage {
     fn begin() -> Self {
-        Self { since: Instant::now(), failures: 0, last_warning: None }
+        Self { since: Instant::now(), failures: 0, last_warning: None, warned_causes: Vec::new() }
     }
 
-    fn needs_warning(&self) -> bool {
+    fn needs_warning(&self, cause: &str) -> bool {
         match self.last_warning {
             None => self.since.elapsed() >= WARN_AFTER,
-            Some(last_warning) => last_warning.elapsed() >= WARN_AGAIN_AFTER,
+            Some(last_warning) => last_warning.elapsed() >= WARN_AGAIN_AFTER || self.is_new_cause(cause),
         }
+    }
+
+    fn record_warning(&mut self, cause: &str) {
+        self.last_warning = Some(Instant::now());
+        if self.is_new_cause(cause) {
+            self.warned_causes.push(cause.into());
+        }
+    }
+
+    /// The first cause often passes, as while the operator starts. The log must not hide the one that lasts.
+    fn is_new_cause(&self, cause: &str) -> bool {
+        self.warned_causes.len() < MOST_CAUSES && !self.warned_causes.iter().any(|warned| warned == cause)
     }
 }
 
@@ -114,6 +130,19 @@ mod tests {
         assert!(delays[10..].iter().any(|delay| *delay != delays[10]), "no jitter");
         backoff.succeeded();
         assert!(backoff.failed("down again") <= Span::millis(125));
+    }
+
+    #[test]
+    fn a_new_cause_is_warned_of_at_once_but_only_a_few_times() {
+        let mut outage = Outage::begin();
+        outage.record_warning("no certificate");
+        assert!(!outage.needs_warning("no certificate"));
+        assert!(outage.needs_warning("no CRD"));
+
+        for cause in ["no CRD", "port 1 is closed", "port 2 is closed"] {
+            outage.record_warning(cause);
+        }
+        assert!(!outage.needs_warning("port 3 is closed"));
     }
 
     #[test]
