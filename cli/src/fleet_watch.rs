@@ -17,7 +17,10 @@ use kube::{
     },
 };
 use models::{names, shadow::BottlerocketShadow};
-use service::{Checked, policy::StoredPolicy};
+use service::{
+    Checked,
+    policy::{ReadPolicy, StoredPolicy},
+};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::{
@@ -38,7 +41,7 @@ type Changes = SelectAll<LocalBoxStream<'static, ()>>;
 pub(crate) struct FleetWatch {
     fleet: Fleet,
     changes: Changes,
-    policies: Store<StoredPolicy>,
+    policies: Store<Checked<StoredPolicy>>,
     shadows: Store<Checked<BottlerocketShadow>>,
     config_maps: Store<ConfigMap>,
 }
@@ -50,7 +53,7 @@ impl FleetWatch {
 
         let everything = watcher::Config::default();
         let only_ledger = watcher::Config::default().fields(&ledger_selector());
-        let policy_events = service::watch(cluster.all::<StoredPolicy>(), everything.clone(), WATCHED);
+        let policy_events = service::watch_checked(cluster.all::<StoredPolicy>(), everything.clone(), WATCHED);
         let shadow_events = service::watch_checked(cluster.namespaced::<BottlerocketShadow>(), everything, WATCHED);
         let ledger_events = service::watch(cluster.namespaced::<ConfigMap>(), only_ledger, WATCHED);
 
@@ -77,7 +80,8 @@ impl FleetWatch {
     fn copy_from_stores(&mut self) {
         if is_ready(&self.policies) {
             let policies = self.policies.state();
-            self.fleet.policies = policies.iter().map(|stored| (stored.name_any(), stored.read())).collect();
+            let read = |stored: &Checked<StoredPolicy>| ReadPolicy::from(stored.clone());
+            self.fleet.policies = policies.iter().map(|stored| (stored.name_any(), read(stored))).collect();
         }
         if is_ready(&self.shadows) {
             let shadows = self.shadows.state();

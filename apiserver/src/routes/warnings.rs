@@ -72,7 +72,7 @@ pub(super) async fn for_nodes_left_to_default(
 fn missing_predecessors(policy: &UpdatePolicy, stored_policies: &[UpdatePolicy]) -> Vec<String> {
     let mut warnings = Vec::new();
     for name in predecessors(policy) {
-        let exists = name == policy.name_any() || stored_policies.iter().any(|other| other.name_any() == name.trim());
+        let exists = name == policy.name_any() || stored_policies.iter().any(|other| other.name_any() == name);
         if !exists {
             warnings.push(format!("spec.version.after names {name}, and there is no such policy, so nodes will wait"));
         }
@@ -102,7 +102,9 @@ fn waits_for_itself(policy: &UpdatePolicy, stored_policies: &[UpdatePolicy]) -> 
 /// The names in `spec.version.after`.
 fn predecessors(policy: &UpdatePolicy) -> Vec<String> {
     let version = policy.spec.version.as_ref();
-    version.and_then(|version| version.after.clone()).unwrap_or_default()
+    let names = version.into_iter().flat_map(|version| version.after.iter().flatten());
+    // The controller reads a name without the spaces around it.
+    names.map(|name| name.trim().to_owned()).collect()
 }
 
 /// The policy's `spec.rollout.topologyKey`, if the policy has nodes and none of them has that label.

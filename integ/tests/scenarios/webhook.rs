@@ -33,6 +33,7 @@ fn a_mistake_is_refused_and_a_likely_one_is_warned_of() -> Result<()> {
         let likely_mistakes = [
             ("{nodeSelector: {matchLabels: {pool: none}}}", "matches no node"),
             ("{version: {after: [b]}}", "wait for ever"),
+            ("{version: {after: [' b']}}", "wait for ever"),
             ("{version: {after: [stagin]}}", "there is no such policy"),
             ("{version: {minAge: 1M}}", "M means minutes"),
             ("{schedule: {windows: []}}", "means at any time"),

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     names,
-    schedule::{Freeze, Tz},
+    schedule::{self, Freeze, Tz},
     time::Time,
 };
 
@@ -21,7 +21,9 @@ impl UpdatePolicy {
     /// If the spec has an `expedite` too, the one that ends later counts, so that a lapsed one cannot hide the other.
     pub fn effective_spec(&self) -> UpdatePolicySpec {
         let candidates = [self.spec.expedite.clone(), self.annotated_expedite()];
-        let expedite = candidates.into_iter().flatten().max_by_key(expedite_end);
+        let zone = self.spec.schedule.as_ref().and_then(|schedule| schedule.time_zone.as_deref());
+        let zone = zone.and_then(|name| schedule::zone(name).ok()).unwrap_or(Tz::UTC);
+        let expedite = candidates.into_iter().flatten().max_by_key(|expedite| expedite_end(expedite, zone));
         UpdatePolicySpec { expedite, ..self.spec.clone() }
     }
 
@@ -62,6 +64,26 @@ impl UpdatePolicy {
 }
 
 /// When `expedite` lapses. An unreadable time counts as the latest, so that validation gets to see it.
-fn expedite_end(expedite: &ExpediteSpec) -> Time {
-    Freeze::parse_end(&expedite.until, Tz::UTC).unwrap_or(Time::MAX_UTC)
+fn expedite_end(expedite: &ExpediteSpec, zone: Tz) -> Time {
+    Freeze::parse_end(&expedite.until, zone).unwrap_or(Time::MAX_UTC)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn two_expedites_are_compared_in_the_time_zone_of_the_policy() {
+        // In Los Angeles, 1 June ends at 07:00 UTC on 2 June.
+        let spec = json!({
+            "schedule": {"timeZone": "America/Los_Angeles"},
+            "expedite": {"version": "1.21.0", "until": "2026-06-01"},
+        });
+        let mut policy = UpdatePolicy::new("web", serde_json::from_value(spec).unwrap());
+        let annotated = json!({"version": "1.22.0", "until": "2026-06-02T03:00:00Z"});
+        policy.annotations_mut().insert(names::EXPEDITE_ANNOTATION.into(), annotated.to_string());
+        assert_eq!(policy.effective_spec().expedite.unwrap().version, "1.21.0");
+    }
 }

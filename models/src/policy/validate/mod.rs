@@ -1,6 +1,6 @@
 //! Validation of a policy. An [`UpdatePolicySpec`] goes in, and its [`Rules`] or its first mistake comes out.
 //!
-//! To add a field to the rules, give it a default in `policy/rules.rs` and a line in [`UpdatePolicySpec::rules`].
+//! Both structs are released, and cannot gain a field. `docs/extending.md` says how to add a field to a policy.
 
 mod field;
 
