@@ -21,6 +21,7 @@ mod flood;
 mod gates;
 mod hosts;
 mod hours;
+mod imports;
 mod install;
 mod mid_update;
 mod neighbours;

@@ -178,7 +178,14 @@ fn the_metrics_and_the_plugins_json_and_exit_codes_are_kept() -> Result<()> {
         assert_kept("answers of the plugin", &released_answers, &current_answers);
         let old_plugins_answers = plugin_answers(s, Programs::Released).await?;
         assert_kept("answers of the released plugin", &released_answers, &old_plugins_answers);
-        assert_kept("metrics", &released_metrics, &metrics(s).await?);
+
+        // A histogram has no series until it has a value, so the new programs must update a node too.
+        let mut current_metrics = metrics(s).await?;
+        s.apply_policy("default", "{}").await?;
+        s.wait_for_version(&["node-2"], NEW).await?;
+        s.wait_for_reason("node-2", "UpToDate", "").await?;
+        current_metrics.extend(metrics(s).await?);
+        assert_kept("metrics", &released_metrics, &current_metrics);
         Ok(())
     })
 }
