@@ -25,7 +25,7 @@
 //! | `DetachingVolumes` | A volume that no pod on the node uses, before the cordon or at the end | `volumes.rs` |
 //! | `LeavingLoadBalancers` | `drain.loadBalancerWait` to pass | `cordon.rs` |
 //! | `WaitingForJobs` | The pods of Jobs, for `drain.waitForJobs` | `jobs.rs` |
-//! | `Blocked` | A refused eviction to be allowed | `blockers.rs`, `evictions.rs` |
+//! | `Blocked` | A refused eviction to be allowed | `blocked_pods.rs`, `evictions.rs` |
 //! | `Draining` | Evicted pods to stop | `evictions.rs` |
 //!
 //! **The drain failed.** The failure has a cause and a message. `decide/refusals.rs` words the messages about a
@@ -37,7 +37,7 @@
 //! | `Deferred` | The policy, or anything but a PDB, refused an eviction before the cordon | `cordon.rs` |
 //! | `Blocked` | A pod was stuck in Terminating before the cordon | `cordon.rs` |
 //! | `Blocked` | An unused volume stayed attached before the cordon | `volumes.rs` |
-//! | `Blocked` | Pods were refused for `drain.blockedTimeout`, and no other pod was evicted | `blockers.rs` |
+//! | `Blocked` | Pods were refused for `drain.blockedTimeout`, and no other pod was evicted | `blocked_pods.rs` |
 //! | `Interrupted` | Somebody uncordoned the node | `mod.rs` |
 //! | `DrainTimedOut` | A pod was still refused, or had not stopped, after `drain.timeout` | `evictions.rs` |
 //! | `DrainTimedOut` | A volume was still attached after `drain.volumeDetachTimeout` | `volumes.rs` |

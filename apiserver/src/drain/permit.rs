@@ -19,7 +19,7 @@ pub struct DrainPermit {
     /// The `drain` section of the node's policy.
     pub rules: DrainRules,
     /// Whether to cordon even if something other than a PodDisruptionBudget refuses a dry run.
-    pub try_blockers: bool,
+    pub try_blocked_pods: bool,
     /// When the controller allowed the drain. `None` for Brupop 1.4's agent.
     pub granted_at: Option<Time>,
     /// The latest time for the cordon. `None` for Brupop 1.4's agent.
@@ -67,7 +67,7 @@ impl DrainPermit {
         Some(Self {
             attempt: admitted_attempt.clone(),
             rules,
-            try_blockers: admission.try_blockers,
+            try_blocked_pods: admission.try_blockers,
             granted_at,
             cordon_by,
         })
@@ -76,6 +76,6 @@ impl DrainPermit {
     /// Brupop 1.4's agent waits for load balancers itself, and its drain can be neither deferred nor cancelled.
     fn for_legacy_agent(attempt: String, mut rules: DrainRules) -> Self {
         rules.load_balancer_wait = Span::ZERO;
-        Self { attempt, rules, try_blockers: true, granted_at: None, cordon_by: None }
+        Self { attempt, rules, try_blocked_pods: true, granted_at: None, cordon_by: None }
     }
 }

@@ -10,7 +10,7 @@ use super::{cluster::Cluster, machine::BlockedDrain, pod::Pod};
 /// An agent's own rate limit is 1,800 writes an hour. Only a loop comes near even this many.
 const MAX_WRITES_PER_HOUR: usize = 150;
 /// How many drains may evict a node's other pods and then time out on the same PDBs. The pods may move once for each
-/// blocker, and a PDB that is merely slow can be a blocker for a while too.
+/// obstacle, and a PDB that is merely slow can be an obstacle for a while too.
 const MAX_WASTED_DRAINS: usize = 3;
 
 impl Cluster {

@@ -28,11 +28,11 @@ pub(super) fn check_and_cordon(state: &DrainState, now: Time) -> DrainAction {
         return action;
     }
 
-    let Some(blockers) = dry_run::blockers(state) else { return dry_run::request(state) };
-    if !permit.try_blockers {
+    let Some(blocked_pods) = dry_run::blocked_pods(state) else { return dry_run::request(state) };
+    if !permit.try_blocked_pods {
         // The controller watches PodDisruptionBudgets, so it admitted the node knowing of them. It learns of any other
         // refusal only from this failure.
-        for (&index, refusal) in &blockers {
+        for (&index, refusal) in &blocked_pods {
             if refusal.by != RefusedBy::Pdb {
                 return DrainAction::Fail(refusals::failure_of_pod(Cause::Deferred, &state.pods[index], refusal));
             }
@@ -42,7 +42,7 @@ pub(super) fn check_and_cordon(state: &DrainState, now: Time) -> DrainAction {
     if permit.rules.load_balancer_wait > Span::ZERO && state.record().excluded_at.is_none() {
         return leave_load_balancers(state, now);
     }
-    cordon(state, blockers.is_empty(), now)
+    cordon(state, blocked_pods.is_empty(), now)
 }
 
 fn leave_load_balancers(state: &DrainState, now: Time) -> DrainAction {
@@ -83,7 +83,7 @@ fn stuck_pod_failure(state: &DrainState, now: Time) -> Option<Failure> {
     None
 }
 
-fn cordon(state: &DrainState, has_no_blockers: bool, now: Time) -> DrainAction {
+fn cordon(state: &DrainState, has_no_blocked_pods: bool, now: Time) -> DrainAction {
     let mut record = state.record();
     record.cordoned_at = Some(now);
     let ignoring_cordon = state.pods.iter().filter(|pod| pod.ignores_cordon);
@@ -91,7 +91,7 @@ fn cordon(state: &DrainState, has_no_blockers: bool, now: Time) -> DrainAction {
     // With no Jobs to wait for, the same write starts the evictions, and the dry run's result is still fresh.
     if state.permit.rules.wait_for_jobs == Span::ZERO {
         record.evicting_since = Some(now);
-        record.unblocked = has_no_blockers;
+        record.unblocked = has_no_blocked_pods;
     }
     let mut marks = state.marks_with(record);
     marks.add(Mark::Cordon);

@@ -1,11 +1,11 @@
-//! Finds the blockers: the pods whose eviction would be refused. The state goes in, and the dry run to make or its
+//! Finds the blocked pods, whose eviction would be refused. The state goes in, and the dry run to make or its
 //! result comes out.
 
 use std::collections::BTreeMap;
 
 use crate::drain::{DrainAction, DrainState, PdbAllowance, PodIndex, PodToEvict, Refusal};
 
-/// The dry run that shows which running pods are blockers. A pod that must not be evicted is not tried.
+/// The dry run that shows which running pods are blocked. A pod that must not be evicted is not tried.
 pub(super) fn request(state: &DrainState) -> DrainAction {
     let running = state.running_pods();
     let mut to_try = Vec::new();
@@ -18,18 +18,18 @@ pub(super) fn request(state: &DrainState) -> DrainAction {
 }
 
 /// The running pods that cannot be evicted at present, or `None` if this round has not made its dry run yet.
-pub(super) fn blockers(state: &DrainState) -> Option<BTreeMap<PodIndex, Refusal>> {
+pub(super) fn blocked_pods(state: &DrainState) -> Option<BTreeMap<PodIndex, Refusal>> {
     let dry_run_refusals = state.dry_run_refusals.as_ref()?;
     let running = state.running_pods();
-    let mut blockers = BTreeMap::new();
+    let mut blocked_pods = BTreeMap::new();
     for &index in &running {
         if let Some(refusal) = state.pods[index].forbidden_refusal() {
-            blockers.insert(index, refusal);
+            blocked_pods.insert(index, refusal);
         } else if let Some(refusal) = dry_run_refusals.get(&representative(state, index, &running)) {
-            blockers.insert(index, refusal.clone());
+            blocked_pods.insert(index, refusal.clone());
         }
     }
-    Some(blockers)
+    Some(blocked_pods)
 }
 
 /// The pod whose dry run answers for the pod at `index`. A PodDisruptionBudget that allows no disruption refuses all

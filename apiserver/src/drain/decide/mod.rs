@@ -6,14 +6,14 @@
 //! | 2 | Try every eviction as a dry run | `cordon.rs`, `dry_run.rs` |
 //! | 3 | Leave load balancers, if the policy says so | `cordon.rs` |
 //! | 4 | Cordon, and let Jobs finish | `cordon.rs`, `jobs.rs` |
-//! | 5 | Try only the blockers, which are the pods that would be refused | `blockers.rs` |
+//! | 5 | Try only the blocked pods, which are the pods that would be refused | `blocked_pods.rs` |
 //! | 6 | Evict the pods, one group after the other | `evictions.rs` |
 //! | 7 | Wait for volumes to detach, and commit | `volumes.rs` |
 //!
 //! Steps 5 and 6 share `pdb_limit.rs`, which keeps a round within each PodDisruptionBudget, and `refusals.rs`, which
 //! handles the pods that stay.
 
-mod blockers;
+mod blocked_pods;
 mod cordon;
 mod dry_run;
 mod evictions;
@@ -48,7 +48,7 @@ pub fn next_action(state: &DrainState, now: Time) -> DrainAction {
         return jobs::wait_for_jobs(state, cordoned_at, now);
     };
     if !record.unblocked {
-        return blockers::try_blockers(state, evicting_since, now);
+        return blocked_pods::try_blocked_pods(state, evicting_since, now);
     }
     let is_empty = state.running_pods().is_empty() && state.stopping_pods().is_empty();
     if !is_empty {

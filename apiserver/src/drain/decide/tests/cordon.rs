@@ -67,7 +67,7 @@ fn a_dry_run_that_a_webhook_refuses_defers_the_drain_unless_the_permit_says_to_t
     let message = "pod shop/api cannot be evicted: a webhook denied it";
     assert_eq!(next_action(&state, START), fail(Cause::Deferred, message));
 
-    state.permit.try_blockers = true;
+    state.permit.try_blocked_pods = true;
     let record = write_marks(&mut state, START);
     assert!(state.marks.has(Mark::Cordon));
     assert!(!record.unblocked);

@@ -66,7 +66,7 @@ pub fn admitted(pods: Vec<PodToEvict>) -> DrainState {
     let permit = DrainPermit {
         attempt: "1".into(),
         rules: DrainRules::default(),
-        try_blockers: false,
+        try_blocked_pods: false,
         granted_at: Some(START),
         cordon_by: Some(at(300)),
     };
@@ -81,8 +81,8 @@ pub fn checked(pods: Vec<PodToEvict>) -> DrainState {
     state
 }
 
-/// A node that was cordoned at the start, and is in step 5: only its blockers may be evicted.
-pub fn trying_blockers(pods: Vec<PodToEvict>) -> DrainState {
+/// A node that was cordoned at the start, and is in step 5: only its blocked pods may be evicted.
+pub fn trying_blocked_pods(pods: Vec<PodToEvict>) -> DrainState {
     let mut state = admitted(pods);
     state.marks.add(Mark::Cordon);
     state.marks.record.drain = Some(DrainRecord {
@@ -96,7 +96,7 @@ pub fn trying_blockers(pods: Vec<PodToEvict>) -> DrainState {
 
 /// A node that was cordoned at the start, and is in step 6: any pod may be evicted.
 pub fn evicting(pods: Vec<PodToEvict>) -> DrainState {
-    let mut state = trying_blockers(pods);
+    let mut state = trying_blocked_pods(pods);
     state.marks.record.drain.as_mut().unwrap().unblocked = true;
     state
 }

@@ -3,7 +3,7 @@
 //! Unless a test changes them, the rules are the defaults: `timeout` is 900 seconds, and `blockedTimeout` and
 //! `volumeDetachTimeout` are 120 seconds each.
 
-mod blockers;
+mod blocked_pods;
 mod commit;
 mod cordon;
 mod evictions;

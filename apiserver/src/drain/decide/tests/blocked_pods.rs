@@ -9,7 +9,7 @@ use crate::drain::{DrainAction, DrainState, PdbAllowance, PodIndex, decide::dry_
 
 /// A node whose first pod has been refused by its PDB, beside a pod that could be evicted.
 fn blocked() -> DrainState {
-    let mut state = trying_blockers(vec![under_pdb("db-0", PdbAllowance::Never), pod("web")]);
+    let mut state = trying_blocked_pods(vec![under_pdb("db-0", PdbAllowance::Never), pod("web")]);
     state.dry_run_refusals = Some(BTreeMap::from([(0, refusal_by_pdb())]));
     refuse_first_pod(&mut state);
     state
@@ -18,12 +18,12 @@ fn blocked() -> DrainState {
 #[test]
 fn one_dry_run_and_one_eviction_answer_for_all_the_pods_of_a_spent_pdb() {
     let spent = PdbAllowance::Now(0);
-    let mut state = trying_blockers(vec![pod("web"), under_pdb("db-0", spent), under_pdb("db-1", spent)]);
+    let mut state = trying_blocked_pods(vec![pod("web"), under_pdb("db-0", spent), under_pdb("db-1", spent)]);
     assert_eq!(next_action(&state, START), DrainAction::DryRun(vec![0, 1]));
 
     state.dry_run_refusals = Some(BTreeMap::from([(1, refusal_by_pdb())]));
-    let blockers: Vec<PodIndex> = dry_run::blockers(&state).unwrap().into_keys().collect();
-    assert_eq!(blockers, [1, 2]);
+    let blocked_pods: Vec<PodIndex> = dry_run::blocked_pods(&state).unwrap().into_keys().collect();
+    assert_eq!(blocked_pods, [1, 2]);
     assert_eq!(next_action(&state, START), DrainAction::Evict(vec![1]));
 }
 
@@ -47,7 +47,7 @@ fn the_other_pods_are_evicted_only_after_blocked_timeout() {
 
 #[test]
 fn the_other_pods_are_evicted_as_soon_as_no_blocker_is_left() {
-    let mut state = trying_blockers(vec![pod("web")]);
+    let mut state = trying_blocked_pods(vec![pod("web")]);
     state.dry_run_refusals = Some(BTreeMap::new());
     let record = write_marks(&mut state, at(10));
     assert_eq!(record.evicting_since, Some(START));
