@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Node;
 use models::{
-    shadow::Past,
+    shadow::{Durations, Past},
     time::{self, Time},
 };
 use serde_json::{Value, json};
@@ -17,8 +17,6 @@ use crate::{
 };
 
 const HEADER: [&str; 9] = ["NODE", "ENDED", "FROM", "TO", "PREPARE", "DRAIN", "REBOOT", "HEALTH", "OUTCOME"];
-/// How many columns of the header are steps: those from `PREPARE` to `HEALTH`.
-const STEP_COLUMNS: usize = 4;
 const EMPTY_CELL: &str = "-";
 
 struct Entry<'a> {
@@ -63,21 +61,39 @@ impl Entry<'_> {
             Some(version) => version.to_string(),
             None => EMPTY_CELL.to_owned(),
         };
-        let mut steps: Vec<String> = attempt.durations.steps().map(|(_name, took)| rounded(took)).collect();
-        steps.resize(STEP_COLUMNS, EMPTY_CELL.to_owned());
         let outcome = match &attempt.failure {
             Some(failure) => describe_failure(failure),
             None => "Succeeded".to_owned(),
         };
 
         let mut row = vec![self.node.to_owned(), short_time(attempt.ended), from, attempt.to.to_string()];
-        row.extend(steps);
+        row.extend(step_cells(&attempt.durations));
         row.push(outcome);
         row
     }
 }
 
+/// The cells from `PREPARE` to `HEALTH`. Any step may be missing: a node that reboots by itself has no commit.
+fn step_cells(durations: &Durations) -> [String; 4] {
+    let steps = [durations.prepare, durations.drain, durations.reboot, durations.health];
+    steps.map(|took| took.map_or_else(|| EMPTY_CELL.to_owned(), rounded))
+}
+
 /// A time without its year and its seconds: `2026-06-01T12:00:00Z` becomes `06-01 12:00`.
 fn short_time(at: Time) -> String {
     time::show(at)[5..16].replace('T', " ")
+}
+
+#[cfg(test)]
+mod tests {
+    use models::time::Span;
+
+    use super::*;
+
+    #[test]
+    fn a_missing_step_leaves_the_later_steps_in_their_columns() {
+        let durations =
+            Durations { prepare: Some(Span::seconds(3)), drain: None, reboot: None, health: Some(Span::seconds(7)) };
+        assert_eq!(step_cells(&durations), ["3s", "-", "-", "7s"]);
+    }
 }

@@ -59,8 +59,10 @@ pub(crate) async fn run(cluster: &Cluster, proposed: Vec<UpdatePolicy>, format: 
         None => output.line(Style::Heading, "No node would be updated."),
         Some(finish) => {
             output.table("", &batch_rows(&forecast.batches), format);
-            if forecast.unplanned > 0 {
-                output.line(Style::Plain, format!("{} more nodes follow at the same pace.", forecast.unplanned));
+            match forecast.unplanned {
+                0 => {}
+                1 => output.line(Style::Plain, "1 more node follows."),
+                count => output.line(Style::Plain, format!("{count} more nodes follow.")),
             }
             let basis = if measured.is_some() { "as measured" } else { "a guess until one has been measured" };
             let estimate =

@@ -57,11 +57,10 @@ pub(super) async fn for_nodes_left_to_default(
 
     let mut nodes = list_selected_nodes(client, old).await?;
     nodes.retain(|labels| !selectors.iter().any(|selector| selector.matches(labels)));
-    let count = match nodes.len() {
-        0 => return Ok(None),
-        1 => "1 node".to_owned(),
-        count => format!("{count} nodes"),
-    };
+    if nodes.is_empty() {
+        return Ok(None);
+    }
+    let count = count_nodes(nodes.len());
     Ok(Some(format!(
         "this leaves {count} with no policy of yours; the generated policy default, if it is enabled, \
          takes over after the chart's defaultPolicy.adoptAfter"
@@ -161,9 +160,16 @@ fn overlaps(policy: &UpdatePolicy, nodes: &[Labels], stored_policies: &[UpdatePo
         }
         let other_name = other.name_any();
         let winner = if policy.precedence() <= other.precedence() { policy.name_any() } else { other.name_any() };
-        warnings.push(format!("overlaps with policy {other_name} on {shared} nodes; {winner} wins"));
+        warnings.push(format!("overlaps with policy {other_name} on {}; {winner} wins", count_nodes(shared)));
     }
     warnings
+}
+
+fn count_nodes(count: usize) -> String {
+    match count {
+        1 => "1 node".to_owned(),
+        _ => format!("{count} nodes"),
+    }
 }
 
 /// The stored policies that users made, except the stored version of `policy`.

@@ -54,7 +54,11 @@ pub(crate) fn run(fleet: &Fleet, format: Option<Format>, now: Time) -> Output {
     // The nodes that remain name no policy, or one that has been deleted.
     let without_policy: Vec<ManagedNode> = nodes_by_policy.into_values().flatten().collect();
     if !without_policy.is_empty() || policies.is_empty() {
-        output.line(Style::Heading, format!("{} nodes have no policy", without_policy.len()));
+        let heading = match without_policy.len() {
+            1 => "1 node has no policy".to_owned(),
+            count => format!("{count} nodes have no policy"),
+        };
+        output.line(Style::Heading, heading);
     }
 
     output.json = json!({

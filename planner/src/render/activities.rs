@@ -30,7 +30,8 @@ pub(super) fn status<'a>(activity: &Activity) -> NodeStatus<'a> {
         Activity::ReturningToService => (Step::Rebooted, "returning to service".into()),
         Activity::AwaitingOwnPod(regression) => (Step::Verifying, format!("waiting, as {regression}")),
         Activity::AwaitingWorkload { name, ready, regression } => {
-            let wait = format!("waiting for {name} to have {ready} pods Ready again");
+            let pods = if *ready == 1 { "pod" } else { "pods" };
+            let wait = format!("waiting for {name} to have {ready} {pods} Ready again");
             match regression {
                 Some(regression) => (Step::Verifying, format!("{wait}; {regression}")),
                 None => (Step::Verifying, wait),
