@@ -5,7 +5,7 @@ use super::{
     target,
 };
 use crate::{
-    snapshot::{Hold, NodeView},
+    snapshot::{HeldBackBy, NodeView},
     timed::{Timed, Timers},
 };
 
@@ -63,17 +63,18 @@ pub(super) fn run<'a>(context: &Context<'a>, node: &'a NodeView<'a>, checkpoint:
         None => target::select(context, node, &mut timers),
     };
 
-    let mut hold = Some(Hold::NotEligible);
+    // A trigger's firing lapses for a node that is held back, so the trigger has to know what stops the node.
+    let mut held_back_by = Some(HeldBackBy::NotEligible);
     if let Eligibility::Eligible(target) = eligibility {
         let first = first_blocker(context, node, target, checkpoint, &mut timers);
-        hold = match &first {
-            Some((Check::Vetoes | Check::Availability | Check::Backoff, _)) => Some(Hold::NotEligible),
+        held_back_by = match &first {
+            Some((Check::Vetoes | Check::Availability | Check::Backoff, _)) => Some(HeldBackBy::NotEligible),
             // A node that waits for a firing is not held back, unless a back-off would stop it when the firing comes.
             Some((Check::Schedule, _)) => {
-                backoff::check(context.snapshot, node, target, &mut timers).map(|_| Hold::NotEligible)
+                backoff::check(context.snapshot, node, target, &mut timers).map(|_| HeldBackBy::NotEligible)
             }
-            Some((Check::Gates, _)) => Some(Hold::Gate),
-            None => context.analysis.inconclusive(target.version).map(|_| Hold::Gate),
+            Some((Check::Gates, _)) => Some(HeldBackBy::Gate),
+            None => context.analysis.inconclusive(target.version).map(|_| HeldBackBy::Gate),
         };
         if let Some((_, blocker)) = first {
             eligibility = Eligibility::Blocked(Some(target.version), blocker);
@@ -82,7 +83,7 @@ pub(super) fn run<'a>(context: &Context<'a>, node: &'a NodeView<'a>, checkpoint:
 
     let trigger = match checkpoint {
         Checkpoint::Commit => None,
-        _ => timers.take(context.triggers.update(&context.calendar, node, eligibility.due(), hold)),
+        _ => timers.take(context.triggers.update(&context.calendar, node, eligibility.due(), held_back_by)),
     };
     timers.attach(Assessment { eligibility, trigger })
 }

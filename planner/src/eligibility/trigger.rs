@@ -5,10 +5,10 @@
 
 use models::{time::Time, version::Version};
 
-use super::{calendar::Calendar, trigger_clock::LONGEST_HOLD};
+use super::{calendar::Calendar, trigger_clock::MAX_HELD_BACK};
 use crate::{
     cluster::Policy,
-    snapshot::{HeldBack, Hold, NodeView, PerNode, Snapshot, TriggerState},
+    snapshot::{HeldBack, HeldBackBy, NodeView, PerNode, Snapshot, TriggerState},
     timed::{Timed, Timers},
 };
 
@@ -60,13 +60,14 @@ impl Triggers {
         }
     }
 
-    /// The next state of a node that is due `version`. `hold` is what stops it, apart from its turn and its window.
+    /// The next state of a node that is due `version`. `held_back_by` is what stops the node, apart from its turn and
+    /// its window.
     pub fn update<'a>(
         &self,
         calendar: &Calendar<'a>,
         node: &NodeView<'a>,
         version: Option<&Version>,
-        hold: Option<Hold>,
+        held_back_by: Option<HeldBackBy>,
     ) -> Timed<Option<TriggerUpdate>> {
         let Some(policy) = policy_with_trigger(calendar, node) else { return Timed::lasting(None) };
         let mut timers = Timers::new(calendar.now);
@@ -74,17 +75,17 @@ impl Triggers {
         let mut state = TriggerState::default();
 
         // A node that a firing counts for stays eligible while it is held back, until the firing lapses.
-        if firing.is_some() || hold != Some(Hold::NotEligible) {
+        if firing.is_some() || held_back_by != Some(HeldBackBy::NotEligible) {
             state.eligible_since = Some(self.eligible_since(node, version).unwrap_or(calendar.now));
         }
         if let Some(firing) = firing
-            && let Some(hold) = hold
+            && let Some(held_back_by) = held_back_by
         {
             let held_back = match self.states[node].held_back {
-                Some(earlier) => HeldBack { since: earlier.since, by: hold.max(earlier.by) },
-                None => HeldBack { since: calendar.clocks.start_of_hold(policy, firing), by: hold },
+                Some(earlier) => HeldBack { since: earlier.since, by: held_back_by.max(earlier.by) },
+                None => HeldBack { since: calendar.clocks.held_back_since(policy, firing), by: held_back_by },
             };
-            timers.wake_at(held_back.since + LONGEST_HOLD);
+            timers.wake_at(held_back.since + MAX_HELD_BACK);
             state.held_back = Some(held_back);
         }
         timers.attach(Some(TriggerUpdate { state, has_fired: firing.is_some() }))
@@ -94,16 +95,16 @@ impl Triggers {
 /// The state of a node after its firing has lapsed, if it has been held back for too long.
 fn without_lapsed_firing<'a>(calendar: &Calendar<'a>, policy: &'a Policy, stored: TriggerState) -> Timed<TriggerState> {
     let now = calendar.now;
-    let Some(held_back) = stored.held_back.filter(|held_back| held_back.since + LONGEST_HOLD <= now) else {
+    let Some(held_back) = stored.held_back.filter(|held_back| held_back.since + MAX_HELD_BACK <= now) else {
         return Timed::lasting(stored);
     };
-    if held_back.by == Hold::NotEligible {
+    if held_back.by == HeldBackBy::NotEligible {
         return Timed::lasting(TriggerState::default());
     }
     // A node behind a gate stays eligible, so a later firing that came while the gate was closed gets an hour of its own.
-    let eligible_since = now - LONGEST_HOLD.duration();
+    let eligible_since = now - MAX_HELD_BACK.duration();
     let Timed { value: later_firing, wake_at } = calendar.firing(policy, eligible_since);
-    let held_back = later_firing.map(|since| HeldBack { since, by: Hold::Gate });
+    let held_back = later_firing.map(|since| HeldBack { since, by: HeldBackBy::Gate });
     Timed { value: TriggerState { eligible_since: Some(eligible_since), held_back }, wake_at }
 }
 

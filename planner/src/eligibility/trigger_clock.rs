@@ -13,7 +13,7 @@ use models::{
 use crate::cluster::{ClusterState, Policy};
 
 /// A firing lapses for a node that is held back for this long, and for all nodes if no controller runs for this long.
-pub(super) const LONGEST_HOLD: Span = Span::minutes(60);
+pub(super) const MAX_HELD_BACK: Span = Span::minutes(60);
 /// How often the heartbeat is renewed.
 const HEARTBEAT_INTERVAL: Span = Span::minutes(10);
 
@@ -44,7 +44,7 @@ pub(crate) struct TriggerRecords {
 impl<'a> TriggerClocks<'a> {
     pub fn new(cluster: &'a ClusterState, now: Time) -> Self {
         let stored = &cluster.ledger;
-        let oldest_valid = now - LONGEST_HOLD.duration();
+        let oldest_valid = now - MAX_HELD_BACK.duration();
         let mut by_policy = BTreeMap::new();
         for (name, policy) in &cluster.policies {
             if !policy.valid_rules().is_some_and(|rules| rules.schedule.has_trigger()) {
@@ -74,7 +74,7 @@ impl<'a> TriggerClocks<'a> {
 
     /// The earliest time at which something that is first seen now may have begun to hold a node back after `firing`.
     /// After a time with no controller, it may have begun at any moment of that time.
-    pub fn start_of_hold(&self, policy: &Policy, firing: Time) -> Time {
+    pub fn held_back_since(&self, policy: &Policy, firing: Time) -> Time {
         match self.by_policy.get(policy.name.as_str()).and_then(|clock| clock.heartbeat) {
             Some(heartbeat) if self.now <= heartbeat + HEARTBEAT_INTERVAL => self.now,
             Some(heartbeat) => heartbeat.max(firing),

@@ -9,7 +9,7 @@ use models::{
 };
 
 use crate::snapshot::{
-    Hold, NodeConditions, POLICY_LOST,
+    HeldBackBy, NodeConditions, POLICY_LOST,
     condition_names::{ELIGIBLE, GATE_CLOSED, HELD_BACK, ROLLBACK_WINDOW},
 };
 
@@ -58,7 +58,7 @@ pub(super) fn encode(node: &NodeConditions, now: Time) -> Vec<Condition> {
         conditions.push(timestamp(ELIGIBLE, "True", "UpdateDue", since));
     }
     if let Some(held_back) = node.trigger.held_back {
-        let reason = if held_back.by == Hold::Gate { GATE_CLOSED } else { "NotEligible" };
+        let reason = if held_back.by == HeldBackBy::Gate { GATE_CLOSED } else { "NotEligible" };
         conditions.push(timestamp(HELD_BACK, "True", reason, held_back.since));
     }
     if let Some(since) = node.policy_lost {

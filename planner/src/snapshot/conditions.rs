@@ -13,7 +13,7 @@ pub(crate) mod names {
     pub const ELIGIBLE: &str = "Eligible";
     pub const HELD_BACK: &str = "HeldBack";
     pub const ROLLBACK_WINDOW: &str = "RollbackWindow";
-    /// The reason of [`HELD_BACK`] that stands for [`Hold::Gate`](super::Hold::Gate).
+    /// The reason of [`HELD_BACK`] that stands for [`HeldBackBy::Gate`](super::HeldBackBy::Gate).
     pub const GATE_CLOSED: &str = "GateClosed";
 }
 
@@ -40,12 +40,12 @@ pub(crate) struct TriggerState {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct HeldBack {
     pub since: Time,
-    pub by: Hold,
+    pub by: HeldBackBy,
 }
 
 /// What keeps a node from starting, as far as a trigger cares. The later variant is the stronger.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Hold {
+pub(crate) enum HeldBackBy {
     /// A gate, or an inconclusive analysis. Both are checked after a firing, so a new firing still counts for the node.
     Gate,
     /// Anything else, such as a pause. No new firing counts for the node meanwhile.
@@ -61,7 +61,8 @@ impl NodeConditions {
             match condition.type_.as_str() {
                 names::ELIGIBLE if is_true => read.trigger.eligible_since = Some(since()),
                 names::HELD_BACK if is_true => {
-                    let by = if condition.reason == names::GATE_CLOSED { Hold::Gate } else { Hold::NotEligible };
+                    let by =
+                        if condition.reason == names::GATE_CLOSED { HeldBackBy::Gate } else { HeldBackBy::NotEligible };
                     read.trigger.held_back = Some(HeldBack { since: since(), by });
                 }
                 POLICY_LOST if is_true => read.policy_lost = Some(since()),

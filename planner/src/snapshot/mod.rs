@@ -21,7 +21,7 @@ mod workloads;
 
 pub(crate) use attempt::{Attempt, Origin, Phase};
 pub use conditions::POLICY_LOST;
-pub(crate) use conditions::{HeldBack, Hold, NodeConditions, TriggerState, names as condition_names};
+pub(crate) use conditions::{HeldBack, HeldBackBy, NodeConditions, TriggerState, names as condition_names};
 pub(crate) use download::download_failure;
 pub(crate) use fleet::{Snapshot, Standstill, take};
 pub(crate) use node::NodeView;

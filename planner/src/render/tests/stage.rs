@@ -11,7 +11,7 @@ use crate::{
     fixture::Cluster,
     plan::Write,
     render::{blockers, conditions},
-    snapshot::{self, HeldBack, Hold, NodeConditions, Standstill, TriggerState},
+    snapshot::{self, HeldBack, HeldBackBy, NodeConditions, Standstill, TriggerState},
 };
 
 #[test]
@@ -46,7 +46,7 @@ fn the_snapshot_reads_back_the_times_that_are_stored_as_conditions() {
     let times = NodeConditions {
         trigger: TriggerState {
             eligible_since: Some(at(1)),
-            held_back: Some(HeldBack { since: at(2), by: Hold::Gate }),
+            held_back: Some(HeldBack { since: at(2), by: HeldBackBy::Gate }),
         },
         policy_lost: Some(at(3)),
         has_users_default: false,
