@@ -38,6 +38,7 @@ pub(super) fn record_node(
     let admission = &view.shadow(name)["spec"]["admission"];
     let is_harmed = host.defect.is_some_and(|defect| !breaks_only_workloads(defect));
     let facts = Node {
+        created: node["metadata"]["creationTimestamp"].as_str().and_then(|text| text.parse().ok()),
         labels,
         held: operator_annotation(node, "hold").is_some(),
         cordoned: view.is_cordoned(name) && has_cordon_mark,

@@ -44,6 +44,8 @@ pub struct History {
 /// A node at one moment. The default is a node that does not exist.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
+    /// When the Node was created.
+    pub created: Option<Time>,
     /// The labels that policies may select.
     pub labels: Rc<BTreeMap<String, String>>,
     /// The version that the node's host runs.

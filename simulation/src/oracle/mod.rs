@@ -7,12 +7,13 @@
 //! | Oracle, as printed | File |
 //! |---|---|
 //! | `limit` | `limit.rs` |
-//! | `only when allowed` | `allowed.rs` |
+//! | `only when allowed` | `allowed.rs`, `admission.rs` |
 //! | `canary` | `canary.rs` |
 //! | `contained` | `contained.rs` |
 //! | `late rollback` | `rollback.rs` |
 //! | `good release`, `halt stands` | `halts.rs` |
 
+mod admission;
 mod allowed;
 mod attempts;
 mod canary;

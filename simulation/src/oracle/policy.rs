@@ -130,6 +130,10 @@ impl Policy {
         json::duration(&self.spec["version"]["minAge"]).unwrap_or_default()
     }
 
+    pub(super) fn min_node_age(&self) -> TimeDelta {
+        json::duration(&self.spec["rollout"]["minNodeAge"]).unwrap_or_default()
+    }
+
     /// Whether `version.minAge` is not a duration. That is the only mistake that the simulation makes in policies.
     pub(super) fn is_invalid(&self) -> bool {
         let min_age = &self.spec["version"]["minAge"];

@@ -1,6 +1,8 @@
 //! Runs every oracle: a [`History`] goes in, and its violations come out.
 
-use super::{allowed, attempts, canary, contained, halts, history::History, limit, rollback, violation::Violation};
+use super::{
+    admission, allowed, attempts, canary, contained, halts, history::History, limit, rollback, violation::Violation,
+};
 
 impl History {
     /// Returns every broken promise, the earliest first.
@@ -18,6 +20,7 @@ impl History {
             };
             record("limit", limit::check(self, &attempts, attempt, at));
             record("only when allowed", allowed::check(self, &attempts, attempt, at));
+            record("only when allowed", admission::check(self, &attempts, attempt));
             record("canary", canary::check(self, &attempts, attempt, at));
             record("contained", contained::check(self, attempt));
             record("late rollback", rollback::check(self, &attempts, attempt));

@@ -29,6 +29,7 @@ fn fleet(spec: Value) -> History {
             let labels = Rc::make_mut(&mut node.labels);
             labels.insert(MANAGED_LABEL.into(), "2.0.0".into());
             labels.insert("zone".into(), name.into());
+            node.created = Some(minute(0));
             node.running = Some(version(20));
             node.has_replicas = true;
         });
@@ -124,6 +125,11 @@ fn assert_cordon_must_wait(spec: Value, too_early: i64, allowed: i64) {
         history.update("a", if broken { too_early } else { allowed }, 21);
         history
     });
+}
+
+#[test]
+fn a_node_is_admitted_while_it_is_too_new() {
+    assert_cordon_must_wait(json!({"rollout": {"minNodeAge": "10m"}}), 9, 10);
 }
 
 #[test]

@@ -4,13 +4,14 @@
 use kube::ResourceExt;
 use models::{
     names,
-    policy::{PrometheusGate, UpdatePolicy},
+    policy::PrometheusGate,
     time::{Span, Time},
 };
 use planner::{
     ClusterState,
-    cluster::{GateReading, HookRun, Machine as ClusterApiMachine, Machines, Pods, StoredLedger},
+    cluster::{GateReading, HookRun, Machine as ClusterApiMachine, Machines, Pods, Policy, StoredLedger},
 };
+use service::policy::{ReadPolicy, StoredPolicy};
 
 use crate::fleet::{
     cluster::{Changes, Cluster, Job, NAMESPACE, PodChange},
@@ -130,11 +131,13 @@ fn store_daemon_sets(state: &mut ClusterState, cluster: &Cluster) {
     }
 }
 
+/// Reads the policies with the controller's own code, so that no field reaches the planner differently here.
 fn store_policies(state: &mut ClusterState, cluster: &Cluster) {
     state.policies.clear();
     for object in cluster.policies.values() {
-        if let Ok(policy) = serde_json::from_value::<UpdatePolicy>(object.clone()) {
-            state.policies.insert(policy.name_any(), policy.into());
+        if let Ok(stored) = serde_json::from_value::<StoredPolicy>(object.clone()) {
+            let ReadPolicy { policy, fault } = stored.read();
+            state.policies.insert(policy.name_any(), Policy::from(policy).with_fault(fault));
         }
     }
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use kube::ResourceExt;
-use models::{names, shadow::Reason};
+use models::{names, shadow::Reason, time};
 use semver::Version;
 
 use crate::{
@@ -34,6 +34,7 @@ pub(super) fn facts(cluster: &Cluster, node: usize, previous: &Node) -> Node {
     let admission = machine.admission();
     let is_new_replica = |pod: &Pod| cluster.workload_of(pod).is_replicated() && pod.scheduled_at >= machine.booted_at;
     Node {
+        created: machine.node.creation_timestamp().as_ref().map(time::from_kubernetes),
         labels: user_labels(machine, previous),
         running: Some(machine.host.version.clone()),
         held: machine.node.annotations().contains_key(names::HOLD_ANNOTATION),
