@@ -32,9 +32,10 @@ pub(super) fn for_reason(reason: Reason, node: &str, status: &BottlerocketShadow
         Reason::CheckFailed => String::from(
             "Mending what the host names: mostly its way to the update repository, or the agent's to its socket.",
         ),
-        Reason::TooNew | Reason::AwaitingPolicy | Reason::OutsideWindow => {
-            format!("Time, an edit of policy {policy}, or `{expedite}`.")
-        }
+        Reason::TooNew => format!(
+            "Time, or an edit of policy {policy}. `{expedite}` skips version.minAge, but not rollout.minNodeAge."
+        ),
+        Reason::AwaitingPolicy | Reason::OutsideWindow => format!("Time, an edit of policy {policy}, or `{expedite}`."),
         Reason::Frozen => format!("The end of the freeze, or `{expedite} --cross-freezes`."),
         Reason::Paused => format!(
             "`kubectl brs resume {policy}` or `kubectl brs resume --all`; \
@@ -47,7 +48,9 @@ pub(super) fn for_reason(reason: Reason, node: &str, status: &BottlerocketShadow
         ),
         Reason::GateClosed => format!("The gate opening, or an edit of the gates or hooks of policy {policy}."),
         Reason::BackingOff => String::from("It is tried again at that time. Mend the cause before then."),
-        Reason::Unavailable => String::from("The node being Ready and schedulable, with another node Ready beside it."),
+        Reason::Unavailable => String::from(
+            "The end of what the message names. A node must be Ready and schedulable, with another Ready node beside it.",
+        ),
         Reason::Unhealthy => format!(
             "Its recovery, a newer release, failure.action: Rollback in policy {policy}, or replacing the node."
         ),
