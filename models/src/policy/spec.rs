@@ -193,7 +193,7 @@ pub struct FreezeSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DrainSpec {
-    /// How long a drain may take. After that the update is cancelled, and the node is uncordoned and tried again later.
+    /// How long a drain may take. After that the attempt fails, and the node is uncordoned and tried again later.
     /// A pod that is terminating still gets its whole grace period. Default: 15m.
     #[serde(default, deserialize_with = "duration")]
     #[schemars(with = "Option<IntOrString>")]
@@ -212,7 +212,7 @@ pub struct DrainSpec {
     #[serde(default, deserialize_with = "duration")]
     #[schemars(with = "Option<IntOrString>")]
     pub load_balancer_wait: Option<String>,
-    /// How long the node's volumes may take to detach. After that the update is cancelled. With 0, the drain does not
+    /// How long the node's volumes may take to detach. After that the attempt fails. With 0, the drain does not
     /// wait for volumes. Default: 2m.
     #[serde(default, deserialize_with = "duration")]
     #[schemars(with = "Option<IntOrString>")]

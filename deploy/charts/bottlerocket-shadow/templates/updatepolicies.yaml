@@ -111,7 +111,7 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   timeout:
-                    description: "How long a drain may take. After that the update is cancelled, and the node is uncordoned and tried again later. A pod that is terminating still gets its whole grace period. Default: 15m."
+                    description: "How long a drain may take. After that the attempt fails, and the node is uncordoned and tried again later. A pod that is terminating still gets its whole grace period. Default: 15m."
                     nullable: true
                     x-kubernetes-int-or-string: true
                   unmanagedPods:
@@ -122,7 +122,7 @@ spec:
                     nullable: true
                     type: string
                   volumeDetachTimeout:
-                    description: "How long the node's volumes may take to detach. After that the update is cancelled. With 0, the drain does not wait for volumes. Default: 2m."
+                    description: "How long the node's volumes may take to detach. After that the attempt fails. With 0, the drain does not wait for volumes. Default: 2m."
                     nullable: true
                     x-kubernetes-int-or-string: true
                   waitForJobs:
