@@ -101,9 +101,7 @@ fn waits_for_itself(policy: &UpdatePolicy, stored_policies: &[UpdatePolicy]) -> 
 /// The names in `spec.version.after`.
 fn predecessors(policy: &UpdatePolicy) -> Vec<String> {
     let version = policy.spec.version.as_ref();
-    let names = version.into_iter().flat_map(|version| version.after.iter().flatten());
-    // The controller reads a name without the spaces around it.
-    names.map(|name| name.trim().to_owned()).collect()
+    version.and_then(|version| version.after.clone()).unwrap_or_default()
 }
 
 /// The policy's `spec.rollout.topologyKey`, if the policy has nodes and none of them has that label.
@@ -137,7 +135,7 @@ async fn missing_hooks(client: &Client, namespace: &str, policy: &UpdatePolicy) 
     };
     let mut warnings = Vec::new();
     for hook in &hook_names {
-        if !suspended.iter().any(|name| name == hook.trim()) {
+        if !suspended.contains(hook) {
             warnings.push(format!("hook {hook} is not a suspended CronJob in {namespace}, so nodes will wait"));
         }
     }

@@ -25,6 +25,9 @@ fn a_mistake_is_refused_and_a_likely_one_is_warned_of() -> Result<()> {
             r#"spec.version.minAge: "a week" is not a duration with a unit; for example: 90s, 1h30m or 7d"#,
         );
 
+        let refusal = s.apply_policy("a", "{version: {after: [' b']}}").await.err().context("the name was accepted")?;
+        assert_contains(refusal, r#"spec.version.after[0]: " b" is not the name of a Kubernetes object"#);
+
         // The spellings that people commonly type are accepted with no warning.
         let loosely_typed = "{version: {allow: v1.20.0, minAge: 0}, rollout: {maxUnavailable: '3'}, \
             schedule: {windows: [{days: [sat, Saturday, Mon-Fri, Tues, Thurs], start: '2:00', duration: 1h30m}]}}";
@@ -33,7 +36,6 @@ fn a_mistake_is_refused_and_a_likely_one_is_warned_of() -> Result<()> {
         let likely_mistakes = [
             ("{nodeSelector: {matchLabels: {pool: none}}}", "matches no node"),
             ("{version: {after: [b]}}", "wait for ever"),
-            ("{version: {after: [' b']}}", "wait for ever"),
             ("{version: {after: [stagin]}}", "there is no such policy"),
             ("{version: {minAge: 1M}}", "M means minutes"),
             ("{schedule: {windows: []}}", "means at any time"),
