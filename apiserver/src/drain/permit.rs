@@ -79,3 +79,76 @@ impl DrainPermit {
         Self { attempt, rules, try_blocked_pods: true, granted_at: None, cordon_by: None }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// The stored objects of a node that may be drained for the attempt `attempt-1`.
+    struct Stored {
+        spec: Value,
+        progress: Value,
+        claim: Option<&'static str>,
+    }
+
+    impl Stored {
+        fn admitted() -> Self {
+            let drain = DrainRules { load_balancer_wait: Span::minutes(2), ..DrainRules::default() };
+            let admission = json!({
+                "id": "slot-1",
+                "order": {"attempt": "attempt-1", "version": "1.21.0", "since": Time::UNIX_EPOCH},
+                "drain": drain,
+                "draining_since": Time::UNIX_EPOCH,
+            });
+            Self {
+                spec: json!({"state": "RebootedIntoUpdate", "admission": admission}),
+                progress: json!({"attempt": "attempt-1", "step": "Draining"}),
+                claim: Some("slot-1"),
+            }
+        }
+
+        fn permit(&self, attempt: Option<&str>) -> Option<DrainPermit> {
+            let spec = serde_json::from_value(self.spec.clone()).unwrap();
+            let report = serde_json::from_value(json!({"sequence": 1, "progress": self.progress})).unwrap();
+            let status = BottlerocketShadowStatus { agent: Some(report), ..Default::default() };
+            let mut marks = Marks::default();
+            marks.record.claim = self.claim.map(String::from);
+            DrainPermit::of(&spec, Some(&status), &marks, attempt)
+        }
+    }
+
+    #[test]
+    fn the_permit_to_cordon_ends_five_minutes_after_the_wait_for_load_balancers() {
+        let permit = Stored::admitted().permit(Some("attempt-1")).unwrap();
+        assert_eq!(permit.cordon_by, Some(Time::UNIX_EPOCH + Span::minutes(7)));
+    }
+
+    #[test]
+    fn a_permit_needs_the_right_attempt_the_claim_and_an_admission_that_nobody_has_ended() {
+        assert_eq!(Stored::admitted().permit(Some("attempt-0")), None);
+
+        type Edit = fn(&mut Stored);
+        let edits: [(&str, Edit); 6] = [
+            ("still preparing", |stored| stored.spec["state"] = json!("StagedAndPerformedUpdate")),
+            ("no admission", |stored| stored.spec["admission"] = Value::Null),
+            ("no claim", |stored| stored.claim = None),
+            ("the claim of another slot", |stored| stored.claim = Some("slot-0")),
+            ("ended by the controller", |stored| stored.spec["admission"]["ended"] = json!(true)),
+            ("reverted by the agent", |stored| stored.progress["step"] = json!("Undone")),
+        ];
+        for (case, edit) in edits {
+            let mut stored = Stored::admitted();
+            edit(&mut stored);
+            assert_eq!(stored.permit(Some("attempt-1")), None, "{case}");
+        }
+    }
+
+    #[test]
+    fn brupops_agent_gets_no_second_wait_for_load_balancers_and_no_deadline() {
+        let permit = Stored::admitted().permit(None).unwrap();
+        assert_eq!(permit.rules.load_balancer_wait, Span::ZERO);
+        assert_eq!(permit.cordon_by, None);
+    }
+}

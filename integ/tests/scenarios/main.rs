@@ -17,6 +17,7 @@ mod containment;
 mod decommission;
 mod drain;
 mod eviction_webhook;
+mod first_rollout;
 mod flood;
 mod gates;
 mod hosts;
