@@ -149,6 +149,8 @@ impl Bottlerocket {
             Some(ended) if ended.is(UpdateCommand::Activate) && !ended.succeeded() && !committed => false,
             // Somebody else has activated the partition, and may have written another image to it first.
             _ if status.activated().is_some() && !self.attempt.may_have_activated => false,
+            // A deactivation is all that shows of such an activation, if both came between two looks at the host.
+            Some(ended) if ended.is(UpdateCommand::Deactivate) && !self.attempt.may_have_activated => false,
             _ => self.report.downloaded.as_ref() == Some(staged),
         };
         if is_trusted { Some(staged.clone()) } else { None }

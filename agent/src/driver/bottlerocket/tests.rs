@@ -55,6 +55,16 @@ fn a_host_is_prepared_by_a_check_and_a_download() {
 }
 
 #[test]
+fn an_image_that_somebody_else_has_activated_and_deactivated_unseen_is_downloaded_again() {
+    let order = order();
+    let mut driver = prepared_driver(&order);
+    let deactivated = host_after("deactivate", 5, "Staged", "");
+    driver.see_host(&deactivated, context(&order, false), NOW);
+    assert_eq!(driver.report().downloaded, None);
+    assert_runs(&mut driver, Goal::Prepared(&order), &deactivated, UpdateCommand::Prepare);
+}
+
+#[test]
 fn a_pin_saves_the_owners_settings_before_it_changes_them() {
     let order = Order { pin: true, ..order() };
     let host = idle_host();
