@@ -143,10 +143,22 @@ pub(crate) fn has_finished(snapshot: &Snapshot, ledger: &Ledger, policy: &str, v
 /// Begins a rollout again, canary first, if its policy is taking `node` back to `version` from a later rollout.
 pub(crate) fn restart_if_returning(snapshot: &Snapshot, draft: &mut LedgerDraft, node: &NodeView, version: &Version) {
     let Some(policy) = node.policy else { return };
-    if runs_later_rollout(&draft.ledger, node, &policy.name, version) {
-        let rollout = Rollout { started: snapshot.now, ..Rollout::default() };
-        draft.release_mut(version).rollouts.insert(policy.name.clone(), rollout);
+    if !runs_later_rollout(&draft.ledger, node, &policy.name, version) {
+        return;
     }
+    // The restart waits for a canary that is still soaking. A second canary would otherwise start beside it.
+    if has_soaking_canary(snapshot, &draft.ledger, &policy.name, version) {
+        return;
+    }
+    let rollout = Rollout { started: snapshot.now, ..Rollout::default() };
+    draft.release_mut(version).rollouts.insert(policy.name.clone(), rollout);
+}
+
+/// Whether the policy's rollout of `version` has a canary that runs the version, and has not passed yet.
+fn has_soaking_canary(snapshot: &Snapshot, ledger: &Ledger, policy: &str, version: &Version) -> bool {
+    let Some(rollout) = ledger.rollout(version, policy) else { return false };
+    let mut canaries = rollout.canaries.keys().filter_map(|name| snapshot.node(name));
+    !rollout.canary_passed && canaries.any(|canary| canary.runs(version))
 }
 
 /// Whether the node runs a version whose rollout `policy` began after that of `version`.

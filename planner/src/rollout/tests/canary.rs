@@ -36,3 +36,26 @@ fn going_back_to_an_earlier_version_begins_with_a_canary_and_holds_up_later_poli
     assert_eq!(cluster.reboot("a"), "bc");
     assert_eq!(cluster.reboot("bc"), "d");
 }
+
+#[test]
+fn a_brief_return_to_an_earlier_version_does_not_cut_the_soak_of_a_canary_short() {
+    let mut cluster = Cluster::new(3, json!({}));
+    cluster.run_until_stable();
+    for node in ["a", "b", "c"] {
+        cluster.reboot(node);
+    }
+    cluster.wait(HOUR);
+    let policy = |allow: &str| json!({"rollout": {"canary": {"soak": "3h"}}, "version": {"allow": allow}});
+    cluster.policy("all", policy("1.22.0"));
+    cluster.offer(&["1.22.0", "1.21.0"]);
+    assert_eq!(cluster.run_until_stable(), "a");
+    assert_eq!(cluster.reboot("a"), "");
+
+    // One pass under the earlier version is enough to begin that version's rollout again.
+    cluster.wait(HOUR);
+    cluster.policy("all", policy("1.21.0"));
+    cluster.apply(cluster.plan());
+    cluster.policy("all", policy("1.22.0"));
+    assert_eq!(cluster.run_for(HOUR), "");
+    assert_eq!(cluster.run_for(HOUR), "b");
+}
