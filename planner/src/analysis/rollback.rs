@@ -25,6 +25,9 @@ pub(crate) fn target<'a>(draft: &LedgerDraft, node: &NodeView<'a>) -> Option<&'a
     if *previous == update.to || has_failed_with(node, previous) {
         return None;
     }
+    if is_withdrawn(node, previous) {
+        return None;
+    }
     let has_failed = is_node_unhealthy(draft, node, update) || failed_workload(draft, node, update).is_some();
     has_failed.then_some(previous)
 }
@@ -83,7 +86,22 @@ fn is_node_unhealthy(draft: &LedgerDraft, node: &NodeView, update: &Past) -> boo
 
 /// Whether the node's last attempt at `version` left it or its workloads unhealthy.
 fn has_failed_with(node: &NodeView, version: &Version) -> bool {
-    let last = node.status().and_then(|status| status.history.iter().rfind(|past| past.to == *version));
-    let failure = last.and_then(|past| past.failure.as_ref());
-    failure.is_some_and(|failure| matches!(failure.cause, Cause::Unhealthy | Cause::WorkloadsFailed))
+    last_attempt_at(node, version).is_some_and(has_harmed_node)
+}
+
+/// Whether an attempt left the node or its workloads unhealthy.
+pub(crate) fn has_harmed_node(attempt: &Past) -> bool {
+    attempt.failure.as_ref().is_some_and(|failure| matches!(failure.cause, Cause::Unhealthy | Cause::WorkloadsFailed))
+}
+
+/// Whether the host can no longer get `version`, so that a rollback to it would fail for ever. That the host does not
+/// list the version is not enough, since Bottlerocket's waves may only be hiding it.
+fn is_withdrawn(node: &NodeView, version: &Version) -> bool {
+    let is_listed = node.report().is_some_and(|report| report.available.contains(version));
+    let failure = last_attempt_at(node, version).and_then(|past| past.failure.as_ref());
+    !is_listed && failure.is_some_and(|failure| matches!(failure.cause, Cause::DownloadFailed | Cause::Superseded))
+}
+
+fn last_attempt_at<'a>(node: &NodeView<'a>, version: &Version) -> Option<&'a Past> {
+    node.status()?.history.iter().rfind(|past| past.to == *version)
 }

@@ -63,11 +63,23 @@ pub(super) fn record(status: &mut BottlerocketShadowStatus, attempt: Past) {
 
     status.history.push(attempt);
     while status.history.len() > HISTORY_LENGTH {
-        // The attempt that brought the running version is kept, because it names the version to roll back to.
-        let last_update = status.history.iter().rposition(|past| past.to.to_string() == status.current_version);
-        let oldest_spare = if last_update == Some(0) { 1 } else { 0 };
-        status.history.remove(oldest_spare);
+        status.history.remove(oldest_spare_attempt(status));
     }
+}
+
+/// The position of the oldest attempt in the history that no decision needs.
+fn oldest_spare_attempt(status: &BottlerocketShadowStatus) -> usize {
+    let history = &status.history;
+    let mut needed = Vec::new();
+    // The attempt that brought the running version names the version to roll back to.
+    if let Some(last_update) = history.iter().rposition(|past| past.to.to_string() == status.current_version) {
+        needed.push(last_update);
+        // The attempt that the node has rolled back from keeps the node from getting that version again.
+        let left_version = history[last_update].from.as_ref();
+        let last_try = history.iter().rposition(|past| Some(&past.to) == left_version);
+        needed.extend(last_try.filter(|position| rollback::has_harmed_node(&history[*position])));
+    }
+    (0..history.len()).find(|position| !needed.contains(position)).unwrap_or(0)
 }
 
 /// Adds a workload's failure to the node's last update if it began soon after, and removes it when it is withdrawn.

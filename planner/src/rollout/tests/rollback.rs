@@ -148,3 +148,45 @@ fn an_outage_during_a_rollback_is_not_held_against_the_old_version() {
     assert_eq!(cluster.run_for(DAY), "");
     assert_eq!(cluster.ledger().halt(&v("1.20.0")), None);
 }
+
+/// Returns a cluster in which a workload has failed on `a`, which is draining in order to roll back. The policy tolerates
+/// the failure.
+fn rolling_back_with_no_halt() -> Cluster {
+    let policy = json!({"failure": {"action": "Rollback", "maxFailedNodes": 2}, "rollout": {"canary": {"nodes": 0}}});
+    let mut cluster = Cluster::new(2, policy);
+    cluster.hold("b");
+    cluster.pod("web1", "b", PodState::Ready);
+    cluster.run_until_stable();
+    cluster.reboot("a");
+    cluster.pod("web2", "a", PodState::Starting);
+    assert_eq!(cluster.wait(HEALTH_TIMEOUT), "a");
+    assert!(!cluster.is_halted());
+    cluster
+}
+
+#[test]
+fn a_node_remembers_the_version_that_it_left_however_many_tries_its_rollback_took() {
+    let mut cluster = rolling_back_with_no_halt();
+    for _ in 0..5 {
+        cluster.report_failure("a", Cause::DrainTimedOut, "a pod did not stop");
+        assert_eq!(cluster.run_until_stable(), "");
+        assert_eq!(cluster.wait(DAY), "a");
+    }
+    cluster.pod("web2", "a", PodState::Gone);
+    cluster.reboot("a");
+    cluster.offer(&["1.21.0", "1.20.0"]);
+    cluster.assert_reason("a", Reason::Halted, "has failed on this node");
+}
+
+#[test]
+fn a_node_gives_up_a_rollback_only_if_the_version_is_withdrawn_and_then_takes_a_newer_one() {
+    for (offered, expected) in [(&["1.22.0", "1.21.0", "1.20.0"][..], "1.20.0"), (&["1.22.0", "1.21.0"], "1.22.0")] {
+        let mut cluster = rolling_back_with_no_halt();
+        cluster.offer(offered);
+        assert_eq!(cluster.ordered_version("a").unwrap(), "1.20.0", "waves may be hiding the version");
+        cluster.report_failure("a", Cause::DownloadFailed, "the host is not offered 1.20.0");
+        cluster.run_until_stable();
+        cluster.wait(DAY);
+        assert_eq!(cluster.ordered_version("a").unwrap(), expected);
+    }
+}
