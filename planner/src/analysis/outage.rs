@@ -144,7 +144,7 @@ fn count_broken<'p, 'a: 'p>(
     tally: &Tally,
     timers: &mut Timers,
 ) -> usize {
-    let shortest_on_new = tally.timeouts_on_new().min();
+    let shortest_on_new = tally.timeouts_on_new().chain(tally.timeouts_on_rebooted.iter().copied()).min();
     let mut broken = 0;
     for UnhealthyPod { node, pod, problem } in pods {
         let timeout = node.health_timeout().min(shortest_on_new.unwrap_or(node.health_timeout()));

@@ -30,6 +30,8 @@ pub(super) struct Tally<'a> {
     pub unproven_until: Vec<Time>,
     /// The last restart of any of the healthy pods on new nodes.
     pub last_restart_on_new: Option<Time>,
+    /// The health timeouts of the new nodes that are not back in service, and on which a pod is not Ready.
+    pub timeouts_on_rebooted: Vec<Span>,
 }
 
 pub(super) struct UnhealthyPod<'a> {
@@ -71,8 +73,15 @@ pub(super) fn by_revision<'a>(
     let unproven_after = snapshot.now - UNPROVEN_FOR.duration();
     for node in &snapshot.nodes {
         let is_new = node.runs(version);
-        // A node that is not back in service is left out. The lifecycle stage compares it with its own baseline.
-        let counts = if is_new { is_governed(node) && node.is_in_service() } else { is_baseline_node(node) };
+        // The pods of a node that is not back in service are not counted. The lifecycle stage compares the node with its
+        // own baseline, and an outage has to be known before that comparison times out.
+        if is_new && !node.is_in_service() {
+            for pod in analyzed_pods(node).filter(|pod| pod.health != PodHealth::Ready) {
+                tallies.entry(pod.group.revision).or_default().timeouts_on_rebooted.push(node.health_timeout());
+            }
+            continue;
+        }
+        let counts = if is_new { is_governed(node) } else { is_baseline_node(node) };
         if !counts {
             continue;
         }

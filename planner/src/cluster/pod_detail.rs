@@ -48,6 +48,8 @@ pub(crate) struct PodDetail {
     pub first_restart: Option<Time>,
     /// When the last crash loop began: at its second restart, or at its first back-off.
     pub looping_since: Option<Time>,
+    /// The first restart after `looping_since`. The loop begins here if its first restart was only the node's reboot.
+    pub next_restart_in_loop: Option<Time>,
     /// Whether the pod has been seen in `CrashLoopBackOff` during that loop.
     pub backed_off: bool,
     has_been_ready: bool,
@@ -67,6 +69,7 @@ pub(super) static JUST_READY: PodDetail = PodDetail {
     restarted_before: None,
     first_restart: None,
     looping_since: None,
+    next_restart_in_loop: None,
     backed_off: false,
     has_been_ready: true,
     containers: 0,
@@ -105,6 +108,7 @@ impl PodDetail {
             restarted_before,
             first_restart: if is_deep_in_loop { Some(Time::UNIX_EPOCH) } else { restarted_before.or(ended_at) },
             looping_since: is_looping.then(|| ended_at.unwrap_or(since)),
+            next_restart_in_loop: None,
             backed_off,
             has_been_ready: health == PodHealth::Ready,
             containers: fingerprint(&container_ids) as u32,
@@ -145,6 +149,8 @@ impl PodDetail {
         if is_same_loop {
             self.first_restart = earlier.first_restart;
             self.looping_since = earlier.looping_since.or(self.looping_since);
+            let later_restart = self.restarted_at.filter(|at| self.looping_since.is_some_and(|since| since < *at));
+            self.next_restart_in_loop = earlier.next_restart_in_loop.or(later_restart);
             self.backed_off |= earlier.backed_off;
         } else {
             self.first_restart = self.ended_at;

@@ -85,10 +85,8 @@ pub(crate) fn last_restart(node: &NodeView, pod: &Pod) -> Option<Time> {
 /// When the pod's crash loop began, leaving out the restarts from before `counts_from`.
 fn crash_loop_start(pod: &Pod, counts_from: Time) -> Option<Time> {
     // The pod's own record may take the reboot for the loop's first restart. The loop then begins one restart later.
-    let began_with_reboot = pod.first_restart <= Some(counts_from)
-        && pod.restarted_before.is_some()
-        && pod.restarted_before == pod.looping_since;
-    let start = if began_with_reboot { pod.restarted_at.or(pod.looping_since) } else { pod.looping_since };
+    let began_with_reboot = pod.first_restart <= Some(counts_from) && pod.restarted_before.is_some();
+    let start = if began_with_reboot { pod.next_restart_in_loop.or(pod.looping_since) } else { pod.looping_since };
     Some(start?.max(counts_from))
 }
 

@@ -59,6 +59,25 @@ fn one_restart_is_ignored_two_are_inconclusive_even_after_a_relist_and_a_third_h
 }
 
 #[test]
+fn a_stray_restart_after_the_reboot_does_not_backdate_a_later_crash_loop() {
+    let mut cluster = after_the_canary(json!({}), |cluster| cluster.pod("web1", "b", PodState::Ready));
+    move_to_canary(&mut cluster, PodState::Ready);
+    // A new controller sees two restarts. The first of them came before the node's return.
+    cluster.wait(Span::seconds(20));
+    cluster.forget_pods();
+    cluster.pod("web100", "a", PodState::Flapping);
+
+    cluster.wait(Span::minutes(7));
+    for _ in 0..2 {
+        cluster.pod("web100", "a", PodState::Flapping);
+        assert!(!cluster.is_halted());
+        cluster.wait(Span::minutes(1));
+    }
+    cluster.pod("web100", "a", PodState::Flapping);
+    assert!(cluster.is_halted());
+}
+
+#[test]
 fn a_pods_clock_starts_when_it_is_scheduled() {
     let mut cluster = after_the_canary(json!({}), |cluster| cluster.pod("web1", "e", PodState::Ready));
     let long_ago = time::show(cluster.now - DAY.duration());

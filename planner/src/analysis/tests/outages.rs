@@ -116,3 +116,20 @@ fn a_pod_that_has_long_been_ready_does_not_fail_when_the_grace_of_its_outage_end
     cluster.run_for(Span::minutes(14) + Span::seconds(30));
     assert!(!cluster.is_halted());
 }
+
+#[test]
+fn an_outage_is_known_before_a_rebooted_node_with_a_shorter_timeout_fails_by_it() {
+    let mut cluster = Cluster::new(1, json!({"failure": {"healthTimeout": "5m"}}));
+    cluster.join("b", json!({"pool": "patient"}));
+    let selector = json!({"matchLabels": {"pool": "patient"}});
+    let failure = json!({"healthTimeout": "1h"});
+    cluster.policy("patient", json!({"priority": 1, "paused": true, "nodeSelector": selector, "failure": failure}));
+    cluster.pod("daemon1", "a", PodState::Ready);
+    cluster.pod("daemon2", "b", PodState::Ready);
+    cluster.run_until_stable();
+    cluster.finish_reboot("a");
+    cluster.pod("daemon1", "a", PodState::Starting);
+    cluster.pod("daemon2", "b", PodState::Starting);
+    assert_eq!(cluster.run_for(DAY), "");
+    assert!(!cluster.is_halted());
+}
