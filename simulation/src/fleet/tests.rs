@@ -12,6 +12,22 @@ fn every_promise_holds_in_a_whole_fleet() {
     }
 }
 
+/// Each of these seeds meets a combination of events that the first seeds do not.
+#[test]
+fn every_promise_holds_in_rare_cases() {
+    let cases = [
+        (3031, "a rollback takes more tries than the history holds"),
+        (3541, "an outage strikes a rebooted node whose policy has a shorter timeout"),
+        (4681, "an image is activated and deactivated by hand between two checks"),
+        (7497, "a brief expedite comes while a canary soaks"),
+        (23846, "the version to roll back to is recalled"),
+        (36935, "a stray restart after a reboot comes before an outage"),
+    ];
+    for (seed, case) in cases {
+        assert!(search(seed..seed + 1).is_empty(), "{case}:\n{}", story(seed));
+    }
+}
+
 #[test]
 fn a_seed_tells_the_same_story_every_time() {
     let stories: Vec<String> = (0..5).map(story).collect();

@@ -103,6 +103,21 @@ impl<'h> Attempt<'h> {
         self.reverted_attempt(history, attempts).is_some()
     }
 
+    /// Whether the node's policy pinned or expedited the version of the attempt.
+    pub fn was_requested(&self, history: &History) -> bool {
+        let just_before = self.admitted - history.lag;
+        let policies = history.policies_during(self.node, just_before, self.admitted);
+        policies.iter().any(|policy| {
+            let is_pinned = policy.pin().as_ref() == Some(self.version);
+            is_pinned || policy.expedite(self.version, just_before).is_some()
+        })
+    }
+
+    pub fn leaves_recalled_version(&self, history: &History) -> bool {
+        let release = self.from.and_then(|version| history.releases.get(version));
+        release.is_some_and(|release| release.recalled)
+    }
+
     /// Whether the attempt kept its node out of service at a time.
     pub fn is_unavailable_at(&self, time: Time) -> bool {
         (self.admitted..self.ended).contains(&time) && self.node.at(time).cordoned

@@ -29,13 +29,20 @@ pub(super) fn check(history: &History, attempts: &[Attempt], attempt: &Attempt, 
     let rollout_began = rollout.first().map_or(attempt.admitted, |first| first.admitted);
     let Some(rule) = cordon.loosest_rule(rollout_began) else { return Ok(()) };
 
+    // What looks like a rollback is a rollout of its own if a person asked for it, or if the release was recalled.
+    let mut possible_updates = updates.clone();
+    possible_updates.extend(
+        rollbacks.iter().filter(|other| other.was_requested(history) || other.leaves_recalled_version(history)),
+    );
+    possible_updates.sort_by_key(|other| other.admitted);
+
     // What looks like a rollback to this version may be an update, and is then a canary like any other.
     rollbacks.retain(|other| other.version == attempt.version);
     if rollout.iter().chain(&rollbacks).any(|other| cordon.has_passed(other, rule.soak)) {
         return Ok(());
     }
 
-    let restarted = cordon.last_possible_restart(&updates);
+    let restarted = cordon.last_possible_restart(&possible_updates);
     let mut canaries = Vec::new();
     for other in rollout {
         if other.admitted >= restarted && cordon.is_surely_a_canary(other) {
@@ -69,7 +76,8 @@ impl Cordon<'_> {
     /// A policy can go from version A to B and back to A. The updates to A that ended before the first update to B
     /// belong to an earlier rollout.
     fn current_rollout<'a, 'h>(&self, updates: &[&'a Attempt<'h>]) -> Vec<&'a Attempt<'h>> {
-        let first_to_old_version = updates.iter().find(|other| Some(other.version) == self.attempt.from);
+        let mut earlier = updates.iter().filter(|other| other.admitted <= self.attempt.admitted);
+        let first_to_old_version = earlier.find(|other| Some(other.version) == self.attempt.from);
         let began = first_to_old_version.map_or(Time::UNIX_EPOCH, |first| first.admitted);
         let mut rollout = updates.to_vec();
         rollout.retain(|other| other.version == self.attempt.version && other.ended >= began);

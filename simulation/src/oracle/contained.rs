@@ -25,7 +25,13 @@ pub(super) fn check(history: &History, attempt: &Attempt) -> Result<(), String> 
         let was_governed = times.iter().all(|time| history.policy_at(node, *time).is_some_and(surely_applies));
 
         let is_tolerated = policies.iter().any(|policy| policy.tolerates_failures());
-        let must_know_by = harm.start + time_to_prove_health(&policies) + history.lag;
+        let mut must_know_by = harm.start + time_to_prove_health(&policies) + history.lag;
+        // A node that is uncordoned early, because pods have nowhere else to go, gets half a health timeout more.
+        let was_uncordoned_early = node.at(harm.start).cordoned
+            && node.during(harm.start, attempt.admitted).any(|facts| !facts.cordoned && facts.attempt.is_some());
+        if was_uncordoned_early {
+            must_know_by += policies.iter().map(|policy| policy.health_timeout()).max().unwrap_or_default() / 2;
+        }
         if was_governed && !is_tolerated && must_know_by < attempt.admitted {
             let since = harm.start.format("%a %H:%M");
             return Err(format!("although that version had been harming {name} since {since}"));

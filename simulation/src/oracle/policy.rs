@@ -114,7 +114,7 @@ impl Policy {
         self.spec["failure"]["action"] == "Rollback"
     }
 
-    fn health_timeout(&self) -> TimeDelta {
+    pub(super) fn health_timeout(&self) -> TimeDelta {
         json::duration(&self.spec["failure"]["healthTimeout"]).unwrap_or(TimeDelta::minutes(10))
     }
 

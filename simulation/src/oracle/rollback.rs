@@ -9,7 +9,7 @@ pub(super) fn check(history: &History, attempts: &[Attempt], attempt: &Attempt) 
     let release = history.releases.get(update.version);
     let has_other_cause = release.is_some_and(|release| release.recalled || release.may_halt);
     let is_upgrade = attempt.version > update.version;
-    if was_requested(history, attempt) || has_other_cause || is_upgrade {
+    if attempt.was_requested(history) || has_other_cause || is_upgrade {
         return Ok(());
     }
 
@@ -22,16 +22,6 @@ pub(super) fn check(history: &History, attempts: &[Attempt], attempt: &Attempt) 
         return Ok(());
     }
     Err(format!("to roll back from {}, on which it was healthy for the first {grace}", update.version))
-}
-
-/// Whether the node's policy pinned or expedited the version of the attempt.
-fn was_requested(history: &History, attempt: &Attempt) -> bool {
-    let just_before = attempt.admitted - history.lag;
-    let policies = history.policies_during(attempt.node, just_before, attempt.admitted);
-    policies.iter().any(|policy| {
-        let is_pinned = policy.pin().as_ref() == Some(attempt.version);
-        is_pinned || policy.expedite(attempt.version, just_before).is_some()
-    })
 }
 
 /// When the node first had replicas after its return. For a node that got none, this is the time of the return.
