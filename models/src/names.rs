@@ -63,7 +63,9 @@ pub fn is_managed(labels: &BTreeMap<String, String>) -> bool {
 
 /// The name of a node's shadow.
 pub fn shadow_name(node: &str) -> String {
-    shorten(&["brs-", node].concat(), MAX_NAME_BYTES)
+    let name = ["brs-", node].concat();
+    // The planner asks this for every node in every pass, so a name that fits is not copied again.
+    if name.len() <= MAX_NAME_BYTES { name } else { shorten(&name, MAX_NAME_BYTES) }
 }
 
 /// Makes a name fit in `limit` bytes. Names that differ only in the part that is cut stay different.

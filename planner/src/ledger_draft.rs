@@ -1,7 +1,7 @@
 //! The ledger as a pass is about to write it. The stored ledger goes in, and an edited copy comes out.
 //!
-//! A stage that changes the ledger copies the draft of the stage before it, and returns its copy. The draft may never be
-//! written, so no stage may claim or admit a node because of a slot that is only in the draft.
+//! A stage that changes the ledger takes or copies the draft of the stage before it, and returns its own.
+//! The draft may never be written, so no stage may claim or admit a node because of a slot that is only in the draft.
 
 use models::{
     ledger::{Blame, Halt, Ledger, Release, Slot},

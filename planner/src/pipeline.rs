@@ -5,7 +5,8 @@ use models::time::Time;
 use crate::{
     analysis,
     cluster::ClusterState,
-    eligibility, lifecycle,
+    eligibility,
+    lifecycle::{self, Lifecycle},
     plan::Plan,
     render::{self, Decisions},
     rollout, scheduler, snapshot,
@@ -27,14 +28,16 @@ pub(crate) fn run_stages(cluster: &ClusterState, now: Time) -> Timed<Plan> {
     let analysis = timers.take(analysis::analyze(&snapshot));
     let rollouts = timers.take(rollout::advance(&snapshot, &analysis));
     let eligibility = timers.take(eligibility::assess(&snapshot, &analysis, &rollouts));
-    let lifecycle = timers.take(lifecycle::advance(&snapshot, &analysis, &rollouts, &eligibility));
-    let assignments = timers.take(scheduler::schedule(&snapshot, &analysis, &rollouts, &eligibility, &lifecycle));
+    let Lifecycle { draft, transitions } =
+        timers.take(lifecycle::advance(&snapshot, &analysis, &rollouts, &eligibility));
+    let assignments =
+        timers.take(scheduler::schedule(&snapshot, &analysis, &rollouts, &eligibility, &transitions, draft));
 
     let decisions = Decisions {
         snapshot: &snapshot,
         rollouts: &rollouts,
         eligibility: &eligibility,
-        lifecycle: &lifecycle,
+        transitions: &transitions,
         assignments: &assignments,
     };
     let plan = timers.take(render::render(&decisions));

@@ -15,7 +15,8 @@ pub(crate) struct Analysis<'a> {
 
 #[derive(Default)]
 pub(super) struct ReleaseAnalysis<'a> {
-    /// The result of each revision that has an unhealthy pod. Every other revision is `Successful`.
+    /// The result of each revision that is not `Successful`. The others are left out, because later stages search these
+    /// results once for each node.
     pub results: BTreeMap<u32, AnalysisResult<'a>>,
     /// The revisions that have an outage, or are coming out of one.
     pub outages: BTreeMap<u32, OutageState>,

@@ -47,7 +47,9 @@ pub(super) fn analyze_release<'a>(
             Some(OutageState::Recovering { until }) => assess(snapshot, version, tally, Some(*until), draft, timers),
             None => assess(snapshot, version, tally, None, draft, timers),
         };
-        analysis.results.insert(revision, result);
+        if !matches!(result, AnalysisResult::Successful) {
+            analysis.results.insert(revision, result);
+        }
     }
     draft.release_mut(version).watch = Some(baseline);
     Some(analysis)

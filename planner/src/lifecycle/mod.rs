@@ -51,9 +51,11 @@ use crate::{
 pub(crate) struct Lifecycle<'a> {
     /// The ledger, without the slots that end in this pass, and with one for each node that was found mid-update.
     pub draft: LedgerDraft,
-    /// The transition of each stored slot, by node.
-    pub transitions: BTreeMap<&'a str, Transition<'a>>,
+    pub transitions: Transitions<'a>,
 }
+
+/// The transition of each stored slot, by node.
+pub(crate) type Transitions<'a> = BTreeMap<&'a str, Transition<'a>>;
 
 pub(crate) fn advance<'a>(
     snapshot: &'a Snapshot<'a>,

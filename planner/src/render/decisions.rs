@@ -2,7 +2,7 @@
 
 use crate::{
     eligibility::{FleetEligibility, TriggerUpdate},
-    lifecycle::{Lifecycle, Transition},
+    lifecycle::{Transition, Transitions},
     rollout::Rollouts,
     scheduler::Assignments,
     snapshot::{NodeView, Snapshot},
@@ -12,14 +12,14 @@ pub(crate) struct Decisions<'a> {
     pub snapshot: &'a Snapshot<'a>,
     pub rollouts: &'a Rollouts<'a>,
     pub eligibility: &'a FleetEligibility<'a>,
-    pub lifecycle: &'a Lifecycle<'a>,
+    pub transitions: &'a Transitions<'a>,
     pub assignments: &'a Assignments<'a>,
 }
 
 impl<'a> Decisions<'a> {
     /// The transition of the node's stored slot, if it has one.
     pub(super) fn transition(&self, node: &NodeView) -> Option<&'a Transition<'a>> {
-        if node.has_slot { self.lifecycle.transitions.get(node.name) } else { None }
+        if node.has_slot { self.transitions.get(node.name) } else { None }
     }
 
     /// What the node's checks in this pass mean for its trigger, if it was checked.

@@ -47,7 +47,7 @@ pub(crate) fn render(decisions: &Decisions) -> Timed<Plan> {
     let mut spec_writes = Vec::new();
     let mut other_writes = Vec::new();
     let mut gets_new_spec = PerNode::with_defaults(&snapshot.nodes);
-    for (name, transition) in &decisions.lifecycle.transitions {
+    for (name, transition) in decisions.transitions {
         other_writes.extend(effect_writes(name, transition));
     }
     for node in &snapshot.nodes {

@@ -26,10 +26,11 @@ pub(crate) enum RolloutState<'l> {
 
 impl<'l> RolloutState<'l> {
     pub fn of(ledger: &'l Ledger, version: &Version, policy: &str) -> Self {
-        if let Some(halt) = ledger.halt(version) {
+        let release = ledger.releases.get(version);
+        if let Some(halt) = release.and_then(|release| release.halt.as_ref()) {
             return Self::Halted(halt);
         }
-        let Some(rollout) = ledger.rollout(version, policy) else {
+        let Some(rollout) = release.and_then(|release| release.rollouts.get(policy)) else {
             return Self::Canary { updated: 0, last_updated: None };
         };
         if !rollout.canary_passed {

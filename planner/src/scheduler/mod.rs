@@ -21,7 +21,7 @@ use crate::{
     analysis::Analysis,
     eligibility::{Eligibility, FleetEligibility, Urgency},
     ledger_draft::LedgerDraft,
-    lifecycle::Lifecycle,
+    lifecycle::Transitions,
     rollout::{self, Rollouts},
     snapshot::{PerNode, Snapshot},
     timed::{Timed, Timers},
@@ -32,12 +32,13 @@ pub(crate) fn schedule<'a>(
     analysis: &'a Analysis<'a>,
     rollouts: &'a Rollouts<'a>,
     eligibility: &'a FleetEligibility<'a>,
-    lifecycle: &'a Lifecycle<'a>,
+    transitions: &'a Transitions<'a>,
+    draft: LedgerDraft,
 ) -> Timed<Assignments<'a>> {
-    let inputs = Inputs { snapshot, analysis, eligibility, lifecycle };
+    let inputs = Inputs { snapshot, analysis, eligibility, transitions };
     let mut timers = Timers::new(snapshot.now);
     let mut assignments = Assignments {
-        draft: lifecycle.draft.clone(),
+        draft,
         by_node: PerNode::with_defaults(&snapshot.nodes),
         steered: PerNode::with_defaults(&snapshot.nodes),
     };

@@ -30,6 +30,8 @@ struct NamedPdb<'a> {
     /// The PDB's namespace and name.
     path: &'a (String, String),
     pdb: &'a Pdb,
+    /// A copy of the PDB's key, so that a search of the index follows no pointer.
+    key: PdbKey,
 }
 
 /// Finds the PDBs of pods, and counts the evictions that the nodes with a slot will ask of each.
@@ -50,8 +52,8 @@ impl<'a> NamedPdb<'a> {
 
 impl<'a> PdbIndex<'a> {
     pub fn new(cluster: &'a ClusterState) -> Self {
-        let mut by_key: Vec<_> = cluster.pdbs.iter().map(|(path, pdb)| NamedPdb { path, pdb }).collect();
-        by_key.sort_unstable_by_key(|named| named.pdb.key);
+        let mut by_key: Vec<_> = cluster.pdbs.iter().map(|(path, pdb)| NamedPdb { path, pdb, key: pdb.key }).collect();
+        by_key.sort_unstable_by_key(|named| named.key);
         Self { by_key, may_block: HashMap::new(), covering: HashMap::new(), reserved: BTreeMap::new() }
     }
 
@@ -132,8 +134,8 @@ impl<'a> PdbIndex<'a> {
 /// The PDBs that cover a group, and perhaps some that do not.
 fn with_same_key<'a>(by_key: &[NamedPdb<'a>], group: &PodGroup) -> impl Iterator<Item = NamedPdb<'a>> {
     group.pdb_keys.iter().flat_map(|key: &PdbKey| {
-        let start = by_key.partition_point(|named| named.pdb.key < *key);
-        by_key[start..].iter().copied().take_while(move |named| named.pdb.key == *key)
+        let start = by_key.partition_point(|named| named.key < *key);
+        by_key[start..].iter().copied().take_while(move |named| named.key == *key)
     })
 }
 

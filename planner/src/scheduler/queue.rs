@@ -220,7 +220,7 @@ impl<'a> PolicyQueue<'a> {
     }
 
     fn slot_limit(&self) -> SlotLimit<'a> {
-        let transitions = &self.inputs.lifecycle.transitions;
+        let transitions = self.inputs.transitions;
         let mut holders = self.taken.iter().filter_map(|slot| slot.node).map(|node| node.name);
         SlotLimit {
             max_unavailable: self.rules.max_unavailable,

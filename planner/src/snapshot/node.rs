@@ -58,7 +58,7 @@ pub(super) fn all(cluster: &ClusterState, now: Time) -> Vec<NodeView<'_>> {
             policy: policies.iter().copied().find(|policy| object.managed && policy.selector.matches(&object.labels)),
             running: reported.or_else(|| object.version.clone()),
             pods: pods.get(name).map_or(&[], Vec::as_slice),
-            has_slot: cluster.ledger.ledger.slots.contains_key(name),
+            has_slot: false,
             conditions: status.map(|status| NodeConditions::read(&status.conditions)).unwrap_or_default(),
             policy_lost: None,
             kept_rules: None,
@@ -69,6 +69,12 @@ pub(super) fn all(cluster: &ClusterState, now: Time) -> Vec<NodeView<'_>> {
         }
         node.kept_rules = rules_to_keep(&node, cluster);
         nodes.push(node);
+    }
+    // There are far fewer slots than nodes, so the slots are looked up among the nodes.
+    for name in cluster.ledger.ledger.slots.keys() {
+        if let Ok(index) = nodes.binary_search_by(|node| node.name.cmp(name)) {
+            nodes[index].has_slot = true;
+        }
     }
     nodes
 }

@@ -48,7 +48,7 @@ fn a_revision_that_crashes_on_old_nodes_too_is_successful() {
     let mut cluster = with_pod_on_canary(PodState::Crashing);
     cluster.pod("web1", "c", PodState::Crashing);
     analyze(&cluster, |Timed { value: analysis, .. }| {
-        assert!(matches!(results(&analysis)[..], [AnalysisResult::Successful]));
+        assert!(results(&analysis).is_empty(), "only the results that are not successful are kept");
         assert!(analysis.inconclusive(&v("1.21.0")).is_none());
     });
 }

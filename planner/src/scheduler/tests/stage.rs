@@ -17,7 +17,9 @@ fn assignments(cluster: &Cluster) -> Vec<&'static str> {
     let rollouts = rollout::advance(&snapshot, &analysis).value;
     let eligibility = eligibility::assess(&snapshot, &analysis, &rollouts).value;
     let lifecycle = lifecycle::advance(&snapshot, &analysis, &rollouts, &eligibility).value;
-    let assignments = scheduler::schedule(&snapshot, &analysis, &rollouts, &eligibility, &lifecycle).value;
+    let assignments =
+        scheduler::schedule(&snapshot, &analysis, &rollouts, &eligibility, &lifecycle.transitions, lifecycle.draft)
+            .value;
     let describe = |assignment: &Option<Assignment>| match assignment {
         None => "none",
         Some(Assignment::Admit) => "admit",
