@@ -6,7 +6,7 @@
 use std::future::ready;
 
 use futures::{
-    Stream, StreamExt,
+    FutureExt, Stream, StreamExt,
     stream::{self, BoxStream},
 };
 use kube::{
@@ -42,7 +42,8 @@ pub fn watch_checked<K: Object + Send + 'static>(
     let api = checked(&api);
     let config = config.page_size(PAGE_SIZE);
     let events = watcher::watcher(api.clone(), config.clone()).boxed();
-    let watch = RetryingWatch { api, config, events, backoff: RetryBackoff::new(format!("watch {what}")) };
+    let backoff = RetryBackoff::new(format!("watch {what}"));
+    let watch = RetryingWatch { api, config, events, is_listing: false, backoff };
     stream::unfold(watch, |mut watch| async {
         let event = watch.next().await?;
         Some((event, watch))
@@ -72,13 +73,15 @@ struct RetryingWatch<K> {
     api: Api<Checked<K>>,
     config: Config,
     events: BoxStream<'static, Result<Event<Checked<K>>, Error>>,
+    /// Whether the watcher has begun a list and not yet finished it.
+    is_listing: bool,
     backoff: RetryBackoff,
 }
 
 impl<K: Object + Send + 'static> RetryingWatch<K> {
     async fn next(&mut self) -> Option<Event<Checked<K>>> {
         loop {
-            match self.events.next().await? {
+            match self.next_or_timeout().await? {
                 // `Init` comes before each try at a list, so it does not show that the API server answers again.
                 Ok(Event::Init) => return Some(Event::Init),
                 Ok(event) => {
@@ -93,6 +96,20 @@ impl<K: Object + Send + 'static> RetryingWatch<K> {
                 }
             }
         }
+    }
+
+    /// The watcher's next event. kube's watcher has no timeout for a list, so each page of one gets a timeout here.
+    async fn next_or_timeout(&mut self) -> Option<Result<Event<Checked<K>>, Error>> {
+        let event = if self.is_listing {
+            match client::with_timeout(self.events.next().map(Ok)).await {
+                Ok(event) => event?,
+                Err(timeout) => Err(Error::InitialListFailed(timeout)),
+            }
+        } else {
+            self.events.next().await?
+        };
+        self.is_listing = matches!(event, Ok(Event::Init | Event::InitApply(_)));
+        Some(event)
     }
 }
 

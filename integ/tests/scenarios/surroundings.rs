@@ -1,6 +1,12 @@
 //! A broken dependency of the operator costs one clear message and few requests, and the other nodes carry on.
 
+use std::time::Duration;
+
 use chrono::{DateTime, Utc};
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Node;
+use kube::{Api, Config};
+use tokio::net::TcpListener;
 
 use crate::prelude::*;
 
@@ -160,4 +166,19 @@ fn a_node_whose_agent_cannot_be_scheduled_says_so() -> Result<()> {
         assert_eq!(s.view().status("gpu")["current_version"], "1.19.2");
         Ok(())
     })
+}
+
+#[tokio::test]
+async fn a_watch_lists_again_if_its_list_gets_no_answer() -> Result<()> {
+    service::crypto();
+    let silent_server = TcpListener::bind("127.0.0.1:0").await?;
+    let url = format!("http://{}", silent_server.local_addr()?);
+    let client = service::client::with_config(Config::new(url.parse()?))?;
+    let events = service::watch::watch(Api::<Node>::all(client), Default::default(), "nodes");
+    tokio::spawn(events.for_each(async |_| {}));
+
+    let _held_open = silent_server.accept().await?;
+    let second_connection = tokio::time::timeout(Duration::from_secs(120), silent_server.accept()).await;
+    assert!(second_connection.is_ok(), "the watch still waits for its first list");
+    Ok(())
 }
