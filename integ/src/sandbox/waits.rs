@@ -43,6 +43,7 @@ impl Sandbox {
             !view.nodes.is_empty()
                 && operator_pods_are_ready(view)
                 && view.nodes.keys().all(|node| has_checked_for_updates(view, node))
+                && view.nodes.keys().all(|node| has_policy_in_view(view, node))
         };
         self.until("the operator is up", is_up).await
     }
@@ -52,6 +53,12 @@ fn operator_pods_are_ready(view: &View) -> bool {
     let pods: Vec<&Value> = view.pods.values().filter(|pod| objects::namespace(pod) == NAMESPACE).collect();
     // Each node has an agent, so a complete installation has more pods than nodes.
     pods.len() > view.nodes.len() && pods.into_iter().all(objects::is_ready)
+}
+
+/// Whether the view holds the policy that a node's status names. The observer needs it, and it can come late:
+/// kube-apiserver 1.34 may hang for a minute on the first request for a CRD (kubernetes/kubernetes#140911).
+fn has_policy_in_view(view: &View, node: &str) -> bool {
+    view.status(node)["policy"].as_str().is_none_or(|policy| view.policies.contains_key(policy))
 }
 
 /// Whether a node's agent has checked for updates, and the controller's reason reflects that check.
