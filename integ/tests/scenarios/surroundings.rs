@@ -174,7 +174,7 @@ async fn a_watch_lists_again_if_its_list_gets_no_answer() -> Result<()> {
     let silent_server = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}", silent_server.local_addr()?);
     let client = service::client::with_config(Config::new(url.parse()?))?;
-    let events = service::watch::watch(Api::<Node>::all(client), Default::default(), "nodes");
+    let events = service::watch(Api::<Node>::all(client), Default::default(), "nodes");
     tokio::spawn(events.for_each(async |_| {}));
 
     let _held_open = silent_server.accept().await?;
