@@ -70,7 +70,7 @@ pub(super) fn by_revision<'a>(
     timers: &mut Timers,
 ) -> Tallies<'a> {
     let mut tallies = Tallies::new();
-    let unproven_after = snapshot.now - UNPROVEN_FOR.duration();
+    let unproven_after = (snapshot.now - UNPROVEN_FOR.duration()).timestamp();
     for node in &snapshot.nodes {
         let is_new = node.runs(version);
         // The pods of a node that is not back in service are not counted. The lifecycle stage compares the node with its
@@ -97,7 +97,7 @@ pub(super) fn by_revision<'a>(
                 continue;
             }
 
-            if pod.scheduled() > unproven_after {
+            if pod.is_scheduled_after(unproven_after) {
                 tally.unproven_until.push(pod.scheduled() + UNPROVEN_FOR);
             }
             if is_new {

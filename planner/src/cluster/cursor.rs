@@ -17,10 +17,16 @@ impl<'m, V> Cursor<'m, V> {
     }
 
     pub fn get(&mut self, name: &str) -> Option<&'m V> {
-        while self.ahead.next_if(|(next, _)| next.as_str() < name).is_some() {}
-        match self.ahead.next_if(|(next, _)| *next == name) {
-            Some((_, value)) => Some(value),
-            None => self.map.get(name),
+        while let Some(&(next, value)) = self.ahead.peek() {
+            let order = next.as_str().cmp(name);
+            if order.is_gt() {
+                break;
+            }
+            self.ahead.next();
+            if order.is_eq() {
+                return Some(value);
+            }
         }
+        self.map.get(name)
     }
 }

@@ -76,6 +76,11 @@ impl Pod {
         Time::from_timestamp(self.scheduled.into(), 0).unwrap_or_default()
     }
 
+    /// Whether the pod got its node after a Unix time. This is much quicker than [`Pod::scheduled`].
+    pub fn is_scheduled_after(&self, unix_time: i64) -> bool {
+        i64::from(self.scheduled) > unix_time
+    }
+
     /// The pod as `namespace/name`.
     pub fn path(&self) -> String {
         let suffix = String::from_utf8_lossy(&self.name_suffix);

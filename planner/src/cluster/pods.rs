@@ -85,7 +85,7 @@ impl Pods {
     }
 
     /// Every group that has a pod.
-    pub(crate) fn counts(&self) -> impl Iterator<Item = (&PodGroup, PodCount)> {
+    pub(crate) fn counts(&self) -> impl ExactSizeIterator<Item = (&PodGroup, PodCount)> {
         self.counts.iter().map(|(group, count)| (&**group, *count))
     }
 

@@ -30,14 +30,13 @@ struct NamedPdb<'a> {
     /// The PDB's namespace and name.
     path: &'a (String, String),
     pdb: &'a Pdb,
-    /// A copy of the PDB's key, so that a search of the index follows no pointer.
-    key: PdbKey,
 }
+
+type PdbsByKey<'a> = HashMap<PdbKey, Vec<NamedPdb<'a>>>;
 
 /// Finds the PDBs of pods, and counts the evictions that the nodes with a slot will ask of each.
 pub(crate) struct PdbIndex<'a> {
-    /// Every PDB, in order of its key.
-    by_key: Vec<NamedPdb<'a>>,
+    by_key: PdbsByKey<'a>,
     /// Replicas share one group, so these two remember their answers by the group's address.
     may_block: HashMap<*const PodGroup, bool>,
     covering: HashMap<*const PodGroup, Vec<NamedPdb<'a>>>,
@@ -52,9 +51,12 @@ impl<'a> NamedPdb<'a> {
 
 impl<'a> PdbIndex<'a> {
     pub fn new(cluster: &'a ClusterState) -> Self {
-        let mut by_key: Vec<_> = cluster.pdbs.iter().map(|(path, pdb)| NamedPdb { path, pdb, key: pdb.key }).collect();
-        by_key.sort_unstable_by_key(|named| named.key);
-        Self { by_key, may_block: HashMap::new(), covering: HashMap::new(), reserved: BTreeMap::new() }
+        let mut by_key = PdbsByKey::with_capacity(cluster.pdbs.len());
+        for (path, pdb) in &cluster.pdbs {
+            by_key.entry(pdb.key).or_default().push(NamedPdb { path, pdb });
+        }
+        let may_block = HashMap::with_capacity(cluster.pods.counts().len());
+        Self { by_key, may_block, covering: HashMap::new(), reserved: BTreeMap::new() }
     }
 
     /// Why one of the node's pods cannot be evicted now, if that is known.
@@ -132,11 +134,8 @@ impl<'a> PdbIndex<'a> {
 }
 
 /// The PDBs that cover a group, and perhaps some that do not.
-fn with_same_key<'a>(by_key: &[NamedPdb<'a>], group: &PodGroup) -> impl Iterator<Item = NamedPdb<'a>> {
-    group.pdb_keys.iter().flat_map(|key: &PdbKey| {
-        let start = by_key.partition_point(|named| named.key < *key);
-        by_key[start..].iter().copied().take_while(move |named| named.key == *key)
-    })
+fn with_same_key<'a>(by_key: &PdbsByKey<'a>, group: &PodGroup) -> impl Iterator<Item = NamedPdb<'a>> {
+    group.pdb_keys.iter().filter_map(|key| by_key.get(key)).flatten().copied()
 }
 
 fn refuses(pdb: &Pdb, pod: &Pod) -> bool {
