@@ -11,6 +11,7 @@ mod caller;
 mod connections;
 pub mod drain;
 mod error;
+mod fair_share;
 mod node_client;
 mod routes;
 mod server;

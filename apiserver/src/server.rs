@@ -2,14 +2,18 @@
 
 use std::time::Duration;
 
+use actix_http::HttpService;
+use actix_server::Server;
+use actix_service::{ServiceFactoryExt, apply_fn_factory, map_config};
 use actix_web::{
-    App, HttpServer,
-    dev::{Service, ServiceResponse},
+    App,
+    dev::{AppConfig, Service, ServiceResponse},
     web::Data,
 };
 use anyhow::Context;
 use opentelemetry::{KeyValue, metrics::Counter};
 use service::metrics::Metrics;
+use tokio::net::TcpStream;
 
 use crate::{
     Settings,
@@ -27,6 +31,8 @@ const FINISH_EVICTIONS_TIMEOUT: Duration = Duration::from_secs(25);
 /// An idle connection is kept for longer than kube-apiserver keeps one, so that none is closed just as a webhook call
 /// is sent on it.
 const KEEP_ALIVE: Duration = Duration::from_secs(120);
+/// How long a connection that is being closed waits for its client to close it too.
+const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Runs the apiserver until it is asked to stop.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
@@ -68,21 +74,44 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
                 count_request(request_counter.clone(), route, next.call(request))
             })
     };
-    let server = HttpServer::new(build_app)
+    // `HttpServer` would show a connection only after its TLS handshake, so the server is put together from its parts.
+    let build_service = move || {
+        let https = HttpService::build()
+            .secure()
+            .keep_alive(KEEP_ALIVE)
+            .client_disconnect_timeout(DISCONNECT_TIMEOUT)
+            // A drain whose agent has hung up must stop evicting.
+            .h1_allow_half_closed(false)
+            .finish(map_config(build_app(), |()| AppConfig::default()))
+            .rustls_0_23(tls_config.clone())
+            // A connection that fails is the client's concern.
+            .map_err(drop);
+        apply_fn_factory(https, serve_connection)
+    };
+    let server = Server::build()
         // The work is all waiting. A worker for each core of a large node would only cost memory.
         .workers(2)
         // Each blocking thread keeps the memory that it has used. A large conversion takes one thread, and leaves the
         // other to small work.
         .worker_max_blocking_threads(2)
-        .keep_alive(KEEP_ALIVE)
         .disable_signals()
-        .on_connect(connections::track)
-        // A drain whose agent has hung up must stop evicting.
-        .h1_allow_half_closed(false)
-        .listen_rustls_0_23(listener, tls_config)
+        .listen("https", listener, build_service)
         .context("cannot serve")?;
     tracing::info!(port = settings.port, "started");
     server.run().await.context("cannot serve")
+}
+
+/// Serves a connection, which counts against the limit on anonymous connections from now on.
+fn serve_connection<S>(stream: TcpStream, https: &S) -> impl Future<Output = Result<(), ()>> + use<S>
+where
+    S: Service<TcpStream, Response = (), Error = ()>,
+{
+    let tracked = connections::track(&stream);
+    let serving = https.call(stream);
+    async move {
+        let _tracked = tracked.map_err(drop)?;
+        serving.await
+    }
 }
 
 /// Waits for the response to a request, and counts it by route and status code.

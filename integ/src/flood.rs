@@ -2,7 +2,11 @@
 //! goes in, and an error comes out if a probe or a conversion is held up meanwhile. The test checks the apiserver's
 //! memory itself.
 
-use std::{convert::Infallible, net::SocketAddr, time::Duration};
+use std::{
+    convert::Infallible,
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, future::join_all, stream};
@@ -10,7 +14,11 @@ use http_body_util::StreamBody;
 use hyper::body::{Bytes, Frame};
 use reqwest::{Body, Client, RequestBuilder, Response};
 use serde_json::{Value, json};
-use tokio::{sync::mpsc, task::JoinSet};
+use tokio::{
+    net::{TcpSocket, TcpStream},
+    sync::mpsc,
+    task::JoinSet,
+};
 
 /// How long an ordinary request may take. One that is held up waits for the apiserver's body timeout, of 20 seconds.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -18,6 +26,8 @@ const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 const CONVERT: &str = "/crdconvert";
 const VALIDATE: &str = "/validate-policy";
+/// The shadows of the largest fleet.
+const FLEET_SIZE: usize = 5000;
 
 struct Caller {
     http: Client,
@@ -26,9 +36,7 @@ struct Caller {
 
 /// Sends requests whose responses it never reads, bodies that are costly to parse, and bodies that never end.
 pub async fn send(address: SocketAddr) -> Result<()> {
-    service::crypto();
-    let http = Client::builder().no_proxy().tls_danger_accept_invalid_certs(true).pool_max_idle_per_host(0).build()?;
-    let caller = Caller { http, address };
+    let caller = Caller::new(address, None)?;
 
     // These responses stay unread until the end of the flood.
     let _unread = caller.leave_responses_unread().await?;
@@ -46,7 +54,66 @@ pub async fn send(address: SocketAddr) -> Result<()> {
     caller.send_unfinished(12, 40 * MIB).await
 }
 
+/// Floods the apiserver from the address `flooder`, while the address `bystander` has the shadows of the largest fleet
+/// converted.
+pub async fn send_beside_conversions(address: SocketAddr, flooder: IpAddr, bystander: IpAddr) -> Result<()> {
+    let flood = Caller::new(address, Some(flooder))?;
+    let bystander = Caller::new(address, Some(bystander))?;
+    let fleet =
+        Bytes::from(conversion_review(&vec![shadow(json!({"note": "x".repeat(6 * KIB)})); FLEET_SIZE].join(",")));
+
+    // The bystander's connection and answer are older than all of the flood's.
+    let unread = bystander.post(CONVERT, fleet.clone()).send().await?;
+    let silent = connect_silently(address, flooder, 600).await?;
+    bystander.ensure_served().await.context("among connections that begin no handshake")?;
+    let still_open = silent.iter().filter(|stream| !matches!(stream.try_read(&mut [0]), Ok(0))).count();
+    ensure!(still_open < 256, "{still_open} connections that begin no handshake are still open");
+    flood.send_unfinished(300, 200 * KIB).await?;
+    flood.send_unfinished(12, 40 * MIB).await?;
+    ensure_fleet_converted(unread).await.context("with its answer unread during the flood")?;
+
+    // The flood's conversions are twice the size of the bystander's, and go on until that one is done.
+    let largest = Bytes::from(largest_review());
+    let repeat_largest = async || {
+        loop {
+            // Any response to the flood will do, and so will a closed connection.
+            drop(flood.post(CONVERT, largest.clone()).send().await);
+        }
+    };
+    let conversion = async { ensure_fleet_converted(bystander.post(CONVERT, fleet).send().await?).await };
+    tokio::select! {
+        converted = conversion => converted.context("among the largest conversions"),
+        _ = join_all([repeat_largest(), repeat_largest(), repeat_largest()]) => Ok(()),
+    }
+}
+
+/// Opens `count` connections from `source`, and sends nothing on them.
+async fn connect_silently(address: SocketAddr, source: IpAddr, count: usize) -> Result<Vec<TcpStream>> {
+    let mut streams = Vec::new();
+    for _ in 0..count {
+        let socket = TcpSocket::new_v4()?;
+        socket.bind((source, 0).into())?;
+        streams.push(socket.connect(address).await?);
+    }
+    Ok(streams)
+}
+
+async fn ensure_fleet_converted(response: Response) -> Result<()> {
+    let review: Value = response.error_for_status()?.json().await?;
+    let converted = review["response"]["convertedObjects"].as_array().map_or(0, Vec::len);
+    ensure!(converted == FLEET_SIZE, "the conversion failed: {}", review["response"]["result"]);
+    Ok(())
+}
+
 impl Caller {
+    /// A caller that sends from the address `source`, or else from any. Each request has a connection of its own.
+    fn new(address: SocketAddr, source: Option<IpAddr>) -> Result<Self> {
+        service::crypto();
+        let builder = Client::builder().no_proxy().tls_danger_accept_invalid_certs(true);
+        let http = builder.pool_max_idle_per_host(0).local_address(source).build()?;
+        Ok(Self { http, address })
+    }
+
     fn post(&self, route: &str, body: impl Into<Body>) -> RequestBuilder {
         self.http.post(format!("https://{}{route}", self.address)).body(body)
     }
@@ -65,8 +132,7 @@ impl Caller {
 
     /// Asks for four very large conversions, and returns the responses with their bodies unread.
     async fn leave_responses_unread(&self) -> Result<Vec<Response>> {
-        let large_shadow = shadow(json!({"note": "x".repeat(200 * KIB)}));
-        let body = Bytes::from(conversion_review(&vec![large_shadow; 300].join(",")));
+        let body = Bytes::from(largest_review());
         let mut responses = Vec::new();
         for _ in 0..4 {
             let response = self.post(CONVERT, body.clone()).send().await?;
@@ -104,6 +170,12 @@ impl Caller {
         }
         self.ensure_served().await.with_context(|| format!("with {count} bodies that stop after {sent} bytes"))
     }
+}
+
+/// A request to convert nearly as many bytes as the apiserver accepts.
+fn largest_review() -> String {
+    let large_shadow = shadow(json!({"note": "x".repeat(200 * KIB)}));
+    conversion_review(&vec![large_shadow; 300].join(","))
 }
 
 /// A JSON array of about `bytes` bytes. Its many tiny objects take far more memory once they are parsed.

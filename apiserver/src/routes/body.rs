@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use super::buffers::Buffer;
-use crate::Error;
+use crate::{Error, fair_share::source_of};
 
 /// This limit is ample: a status with two hundred versions on offer is under 10 KiB.
 const MAX_AGENT_BODY_BYTES: usize = 64 << 10;
@@ -26,7 +26,8 @@ pub(super) async fn read_anonymous(request: &HttpRequest, payload: Payload, limi
     if declared_length.is_some_and(|length| length > limit) {
         return Err(Error::TooLarge(limit));
     }
-    let read = read_into_buffer(payload, declared_length.unwrap_or(limit));
+    let buffer = Buffer::new(source_of(request), declared_length.unwrap_or(limit));
+    let read = read_into(buffer, payload);
     timeout(BODY_TIMEOUT, read).await.map_err(|_| too_slow())?
 }
 
@@ -35,11 +36,10 @@ fn content_length(request: &HttpRequest) -> Option<usize> {
     value.to_str().ok()?.parse().ok()
 }
 
-async fn read_into_buffer(mut payload: Payload, limit: usize) -> Result<Buffer, Error> {
-    let buffer = Buffer::new(Vec::new());
+async fn read_into(buffer: Buffer, mut payload: Payload) -> Result<Buffer, Error> {
     while let Some(chunk) = payload.next().await {
         let chunk = chunk.map_err(unreadable)?;
-        buffer.append(&chunk, limit)?;
+        buffer.append(&chunk)?;
     }
     Ok(buffer)
 }

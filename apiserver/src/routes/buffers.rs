@@ -1,11 +1,12 @@
-//! The memory for the webhooks' bodies while they arrive, wait or leave. Bytes go into a [`Buffer`], and come out again
-//! unless newer buffers needed the room.
+//! The memory for the webhooks' bodies and answers. Bytes go into a [`Buffer`], and come out again unless other buffers
+//! needed the room.
 //!
 //! The webhooks take no token, so anybody can send a body slowly or leave an answer unread. Waiting for room would let
-//! such a caller hold up a conversion. So the oldest buffer is dropped instead, and its request fails.
+//! such a caller hold up a conversion. So the caller that holds the most loses its oldest buffer, and that request fails.
 
 use std::{
     collections::BTreeMap,
+    net::IpAddr,
     ops::Range,
     sync::{Mutex, MutexGuard, PoisonError},
 };
@@ -13,10 +14,13 @@ use std::{
 use actix_web::{HttpResponse, body::SizedStream, http::header::ContentType, web::Bytes};
 use futures::stream;
 
-use crate::Error;
+use crate::{
+    Error,
+    fair_share::{self, Holding},
+};
 
 /// A buffer up to this size is small. Small buffers have room of their own, which large ones cannot take.
-pub(super) const MAX_SMALL_BYTES: usize = 256 << 10;
+const MAX_SMALL_BYTES: usize = 256 << 10;
 const ROOM_FOR_SMALL: usize = 8 << 20;
 /// The room for large buffers holds the largest conversion together with its answer.
 const ROOM_FOR_LARGE: usize = 136 << 20;
@@ -29,75 +33,114 @@ const CHUNK_BYTES: usize = 16 << 10;
 /// The bytes of every [`Buffer`].
 struct Pool {
     /// The buffers by ID. IDs count up, so the oldest comes first.
-    buffers: BTreeMap<u64, Vec<u8>>,
+    entries: BTreeMap<u64, Entry>,
     next_id: u64,
-    /// The bytes that the running large conversion has reserved.
-    reserved_bytes: usize,
 }
 
-static POOL: Mutex<Pool> = Mutex::new(Pool { buffers: BTreeMap::new(), next_id: 0, reserved_bytes: 0 });
+struct Entry {
+    source: IpAddr,
+    content: Content,
+}
+
+enum Content {
+    Stored(Vec<u8>),
+    /// A thread is parsing this many bytes. They take room, and cannot be dropped.
+    InUse(usize),
+}
+
+impl Content {
+    fn length(&self) -> usize {
+        match self {
+            Self::Stored(bytes) => bytes.len(),
+            Self::InUse(length) => *length,
+        }
+    }
+}
+
+static POOL: Mutex<Pool> = Mutex::new(Pool { entries: BTreeMap::new(), next_id: 0 });
 
 fn lock_pool() -> MutexGuard<'static, Pool> {
     POOL.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Pool {
-    /// Drops the oldest small buffers and the oldest large ones, until the rest fit.
+    /// Drops buffers until the rest are within each limit.
     fn make_room(&mut self) {
-        let mut small_bytes = 0;
-        let mut large_bytes = self.reserved_bytes;
-        let mut large_count = 0;
-        let mut to_drop = Vec::new();
-        let newest_first = self.buffers.iter().rev();
-        for (&id, bytes) in newest_first {
-            if bytes.is_empty() {
-                continue;
-            }
-            let fits = if bytes.len() <= MAX_SMALL_BYTES {
-                small_bytes += bytes.len();
-                small_bytes <= ROOM_FOR_SMALL
-            } else {
-                large_bytes += bytes.len();
-                large_count += 1;
-                large_bytes <= ROOM_FOR_LARGE && large_count <= MAX_LARGE_BUFFERS
-            };
-            if !fits {
-                to_drop.push(id);
+        self.enforce(ROOM_FOR_SMALL, |length| (length <= MAX_SMALL_BYTES).then_some(length));
+        self.enforce(ROOM_FOR_LARGE, |length| (length > MAX_SMALL_BYTES).then_some(length));
+        self.enforce(MAX_LARGE_BUFFERS, |length| (length > MAX_SMALL_BYTES).then_some(1));
+    }
+
+    /// Enforces one limit. `amount_of` says how much of it a buffer of some length takes, if the limit applies to it.
+    fn enforce(&mut self, limit: usize, amount_of: fn(usize) -> Option<usize>) {
+        let mut holdings = Vec::new();
+        for (&id, entry) in &self.entries {
+            let length = entry.content.length();
+            if length > 0
+                && let Some(amount) = amount_of(length)
+            {
+                let can_drop = matches!(entry.content, Content::Stored(_));
+                holdings.push(Holding { id, source: entry.source, amount, can_drop });
             }
         }
-        for id in to_drop {
-            self.buffers.remove(&id);
+        while let Some(id) = fair_share::next_to_drop(&holdings, limit) {
+            self.entries.remove(&id);
+            holdings.retain(|holding| holding.id != id);
         }
+    }
+
+    fn bytes(&mut self, id: u64) -> Result<&mut Vec<u8>, Error> {
+        match self.entries.get_mut(&id) {
+            Some(Entry { content: Content::Stored(bytes), .. }) => Ok(bytes),
+            _ => Err(Error::Overloaded),
+        }
+    }
+
+    /// Takes a buffer's bytes out of the pool. They go on counting against the limits until the buffer is dropped.
+    fn lend(&mut self, id: u64) -> Result<Vec<u8>, Error> {
+        let bytes = std::mem::take(self.bytes(id)?);
+        if let Some(entry) = self.entries.get_mut(&id) {
+            entry.content = Content::InUse(bytes.len());
+        }
+        Ok(bytes)
     }
 }
 
-/// Bytes that are dropped when newer ones need the room. Using them afterwards fails with [`Error::Overloaded`].
+/// Bytes that are dropped when others need the room. Using them afterwards fails with [`Error::Overloaded`].
 pub(super) struct Buffer {
     id: u64,
+    /// The most bytes that the buffer may hold.
+    limit: usize,
 }
 
 impl Buffer {
-    pub fn new(bytes: Vec<u8>) -> Self {
+    /// An empty buffer for the caller at `source`.
+    pub fn new(source: IpAddr, limit: usize) -> Self {
         let mut pool = lock_pool();
         let id = pool.next_id;
         pool.next_id += 1;
-        pool.buffers.insert(id, bytes);
-        pool.make_room();
-        Self { id }
+        pool.entries.insert(id, Entry { source, content: Content::Stored(Vec::new()) });
+        Self { id, limit }
     }
 
-    /// Adds to a buffer that may grow to `limit` bytes.
-    pub fn append(&self, chunk: &[u8], limit: usize) -> Result<(), Error> {
+    /// A buffer that holds `text`, for the caller at `source`.
+    pub fn with_text(source: IpAddr, text: &str) -> Result<Self, Error> {
+        let buffer = Self::new(source, text.len());
+        buffer.append(text.as_bytes())?;
+        Ok(buffer)
+    }
+
+    pub fn append(&self, chunk: &[u8]) -> Result<(), Error> {
         let mut pool = lock_pool();
-        let bytes = pool.buffers.get_mut(&self.id).ok_or(Error::Overloaded)?;
+        let bytes = pool.bytes(self.id)?;
         let new_length = bytes.len() + chunk.len();
-        if new_length > limit {
-            return Err(Error::TooLarge(limit));
+        if new_length > self.limit {
+            return Err(Error::TooLarge(self.limit));
         }
         // A large buffer gets all its capacity at once. It is then never copied, and its pages cost nothing until they
         // are written.
         if new_length > MAX_SMALL_BYTES {
-            let capacity = limit.max(MIN_LARGE_ALLOCATION);
+            let capacity = self.limit.max(MIN_LARGE_ALLOCATION);
             bytes.try_reserve_exact(capacity - bytes.len()).map_err(|_| Error::Overloaded)?;
         }
         bytes.extend_from_slice(chunk);
@@ -109,10 +152,10 @@ impl Buffer {
         self.length() <= MAX_SMALL_BYTES
     }
 
-    /// Takes the bytes out of the pool.
-    pub fn into_bytes(self) -> Result<Vec<u8>, Error> {
-        let bytes = lock_pool().buffers.remove(&self.id);
-        bytes.ok_or(Error::Overloaded)
+    /// Passes the bytes to `work`, and frees them afterwards.
+    pub fn consume<T>(self, work: impl FnOnce(&[u8]) -> Result<T, Error>) -> Result<T, Error> {
+        let bytes = lock_pool().lend(self.id)?;
+        work(&bytes)
     }
 
     /// A response with these bytes as JSON. It is cut off if the buffer is dropped before the client has read it.
@@ -131,42 +174,18 @@ impl Buffer {
 
     /// The number of bytes, which is zero once the buffer has been dropped to make room.
     fn length(&self) -> usize {
-        lock_pool().buffers.get(&self.id).map_or(0, Vec::len)
+        lock_pool().entries.get(&self.id).map_or(0, |entry| entry.content.length())
     }
 
     fn chunk(&self, range: Range<usize>) -> Result<Bytes, Error> {
-        let pool = lock_pool();
-        let bytes = pool.buffers.get(&self.id).ok_or(Error::Overloaded)?;
-        let chunk = bytes.get(range).ok_or(Error::Overloaded)?;
+        let mut pool = lock_pool();
+        let chunk = pool.bytes(self.id)?.get(range).ok_or(Error::Overloaded)?;
         Ok(Bytes::copy_from_slice(chunk))
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        lock_pool().buffers.remove(&self.id);
-    }
-}
-
-/// The memory of the one large conversion that runs at a time. Large buffers make room for it until this is dropped.
-pub(super) struct Reservation;
-
-impl Reservation {
-    pub fn new(bytes: usize) -> Self {
-        let reservation = Self;
-        reservation.resize(bytes);
-        reservation
-    }
-
-    pub fn resize(&self, bytes: usize) {
-        let mut pool = lock_pool();
-        pool.reserved_bytes = bytes;
-        pool.make_room();
-    }
-}
-
-impl Drop for Reservation {
-    fn drop(&mut self) {
-        lock_pool().reserved_bytes = 0;
+        lock_pool().entries.remove(&self.id);
     }
 }

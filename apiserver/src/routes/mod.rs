@@ -2,12 +2,13 @@
 //!
 //! Agents call the routes of `shadow.rs` and `node.rs`, which need a token. kube-apiserver calls the webhooks of
 //! `conversion.rs` and `validation.rs`. The webhooks take no token, so `buffers.rs` and `json_limits.rs` bound the
-//! memory that a caller can make them use.
+//! memory that a caller can make them use, and `fair_queue.rs` makes callers take turns.
 
 mod audit;
 mod body;
 mod buffers;
 mod conversion;
+mod fair_queue;
 mod json_limits;
 mod node;
 mod shadow;

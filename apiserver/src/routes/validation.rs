@@ -22,9 +22,10 @@ use super::{
     AppState, audit,
     body::{malformed, read_anonymous, run_blocking},
     buffers::Buffer,
+    fair_queue::FairQueue,
     json_limits, warnings,
 };
-use crate::Error;
+use crate::{Error, fair_share::source_of};
 
 /// A review holds two versions of an object, each of which etcd limits to 1.5 MiB.
 const MAX_BODY_BYTES: usize = 4 << 20;
@@ -33,7 +34,7 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_WARNINGS: usize = 20;
 
 /// One review is parsed at a time.
-static PARSING: Semaphore = Semaphore::const_new(1);
+static PARSING: FairQueue = FairQueue::new();
 /// Two reviews at most are held in memory while the cluster is looked at. Others are answered without those warnings.
 static LOOKUPS: Semaphore = Semaphore::const_new(2);
 
@@ -55,11 +56,12 @@ pub(super) async fn validate(
     payload: Payload,
 ) -> Result<HttpResponse, Error> {
     let body = read_anonymous(&request, payload, MAX_BODY_BYTES).await?;
-    let parsing = PARSING.acquire().await;
-    // The blocking thread holds the semaphore, since it goes on even if the caller hangs up. It returns the semaphore
+    let source = source_of(&request);
+    let parsing = PARSING.acquire(source).await;
+    // The blocking thread holds the permit, since it goes on even if the caller hangs up. It returns the permit
     // with the review, so that no other review is parsed until this one has asked for its place in `LOOKUPS`.
     let (mut review, parsing) = run_blocking(move || {
-        let review = decide(&body.into_bytes()?)?;
+        let review = body.consume(decide)?;
         Ok((review, parsing))
     })
     .await?;
@@ -73,7 +75,7 @@ pub(super) async fn validate(
     let shown_warnings = review.warnings.iter().take(MAX_WARNINGS);
     response.warnings = Some(shown_warnings.map(|warning| one_line(warning)).collect());
     let answer = json!(response.into_review()).to_string();
-    Ok(Buffer::new(answer.into_bytes()).into_response())
+    Ok(Buffer::with_text(source, &answer)?.into_response())
 }
 
 /// Parses a review, and allows or denies it. This needs no look at the cluster.

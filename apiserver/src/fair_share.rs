@@ -1,0 +1,73 @@
+//! Shares connections and memory among callers that have no token. What each caller holds goes in, and the one thing to
+//! drop comes out.
+//!
+//! The control plane and the kubelet show no token, so only its IP address tells such a caller from another. The caller
+//! that holds the most loses something first. A flood therefore pushes out its own requests, and nobody else's.
+
+use std::{
+    collections::HashMap,
+    net::{IpAddr, Ipv4Addr},
+};
+
+use actix_web::HttpRequest;
+
+/// One connection or buffer.
+pub(crate) struct Holding {
+    /// IDs count up, so the oldest holding has the lowest.
+    pub id: u64,
+    /// The address of the caller.
+    pub source: IpAddr,
+    /// How much of the limit the holding takes.
+    pub amount: usize,
+    pub can_drop: bool,
+}
+
+/// The IP address that a request comes from.
+pub(crate) fn source_of(request: &HttpRequest) -> IpAddr {
+    match request.peer_addr() {
+        Some(peer) => peer.ip(),
+        None => Ipv4Addr::UNSPECIFIED.into(),
+    }
+}
+
+/// If `holdings` exceed `limit`, returns the ID of the oldest holding of the caller that holds the most.
+pub(crate) fn next_to_drop(holdings: &[Holding], limit: usize) -> Option<u64> {
+    let total: usize = holdings.iter().map(|holding| holding.amount).sum();
+    if total <= limit {
+        return None;
+    }
+    let mut by_source: HashMap<IpAddr, usize> = HashMap::new();
+    for holding in holdings {
+        *by_source.entry(holding.source).or_default() += holding.amount;
+    }
+    let droppable = holdings.iter().filter(|holding| holding.can_drop);
+    let chosen = droppable.max_by_key(|holding| (by_source[&holding.source], std::cmp::Reverse(holding.id)))?;
+    Some(chosen.id)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn holding(id: u64, caller: u8, amount: usize) -> Holding {
+        Holding { id, source: Ipv4Addr::new(10, 0, 0, caller).into(), amount, can_drop: true }
+    }
+
+    #[test]
+    fn the_caller_that_holds_the_most_loses_its_oldest() {
+        let holdings = [holding(1, 1, 60), holding(2, 2, 40), holding(3, 2, 40)];
+        assert_eq!(next_to_drop(&holdings, 140), None);
+        assert_eq!(next_to_drop(&holdings, 139), Some(2));
+    }
+
+    #[test]
+    fn among_equal_callers_the_oldest_holding_goes() {
+        assert_eq!(next_to_drop(&[holding(2, 1, 1), holding(1, 2, 1), holding(3, 3, 1)], 2), Some(1));
+    }
+
+    #[test]
+    fn what_cannot_be_dropped_still_counts_against_its_caller() {
+        let in_use = Holding { can_drop: false, ..holding(2, 2, 64) };
+        assert_eq!(next_to_drop(&[holding(1, 1, 60), in_use, holding(3, 2, 20)], 136), Some(3));
+    }
+}
