@@ -1883,7 +1883,7 @@ metadata:
 rules:
   - apiGroups: [brupop.bottlerocket.aws]
     resources: [bottlerocketshadows]
-    verbs: [list, watch, create, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [brupop.bottlerocket.aws]
     resources: [bottlerocketshadows/status]
     verbs: [patch]

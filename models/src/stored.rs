@@ -9,7 +9,10 @@ use serde_json::{Map, Value};
 
 use crate::text::cut_short;
 
-/// The fields of a stored object that this release does not know, at any depth. Fields inside lists are not found.
+/// The fields that identify an item of a stored list: a history entry, a DaemonSet's pod and a condition.
+const ITEM_KEYS: [&str; 3] = ["attempt", "workload", "type"];
+
+/// The fields of a stored object that this release does not know, at any depth.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct UnknownFields(BTreeMap<String, Field>);
 
@@ -19,6 +22,8 @@ enum Field {
     Unknown(Value),
     /// A known object that has unknown fields.
     Nested(UnknownFields),
+    /// A known list with items that have unknown fields. Each such item is given by its identity.
+    Items(Vec<(Value, UnknownFields)>),
 }
 
 impl UnknownFields {
@@ -34,9 +39,8 @@ impl UnknownFields {
                 fields.insert(name.clone(), Field::Unknown(stored_value.clone()));
                 continue;
             };
-            let nested = Self::of(stored_value, known_value);
-            if !nested.0.is_empty() {
-                fields.insert(name.clone(), Field::Nested(nested));
+            if let Some(field) = Field::inside(stored_value, known_value) {
+                fields.insert(name.clone(), field);
             }
         }
         Self(fields)
@@ -56,9 +60,60 @@ impl UnknownFields {
                         *parent = nested.restore(parent.take());
                     }
                 }
+                Field::Items(unknown_by_identity) => {
+                    if let Some(Value::Array(items)) = object.get_mut(name) {
+                        restore_items(items, unknown_by_identity);
+                    }
+                }
             }
         }
         written
+    }
+}
+
+impl Field {
+    /// The unknown fields inside a known object or list, if it has any.
+    fn inside(stored: &Value, known: &Value) -> Option<Self> {
+        let (Value::Array(stored_items), Value::Array(known_items)) = (stored, known) else {
+            let nested = UnknownFields::of(stored, known);
+            return (!nested.0.is_empty()).then_some(Self::Nested(nested));
+        };
+        let mut unknown_by_identity = Vec::new();
+        for stored_item in stored_items {
+            let Some(id) = identity(stored_item) else { continue };
+            let Some(known_item) = known_items.iter().find(|item| identity(item) == Some(id)) else { continue };
+            let unknown = UnknownFields::of(stored_item, known_item);
+            if !unknown.0.is_empty() {
+                unknown_by_identity.push((id.clone(), unknown));
+            }
+        }
+        (!unknown_by_identity.is_empty()).then_some(Self::Items(unknown_by_identity))
+    }
+}
+
+/// The value that tells an item from the others of its list, wherever in the list it moves.
+fn identity(item: &Value) -> Option<&Value> {
+    ITEM_KEYS.iter().find_map(|key| item.get(key))
+}
+
+fn restore_items(items: &mut [Value], unknown_by_identity: &[(Value, UnknownFields)]) {
+    for (id, unknown) in unknown_by_identity {
+        if let Some(item) = items.iter_mut().find(|item| identity(item) == Some(id)) {
+            *item = unknown.restore(item.take());
+        }
+    }
+}
+
+/// Whether a merge patch replaces a list of `old` whose items a later release may have added fields to.
+///
+/// Conditions do not count. Kubernetes defines their fields, and nearly every write changes one.
+pub fn replaces_items(old: &Value, patch: &Value) -> bool {
+    match (old, patch) {
+        (Value::Array(items), Value::Array(_)) => items.iter().any(Value::is_object),
+        (Value::Object(_), Value::Object(changes)) => {
+            changes.iter().any(|(name, change)| name != "conditions" && replaces_items(&old[name], change))
+        }
+        _ => false,
     }
 }
 
@@ -125,6 +180,25 @@ mod tests {
         let unknown = UnknownFields::of(&stored, &json!({"slots": {"a": {"id": 1}, "b": {"id": 2}}}));
         let written = unknown.restore(json!({"slots": {"a": {"id": 7}}}));
         assert_eq!(written, json!({"later": 1, "slots": {"a": {"id": 7, "later": 2}}}));
+    }
+
+    #[test]
+    fn an_unknown_field_of_an_item_follows_that_item_as_the_list_changes() {
+        let stored = json!({"history": [{"attempt": "b", "durations": {"later": 2}}, {"attempt": "a", "later": 1}]});
+        let old = json!({"history": [{"attempt": "b", "durations": {}}, {"attempt": "a"}]});
+        let new = json!({"history": [{"attempt": "c"}, {"attempt": "b", "durations": {}, "failure": "x"}]});
+        assert!(replaces_items(&old, &merge_patch(&old, &new)));
+        assert_eq!(
+            UnknownFields::of(&stored, &old).restore(new),
+            json!({"history": [{"attempt": "c"}, {"attempt": "b", "durations": {"later": 2}, "failure": "x"}]})
+        );
+    }
+
+    #[test]
+    fn a_first_item_a_list_of_text_and_conditions_replace_no_items() {
+        let old = json!({"available": ["1.0.0"], "conditions": [{"type": "Ready"}]});
+        let new = json!({"available": [], "conditions": [], "history": [{"attempt": "a"}]});
+        assert!(!replaces_items(&old, &merge_patch(&old, &new)));
     }
 
     /// Any small JSON object, with numbers and nested objects as its values.

@@ -8,11 +8,14 @@ use std::{fmt::Debug, path::Path, time::Duration};
 use anyhow::Context;
 use kube::{
     Api, Client, Config, Resource,
-    api::{ListParams, Patch, PatchParams, PostParams},
+    api::{GetParams, ListParams, Patch, PatchParams, PostParams},
     config::{KubeConfigOptions, Kubeconfig},
-    core::Status,
+    core::{Request, Status},
 };
-use models::{names::FIELD_MANAGER, stored::merge_patch};
+use models::{
+    names::FIELD_MANAGER,
+    stored::{UnknownFields, merge_patch, replaces_items},
+};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
@@ -92,6 +95,13 @@ pub async fn get<K: Object>(api: &Api<K>, name: &str) -> kube::Result<Option<K>>
 /// Reads an object, and tells whether all of it could be read.
 pub async fn get_checked<K: Object>(api: &Api<K>, name: &str) -> kube::Result<Option<Checked<K>>> {
     with_timeout(checked(api).get_opt(name)).await
+}
+
+/// Reads an object as it is stored, with the fields that `K` does not have.
+async fn get_json<K: Object>(api: &Api<K>, name: &str) -> kube::Result<Value> {
+    let collection = Request::new(api.resource_url());
+    let request = collection.get(name, &GetParams::default()).map_err(kube::Error::BuildRequest)?;
+    with_timeout(api.clone().into_client().request(request)).await
 }
 
 /// Lists a page at a time. Each object comes without the fields that cannot be read.
@@ -182,7 +192,14 @@ pub async fn update<K: Object, T: Serialize>(
     old: Option<&T>,
     new: &T,
 ) -> kube::Result<K> {
-    let changes = merge_patch(&json!(old), &json!(new));
+    let old = json!(old);
+    let mut changes = merge_patch(&old, &json!(new));
+    // A merge patch replaces a list as a whole. Only the stored object shows what else the list's items hold.
+    if replaces_items(&old, &changes) {
+        let stored = get_json(api, name).await?;
+        let unknown = UnknownFields::of(&stored[part], &old);
+        changes = merge_patch(&unknown.restore(old), &unknown.restore(json!(new)));
+    }
     let patch = json!({"metadata": {"resourceVersion": version}, part: changes});
     if part == "status" {
         return send_status_patch(api, name, &Patch::Merge(patch)).await;

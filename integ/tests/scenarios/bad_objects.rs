@@ -211,10 +211,27 @@ fn what_a_later_release_has_stored_outlasts_a_rollout() -> Result<()> {
 
         s.publish(NEW)?;
         s.wait_for_all_on(NEW).await?;
-        let view = s.view();
-        for stored in [&view.shadow("node-1")["spec"], view.status("node-1"), &view.ledger()] {
+        let stored_shadow = s.request("GET", &shadow, None).await?;
+        let stored_ledger = s.view().ledger();
+        for stored in [&stored_shadow["spec"], &stored_shadow["status"], &stored_ledger] {
             assert_eq!(stored["later"], "kept", "{stored}");
         }
+
+        // An entry of the history gets such a field, and then the next update adds an entry to that list.
+        let pointer = "/properties/status/properties/history/items/properties/later";
+        extend_schema(s, "bottlerocketshadows", "v2", pointer, json!({"type": "string"})).await?;
+        s.until("the update is in the history", |view| view.status("node-1")["history"][0]["to"] == NEW).await?;
+        let mut history = s.view().status("node-1")["history"].clone();
+        history[0]["later"] = json!("kept");
+        let patch = json!({"status": {"history": history}});
+        s.poll("the field is stored", async || {
+            let stored = s.request("PATCH", &format!("{shadow}/status"), Some(patch.clone())).await?;
+            Ok(stored["status"]["history"] == history)
+        })
+        .await?;
+        s.publish("1.22.0")?;
+        s.until("both updates are in the history", |view| view.status("node-1")["history"][1].is_object()).await?;
+        assert_eq!(s.view().status("node-1")["history"][0], history[0]);
         Ok(())
     })
 }

@@ -52,7 +52,7 @@ metadata:
 rules:
   - apiGroups: [brupop.bottlerocket.aws]
     resources: [bottlerocketshadows]
-    verbs: [list, watch, create, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [brupop.bottlerocket.aws]
     resources: [bottlerocketshadows/status]
     verbs: [patch]
