@@ -3,7 +3,7 @@
 use models::time::Time;
 
 use crate::{
-    analysis,
+    analysis::{self, Analyzed},
     cluster::ClusterState,
     eligibility,
     lifecycle::{self, Lifecycle},
@@ -25,8 +25,8 @@ pub(crate) fn run_stages(cluster: &ClusterState, now: Time) -> Timed<Plan> {
     let mut timers = Timers::new(now);
 
     let snapshot = snapshot::take(cluster, now);
-    let analysis = timers.take(analysis::analyze(&snapshot));
-    let rollouts = timers.take(rollout::advance(&snapshot, &analysis));
+    let Analyzed { analysis, draft } = timers.take(analysis::analyze(&snapshot));
+    let rollouts = timers.take(rollout::advance(&snapshot, &analysis, draft));
     let eligibility = timers.take(eligibility::assess(&snapshot, &analysis, &rollouts));
     let Lifecycle { draft, transitions } =
         timers.take(lifecycle::advance(&snapshot, &analysis, &rollouts, &eligibility));
@@ -38,8 +38,8 @@ pub(crate) fn run_stages(cluster: &ClusterState, now: Time) -> Timed<Plan> {
         rollouts: &rollouts,
         eligibility: &eligibility,
         transitions: &transitions,
-        assignments: &assignments,
+        assignments,
     };
-    let plan = timers.take(render::render(&decisions));
+    let plan = timers.take(render::render(decisions));
     timers.attach(plan)
 }

@@ -27,7 +27,7 @@ use std::collections::BTreeMap;
 
 pub(crate) use baseline::record_admission;
 pub(crate) use node_failures::add_node_failure;
-pub(crate) use result::{Analysis, Regression};
+pub(crate) use result::{Analysis, Analyzed, Regression};
 
 use crate::{
     ledger_draft::LedgerDraft,
@@ -35,7 +35,7 @@ use crate::{
     timed::{Timed, Timers},
 };
 
-pub(crate) fn analyze<'a>(snapshot: &'a Snapshot<'a>) -> Timed<Analysis<'a>> {
+pub(crate) fn analyze<'a>(snapshot: &'a Snapshot<'a>) -> Timed<Analyzed<'a>> {
     let mut timers = Timers::new(snapshot.now);
     let mut draft = LedgerDraft::new(&snapshot.cluster.ledger, snapshot.now);
 
@@ -52,5 +52,5 @@ pub(crate) fn analyze<'a>(snapshot: &'a Snapshot<'a>) -> Timed<Analysis<'a>> {
     }
     recovery::of_vanished_nodes(snapshot, &mut draft, &mut timers);
 
-    timers.attach(Analysis { draft, by_release })
+    timers.attach(Analyzed { analysis: Analysis { by_release }, draft })
 }

@@ -6,9 +6,14 @@ use models::{time::Time, version::Version};
 
 use crate::{cluster::Pod, ledger_draft::LedgerDraft, snapshot::PodProblem};
 
-pub(crate) struct Analysis<'a> {
+/// The stage's two outputs. The rollout stage takes the draft over, and all later stages read the analysis.
+pub(crate) struct Analyzed<'a> {
+    pub analysis: Analysis<'a>,
     /// The ledger, with this pass's new releases, failures and recoveries.
     pub draft: LedgerDraft,
+}
+
+pub(crate) struct Analysis<'a> {
     /// The releases that are being analyzed.
     pub(super) by_release: BTreeMap<Version, ReleaseAnalysis<'a>>,
 }

@@ -16,6 +16,12 @@ impl<'m, V> Cursor<'m, V> {
         Self { map, ahead: map.iter().peekable() }
     }
 
+    /// The next value, if `is_wanted` accepts its name.
+    pub fn next_if(&mut self, is_wanted: impl Fn(&str) -> bool) -> Option<&'m V> {
+        let (_, value) = self.ahead.next_if(|(name, _)| is_wanted(name))?;
+        Some(value)
+    }
+
     pub fn get(&mut self, name: &str) -> Option<&'m V> {
         while let Some(&(next, value)) = self.ahead.peek() {
             let order = next.as_str().cmp(name);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use models::{shadow::Reason, time::Time};
 
 use crate::{
-    analysis,
+    analysis::{self, Analyzed},
     cluster::ClusterState,
     eligibility::{self, Blocker, Checkpoint, Eligibility},
     render::describe_obstacle,
@@ -56,8 +56,8 @@ pub(super) fn waiting_nodes(cluster: &ClusterState, blocked: &[LeftOut], now: Ti
 /// shadow's status, for what is closed and what has lasted.
 fn blocked_nodes(cluster: &ClusterState, now: Time) -> Vec<LeftOut> {
     let snapshot = snapshot::take(cluster, now);
-    let analysis = analysis::analyze(&snapshot).value;
-    let rollouts = rollout::advance(&snapshot, &analysis).value;
+    let Analyzed { analysis, draft } = analysis::analyze(&snapshot).value;
+    let rollouts = rollout::advance(&snapshot, &analysis, draft).value;
     let eligibility = eligibility::assess(&snapshot, &analysis, &rollouts).value;
     let mut pdbs = PdbIndex::new(cluster);
 

@@ -13,7 +13,7 @@ pub(crate) struct Decisions<'a> {
     pub rollouts: &'a Rollouts<'a>,
     pub eligibility: &'a FleetEligibility<'a>,
     pub transitions: &'a Transitions<'a>,
-    pub assignments: &'a Assignments<'a>,
+    pub assignments: Assignments<'a>,
 }
 
 impl<'a> Decisions<'a> {

@@ -11,12 +11,12 @@ use crate::{cluster::Policy, eligibility::TriggerRecords, ledger_draft::LedgerDr
 
 pub(super) fn write(
     snapshot: &Snapshot,
-    draft: &LedgerDraft,
+    draft: LedgerDraft,
     triggers: TriggerRecords,
     leftovers: Option<Leftovers>,
 ) -> Option<Write> {
-    let mut ledger = draft.ledger.clone();
-    let mut extensions = draft.extensions.clone();
+    let mut ledger = draft.ledger;
+    let mut extensions = draft.extensions;
     ledger.leftovers = leftovers;
     ledger.schedules = triggers.schedules;
     extensions.triggers = triggers.heartbeats;

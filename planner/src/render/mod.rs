@@ -24,9 +24,11 @@ mod waits;
 use std::collections::BTreeSet;
 
 pub(crate) use decisions::Decisions;
+use models::ledger::Leftovers;
 pub use policy_status::without_ledger;
 pub(crate) use waits::describe_obstacle;
 
+use self::status::NodeStatus;
 use crate::{
     lifecycle::{NodeRelease, Transition},
     plan::{Plan, Write},
@@ -38,12 +40,31 @@ use crate::{
 /// would be a quarter of the controller's memory.
 const MOST_STATUSES: usize = 500;
 
-pub(crate) fn render(decisions: &Decisions) -> Timed<Plan> {
+pub(crate) fn render(decisions: Decisions) -> Timed<Plan> {
     let snapshot = decisions.snapshot;
     let mut timers = Timers::new(snapshot.now);
-    let mut statuses = PerNode::from_fn(&snapshot.nodes, |node| node_status::of(decisions, node));
+    let statuses = PerNode::from_fn(&snapshot.nodes, |node| node_status::of(&decisions, node));
     let leftovers = decommission::leftovers(snapshot, &statuses);
+    let object_writes = timers.take(object_writes(&decisions, statuses, leftovers.as_ref()));
 
+    let gates = decisions.eligibility.gates.iter().map(|&gate| gate.clone()).collect();
+    let triggers = decisions.eligibility.trigger_records(&policies_with_a_firing(&decisions));
+    let wake_at = triggers.renew_at;
+    let mut writes = Vec::from_iter(ledger::write(snapshot, decisions.assignments.draft, triggers, leftovers));
+    writes.extend(object_writes);
+    // No node's update waits for a shadow's status or for a new shadow, and there may be thousands, so those go last.
+    writes.sort_by_key(|write| matches!(write, Write::Status(..) | Write::CreateShadow(_)));
+    timers.attach(Plan { writes, gates, wake_at })
+}
+
+/// The writes to every object but the ledger. Those of shadows' specs come first.
+fn object_writes(
+    decisions: &Decisions,
+    mut statuses: PerNode<Option<NodeStatus>>,
+    leftovers: Option<&Leftovers>,
+) -> Timed<Vec<Write>> {
+    let snapshot = decisions.snapshot;
+    let mut timers = Timers::new(snapshot.now);
     let mut spec_writes = Vec::new();
     let mut other_writes = Vec::new();
     let mut gets_new_spec = PerNode::with_defaults(&snapshot.nodes);
@@ -70,7 +91,7 @@ pub(crate) fn render(decisions: &Decisions) -> Timed<Plan> {
     }
 
     for policy in snapshot.cluster.policies.values() {
-        let status = timers.take(policy_status::of(decisions, policy, &statuses, leftovers.as_ref()));
+        let status = timers.take(policy_status::of(decisions, policy, &statuses, leftovers));
         if policy.status.as_ref() != Some(&status) {
             other_writes.push(Write::PolicyStatus(policy.name.clone(), status.into()));
         }
@@ -89,16 +110,9 @@ pub(crate) fn render(decisions: &Decisions) -> Timed<Plan> {
         }
     }
 
-    let triggers = decisions.eligibility.trigger_records(&policies_with_a_firing(decisions));
-    let wake_at = triggers.renew_at;
-    let mut writes = Vec::from_iter(ledger::write(snapshot, &decisions.assignments.draft, triggers, leftovers));
-    writes.extend(spec_writes);
+    let mut writes = spec_writes;
     writes.extend(other_writes);
-    // No node's update waits for a shadow's status or for a new shadow, and there may be thousands, so those go last.
-    writes.sort_by_key(|write| matches!(write, Write::Status(..) | Write::CreateShadow(_)));
-
-    let gates = decisions.eligibility.gates.iter().map(|&gate| gate.clone()).collect();
-    timers.attach(Plan { writes, gates, wake_at })
+    timers.attach(writes)
 }
 
 /// The writes of a transition to the Machine, the Node and the hooks' Jobs.

@@ -27,9 +27,12 @@ pub(crate) struct Rollouts<'a> {
     pub rollbacks: Rollbacks<'a>,
 }
 
-pub(crate) fn advance<'a>(snapshot: &'a Snapshot<'a>, analysis: &Analysis) -> Timed<Rollouts<'a>> {
+pub(crate) fn advance<'a>(
+    snapshot: &'a Snapshot<'a>,
+    analysis: &Analysis,
+    mut draft: LedgerDraft,
+) -> Timed<Rollouts<'a>> {
     let mut timers = Timers::new(snapshot.now);
-    let mut draft = analysis.draft.clone();
 
     halts::update(snapshot, &mut draft);
     let rollbacks = timers.take(Rollbacks::find(snapshot, analysis, &draft));

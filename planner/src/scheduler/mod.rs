@@ -11,7 +11,7 @@ mod queue;
 #[cfg(test)]
 mod tests;
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cell::LazyCell, cmp::Reverse, collections::BTreeMap};
 
 pub(crate) use assignment::{Assignment, Assignments, SlotLimit, Wait, WaitReason};
 pub(crate) use pdbs::{DrainObstacle, PdbIndex};
@@ -42,8 +42,8 @@ pub(crate) fn schedule<'a>(
         by_node: PerNode::with_defaults(&snapshot.nodes),
         steered: PerNode::with_defaults(&snapshot.nodes),
     };
-    let mut pdbs = PdbIndex::new(snapshot.cluster);
-    reserve_pending_evictions(snapshot, &assignments.draft, &mut pdbs);
+    // Indexing the PDBs visits every group of pods, which a pass with no eligible node need not do.
+    let mut pdbs = LazyCell::new(|| PdbIndex::new(snapshot.cluster));
 
     let mut candidates = BTreeMap::<&str, Vec<_>>::new();
     for node in &snapshot.nodes {
@@ -62,6 +62,10 @@ pub(crate) fn schedule<'a>(
             }
             Eligibility::Idle(_) => {}
         }
+    }
+
+    if !candidates.is_empty() {
+        reserve_pending_evictions(snapshot, &assignments.draft, &mut pdbs);
     }
 
     // Policies with a higher priority get the fleet's free slots first.

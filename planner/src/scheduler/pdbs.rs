@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use foldhash::{HashMap, HashMapExt};
+use foldhash::{HashMap, HashMapExt, HashSet};
 use models::{
     drain::Role,
     shadow::{Cause, Failure},
@@ -37,8 +37,10 @@ type PdbsByKey<'a> = HashMap<PdbKey, Vec<NamedPdb<'a>>>;
 /// Finds the PDBs of pods, and counts the evictions that the nodes with a slot will ask of each.
 pub(crate) struct PdbIndex<'a> {
     by_key: PdbsByKey<'a>,
-    /// Replicas share one group, so these two remember their answers by the group's address.
-    may_block: HashMap<*const PodGroup, bool>,
+    /// The groups whose pods may be under two PDBs, or under a spent one. Replicas share one group, so its address
+    /// identifies it.
+    may_block: HashSet<*const PodGroup>,
+    /// The answers of [`PdbIndex::covering`], by group.
     covering: HashMap<*const PodGroup, Vec<NamedPdb<'a>>>,
     reserved: BTreeMap<&'a (String, String), u32>,
 }
@@ -55,14 +57,20 @@ impl<'a> PdbIndex<'a> {
         for (path, pdb) in &cluster.pdbs {
             by_key.entry(pdb.key).or_default().push(NamedPdb { path, pdb });
         }
-        let may_block = HashMap::with_capacity(cluster.pods.counts().len());
+        let mut may_block = HashSet::default();
+        for (group, _) in cluster.pods.counts() {
+            if may_be_blocked(&by_key, group) {
+                may_block.insert(std::ptr::from_ref(group));
+            }
+        }
         Self { by_key, may_block, covering: HashMap::new(), reserved: BTreeMap::new() }
     }
 
     /// Why one of the node's pods cannot be evicted now, if that is known.
     pub fn obstacle(&mut self, node: &NodeView<'a>) -> Option<DrainObstacle<'a>> {
-        for pod in node.pods {
-            if !self.may_block(pod) || pod.is_pending || !must_be_evicted(pod, node) {
+        let pods = if self.may_block.is_empty() { &[] } else { node.pods };
+        for pod in pods {
+            if !self.may_block.contains(&Arc::as_ptr(&pod.group)) || pod.is_pending || !must_be_evicted(pod, node) {
                 continue;
             }
             match *self.covering(pod) {
@@ -111,15 +119,6 @@ impl<'a> PdbIndex<'a> {
         evictions
     }
 
-    /// Whether the pod may be under two PDBs, or under a spent one. This rules most pods out without running a selector.
-    fn may_block(&mut self, pod: &Pod) -> bool {
-        *self.may_block.entry(Arc::as_ptr(&pod.group)).or_insert_with(|| {
-            let mut possible = with_same_key(&self.by_key, &pod.group);
-            let is_first_spent = possible.next().is_some_and(|named| named.pdb.allowed == 0);
-            is_first_spent || possible.next().is_some()
-        })
-    }
-
     /// The PDBs that cover the pod, in order of name.
     fn covering(&mut self, pod: &Pod) -> &[NamedPdb<'a>] {
         let group = &pod.group;
@@ -131,6 +130,13 @@ impl<'a> PdbIndex<'a> {
             found
         })
     }
+}
+
+/// Whether a group's pods may be under two PDBs, or under a spent one. This rules most out without running a selector.
+fn may_be_blocked(by_key: &PdbsByKey, group: &PodGroup) -> bool {
+    let mut possible = with_same_key(by_key, group);
+    let is_first_spent = possible.next().is_some_and(|named| named.pdb.allowed == 0);
+    is_first_spent || possible.next().is_some()
 }
 
 /// The PDBs that cover a group, and perhaps some that do not.

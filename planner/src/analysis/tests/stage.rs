@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::{
-    analysis::{self, Analysis, result::AnalysisResult},
+    analysis::{self, Analysis, Analyzed, result::AnalysisResult},
     fixture::{Cluster, HEALTH_TIMEOUT, PodState, after_the_canary, v},
     snapshot,
     timed::Timed,
@@ -16,7 +16,7 @@ fn with_pod_on_canary(state: PodState) -> Cluster {
     cluster
 }
 
-fn analyze(cluster: &Cluster, check: impl Fn(Timed<Analysis>)) {
+fn analyze(cluster: &Cluster, check: impl Fn(Timed<Analyzed>)) {
     check(analysis::analyze(&snapshot::take(&cluster.state, cluster.now)));
 }
 
@@ -28,18 +28,18 @@ fn results<'r, 'a>(analysis: &'r Analysis<'a>) -> Vec<&'r AnalysisResult<'a>> {
 fn a_pod_that_is_not_ready_is_inconclusive_until_the_health_timeout_and_then_failed() {
     let mut cluster = with_pod_on_canary(PodState::Starting);
     let deadline = cluster.now + HEALTH_TIMEOUT;
-    analyze(&cluster, |Timed { value: analysis, wake_at }| {
+    analyze(&cluster, |Timed { value: Analyzed { analysis, draft }, wake_at }| {
         assert!(matches!(results(&analysis)[..], [AnalysisResult::Inconclusive(_)]));
         assert_eq!(analysis.inconclusive_on(&v("1.21.0"), "a").unwrap().pod.path(), "shop/web2");
-        assert!(analysis.draft.failure(&v("1.21.0"), "a").is_none());
+        assert!(draft.failure(&v("1.21.0"), "a").is_none());
         assert_eq!(wake_at, Some(deadline));
     });
 
     cluster.now = deadline;
-    analyze(&cluster, |Timed { value: analysis, .. }| {
+    analyze(&cluster, |Timed { value: Analyzed { analysis, draft }, .. }| {
         assert!(matches!(results(&analysis)[..], [AnalysisResult::Failed]));
-        assert!(analysis.draft.failure(&v("1.21.0"), "a").is_some());
-        assert!(analysis.draft.ledger.halt(&v("1.21.0")).is_none(), "halting is for the next stage");
+        assert!(draft.failure(&v("1.21.0"), "a").is_some());
+        assert!(draft.ledger.halt(&v("1.21.0")).is_none(), "halting is for the next stage");
     });
 }
 
@@ -47,7 +47,7 @@ fn a_pod_that_is_not_ready_is_inconclusive_until_the_health_timeout_and_then_fai
 fn a_revision_that_crashes_on_old_nodes_too_is_successful() {
     let mut cluster = with_pod_on_canary(PodState::Crashing);
     cluster.pod("web1", "c", PodState::Crashing);
-    analyze(&cluster, |Timed { value: analysis, .. }| {
+    analyze(&cluster, |Timed { value: Analyzed { analysis, .. }, .. }| {
         assert!(results(&analysis).is_empty(), "only the results that are not successful are kept");
         assert!(analysis.inconclusive(&v("1.21.0")).is_none());
     });

@@ -4,7 +4,7 @@ use models::shadow::{Cause, Durations, Failure, Past};
 use serde_json::{Value, json};
 
 use crate::{
-    analysis,
+    analysis::{self, Analyzed},
     eligibility::{
         self,
         Checkpoint::{self, Admission, Commit, Cordon, Repair},
@@ -19,8 +19,8 @@ fn stopped_at(policy: Value, change: impl FnOnce(&mut Cluster)) -> Vec<Checkpoin
     let mut cluster = Cluster::new(3, policy);
     change(&mut cluster);
     let snapshot = snapshot::take(&cluster.state, cluster.now);
-    let analysis = analysis::analyze(&snapshot).value;
-    let rollouts = rollout::advance(&snapshot, &analysis).value;
+    let Analyzed { analysis, draft } = analysis::analyze(&snapshot).value;
+    let rollouts = rollout::advance(&snapshot, &analysis, draft).value;
     let eligibility = eligibility::assess(&snapshot, &analysis, &rollouts).value;
     let is_stopped = |checkpoint: &Checkpoint| {
         let assessment = eligibility.at(&snapshot.nodes[0], *checkpoint).value;

@@ -4,7 +4,8 @@ use models::{marks::Mark, time::Time};
 use serde_json::json;
 
 use crate::{
-    analysis, eligibility,
+    analysis::{self, Analyzed},
+    eligibility,
     eligibility::Blocker,
     fixture::{Cluster, HEALTH_TIMEOUT},
     lifecycle::{self, Abort, Activity, Next, Transition},
@@ -14,8 +15,8 @@ use crate::{
 /// Runs the stages up to this one, and hands `check` the transition of node `a` and the stage's deadline.
 fn advance(cluster: &Cluster, check: impl Fn(&Transition, Option<Time>)) {
     let snapshot = snapshot::take(&cluster.state, cluster.now);
-    let analysis = analysis::analyze(&snapshot).value;
-    let rollouts = rollout::advance(&snapshot, &analysis).value;
+    let Analyzed { analysis, draft } = analysis::analyze(&snapshot).value;
+    let rollouts = rollout::advance(&snapshot, &analysis, draft).value;
     let eligibility = eligibility::assess(&snapshot, &analysis, &rollouts).value;
     let lifecycle = lifecycle::advance(&snapshot, &analysis, &rollouts, &eligibility);
     check(&lifecycle.value.transitions["a"], lifecycle.wake_at);

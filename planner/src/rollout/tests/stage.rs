@@ -7,7 +7,7 @@ use models::{
 use serde_json::json;
 
 use crate::{
-    analysis,
+    analysis::{self, Analyzed},
     fixture::{Cluster, HOUR, v},
     rollout::{self, RolloutState, Rollouts},
     snapshot,
@@ -16,8 +16,8 @@ use crate::{
 
 fn advance(cluster: &Cluster, check: impl Fn(RolloutState, &Timed<Rollouts>)) {
     let snapshot = snapshot::take(&cluster.state, cluster.now);
-    let analysis = analysis::analyze(&snapshot).value;
-    let rollouts = rollout::advance(&snapshot, &analysis);
+    let Analyzed { analysis, draft } = analysis::analyze(&snapshot).value;
+    let rollouts = rollout::advance(&snapshot, &analysis, draft);
     check(RolloutState::of(&rollouts.value.draft.ledger, &v("1.21.0"), "all"), &rollouts);
 }
 

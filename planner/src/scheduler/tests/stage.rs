@@ -3,7 +3,8 @@
 use serde_json::json;
 
 use crate::{
-    analysis, eligibility,
+    analysis::{self, Analyzed},
+    eligibility,
     fixture::{Cluster, PodState, v},
     lifecycle, rollout,
     scheduler::{self, Assignment, WaitReason},
@@ -13,8 +14,8 @@ use crate::{
 /// Runs the stages up to this one, and describes the assignment of each node.
 fn assignments(cluster: &Cluster) -> Vec<&'static str> {
     let snapshot = snapshot::take(&cluster.state, cluster.now);
-    let analysis = analysis::analyze(&snapshot).value;
-    let rollouts = rollout::advance(&snapshot, &analysis).value;
+    let Analyzed { analysis, draft } = analysis::analyze(&snapshot).value;
+    let rollouts = rollout::advance(&snapshot, &analysis, draft).value;
     let eligibility = eligibility::assess(&snapshot, &analysis, &rollouts).value;
     let lifecycle = lifecycle::advance(&snapshot, &analysis, &rollouts, &eligibility).value;
     let assignments =
