@@ -64,10 +64,8 @@ pub(crate) fn schedule<'a>(
         }
     }
 
-    if !candidates.is_empty() {
-        reserve_pending_evictions(snapshot, &assignments.draft, &mut pdbs);
-    }
-
+    // The reservations matter only to a node that could get a slot. Through most of a rollout, there is none.
+    let mut has_reserved = false;
     // Policies with a higher priority get the fleet's free slots first.
     let mut policies: Vec<_> = snapshot.cluster.policies.values().collect();
     policies.sort_by_key(|policy| Reverse(policy.priority));
@@ -76,6 +74,10 @@ pub(crate) fn schedule<'a>(
             && let Some(rules) = policy.valid_rules()
         {
             let queue = PolicyQueue::new(&inputs, &assignments.draft, policy, rules);
+            if queue.has_room() && !has_reserved {
+                reserve_pending_evictions(snapshot, &assignments.draft, &mut pdbs);
+                has_reserved = true;
+            }
             queue.serve(candidates, &mut pdbs, &mut assignments, &mut timers);
         }
     }

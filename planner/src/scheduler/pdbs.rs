@@ -1,7 +1,7 @@
 //! What PodDisruptionBudgets (PDBs) will say to a node's drain. A node goes in, and the PDB that it would wait for comes
 //! out. So nodes are drained together only if their pods can be evicted together.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{ptr, sync::Arc};
 
 use foldhash::{HashMap, HashMapExt, HashSet};
 use models::{
@@ -42,7 +42,8 @@ pub(crate) struct PdbIndex<'a> {
     may_block: HashSet<*const PodGroup>,
     /// The answers of [`PdbIndex::covering`], by group.
     covering: HashMap<*const PodGroup, Vec<NamedPdb<'a>>>,
-    reserved: BTreeMap<&'a (String, String), u32>,
+    /// The evictions that the nodes with a slot will ask for, by the address of the PDB.
+    reserved: HashMap<*const Pdb, u32>,
 }
 
 impl<'a> NamedPdb<'a> {
@@ -60,10 +61,10 @@ impl<'a> PdbIndex<'a> {
         let mut may_block = HashSet::default();
         for (group, _) in cluster.pods.counts() {
             if may_be_blocked(&by_key, group) {
-                may_block.insert(std::ptr::from_ref(group));
+                may_block.insert(ptr::from_ref(group));
             }
         }
-        Self { by_key, may_block, covering: HashMap::new(), reserved: BTreeMap::new() }
+        Self { by_key, may_block, covering: HashMap::new(), reserved: HashMap::new() }
     }
 
     /// Why one of the node's pods cannot be evicted now, if that is known.
@@ -92,29 +93,28 @@ impl<'a> PdbIndex<'a> {
 
     /// The PDB that this node would have to wait for, because the nodes with a slot need what it allows.
     pub(super) fn contended(&mut self, node: &NodeView) -> Option<&'a str> {
-        let needs = self.evictions_by_pdb(node);
-        let is_short = |(named, needed): &(NamedPdb, u32)| {
-            self.reserved.get(named.path).is_some_and(|reserved| reserved + needed > named.pdb.allowed)
+        let evictions = self.evictions(node);
+        let is_short = |named: &&NamedPdb| {
+            let needed = evictions.iter().filter(|other| ptr::eq(other.pdb, named.pdb)).count() as u32;
+            let reserved = self.reserved.get(&ptr::from_ref(named.pdb));
+            reserved.is_some_and(|reserved| reserved + needed > named.pdb.allowed)
         };
-        let (named, _) = needs.into_values().find(is_short)?;
-        Some(named.name())
+        let first = evictions.iter().filter(is_short).min_by_key(|named| named.path)?;
+        Some(first.name())
     }
 
     /// Counts the node's evictions as asked for.
     pub(super) fn reserve(&mut self, node: &NodeView) {
-        for (path, (_, needed)) in self.evictions_by_pdb(node) {
-            *self.reserved.entry(path).or_default() += needed;
+        for named in self.evictions(node) {
+            *self.reserved.entry(ptr::from_ref(named.pdb)).or_default() += 1;
         }
     }
 
-    /// How many Ready pods the node's drain evicts under each PDB.
-    fn evictions_by_pdb(&mut self, node: &NodeView) -> BTreeMap<&'a (String, String), (NamedPdb<'a>, u32)> {
-        let mut evictions = BTreeMap::new();
+    /// The PDB of each Ready pod that the node's drain evicts.
+    fn evictions(&mut self, node: &NodeView) -> Vec<NamedPdb<'a>> {
+        let mut evictions = Vec::new();
         for pod in node.pods.iter().filter(|pod| pod.health == PodHealth::Ready && must_be_evicted(pod, node)) {
-            for &named in self.covering(pod) {
-                let (_, count) = evictions.entry(named.path).or_insert((named, 0));
-                *count += 1;
-            }
+            evictions.extend_from_slice(self.covering(pod));
         }
         evictions
     }

@@ -76,6 +76,11 @@ impl<'a> PolicyQueue<'a> {
         }
     }
 
+    /// Whether the policy's limit lets another node have a slot.
+    pub fn has_room(&self) -> bool {
+        self.taken.len() + self.other_unavailable < self.limit
+    }
+
     /// Gives slots to the candidates at the head of the queue, and downloads to those that come next.
     pub fn serve(
         mut self,
@@ -152,7 +157,7 @@ impl<'a> PolicyQueue<'a> {
             }
         }
 
-        if self.taken.len() + self.other_unavailable >= self.limit {
+        if !self.has_room() {
             return Some(WaitReason::PolicyLimit);
         }
         if draft.ledger.slots.len() >= self.fleet_limit {
