@@ -1,7 +1,7 @@
 //! Authenticates agents. A request's headers go in, and a [`Caller`] comes out. An agent may act on the node that its
 //! pod runs on, and on no other.
 //!
-//! A route requires authentication by taking a `Caller` as an argument.
+//! A route that takes a `Caller` as an argument cannot be called without authentication.
 
 use std::{
     collections::HashMap,
@@ -9,8 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use actix_web::{FromRequest, HttpRequest, dev::Payload, web::Data};
-use futures::future::LocalBoxFuture;
+use hyper::HeaderMap;
 use k8s_openapi::api::{
     authentication::v1::{TokenReview, TokenReviewSpec, TokenReviewStatus, UserInfo},
     core::v1::Pod,
@@ -19,7 +18,7 @@ use kube::{Api, Client};
 use models::{names, protocol};
 use service::client::{self, post_params, with_timeout};
 
-use crate::{Error, caller::Caller, connections, node_client::NodeClient};
+use crate::{Error, caller::Caller, node_client::NodeClient};
 
 /// A ServiceAccount's token is about 1 KiB, so this limit leaves ample room.
 const MAX_TOKEN_BYTES: usize = 16 << 10;
@@ -43,26 +42,13 @@ struct Identity {
     node_uid: Option<String>,
 }
 
-impl FromRequest for Caller {
-    type Error = Error;
-    type Future = LocalBoxFuture<'static, Result<Self, Error>>;
-
-    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
-        let request = request.clone();
-        Box::pin(async move {
-            let authenticator = request.app_data::<Data<Authenticator>>().ok_or(Error::NotFound("no such route"))?;
-            authenticator.authenticate(&request).await
-        })
-    }
-}
-
 impl Authenticator {
     pub fn new(client: Client, namespace: &str) -> Self {
         Self { client, namespace: namespace.into(), reviews: ReviewCache::default() }
     }
 
-    async fn authenticate(&self, request: &HttpRequest) -> Result<Caller, Error> {
-        let Some(token) = header(request, protocol::TOKEN_HEADER) else {
+    pub async fn authenticate(&self, headers: &HeaderMap) -> Result<Caller, Error> {
+        let Some(token) = header(headers, protocol::TOKEN_HEADER) else {
             return Err(Error::Unauthenticated("the header BrupopK8sAuthToken is missing"));
         };
         if token.len() > MAX_TOKEN_BYTES {
@@ -74,11 +60,10 @@ impl Authenticator {
         };
 
         let caller = Caller {
-            node_name: required_header(request, protocol::NODE_NAME_HEADER)?,
-            node_uid: required_header(request, protocol::NODE_UID_HEADER)?,
+            node_name: required_header(headers, protocol::NODE_NAME_HEADER)?,
+            node_uid: required_header(headers, protocol::NODE_UID_HEADER)?,
         };
         self.check_node(&identity, &caller).await?;
-        connections::set_authenticated(request);
         Ok(caller)
     }
 
@@ -128,13 +113,13 @@ impl Authenticator {
 }
 
 /// The value of a header, unless it is missing, empty or not text.
-fn header<'a>(request: &'a HttpRequest, name: &str) -> Option<&'a str> {
-    let value = request.headers().get(name)?;
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    let value = headers.get(name)?;
     value.to_str().ok().filter(|text| !text.is_empty())
 }
 
-fn required_header(request: &HttpRequest, name: &str) -> Result<String, Error> {
-    match header(request, name) {
+fn required_header(headers: &HeaderMap, name: &str) -> Result<String, Error> {
+    match header(headers, name) {
         Some(value) => Ok(value.to_owned()),
         None => Err(Error::Malformed(format!("the header {name} is missing"))),
     }

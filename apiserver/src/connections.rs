@@ -4,72 +4,100 @@
 //! Each connection costs memory for its buffers. Refusing new ones at a limit would let idle ones lock the probes out.
 
 use std::{
+    cell::{Cell, RefCell},
     collections::BTreeMap,
-    io,
-    net::{Shutdown, SocketAddr, TcpStream},
-    os::fd::AsFd,
-    sync::{
-        Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicU64, Ordering},
-    },
+    net::IpAddr,
+    rc::Rc,
 };
 
-use actix_web::HttpRequest;
+use tokio::sync::Notify;
 
-use crate::fair_share::{self, Holding};
+use crate::fair_share::{self, DropOrder, Holding};
 
 /// This limit is ample: kube-apiserver, the kubelet and Prometheus keep a handful of connections open between them.
-/// It must stay below the 256 handshakes at which a worker of actix stops accepting connections.
 const MAX_ANONYMOUS: usize = 128;
 
-struct AnonymousConnection {
-    peer: SocketAddr,
-    /// A second handle to the connection's socket, through which it can be closed.
-    socket: TcpStream,
+/// The anonymous connections.
+#[derive(Default)]
+pub(crate) struct Connections {
+    by_id: RefCell<BTreeMap<u64, Entry>>,
+    next_id: Cell<u64>,
 }
 
-/// The anonymous connections, by ID.
-static ANONYMOUS: Mutex<BTreeMap<u64, AnonymousConnection>> = Mutex::new(BTreeMap::new());
-static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-
-fn lock_anonymous() -> MutexGuard<'static, BTreeMap<u64, AnonymousConnection>> {
-    ANONYMOUS.lock().unwrap_or_else(PoisonError::into_inner)
+struct Entry {
+    source: IpAddr,
+    close: Rc<Notify>,
 }
 
-/// A value to keep for as long as its connection is served. Dropping it drops the second handle to the socket.
-pub(crate) struct TrackedConnection {
+/// One connection. It stops counting against the limit when this is dropped.
+pub(crate) struct Connection {
+    /// The address of the caller.
+    pub source: IpAddr,
     id: u64,
+    close: Rc<Notify>,
+    connections: Rc<Connections>,
 }
 
-impl Drop for TrackedConnection {
+impl Connections {
+    /// Counts a new connection as anonymous, and tells another one to close if there are too many.
+    pub fn add(self: &Rc<Self>, source: IpAddr) -> Connection {
+        let id = self.next_id.replace(self.next_id.get() + 1);
+        let close = Rc::new(Notify::new());
+        let mut by_id = self.by_id.borrow_mut();
+        by_id.insert(id, Entry { source, close: close.clone() });
+
+        let mut holdings = Vec::new();
+        for (&id, entry) in by_id.iter() {
+            holdings.push(Holding { id, source: entry.source, amount: 1, drop_order: DropOrder::First });
+        }
+        if let Some(id_to_close) = fair_share::next_to_drop(&holdings, MAX_ANONYMOUS)
+            && let Some(entry) = by_id.remove(&id_to_close)
+        {
+            entry.close.notify_one();
+        }
+        Connection { source, id, close, connections: self.clone() }
+    }
+}
+
+impl Connection {
+    /// Completes when the connection has to close, to make room for another.
+    pub async fn pushed_out(&self) {
+        self.close.notified().await;
+    }
+
+    /// Notes that the connection is an agent's, so that it is never closed to make room.
+    pub fn set_authenticated(&self) {
+        self.connections.by_id.borrow_mut().remove(&self.id);
+    }
+}
+
+impl Drop for Connection {
     fn drop(&mut self) {
-        lock_anonymous().remove(&self.id);
+        self.connections.by_id.borrow_mut().remove(&self.id);
     }
 }
 
-/// Tracks a new connection as anonymous, and closes another one if there are too many.
-pub(crate) fn track(stream: &tokio::net::TcpStream) -> io::Result<TrackedConnection> {
-    let peer = stream.peer_addr()?;
-    let socket = stream.as_fd().try_clone_to_owned()?.into();
-    let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
 
-    let mut connections = lock_anonymous();
-    connections.insert(id, AnonymousConnection { peer, socket });
-    let mut holdings = Vec::new();
-    for (&id, connection) in connections.iter() {
-        holdings.push(Holding { id, source: connection.peer.ip(), amount: 1, can_drop: true });
-    }
-    if let Some(id_to_close) = fair_share::next_to_drop(&holdings, MAX_ANONYMOUS)
-        && let Some(connection) = connections.remove(&id_to_close)
-    {
-        // The shutdown fails only if the connection has ended already.
-        connection.socket.shutdown(Shutdown::Both).ok();
-    }
-    Ok(TrackedConnection { id })
-}
+    use futures::FutureExt;
 
-/// Notes that the connection of `request` is an agent's, so that it is never closed to make room.
-pub(crate) fn set_authenticated(request: &HttpRequest) {
-    let peer = request.peer_addr();
-    lock_anonymous().retain(|_, connection| Some(connection.peer) != peer);
+    use super::*;
+
+    #[test]
+    fn a_flood_closes_its_own_oldest_connections_and_no_others() {
+        let connections = Rc::new(Connections::default());
+        let connect = |caller: u8| connections.add(Ipv4Addr::new(10, 0, 0, caller).into());
+        let is_closed = |connection: &Connection| connection.pushed_out().now_or_never().is_some();
+        let control_plane = connect(1);
+        let agent_beside_the_flood = connect(2);
+        agent_beside_the_flood.set_authenticated();
+
+        let flood: Vec<_> = (0..200).map(|_| connect(2)).collect();
+
+        assert!(!is_closed(&control_plane) && !is_closed(&agent_beside_the_flood));
+        let closed: Vec<bool> = flood.iter().map(is_closed).collect();
+        assert_eq!(closed, [[true; 73].as_slice(), &[false; 127]].concat());
+    }
 }

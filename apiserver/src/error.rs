@@ -1,6 +1,6 @@
 //! Why a request fails. A route returns an [`Error`], and the HTTP status and body of the response come out.
 
-use actix_web::{ResponseError, http::StatusCode};
+use hyper::StatusCode;
 
 /// Why a request fails.
 #[derive(Debug, thiserror::Error)]
@@ -23,6 +23,9 @@ pub enum Error {
     /// The route or the node's shadow does not exist.
     #[error("{0}")]
     NotFound(&'static str),
+    /// The route exists, but not for the request's method.
+    #[error("the route does not take this method")]
+    WrongMethod,
     /// The request is fine, but the node is in no state for it.
     #[error("{0}")]
     Refused(String),
@@ -36,16 +39,15 @@ impl Error {
     pub fn is_write_conflict(&self) -> bool {
         matches!(self, Self::Kubernetes(error) if service::client::has_code(error, 409))
     }
-}
 
-impl ResponseError for Error {
-    fn status_code(&self) -> StatusCode {
+    pub(crate) fn status_code(&self) -> StatusCode {
         match self {
             Self::Unauthenticated(_) => StatusCode::UNAUTHORIZED,
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::Malformed(_) => StatusCode::BAD_REQUEST,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
+            Self::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
             Self::Refused(_) => StatusCode::CONFLICT,
             Self::Overloaded | Self::Kubernetes(_) => StatusCode::SERVICE_UNAVAILABLE,
         }

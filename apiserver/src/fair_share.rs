@@ -2,14 +2,9 @@
 //! drop comes out.
 //!
 //! The control plane and the kubelet show no token, so only its IP address tells such a caller from another. The caller
-//! that holds the most loses something first. A flood therefore pushes out its own requests, and nobody else's.
+//! that holds the most loses something first. A caller therefore loses nothing while it holds less than an equal share.
 
-use std::{
-    collections::HashMap,
-    net::{IpAddr, Ipv4Addr},
-};
-
-use actix_web::HttpRequest;
+use std::{cmp::Reverse, collections::HashMap, net::IpAddr};
 
 /// One connection or buffer.
 pub(crate) struct Holding {
@@ -19,18 +14,19 @@ pub(crate) struct Holding {
     pub source: IpAddr,
     /// How much of the limit the holding takes.
     pub amount: usize,
-    pub can_drop: bool,
+    pub drop_order: DropOrder,
 }
 
-/// The IP address that a request comes from.
-pub(crate) fn source_of(request: &HttpRequest) -> IpAddr {
-    match request.peer_addr() {
-        Some(peer) => peer.ip(),
-        None => Ipv4Addr::UNSPECIFIED.into(),
-    }
+/// Which of one caller's holdings go first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum DropOrder {
+    First,
+    Last,
+    Never,
 }
 
-/// If `holdings` exceed `limit`, returns the ID of the oldest holding of the caller that holds the most.
+/// If `holdings` exceed `limit`, returns the ID of a holding of the caller that holds the most. Of the holdings with the
+/// same [`DropOrder`], the oldest goes first.
 pub(crate) fn next_to_drop(holdings: &[Holding], limit: usize) -> Option<u64> {
     let total: usize = holdings.iter().map(|holding| holding.amount).sum();
     if total <= limit {
@@ -40,17 +36,20 @@ pub(crate) fn next_to_drop(holdings: &[Holding], limit: usize) -> Option<u64> {
     for holding in holdings {
         *by_source.entry(holding.source).or_default() += holding.amount;
     }
-    let droppable = holdings.iter().filter(|holding| holding.can_drop);
-    let chosen = droppable.max_by_key(|holding| (by_source[&holding.source], std::cmp::Reverse(holding.id)))?;
+    let droppable = holdings.iter().filter(|holding| holding.drop_order != DropOrder::Never);
+    let chosen = droppable
+        .max_by_key(|holding| (by_source[&holding.source], Reverse(holding.drop_order), Reverse(holding.id)))?;
     Some(chosen.id)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::net::Ipv4Addr;
+
     use super::*;
 
     fn holding(id: u64, caller: u8, amount: usize) -> Holding {
-        Holding { id, source: Ipv4Addr::new(10, 0, 0, caller).into(), amount, can_drop: true }
+        Holding { id, source: Ipv4Addr::new(10, 0, 0, caller).into(), amount, drop_order: DropOrder::First }
     }
 
     #[test]
@@ -66,8 +65,15 @@ mod tests {
     }
 
     #[test]
+    fn work_in_progress_outlasts_the_newer_holdings_of_its_caller_but_not_those_of_a_smaller_one() {
+        let in_progress = || Holding { drop_order: DropOrder::Last, ..holding(1, 1, 40) };
+        assert_eq!(next_to_drop(&[in_progress(), holding(2, 1, 30)], 60), Some(2));
+        assert_eq!(next_to_drop(&[in_progress(), holding(2, 2, 30)], 60), Some(1));
+    }
+
+    #[test]
     fn what_cannot_be_dropped_still_counts_against_its_caller() {
-        let in_use = Holding { can_drop: false, ..holding(2, 2, 64) };
+        let in_use = Holding { drop_order: DropOrder::Never, ..holding(2, 2, 64) };
         assert_eq!(next_to_drop(&[holding(1, 1, 60), in_use, holding(3, 2, 20)], 136), Some(3));
     }
 }

@@ -12,6 +12,7 @@ mod connections;
 pub mod drain;
 mod error;
 mod fair_share;
+mod https;
 mod node_client;
 mod routes;
 mod server;

@@ -5,7 +5,7 @@ use tracing_subscriber::{EnvFilter, Layer, fmt, layer::SubscriberExt, util::Subs
 use crate::settings::{Common, Format};
 
 /// These libraries log each failed request. The programs retry, and log consecutive failures only once.
-const QUIET_LIBRARIES: &str = "kube_client=off,kube_runtime=error,actix_server=warn";
+const QUIET_LIBRARIES: &str = "kube_client=off,kube_runtime=error";
 
 /// Logs to standard output, as the settings say.
 pub(crate) fn start(settings: &Common) {

@@ -1,19 +1,15 @@
-//! Reads the bodies of requests, within limits of size and time. A payload goes in, and its bytes or value come out.
+//! Reads the bodies of requests, within limits of size and time. A body goes in, and its bytes or value come out.
 
-use std::{fmt::Display, time::Duration};
+use std::{fmt::Display, net::IpAddr, time::Duration};
 
-use actix_web::{
-    HttpRequest,
-    http::header::CONTENT_LENGTH,
-    web::{self, Payload},
-};
-use futures::StreamExt;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::{Body, Incoming};
 use models::text::one_line;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use super::buffers::Buffer;
-use crate::{Error, fair_share::source_of};
+use crate::Error;
 
 /// This limit is ample: a status with two hundred versions on offer is under 10 KiB.
 const MAX_AGENT_BODY_BYTES: usize = 64 << 10;
@@ -21,43 +17,39 @@ const MAX_AGENT_BODY_BYTES: usize = 64 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Reads the body of a caller with no token. A body that declares itself too large is refused before any of it is read.
-pub(super) async fn read_anonymous(request: &HttpRequest, payload: Payload, limit: usize) -> Result<Buffer, Error> {
-    let declared_length = content_length(request);
+pub(super) async fn read_anonymous(source: IpAddr, body: Incoming, limit: usize) -> Result<Buffer, Error> {
+    let declared_length = body.size_hint().exact().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
     if declared_length.is_some_and(|length| length > limit) {
         return Err(Error::TooLarge(limit));
     }
-    let buffer = Buffer::new(source_of(request), declared_length.unwrap_or(limit));
-    let read = read_into(buffer, payload);
-    timeout(BODY_TIMEOUT, read).await.map_err(|_| too_slow())?
+    let buffer = Buffer::new(source, declared_length.unwrap_or(limit));
+    timeout(BODY_TIMEOUT, read_into(buffer, body)).await.map_err(|_| too_slow())?
 }
 
-fn content_length(request: &HttpRequest) -> Option<usize> {
-    let value = request.headers().get(CONTENT_LENGTH)?;
-    value.to_str().ok()?.parse().ok()
-}
-
-async fn read_into(buffer: Buffer, mut payload: Payload) -> Result<Buffer, Error> {
-    while let Some(chunk) = payload.next().await {
-        let chunk = chunk.map_err(unreadable)?;
-        buffer.append(&chunk)?;
+async fn read_into(buffer: Buffer, mut body: Incoming) -> Result<Buffer, Error> {
+    while let Some(frame) = body.frame().await {
+        if let Some(chunk) = frame.map_err(unreadable)?.data_ref() {
+            buffer.append(chunk)?;
+        }
     }
     Ok(buffer)
 }
 
 /// Reads the JSON body of an agent that has shown its token. It takes none of the memory that anonymous callers share.
-pub(super) async fn read_agent_json<T: DeserializeOwned>(payload: Payload) -> Result<T, Error> {
-    let read = payload.to_bytes_limited(MAX_AGENT_BODY_BYTES);
-    let in_time = timeout(BODY_TIMEOUT, read).await.map_err(|_| too_slow())?;
-    let within_limit = in_time.map_err(|_| Error::TooLarge(MAX_AGENT_BODY_BYTES))?;
-    let bytes = within_limit.map_err(unreadable)?;
-    serde_json::from_slice(&bytes).map_err(malformed)
+pub(super) async fn read_agent_json<T: DeserializeOwned>(body: Incoming) -> Result<T, Error> {
+    let read = Limited::new(body, MAX_AGENT_BODY_BYTES).collect();
+    match timeout(BODY_TIMEOUT, read).await.map_err(|_| too_slow())? {
+        Ok(collected) => serde_json::from_slice(&collected.to_bytes()).map_err(malformed),
+        Err(error) if error.is::<LengthLimitError>() => Err(Error::TooLarge(MAX_AGENT_BODY_BYTES)),
+        Err(error) => Err(unreadable(error)),
+    }
 }
 
 /// Runs slow work on a body on a blocking thread, so that probes are answered meanwhile.
 pub(super) async fn run_blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
-    web::block(work).await.map_err(|_| Error::Overloaded)?
+    tokio::task::spawn_blocking(work).await.map_err(|_| Error::Overloaded)?
 }
 
 pub(super) fn malformed(error: serde_json::Error) -> Error {

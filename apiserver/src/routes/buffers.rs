@@ -11,12 +11,17 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use actix_web::{HttpResponse, body::SizedStream, http::header::ContentType, web::Bytes};
 use futures::stream;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::{
+    body::{Bytes, Frame},
+    header::CONTENT_LENGTH,
+};
 
+use super::response::{self, Response};
 use crate::{
     Error,
-    fair_share::{self, Holding},
+    fair_share::{self, DropOrder, Holding},
 };
 
 /// A buffer up to this size is small. Small buffers have room of their own, which large ones cannot take.
@@ -40,6 +45,8 @@ struct Pool {
 struct Entry {
     source: IpAddr,
     content: Content,
+    /// Whether this is the answer that a conversion is writing. Dropping it wastes that conversion's work.
+    is_being_written: bool,
 }
 
 enum Content {
@@ -79,8 +86,12 @@ impl Pool {
             if length > 0
                 && let Some(amount) = amount_of(length)
             {
-                let can_drop = matches!(entry.content, Content::Stored(_));
-                holdings.push(Holding { id, source: entry.source, amount, can_drop });
+                let drop_order = match entry.content {
+                    Content::InUse(_) => DropOrder::Never,
+                    Content::Stored(_) if entry.is_being_written => DropOrder::Last,
+                    Content::Stored(_) => DropOrder::First,
+                };
+                holdings.push(Holding { id, source: entry.source, amount, drop_order });
             }
         }
         while let Some(id) = fair_share::next_to_drop(&holdings, limit) {
@@ -119,7 +130,7 @@ impl Buffer {
         let mut pool = lock_pool();
         let id = pool.next_id;
         pool.next_id += 1;
-        pool.entries.insert(id, Entry { source, content: Content::Stored(Vec::new()) });
+        pool.entries.insert(id, Entry { source, content: Content::Stored(Vec::new()), is_being_written: false });
         Self { id, limit }
     }
 
@@ -148,6 +159,13 @@ impl Buffer {
         Ok(())
     }
 
+    /// While this is set, the caller loses its other buffers before this one.
+    pub fn set_being_written(&self, is_being_written: bool) {
+        if let Some(entry) = lock_pool().entries.get_mut(&self.id) {
+            entry.is_being_written = is_being_written;
+        }
+    }
+
     pub fn is_small(&self) -> bool {
         self.length() <= MAX_SMALL_BYTES
     }
@@ -159,17 +177,18 @@ impl Buffer {
     }
 
     /// A response with these bytes as JSON. It is cut off if the buffer is dropped before the client has read it.
-    pub fn into_response(self) -> HttpResponse {
+    pub fn into_response(self) -> Result<Response, Error> {
         let length = self.length();
         if length == 0 {
-            return HttpResponse::from_error(Error::Overloaded);
+            return Err(Error::Overloaded);
         }
         let chunks = (0..length).step_by(CHUNK_BYTES).map(move |start| {
             let end = length.min(start + CHUNK_BYTES);
-            self.chunk(start..end)
+            self.chunk(start..end).map(Frame::data)
         });
-        let body = SizedStream::new(length as u64, stream::iter(chunks));
-        HttpResponse::Ok().insert_header(ContentType::json()).body(body)
+        let mut response = response::with_body(response::JSON, StreamBody::new(stream::iter(chunks)).boxed_unsync());
+        response.headers_mut().insert(CONTENT_LENGTH, length.into());
+        Ok(response)
     }
 
     /// The number of bytes, which is zero once the buffer has been dropped to make room.

@@ -6,7 +6,7 @@
 
 use std::net::IpAddr;
 
-use actix_web::{HttpRequest, HttpResponse, web::Payload};
+use hyper::body::Incoming;
 use models::{shadow, text::one_line};
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
@@ -16,8 +16,9 @@ use super::{
     buffers::Buffer,
     fair_queue::FairQueue,
     json_limits,
+    response::Response,
 };
-use crate::{Error, fair_share::source_of};
+use crate::Error;
 
 /// The body must hold a list of all shadows. A shadow with a full history and its field managers is about 6 KiB.
 const MAX_BODY_BYTES: usize = 64 << 20;
@@ -45,9 +46,8 @@ struct Request<'a> {
     objects: Vec<&'a RawValue>,
 }
 
-pub(super) async fn convert(request: HttpRequest, payload: Payload) -> Result<HttpResponse, Error> {
-    let body = read_anonymous(&request, payload, MAX_BODY_BYTES).await?;
-    let source = source_of(&request);
+pub(super) async fn convert(source: IpAddr, body: Incoming) -> Result<Response, Error> {
+    let body = read_anonymous(source, body, MAX_BODY_BYTES).await?;
     let queue = if body.is_small() { &SMALL_CONVERSIONS } else { &LARGE_CONVERSIONS };
     let permit = queue.acquire(source).await;
     let answer = run_blocking(move || {
@@ -56,7 +56,7 @@ pub(super) async fn convert(request: HttpRequest, payload: Payload) -> Result<Ht
         body.consume(|body| answer_review(body, source))
     })
     .await?;
-    Ok(answer.into_response())
+    answer.into_response()
 }
 
 fn answer_review(body: &[u8], source: IpAddr) -> Result<Buffer, Error> {
@@ -75,6 +75,7 @@ fn answer_review(body: &[u8], source: IpAddr) -> Result<Buffer, Error> {
     };
 
     let answer = Buffer::new(source, MAX_ANSWER_BYTES);
+    answer.set_being_written(true);
     answer.append(format!(r#"{head},"result":{{"status":"Success"}},"convertedObjects":["#).as_bytes())?;
     for (index, object) in request.objects.iter().enumerate() {
         let mut text = match converted_text(object, &request.desired_api_version) {
@@ -93,6 +94,7 @@ fn answer_review(body: &[u8], source: IpAddr) -> Result<Buffer, Error> {
         }
     }
     answer.append(b"]}}")?;
+    answer.set_being_written(false);
     Ok(answer)
 }
 

@@ -1,17 +1,18 @@
 //! The routes by which an agent changes its Node. An authenticated request goes in, and a drain or a change to the
 //! Node's marks comes out.
 
-use actix_web::{
-    HttpResponse,
-    web::{Data, Json, Payload},
-};
+use hyper::body::Incoming;
 use models::{
     marks::{DrainRecord, Mark, Marks},
     protocol::{DrainProgress, DrainRequest, SavedSettings},
     version,
 };
 
-use super::{AppState, body::read_agent_json};
+use super::{
+    AppState,
+    body::read_agent_json,
+    response::{self, Response},
+};
 use crate::{
     AgentNode, Error,
     caller::Caller,
@@ -20,26 +21,22 @@ use crate::{
 };
 
 /// Carries the node's drain forward, and answers with how far it has come. The agent asks again until it is over.
-pub(super) async fn advance_drain(
-    caller: Caller,
-    state: Data<AppState>,
-    payload: Payload,
-) -> Result<Json<DrainProgress>, Error> {
-    let DrainRequest { attempt } = read_agent_json(payload).await?;
+pub(super) async fn advance_drain(caller: Caller, state: &AppState, body: Incoming) -> Result<Response, Error> {
+    let DrainRequest { attempt } = read_agent_json(body).await?;
     let node_client = state.node_client(caller);
     let api = KubeDrainApi::new(&node_client, &state.eviction_limiter);
     let progress = drain::advance(&api, Some(&attempt)).await?;
-    Ok(Json(progress))
+    Ok(response::json(&progress))
 }
 
 /// Drains for Brupop 1.4's agent. That agent reboots on any success, so there is no answer until the drain is over.
-pub(super) async fn cordon_and_drain(caller: Caller, state: Data<AppState>) -> Result<HttpResponse, Error> {
+pub(super) async fn cordon_and_drain(caller: Caller, state: &AppState) -> Result<Response, Error> {
     let node_client = state.node_client(caller);
     let api = KubeDrainApi::new(&node_client, &state.eviction_limiter);
     loop {
         match drain::advance(&api, None).await? {
             DrainProgress::Waiting { .. } => {}
-            DrainProgress::Committed(_) => return Ok(HttpResponse::Ok().finish()),
+            DrainProgress::Committed(_) => return Ok(response::empty()),
             DrainProgress::Failed(failure) => return Err(Error::Refused(failure.message)),
             DrainProgress::NotAdmitted => return Err(not_admitted()),
         }
@@ -47,7 +44,7 @@ pub(super) async fn cordon_and_drain(caller: Caller, state: Data<AppState>) -> R
 }
 
 /// Takes the node out of load balancers for Brupop 1.4's agent, if the node may be drained.
-pub(super) async fn exclude_from_lb(caller: Caller, state: Data<AppState>) -> Result<HttpResponse, Error> {
+pub(super) async fn exclude_from_lb(caller: Caller, state: &AppState) -> Result<Response, Error> {
     let node_client = state.node_client(caller);
     edit_marks(&node_client, async |_, marks| {
         let shadow = node_client.shadow().await?;
@@ -59,23 +56,23 @@ pub(super) async fn exclude_from_lb(caller: Caller, state: Data<AppState>) -> Re
         Ok(())
     })
     .await?;
-    Ok(HttpResponse::Ok().finish())
+    Ok(response::empty())
 }
 
 fn not_admitted() -> Error {
     Error::Forbidden("the controller has not admitted this node to a drain".into())
 }
 
-pub(super) async fn uncordon(caller: Caller, state: Data<AppState>) -> Result<HttpResponse, Error> {
+pub(super) async fn uncordon(caller: Caller, state: &AppState) -> Result<Response, Error> {
     remove_mark(&state.node_client(caller), Mark::Cordon).await
 }
 
-pub(super) async fn remove_exclusion_from_lb(caller: Caller, state: Data<AppState>) -> Result<HttpResponse, Error> {
+pub(super) async fn remove_exclusion_from_lb(caller: Caller, state: &AppState) -> Result<Response, Error> {
     remove_mark(&state.node_client(caller), Mark::LoadBalancerExclusion).await
 }
 
 /// Removes a mark that takes the node out of service, unless somebody else put it there or a reboot is still to come.
-async fn remove_mark(node_client: &NodeClient, mark: Mark) -> Result<HttpResponse, Error> {
+async fn remove_mark(node_client: &NodeClient, mark: Mark) -> Result<Response, Error> {
     edit_marks(node_client, async |node, marks| {
         match node_client.shadow().await {
             Ok(shadow) => {
@@ -99,16 +96,12 @@ async fn remove_mark(node_client: &NodeClient, mark: Mark) -> Result<HttpRespons
         Ok(())
     })
     .await?;
-    Ok(HttpResponse::Ok().finish())
+    Ok(response::empty())
 }
 
 /// Saves the host's update settings on the Node before the agent pins a version. Answers with what is saved there.
-pub(super) async fn save_settings(
-    caller: Caller,
-    state: Data<AppState>,
-    payload: Payload,
-) -> Result<Json<Option<SavedSettings>>, Error> {
-    let settings: SavedSettings = read_agent_json(payload).await?;
+pub(super) async fn save_settings(caller: Caller, state: &AppState, body: Incoming) -> Result<Response, Error> {
+    let settings: SavedSettings = read_agent_json(body).await?;
     check_version_lock(&settings.theirs.version_lock)?;
     check_version_lock(&settings.ours.version_lock)?;
 
@@ -127,7 +120,7 @@ pub(super) async fn save_settings(
         Ok(())
     })
     .await?;
-    Ok(Json(marks.record.host_settings))
+    Ok(response::json(&marks.record.host_settings))
 }
 
 fn check_version_lock(version_lock: &str) -> Result<(), Error> {
@@ -140,12 +133,8 @@ fn check_version_lock(version_lock: &str) -> Result<(), Error> {
 }
 
 /// Removes the saved settings from the Node, if they are those that the agent has restored. Answers with what is left.
-pub(super) async fn forget_settings(
-    caller: Caller,
-    state: Data<AppState>,
-    payload: Payload,
-) -> Result<Json<Option<SavedSettings>>, Error> {
-    let restored: SavedSettings = read_agent_json(payload).await?;
+pub(super) async fn forget_settings(caller: Caller, state: &AppState, body: Incoming) -> Result<Response, Error> {
+    let restored: SavedSettings = read_agent_json(body).await?;
     let node_client = state.node_client(caller);
     let marks = edit_marks(&node_client, async |_, marks| {
         if marks.record.host_settings.as_ref() == Some(&restored) {
@@ -154,7 +143,7 @@ pub(super) async fn forget_settings(
         Ok(())
     })
     .await?;
-    Ok(Json(marks.record.host_settings))
+    Ok(response::json(&marks.record.host_settings))
 }
 
 /// Reads the Node, lets `edit` change its marks, and writes them if they differ. After a conflict it starts again.

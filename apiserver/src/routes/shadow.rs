@@ -1,7 +1,7 @@
 //! The routes by which an agent creates its shadow and reports to it. An authenticated request goes in, and a write
 //! to the shadow comes out.
 
-use actix_web::web::{Data, Json, Payload};
+use hyper::body::Incoming;
 use models::{
     protocol::MOST_VERSIONS,
     shadow::{BottlerocketShadow, BottlerocketShadowStatus},
@@ -11,11 +11,15 @@ use models::{
 use serde_json::{Value, json};
 use service::client::{edit_status, has_code, post_params, with_timeout};
 
-use super::{AppState, body::read_agent_json};
+use super::{
+    AppState,
+    body::read_agent_json,
+    response::{self, Response},
+};
 use crate::{Error, caller::Caller, node_client::retry_on_conflict};
 
 /// Creates the node's shadow, or answers with the one that exists.
-pub(super) async fn create(caller: Caller, state: Data<AppState>) -> Result<Json<BottlerocketShadow>, Error> {
+pub(super) async fn create(caller: Caller, state: &AppState) -> Result<Response, Error> {
     let new_shadow = BottlerocketShadow::for_node(&caller.node_name, &caller.node_uid);
     let node_client = state.node_client(caller);
     // Reading the Node checks the UID that the shadow will name as its owner.
@@ -27,16 +31,12 @@ pub(super) async fn create(caller: Caller, state: Data<AppState>) -> Result<Json
         Err(error) if has_code(&error, 409) => node_client.shadow().await?,
         Err(error) => return Err(error.into()),
     };
-    Ok(Json(shadow))
+    Ok(response::json(&shadow))
 }
 
 /// Writes the agent's report to the shadow's status, unless a later report is there already.
-pub(super) async fn report(
-    caller: Caller,
-    state: Data<AppState>,
-    payload: Payload,
-) -> Result<Json<BottlerocketShadowStatus>, Error> {
-    let mut reported: BottlerocketShadowStatus = read_agent_json(payload).await?;
+pub(super) async fn report(caller: Caller, state: &AppState, body: Incoming) -> Result<Response, Error> {
+    let mut reported: BottlerocketShadowStatus = read_agent_json(body).await?;
     validate(&reported)?;
     sanitize(&mut reported);
 
@@ -44,7 +44,7 @@ pub(super) async fn report(
     if let Some(patch) = next_report_patch(&reported, &node_client.caller.node_uid) {
         let patched = edit_status(&node_client.shadows(), &node_client.shadow_name(), patch).await;
         if patched.is_ok() {
-            return Ok(Json(reported));
+            return Ok(response::json(&reported));
         }
     }
     retry_on_conflict(async || {
@@ -57,7 +57,7 @@ pub(super) async fn report(
         node_client.write_status(&shadow, &status).await
     })
     .await?;
-    Ok(Json(reported))
+    Ok(response::json(&reported))
 }
 
 /// A JSON patch for the usual case, which needs no read and loses no race with the controller. The patch applies only

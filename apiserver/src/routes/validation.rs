@@ -3,12 +3,9 @@
 //!
 //! The webhook is a courtesy, not a guard: the controller checks every policy again.
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
-use actix_web::{
-    HttpRequest, HttpResponse,
-    web::{Data, Payload},
-};
+use hyper::body::Incoming;
 use kube::{
     ResourceExt,
     core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview},
@@ -23,9 +20,11 @@ use super::{
     body::{malformed, read_anonymous, run_blocking},
     buffers::Buffer,
     fair_queue::FairQueue,
-    json_limits, warnings,
+    json_limits,
+    response::Response,
+    warnings,
 };
-use crate::{Error, fair_share::source_of};
+use crate::Error;
 
 /// A review holds two versions of an object, each of which etcd limits to 1.5 MiB.
 const MAX_BODY_BYTES: usize = 4 << 20;
@@ -50,13 +49,8 @@ struct Review {
     warnings: Vec<String>,
 }
 
-pub(super) async fn validate(
-    state: Data<AppState>,
-    request: HttpRequest,
-    payload: Payload,
-) -> Result<HttpResponse, Error> {
-    let body = read_anonymous(&request, payload, MAX_BODY_BYTES).await?;
-    let source = source_of(&request);
+pub(super) async fn validate(state: &AppState, source: IpAddr, body: Incoming) -> Result<Response, Error> {
+    let body = read_anonymous(source, body, MAX_BODY_BYTES).await?;
     let parsing = PARSING.acquire(source).await;
     // The blocking thread holds the permit, since it goes on even if the caller hangs up. It returns the permit
     // with the review, so that no other review is parsed until this one has asked for its place in `LOOKUPS`.
@@ -69,13 +63,13 @@ pub(super) async fn validate(
     drop(parsing);
 
     if lookup.is_ok() {
-        add_cluster_warnings(&state, &mut review).await;
+        add_cluster_warnings(state, &mut review).await;
     }
     let mut response = review.response;
     let shown_warnings = review.warnings.iter().take(MAX_WARNINGS);
     response.warnings = Some(shown_warnings.map(|warning| one_line(warning)).collect());
     let answer = json!(response.into_review()).to_string();
-    Ok(Buffer::with_text(source, &answer)?.into_response())
+    Buffer::with_text(source, &answer)?.into_response()
 }
 
 /// Parses a review, and allows or denies it. This needs no look at the cluster.

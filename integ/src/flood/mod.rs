@@ -2,6 +2,8 @@
 //! goes in, and an error comes out if a probe or a conversion is held up meanwhile. The test checks the apiserver's
 //! memory itself.
 
+mod pipeline;
+
 use std::{
     convert::Infallible,
     net::{IpAddr, SocketAddr},
@@ -48,6 +50,10 @@ pub async fn send(address: SocketAddr) -> Result<()> {
     caller.send_costly(CONVERT, conversion_review(&shadow_with_costly_annotation(180_000))).await?;
     caller.send_costly(VALIDATE, costly_admission_review(4 * MIB - 100)).await?;
     caller.send_costly(VALIDATE, costly_admission_review(100_000)).await?;
+
+    let pipelined = pipeline::send(address, 40).await?;
+    caller.ensure_served().await.context("with requests pipelined and their answers unread")?;
+    drop(pipelined);
 
     caller.send_unfinished(300, 0).await?;
     caller.send_unfinished(300, 200 * KIB).await?;
