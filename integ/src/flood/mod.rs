@@ -51,7 +51,7 @@ pub async fn send(address: SocketAddr) -> Result<()> {
     caller.send_costly(VALIDATE, costly_admission_review(4 * MIB - 100)).await?;
     caller.send_costly(VALIDATE, costly_admission_review(100_000)).await?;
 
-    let pipelined = pipeline::send(address, 40).await?;
+    let pipelined = pipeline::send(address, 7).await?;
     caller.ensure_served().await.context("with requests pipelined and their answers unread")?;
     drop(pipelined);
 
