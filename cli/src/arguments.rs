@@ -11,7 +11,7 @@ use models::{
 };
 use service::settings::name;
 
-use crate::{annotate, cleanup, output::Format};
+use crate::{cleanup, output::Format, plan, steer};
 
 /// See and steer the updates of Bottlerocket nodes.
 #[derive(Parser)]
@@ -23,6 +23,12 @@ pub(crate) struct Arguments {
     /// The kubeconfig context to use
     #[arg(long, global = true)]
     pub context: Option<String>,
+    /// The user or service account to impersonate
+    #[arg(long = "as", global = true, value_name = "USER")]
+    pub as_user: Option<String>,
+    /// A group to impersonate. Repeat the flag for each
+    #[arg(long, global = true, value_name = "GROUP", requires = "as_user")]
+    pub as_group: Vec<String>,
     /// The operator's namespace. Without it, the operator is looked for
     #[arg(short, long, global = true, value_parser = name)]
     pub namespace: Option<String>,
@@ -43,16 +49,12 @@ pub(crate) enum Command {
     },
     /// Why a node is updating or not, and what would change that
     Why { node: String },
-    /// The waves, the blockers and the expected finish. Writes nothing
-    Plan {
-        /// Policies to try out, as if they were applied; - is standard input
-        #[arg(short, long)]
-        filename: Option<PathBuf>,
-    },
+    /// The batches, the nodes left out, the next windows and the expected finish. Writes nothing
+    Plan(plan::Options),
     /// The last updates, with the time that each step took
     History { node: Option<String> },
     #[command(flatten)]
-    Annotate(annotate::Command),
+    Steer(steer::Command),
     /// Wait until the nodes run a version. Exits with 3 on a timeout, and with 4 if the version is halted
     Wait {
         /// The version

@@ -19,6 +19,9 @@ use service::client::{self, list};
 pub(crate) struct ConnectOptions {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
+    /// The user to impersonate, with its groups.
+    pub as_user: Option<String>,
+    pub as_groups: Vec<String>,
     /// The operator's namespace. Without it, the namespace is that of the controller's Deployment.
     pub namespace: Option<String>,
     /// Whether the command also works after the operator has been uninstalled.
@@ -33,7 +36,11 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub async fn connect(options: ConnectOptions) -> Result<Self> {
-        let config = load_config(options.kubeconfig.as_deref(), options.context).await?;
+        let mut config = load_config(options.kubeconfig.as_deref(), options.context).await?;
+        if let Some(user) = options.as_user {
+            config.auth_info.impersonate = Some(user);
+            config.auth_info.impersonate_groups = Some(options.as_groups);
+        }
         let client = client::with_config(config)?;
         let namespace = match options.namespace {
             Some(namespace) => namespace,

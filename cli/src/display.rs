@@ -4,6 +4,9 @@ use kube::Resource;
 use models::{shadow::Failure, time::Span};
 use serde_json::{Value, json};
 
+pub(crate) const NO_CONTROLLER: &str =
+    "No controller is running, so nothing is updated and what follows may be out of date. Run `kubectl brs doctor`.";
+
 /// A reference to an object. The kind comes from the type, because the items of a Kubernetes list do not carry one.
 pub(crate) fn object_reference<K: Resource<DynamicType = ()>>(name: &str) -> Value {
     json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "name": name})
@@ -19,4 +22,14 @@ pub(crate) fn rounded(span: Span) -> String {
 /// The cause and the message of a failed attempt.
 pub(crate) fn describe_failure(failure: &Failure) -> String {
     format!("{:?}: {}", failure.cause, failure.message)
+}
+
+/// The first few names, and how many more there are.
+pub(crate) fn some_names(names: &[impl AsRef<str>]) -> String {
+    const SHOWN: usize = 3;
+    let shown: Vec<&str> = names.iter().take(SHOWN).map(AsRef::as_ref).collect();
+    match names.len() - shown.len() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
 }

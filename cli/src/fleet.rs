@@ -1,15 +1,16 @@
 //! The operator's own objects. A cluster goes in, and its policies, shadows, ledger and settings come out as a
-//! [`Fleet`]. No Node or pod is read here.
+//! [`Fleet`]. No pod is read here.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::{ResourceExt, api::ListParams};
 use models::{
     names,
+    pause::Pause,
     shadow::{self, BottlerocketShadow, BottlerocketShadowStatus},
-    time::Span,
+    time::{Span, Time},
 };
 use planner::{
     ClusterState,
@@ -17,12 +18,13 @@ use planner::{
 };
 use service::{
     Checked,
-    client::{list, list_checked},
+    client::{list, list_checked, list_each},
+    decommission,
     policy::{ReadPolicy, StoredPolicy},
 };
 
 use crate::{
-    cluster::{Cluster, ledger_selector},
+    cluster::{Cluster, has_ready_pod, ledger_selector},
     fleet_settings,
 };
 
@@ -36,6 +38,8 @@ pub(crate) struct Fleet {
     /// The ledger's ConfigMap, which is absent until a controller has run.
     pub ledger_config_map: Option<Arc<ConfigMap>>,
     pub settings: FleetSettings,
+    /// Whether a controller has a Ready pod, if the user may read its Deployment.
+    pub has_ready_controller: Option<bool>,
 }
 
 /// A node whose shadow is readable and has a status.
@@ -54,15 +58,50 @@ impl Fleet {
         );
         let (policies, shadows, config_maps) =
             lists.context("cannot read the operator's objects; `kubectl brs doctor` may say why")?;
-        // A user who may not read the controller's Deployment still gets everything else.
-        let settings = fleet_settings::read(cluster).await.unwrap_or_default();
         let ledger = config_maps.into_iter().find(|config_map| config_map.name_any() == names::LEDGER);
-        Ok(Self {
+        let mut fleet = Self {
             policies: policies.into_iter().map(|stored| (stored.name_any(), ReadPolicy::from(stored))).collect(),
             shadows: shadows.into_iter().map(|shadow| (shadow.name_any(), Arc::new(shadow))).collect(),
             ledger_config_map: ledger.map(Arc::new),
-            settings,
+            ..Self::default()
+        };
+        fleet.read_controller(cluster).await;
+        Ok(fleet)
+    }
+
+    /// Reads the controller's Deployment. A user who may not do that still gets everything else.
+    pub async fn read_controller(&mut self, cluster: &Cluster) {
+        if let Ok(controllers) = cluster.controllers().await {
+            self.has_ready_controller = Some(controllers.iter().any(has_ready_pod));
+            self.settings = fleet_settings::read(controllers);
+        }
+    }
+
+    /// The policies in the planner's type, in order of name.
+    pub fn checked_policies(&self) -> impl Iterator<Item = Policy> {
+        self.policies.values().map(|read| Policy::from(read.policy.clone()).with_fault(read.fault.clone()))
+    }
+
+    /// The pause of `kubectl brs pause --all`, unless it has lapsed. It is known even if the ledger cannot be parsed.
+    pub fn pause(&self, now: Time) -> Option<Pause> {
+        let text = self.ledger_config_map.as_ref()?.annotations().get(names::PAUSE_ANNOTATION)?;
+        Some(Pause::parse(text)).filter(|pause| pause.is_in_force(now))
+    }
+
+    pub fn is_asked_to_decommission(&self) -> bool {
+        let ledger = self.ledger_config_map.as_ref();
+        ledger.is_some_and(|ledger| ledger.annotations().contains_key(names::DECOMMISSION_ANNOTATION))
+    }
+
+    /// A copy of the fleet in the planner's types, with the cluster's Nodes, and with no pods or PDBs.
+    pub async fn with_nodes(&self, cluster: &Cluster) -> Result<ClusterState> {
+        let mut state = self.to_cluster_state(self.ledger()?);
+        state.installation = decommission::installation(&cluster.client, &cluster.namespace).await.unwrap_or_default();
+        list_each(cluster.all::<Node>(), ListParams::default(), |node| {
+            state.nodes.insert(node.name_any(), planner::cluster::Node::from(&node));
         })
+        .await?;
+        Ok(state)
     }
 
     /// The nodes in order of name, without those whose shadow is unreadable or has no status yet.
@@ -96,9 +135,8 @@ impl Fleet {
     /// because commands differ in what they do about an unreadable one.
     pub fn to_cluster_state(&self, ledger: StoredLedger) -> ClusterState {
         let mut state = ClusterState { ledger, fleet: self.settings.clone(), ..ClusterState::default() };
-        for (name, read) in &self.policies {
-            let policy = Policy::from(read.policy.clone()).with_fault(read.fault.clone());
-            state.policies.insert(name.clone(), policy);
+        for policy in self.checked_policies() {
+            state.policies.insert(policy.name.clone(), policy);
         }
         for (name, shared) in &self.shadows {
             let shadow = Arc::as_ref(shared).clone().whole();
@@ -109,6 +147,11 @@ impl Fleet {
 }
 
 impl<'a> ManagedNode<'a> {
+    /// Whether neither the kubelet nor an agent has told the node's Bottlerocket version. Its shadow then says 0.0.0.
+    pub fn has_no_version(&self) -> bool {
+        self.status.current_version == "0.0.0"
+    }
+
     fn of(shadow: &'a BottlerocketShadow) -> Option<Self> {
         let name = match shadow::owner(&shadow.metadata) {
             Some(node) => node.name.as_str(),

@@ -1,18 +1,18 @@
 //! The settings that hold across policies. The chart gives them to the controller as environment variables, so the
 //! controller's Deployment goes in, and the planner's [`FleetSettings`] come out.
 
-use anyhow::Result;
-use k8s_openapi::api::core::v1::{EnvVar, PodTemplateSpec};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{EnvVar, PodTemplateSpec},
+};
 use models::{schedule::Cron, text::BadValue};
 use planner::cluster::FleetSettings;
 use service::settings::{boolean, freezes, span_or_never};
 
-use crate::cluster::Cluster;
-
 /// Reads the settings. The first bad value becomes their `mistake`.
-pub(crate) async fn read(cluster: &Cluster) -> Result<FleetSettings> {
+pub(crate) fn read(controllers: Vec<Deployment>) -> FleetSettings {
     let mut settings = FleetSettings::default();
-    for controller in cluster.controllers().await? {
+    for controller in controllers {
         let Some(spec) = controller.spec else { continue };
         for variable in environment(spec.template) {
             let Some(value) = variable.value else { continue };
@@ -24,7 +24,7 @@ pub(crate) async fn read(cluster: &Cluster) -> Result<FleetSettings> {
             }
         }
     }
-    Ok(settings)
+    settings
 }
 
 /// The environment variables of all the containers of a pod template, in order.

@@ -32,6 +32,7 @@ use crate::{
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 /// How long further changes are collected. Changes come in bursts, and one refresh serves a whole burst.
 const DEBOUNCE: Duration = Duration::from_millis(100);
+const CONTROLLER_INTERVAL: Duration = Duration::from_secs(5);
 /// What the log calls the watched objects when a watch fails.
 const WATCHED: &str = "the operator's objects";
 
@@ -40,6 +41,7 @@ type Changes = SelectAll<LocalBoxStream<'static, ()>>;
 
 pub(crate) struct FleetWatch {
     fleet: Fleet,
+    controller_read_at: Instant,
     changes: Changes,
     policies: Store<Checked<StoredPolicy>>,
     shadows: Store<Checked<BottlerocketShadow>>,
@@ -61,11 +63,19 @@ impl FleetWatch {
         let policies = reflect(policy_events, &mut changes);
         let shadows = reflect(shadow_events, &mut changes);
         let config_maps = reflect(ledger_events, &mut changes);
-        Ok(Self { fleet, changes, policies, shadows, config_maps })
+        Ok(Self { fleet, controller_read_at: Instant::now(), changes, policies, shadows, config_maps })
     }
 
     pub fn fleet(&self) -> &Fleet {
         &self.fleet
+    }
+
+    /// Reads the controller's Deployment again, if that is due. A user may have no right to watch it.
+    pub async fn poll_controller(&mut self, cluster: &Cluster) {
+        if self.controller_read_at.elapsed() >= CONTROLLER_INTERVAL {
+            self.fleet.read_controller(cluster).await;
+            self.controller_read_at = Instant::now();
+        }
     }
 
     /// Waits for a change, or for [`REFRESH_INTERVAL`] if there is none, and brings the fleet up to date.

@@ -3,7 +3,6 @@
 //!
 //! Each command has a module, which reads through a `Cluster` and returns an `Output` for this module to print.
 
-mod annotate;
 mod arguments;
 mod cleanup;
 mod cluster;
@@ -18,6 +17,7 @@ mod manifest;
 mod output;
 mod plan;
 mod status;
+mod steer;
 mod terminal;
 mod wait;
 mod why;
@@ -64,6 +64,8 @@ async fn run(arguments: Arguments) -> Result<ExitCode> {
     let connection = ConnectOptions {
         kubeconfig: arguments.kubeconfig,
         context: arguments.context,
+        as_user: arguments.as_user,
+        as_groups: arguments.as_group,
         namespace: arguments.namespace,
         allow_uninstalled: matches!(arguments.command, Command::Cleanup(_)),
     };
@@ -82,22 +84,22 @@ async fn run(arguments: Arguments) -> Result<ExitCode> {
             let cluster = Cluster::connect(connection).await?;
             why::run(&cluster, &node).await?
         }
-        Command::Plan { filename } => {
-            let proposed = match filename {
-                Some(path) => manifest::valid_policies(&path)?,
+        Command::Plan(options) => {
+            let proposed = match &options.filename {
+                Some(path) => manifest::valid_policies(path)?,
                 None => Vec::new(),
             };
             let cluster = Cluster::connect(connection).await?;
-            plan::run(&cluster, proposed, list_format(format)).await?
+            plan::run(&cluster, proposed, &options, list_format(format)).await?
         }
         Command::History { node } => {
             let cluster = Cluster::connect(connection).await?;
             let fleet = Fleet::read(&cluster).await?;
             history::run(&fleet, node.as_deref(), list_format(format))?
         }
-        Command::Annotate(command) => {
+        Command::Steer(command) => {
             let cluster = Cluster::connect(connection).await?;
-            annotate::run(&cluster, command).await?
+            steer::run(&cluster, command, format).await?
         }
         Command::Wait { version, policy, timeout } => {
             let cluster = Cluster::connect(connection).await?;

@@ -15,6 +15,7 @@ use serde_with::skip_serializing_none;
 use crate::{
     ledger::BadLedger,
     policy::Rules,
+    rollback::RecordedRollbacks,
     time::{Span, Time},
     version::Version,
 };
@@ -103,6 +104,9 @@ pub struct ReleaseExtension {
     /// The names of the nodes that [`Release::vanished`](crate::ledger::Release::vanished) counts.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub vanished: BTreeSet<String>,
+    /// The rollbacks from the release that people have asked for. They stand until a retry.
+    #[serde(skip_serializing_if = "RecordedRollbacks::is_empty")]
+    pub rollbacks: RecordedRollbacks,
 }
 
 /// The details of one failure that counts against a release.

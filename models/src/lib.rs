@@ -6,14 +6,17 @@
 //! The public items of this crate are released, and so are their serialized forms. Add new items, but do not rename
 //! one, or add a field or a variant to a type that is not `#[non_exhaustive]`.
 
+pub mod clock;
 pub mod drain;
 pub mod ledger;
 pub mod ledger_extensions;
 pub mod marks;
 pub mod names;
+pub mod pause;
 pub mod pdb;
 pub mod policy;
 pub mod protocol;
+pub mod rollback;
 pub mod schedule;
 pub mod selector;
 pub mod shadow;

@@ -24,16 +24,20 @@ pub const GENERATED_LABEL: &str = "brupop.bottlerocket.aws/generated";
 
 /// The Node annotation that records the claim and the operator's marks.
 pub const MARKS_ANNOTATION: &str = "brupop.bottlerocket.aws/marks";
-/// The annotation that keeps a Node from being updated. The value is the reason, and may be empty.
+/// The annotation that keeps a Node from being updated. The value is a [`Pause`](crate::pause::Pause).
 pub const HOLD_ANNOTATION: &str = "brupop.bottlerocket.aws/hold";
-/// The annotation that pauses a policy, or all policies if it is on the ledger. The value is the reason, and may be
-/// empty.
+/// The annotation that pauses a policy, or all policies if it is on the ledger. The value is a
+/// [`Pause`](crate::pause::Pause).
 pub const PAUSE_ANNOTATION: &str = "brupop.bottlerocket.aws/paused";
 /// The annotation that gives a policy an `expedite` section, as JSON, without a change to its spec.
 pub const EXPEDITE_ANNOTATION: &str = "brupop.bottlerocket.aws/expedite";
 /// The annotation on the ledger that asks to lift a halt. The value is the halted version. The controller removes the
 /// annotation once it has lifted the halt.
 pub const RETRY_ANNOTATION: &str = "brupop.bottlerocket.aws/retry";
+/// The annotation on the ledger that asks to roll nodes back. The value is the JSON of
+/// [`RollbackRequests`](crate::rollback::RollbackRequests). The controller removes the annotation once it has recorded
+/// them.
+pub const ROLLBACK_ANNOTATION: &str = "brupop.bottlerocket.aws/rollback";
 /// The annotation on the ledger that asks to decommission the operator. The value is the UID of [`CONTROLLER_ACCOUNT`],
 /// so that the request does not apply to a later installation.
 pub const DECOMMISSION_ANNOTATION: &str = "brupop.bottlerocket.aws/decommission";

@@ -159,7 +159,7 @@ fn forbid_for_lack_of_another_node(pods: &mut [PodToEvict], pdbs: &[BudgetRef]) 
             && pod.forbidden.is_none()
         {
             pod.forbidden = Some(format!(
-                "is under budget {}, which needs a replacement on another node, and there is no other node",
+                "is under PodDisruptionBudget {}, which needs a replacement on another node, and there is no other node",
                 pdb.name
             ));
         }

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use models::{names, policy::UpdatePolicy, text::one_line};
+use models::{names, pause::Pause, policy::UpdatePolicy, text::one_line};
 use serde_json::{Value, json};
 
 /// A field of the spec whose old and new values get an annotation of their own.
@@ -55,8 +55,8 @@ pub(super) fn annotations(old: Option<&UpdatePolicy>, new: Option<&UpdatePolicy>
 
 fn is_paused(policy: &UpdatePolicy) -> bool {
     let annotations = policy.metadata.annotations.as_ref();
-    let has_pause_annotation = annotations.is_some_and(|annotations| annotations.contains_key(names::PAUSE_ANNOTATION));
-    policy.spec.paused == Some(true) || has_pause_annotation
+    let pause = annotations.and_then(|annotations| annotations.get(names::PAUSE_ANNOTATION));
+    policy.spec.paused == Some(true) || pause.is_some_and(|text| Pause::parse(text).is_in_force(service::now()))
 }
 
 fn show(value: Option<&Value>) -> String {

@@ -4,6 +4,7 @@
 
 mod caveats;
 mod direct;
+mod preview;
 mod remaining;
 
 use anyhow::Result;
@@ -15,6 +16,7 @@ use self::{direct::DirectCleanup, remaining::Remaining};
 use crate::{
     cluster::Cluster,
     output::{Output, Style, exit_code},
+    steer::Consent,
 };
 
 // The doc comments of the fields are their text in `--help`.
@@ -26,10 +28,27 @@ pub(crate) struct Options {
     /// Do not wait for the controller, and also clear nodes that may yet reboot or whose host is still pinned
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    consent: Consent,
 }
 
 pub(crate) async fn run(cluster: &Cluster, options: Options) -> Result<Output> {
-    let Options { timeout, force } = options;
+    let Options { timeout, force, consent } = options;
+    let effects = preview::effects(cluster).await;
+    if consent.dry_run {
+        let effects = effects?;
+        let mut output = Output::new(json!({"result": "DryRun", "left": {}, "effects": effects}));
+        for line in &effects {
+            output.line(Style::Plain, line);
+        }
+        output.line(Style::Plain, "Nothing was changed, because of --dry-run.");
+        return Ok(output);
+    }
+    // A user who may not list Nodes can still have the controller clean up.
+    for line in effects.unwrap_or_default() {
+        eprintln!("{}", one_line(&line));
+    }
+
     let is_requested = decommission::request(&cluster.client, &cluster.namespace).await?;
     let has_controller = is_requested && cluster.has_ready_controller().await?;
     let mut output = if has_controller && !force {

@@ -7,6 +7,7 @@ mod nodes;
 mod pdbs;
 mod rbac;
 mod settings;
+mod updates;
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -19,6 +20,8 @@ use crate::{
 
 pub(crate) async fn run(cluster: &Cluster) -> Output {
     let mut report = Report::default();
+    // What has gone wrong with an update comes first, since that is what a person on call is looking for.
+    report.add("updates", updates::check(cluster).await);
     report.add("CRDs", installation::check_crds(cluster).await);
     report.add("programs", installation::check_deployments(cluster).await);
     report.add("conversion", installation::check_conversion(cluster).await);
@@ -55,7 +58,7 @@ impl Report {
             Ok(findings) => findings,
             Err(error) => {
                 let problem = format!("it cannot be checked: {}", service::describe(error.as_ref()));
-                vec![Finding::new(problem, "Mend the findings above, or use an account with more rights.")]
+                vec![Finding::new(problem, "Fix the other findings, or use an account with more rights.")]
             }
         };
         if findings.is_empty() {

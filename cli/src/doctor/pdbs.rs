@@ -2,8 +2,9 @@
 //! an eviction even if all of its pods were healthy.
 
 use anyhow::Result;
-use k8s_openapi::{api::policy::v1::PodDisruptionBudget, apimachinery::pkg::util::intstr::IntOrString};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::{ResourceExt, api::ListParams};
+use planner::cluster::Pdb;
 use serde_json::json;
 use service::client::list;
 
@@ -13,7 +14,7 @@ use crate::{cluster::Cluster, display::object_reference};
 pub(super) async fn check(cluster: &Cluster) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for pdb in list(cluster.all::<PodDisruptionBudget>(), ListParams::default()).await? {
-        if !never_allows_eviction(&pdb) {
+        if !Pdb::from(&pdb).never_allows {
             continue;
         }
         let namespace = pdb.namespace().unwrap_or_default();
@@ -27,24 +28,4 @@ pub(super) async fn check(cluster: &Cluster) -> Result<Vec<Finding>> {
         });
     }
     Ok(findings)
-}
-
-fn never_allows_eviction(pdb: &PodDisruptionBudget) -> bool {
-    let Some(spec) = &pdb.spec else { return false };
-    let Some(status) = &pdb.status else { return false };
-    let pods = i64::from(status.expected_pods);
-    let none_may_go = spec.max_unavailable.as_ref().is_some_and(|amount| pod_count(amount, pods) == 0);
-    let all_must_stay = spec.min_available.as_ref().is_some_and(|amount| pod_count(amount, pods) >= pods);
-    pods > 0 && (none_may_go || all_must_stay)
-}
-
-/// How many pods a count or a percentage of `total` comes to. Kubernetes rounds a percentage up.
-fn pod_count(amount: &IntOrString, total: i64) -> i64 {
-    match amount {
-        IntOrString::Int(count) => i64::from(*count),
-        IntOrString::String(text) => {
-            let percent: i32 = text.trim_end_matches('%').parse().unwrap_or(0);
-            (i64::from(percent) * total + 99) / 100
-        }
-    }
 }

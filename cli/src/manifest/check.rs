@@ -2,15 +2,13 @@
 //! warnings, each with its line.
 
 use kube::{Resource, ResourceExt};
-use models::{
-    names,
-    policy::{Rules, UpdatePolicy},
-};
-use serde_json::{Value, json};
+use models::{names, policy::UpdatePolicy};
+use serde_json::Value;
 
 use super::{
     shape::{FieldError, check_shape, policy_schema},
     tree::Tree,
+    values::{ValidPolicy, check_values},
 };
 
 /// The line of a mistake that has no place of its own.
@@ -27,11 +25,6 @@ pub(super) struct CheckedFile {
 pub(super) struct Diagnostic {
     pub line: u64,
     pub message: String,
-}
-
-struct ValidPolicy {
-    policy: UpdatePolicy,
-    rules: Rules,
 }
 
 pub(super) fn check(text: &str) -> CheckedFile {
@@ -108,18 +101,14 @@ fn check_policy(document: &Tree, object: &Value, text: &str, checked: &mut Check
         errors.push(FieldError::new("metadata.name", "an earlier policy has this name, and would be replaced"));
     }
 
-    if errors.is_empty() {
-        match parse_policy(object) {
-            Ok(ValidPolicy { policy, rules }) => {
-                for (path, message) in service::policy::warnings(&policy.spec, &rules, service::now()) {
-                    let line = line_of(document, &format!("spec.{path}"));
-                    checked.warnings.push(Diagnostic { line, message });
-                }
-                checked.policies.push(policy);
-            }
-            Err(error) => errors.push(error),
+    if let Some(ValidPolicy { policy, rules }) = check_values(object, &mut errors) {
+        for (path, message) in service::policy::warnings(&policy.spec, &rules, service::now()) {
+            let line = line_of(document, &format!("spec.{path}"));
+            checked.warnings.push(Diagnostic { line, message });
         }
+        checked.policies.push(policy);
     }
+    errors.sort_by_key(|error| line_of(document, &error.path));
     for FieldError { path, problem } in errors {
         checked.mistakes.push(Diagnostic { line: line_of(document, &path), message: format!("{path}: {problem}") });
     }
@@ -140,24 +129,6 @@ fn identity_errors(object: &Value) -> Vec<FieldError> {
     errors
 }
 
-/// Parses an object whose shape is right, and checks its values as the webhook does.
-fn parse_policy(object: &Value) -> Result<ValidPolicy, FieldError> {
-    let metadata = &object["metadata"];
-    let essentials = json!({
-        "metadata": {"name": metadata["name"], "annotations": metadata["annotations"]},
-        "spec": object["spec"],
-    });
-    let policy = match serde_json::from_value::<UpdatePolicy>(essentials) {
-        Ok(policy) => policy,
-        Err(error) => return Err(FieldError::new("metadata", error.to_string())),
-    };
-    let rules = policy.effective_spec().rules();
-    match rules {
-        Ok(rules) => Ok(ValidPolicy { policy, rules }),
-        Err(invalid) => Err(FieldError::new(format!("spec.{}", invalid.field), invalid.bad.to_string())),
-    }
-}
-
 /// The line of a field, or that of the document's `kind` if no part of the path is in the file.
 fn line_of(document: &Tree, path: &str) -> u64 {
     document.line(path).or_else(|| document.line("kind")).unwrap_or(FIRST_LINE)
@@ -165,6 +136,8 @@ fn line_of(document: &Tree, path: &str) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::manifest::file::decode;
 
@@ -236,6 +209,14 @@ mod tests {
         );
         assert_mistake("  paused: true\n---\nKind: UpdatePolicy", 8, "has no kind");
         assert_mistake("  paused: true\n  paused: false", 7, "paused is given twice; keep one of them");
+    }
+
+    #[test]
+    fn every_mistake_of_a_policy_is_named() {
+        let spec = "  version: {minAge: soon}\n  rolout: {}\n  schedule: {timeZone: Mars}\n  drain: {timeout: 0s}\n";
+        let mistakes = check(&format!("{HEAD}spec:\n{spec}")).mistakes;
+        let fields: Vec<_> = mistakes.iter().filter_map(|mistake| mistake.message.split(':').next()).collect();
+        assert_eq!(fields, ["spec.version.minAge", "spec.rolout", "spec.schedule.timeZone", "spec.drain.timeout"]);
     }
 
     #[test]

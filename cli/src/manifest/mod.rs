@@ -5,6 +5,7 @@ mod check;
 mod file;
 mod shape;
 mod tree;
+mod values;
 
 use std::path::{Path, PathBuf};
 

@@ -1,7 +1,9 @@
 //! The command `status`. The operator's objects go in, and a summary of the fleet and of each policy comes out, once or
 //! at every change.
 
+mod order;
 mod policy;
+mod steering;
 mod summary;
 mod watch;
 

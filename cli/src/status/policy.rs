@@ -4,12 +4,13 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use k8s_openapi::api::core::v1::Node;
-use kube::ResourceExt;
 use models::{
+    clock::Clock,
     policy::{UpdatePolicy, UpdatePolicyStatus},
     shadow::Reason,
-    time::{self, Span, Time},
+    time::{Span, Time},
 };
+use planner::cluster::Policy;
 use serde_json::{Value, json};
 
 use crate::{
@@ -34,6 +35,9 @@ pub(super) struct Estimate {
 pub(super) struct PolicySection<'a> {
     name: String,
     status: UpdatePolicyStatus,
+    clock: Clock,
+    /// What people have asked of the policy, such as an expedite.
+    notes: Vec<String>,
     estimate: Option<Estimate>,
     total: usize,
     up_to_date: usize,
@@ -42,9 +46,17 @@ pub(super) struct PolicySection<'a> {
 }
 
 impl<'a> PolicySection<'a> {
-    pub fn new(policy: &UpdatePolicy, nodes: Vec<ManagedNode<'a>>, estimate: Option<Estimate>) -> Self {
+    pub fn new(
+        policy: &Policy,
+        nodes: Vec<ManagedNode<'a>>,
+        notes: Vec<String>,
+        estimate: Option<Estimate>,
+        now: Time,
+    ) -> Self {
         let mut section = Self {
-            name: policy.name_any(),
+            name: policy.name.clone(),
+            clock: policy.clock(now),
+            notes,
             status: policy.status.clone().unwrap_or_default(),
             estimate,
             total: nodes.len(),
@@ -69,6 +81,7 @@ impl<'a> PolicySection<'a> {
         json!({
             "policy": object_reference::<UpdatePolicy>(&self.name),
             "status": self.status,
+            "notes": self.notes,
             "secondsLeft": seconds_left,
             "inFlight": nodes_json(&self.updating),
             "waiting": nodes_json(&waiting),
@@ -122,7 +135,10 @@ impl<'a> PolicySection<'a> {
             output.line(Style::Plain, format!("  about {} left, at {} a node", rounded(time_left), rounded(per_node)));
         }
         if let Some(opens) = status.next_opening {
-            output.line(Style::Plain, format!("  next opening {}", time::show(opens)));
+            output.line(Style::Plain, format!("  next window {}", self.clock.show(opens)));
+        }
+        for note in &self.notes {
+            output.line(Style::Plain, format!("  {note}"));
         }
     }
 

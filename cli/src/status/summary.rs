@@ -4,15 +4,23 @@
 use std::collections::BTreeMap;
 
 use models::{
+    clock::Clock,
     ledger::Ledger,
+    pause::Pause,
+    schedule::Tz,
     shadow::Reason,
-    time::{self, Span, Time},
+    time::{Span, Time},
 };
 use planner::{ClusterState, cluster::StoredLedger, forecast};
 use serde_json::{Value, json};
 
-use super::policy::{Estimate, PolicySection, nodes_json};
+use super::{
+    order,
+    policy::{Estimate, PolicySection, nodes_json},
+    steering,
+};
 use crate::{
+    display::{NO_CONTROLLER, some_names},
     fleet::{Fleet, ManagedNode},
     output::{Format, Output, Style},
 };
@@ -20,6 +28,9 @@ use crate::{
 pub(crate) fn run(fleet: &Fleet, format: Option<Format>, now: Time) -> Output {
     let mut output = Output::default();
 
+    if fleet.has_ready_controller == Some(false) {
+        output.line(Style::Alarm, NO_CONTROLLER);
+    }
     let parsed = fleet.ledger();
     let ledger_error = parsed.as_ref().err().map(|error| error.to_string());
     if let Some(error) = &ledger_error {
@@ -27,10 +38,17 @@ pub(crate) fn run(fleet: &Fleet, format: Option<Format>, now: Time) -> Output {
     }
     let stored = parsed.unwrap_or_default();
 
-    show_halts(&mut output, fleet, &stored.ledger);
-    let paused = fleet_pause_reason(fleet, &stored);
-    if let Some(reason) = &paused {
-        output.line(Style::Heading, format!("The whole fleet is paused. {reason}"));
+    let clock = Clock::new(Tz::UTC, now);
+    show_halts(&mut output, fleet, &stored.ledger, clock);
+    let unknown: Vec<&str> = fleet.nodes().filter(ManagedNode::has_no_version).map(|node| node.name).collect();
+    if !unknown.is_empty() {
+        let nodes = some_names(&unknown);
+        output.line(Style::Alarm, format!("Labelled for updates, but not known to run Bottlerocket: {nodes}"));
+    }
+    let paused = fleet_pause(fleet, now);
+    if let Some(pause) = &paused {
+        let until = pause.until.map(|until| format!(" until {}", clock.show(until))).unwrap_or_default();
+        output.line(Style::Heading, format!("The whole fleet is paused{until}. {}", pause.reason));
     }
     let decommissioned = stored.ledger.leftovers.as_ref().map(ToString::to_string);
     if let Some(leftovers) = &decommissioned {
@@ -40,10 +58,12 @@ pub(crate) fn run(fleet: &Fleet, format: Option<Format>, now: Time) -> Output {
     let estimator = Estimator::if_needed(fleet, &stored);
     let mut nodes_by_policy = group_by_policy(fleet);
     let mut policies = Vec::new();
-    for (name, read) in &fleet.policies {
-        let nodes = nodes_by_policy.remove(&Some(name.as_str())).unwrap_or_default();
-        let estimate = estimator.as_ref().and_then(|estimator| estimator.estimate(name, now));
-        let section = PolicySection::new(&read.policy, nodes, estimate);
+    let ordered = order::by_promotion(fleet.checked_policies().collect());
+    for policy in &ordered {
+        let nodes = nodes_by_policy.remove(&Some(policy.name.as_str())).unwrap_or_default();
+        let estimate = estimator.as_ref().and_then(|estimator| estimator.estimate(&policy.name, now));
+        let notes = steering::notes(policy, &nodes, &stored, now);
+        let section = PolicySection::new(policy, nodes, notes, estimate, now);
         if !policies.is_empty() {
             output.line(Style::Plain, "");
         }
@@ -63,7 +83,8 @@ pub(crate) fn run(fleet: &Fleet, format: Option<Format>, now: Time) -> Output {
 
     output.json = json!({
         "error": ledger_error,
-        "paused": paused,
+        "controllerReady": fleet.has_ready_controller,
+        "paused": paused.map(|pause| pause.reason),
         "decommissioned": decommissioned,
         "halts": halts_json(&stored.ledger),
         "policies": policies,
@@ -72,13 +93,13 @@ pub(crate) fn run(fleet: &Fleet, format: Option<Format>, now: Time) -> Output {
     output
 }
 
-fn show_halts(output: &mut Output, fleet: &Fleet, ledger: &Ledger) {
+fn show_halts(output: &mut Output, fleet: &Fleet, ledger: &Ledger, clock: Clock) {
     for (version, release) in &ledger.releases {
         let Some(halt) = &release.halt else { continue };
         // A halt that every node has moved past still bans its version, but needs nobody's attention.
         let concerns_a_node = fleet.nodes().any(|node| node.status.runs_or_awaits(version));
         if concerns_a_node {
-            let since = time::show(halt.since);
+            let since = clock.show(halt.since);
             output
                 .line(Style::Alarm, format!("{version} is halted since {since}, after a failure on {}", halt.message));
         }
@@ -95,13 +116,10 @@ fn halts_json(ledger: &Ledger) -> Vec<Value> {
     halts
 }
 
-/// Why the whole fleet is paused, if it is: by `kubectl brs pause --all`, or else by the chart.
-fn fleet_pause_reason(fleet: &Fleet, stored: &StoredLedger) -> Option<String> {
-    match &stored.paused {
-        Some(reason) => Some(reason.clone()),
-        None if fleet.settings.paused => Some("fleet.paused is set".to_owned()),
-        None => None,
-    }
+/// The pause of the whole fleet, if there is one: that of `kubectl brs pause --all`, or else the chart's.
+fn fleet_pause(fleet: &Fleet, now: Time) -> Option<Pause> {
+    let by_chart = fleet.settings.paused.then(|| Pause::new("fleet.paused is set", None));
+    fleet.pause(now).or(by_chart)
 }
 
 fn group_by_policy(fleet: &Fleet) -> BTreeMap<Option<&str>, Vec<ManagedNode<'_>>> {
@@ -162,7 +180,7 @@ mod tests {
                 policy: Some("all".into()),
                 reason: Some(reasons[n % reasons.len()]),
                 step: Some(Step::Draining),
-                message: Some("\x1b]0;owned\x07 budget db allows no eviction\nof pod shop/db-0".into()),
+                message: Some("\x1b]0;owned\x07 PodDisruptionBudget db allows no eviction\nof pod shop/db-0".into()),
                 ..Default::default()
             });
             fleet.shadows.insert(n.to_string(), Arc::new(Checked::from(shadow)));

@@ -37,6 +37,7 @@ pub(crate) async fn watch(cluster: &Cluster, format: Option<Format>) -> Result<(
             return Ok(());
         }
         fleet_watch.refresh().await;
+        fleet_watch.poll_controller(cluster).await;
     }
 }
 

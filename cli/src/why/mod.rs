@@ -1,23 +1,30 @@
 //! The command `why`. A node's name goes in, and out come the reason that the controller gives for it, the facts of its
-//! shadow and what would change that reason.
+//! shadow, the nodes that it waits for, and what would end the wait at its root.
 
+mod chain;
 mod remedy;
 
 use anyhow::{Context, Result, bail};
-use k8s_openapi::api::core::v1::{ConfigMap, Node};
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use models::{
+    clock::Clock,
+    marks::{Mark, Marks},
     names,
+    pause::Pause,
+    schedule::Tz,
     shadow::{BottlerocketShadow, BottlerocketShadowStatus, Reason},
-    time::{self, Span, Time},
+    time::{Span, Time},
 };
-use planner::cluster::StoredLedger;
+use planner::describe_pause;
 use serde_json::json;
-use service::client::{self, with_timeout};
+use service::client;
 
+use self::chain::Waits;
 use crate::{
     cluster::Cluster,
-    display::{describe_failure, object_reference, rounded},
+    display::{NO_CONTROLLER, describe_failure, object_reference, rounded},
+    fleet::Fleet,
     output::{Output, Style},
 };
 
@@ -33,22 +40,50 @@ pub(crate) async fn run(cluster: &Cluster, name: &str) -> Result<Output> {
     let node = client::get(&cluster.all::<Node>(), &name).await?;
     let node = node.with_context(|| format!("there is no node {name}"))?;
     let status = read_status(cluster, &name).await?;
-    let Explanation { reason, message, remedy } = match status.reason {
-        Some(reason) => explain_reason(cluster, &name, reason, &status).await,
+    let now = service::now();
+    // A user who may read only this node still gets its reason, with less exact advice.
+    let fleet = Fleet::read(cluster).await.ok();
+    let waits = match &fleet {
+        Some(fleet) => fleet.with_nodes(cluster).await.ok().map(Waits::new),
+        None => None,
+    };
+    let clock = waits.as_ref().and_then(|waits| waits.clock(&name, now)).unwrap_or(Clock::new(Tz::UTC, now));
+
+    let own = match status.reason {
+        Some(reason) => explain_reason(&name, reason, &status, waits.as_ref()),
         None => explain_missing_reason(&name, &node),
     };
+    let awaited = waits.as_ref().map(|waits| explain_chain(&name, waits)).unwrap_or_default();
+    let remedy = match awaited.last() {
+        Some((root, explanation)) => format!("Look at {root}. {}", explanation.remedy),
+        None => own.remedy,
+    };
 
+    let awaited_json: Vec<_> = awaited
+        .iter()
+        .map(
+            |(node, why)| json!({"node": object_reference::<Node>(node), "reason": why.reason, "message": why.message}),
+        )
+        .collect();
     let mut output = Output::new(json!({
         "node": object_reference::<Node>(&name),
-        "reason": reason,
-        "message": message,
+        "reason": own.reason,
+        "message": own.message,
+        "waitsFor": awaited_json,
         "remedy": remedy,
         "status": status,
     }));
+    if fleet.as_ref().is_some_and(|fleet| fleet.has_ready_controller == Some(false)) {
+        output.line(Style::Alarm, NO_CONTROLLER);
+    }
     let style = if status.reason.is_some_and(Reason::needs_attention) { Style::Alarm } else { Style::Heading };
-    output.line(style, format!("{name}: {reason}"));
-    output.line(Style::Plain, format!("  {message}"));
-    for detail in details(&status, service::now()) {
+    output.line(style, format!("{name}: {}", own.reason));
+    output.line(Style::Plain, format!("  {}", own.message));
+    for (node, explanation) in &awaited {
+        output.line(Style::Heading, format!("That waits for {node}: {}", explanation.reason));
+        output.line(Style::Plain, format!("  {}", explanation.message));
+    }
+    for detail in details(&status, clock, now).into_iter().chain(overlooked(&node, &status, clock, now)) {
         output.line(Style::Plain, detail);
     }
     output.line(Style::Heading, "What would change it");
@@ -68,18 +103,25 @@ async fn read_status(cluster: &Cluster, node: &str) -> Result<BottlerocketShadow
     }
 }
 
-async fn explain_reason(
-    cluster: &Cluster,
-    node: &str,
-    reason: Reason,
-    status: &BottlerocketShadowStatus,
-) -> Explanation {
-    let remedy = if reason == Reason::Halted && ledger_has_no_halt(cluster, status).await {
-        remedy::FOR_ROLLBACK.to_owned()
-    } else {
-        remedy::for_reason(reason, node, status)
-    };
-    Explanation { reason: format!("{reason:?}"), message: status.message.clone().unwrap_or_default(), remedy }
+fn explain_reason(node: &str, reason: Reason, status: &BottlerocketShadowStatus, waits: Option<&Waits>) -> Explanation {
+    Explanation {
+        reason: format!("{reason:?}"),
+        message: status.message.clone().unwrap_or_default(),
+        remedy: remedy::for_node(node, reason, status, waits),
+    }
+}
+
+/// Explains each node that `node` waits for. The last one is the root of the wait.
+fn explain_chain<'w>(node: &'w str, waits: &'w Waits) -> Vec<(&'w str, Explanation)> {
+    let mut explained = Vec::new();
+    for awaited in waits.chain(node) {
+        if let Some(status) = waits.status(awaited)
+            && let Some(reason) = status.reason
+        {
+            explained.push((awaited, explain_reason(awaited, reason, status, Some(waits))));
+        }
+    }
+    explained
 }
 
 fn explain_missing_reason(name: &str, node: &Node) -> Explanation {
@@ -87,29 +129,37 @@ fn explain_missing_reason(name: &str, node: &Node) -> Explanation {
         Explanation {
             reason: "Unseen".into(),
             message: "the controller has said nothing of it".into(),
-            remedy: "`kubectl brs doctor` checks the controller.".into(),
+            remedy: "Run `kubectl brs doctor`, which checks the controller.".into(),
         }
     } else {
         Explanation {
             reason: "NotManaged".into(),
             message: "it is not labelled for updates".into(),
-            remedy: format!("`kubectl label node {name} {}={}`", names::INTERFACE_LABEL, names::INTERFACE_VERSION),
+            remedy: format!("Run `kubectl label node {name} {}={}`.", names::INTERFACE_LABEL, names::INTERFACE_VERSION),
         }
     }
 }
 
-/// Whether the ledger is known to have no halt of the version that a node is due. A rollback also makes a node show
-/// `Halted`, and `kubectl brs retry` does not help then.
-async fn ledger_has_no_halt(cluster: &Cluster, status: &BottlerocketShadowStatus) -> bool {
-    let config_maps = cluster.namespaced::<ConfigMap>();
-    let Ok(config_map) = with_timeout(config_maps.get(names::LEDGER)).await else { return false };
-    let Ok(stored) = StoredLedger::try_from(&config_map) else { return false };
-    let Some(due) = &status.due else { return false };
-    stored.ledger.halt(&due.version).is_none()
+/// What somebody has done to the Node that its reason does not show, since the reason names only one thing.
+fn overlooked(node: &Node, status: &BottlerocketShadowStatus, clock: Clock, now: Time) -> Vec<String> {
+    let mut lines = Vec::new();
+    let hold = node.annotations().get(names::HOLD_ANNOTATION).map(|text| Pause::parse(text));
+    if let Some(hold) = hold.filter(|hold| hold.is_in_force(now) && status.reason != Some(Reason::Held)) {
+        lines.push(format!("{}.", describe_pause("The node is also held", &hold, clock)));
+    }
+    let has_operators_cordon = Marks::of(node).is_ok_and(|marks| marks.owns(Mark::Cordon));
+    if has_operators_cordon && status.reason == Some(Reason::Updating) {
+        lines.push(
+            "Its cordon is the operator's, and goes when the update ends. Neither a hold nor `kubectl cordon` keeps \
+             it, so cordon the node again afterwards."
+                .into(),
+        );
+    }
+    lines
 }
 
 /// A line for each fact that the status has.
-fn details(status: &BottlerocketShadowStatus, now: Time) -> Vec<String> {
+fn details(status: &BottlerocketShadowStatus, clock: Clock, now: Time) -> Vec<String> {
     let age = |since: Time| rounded(Span::between(since, now));
     let mut lines = Vec::new();
     if !status.current_version.is_empty() {
@@ -133,7 +183,7 @@ fn details(status: &BottlerocketShadowStatus, now: Time) -> Vec<String> {
             Some(version) => version.to_string(),
             None => "no update".to_owned(),
         };
-        lines.push(format!("Host's choice: {choice}, as of {}", time::show(checked_at)));
+        lines.push(format!("Host's choice: {choice}, as of {}", clock.show(checked_at)));
     }
     if let Some(attempt) = status.history.last() {
         let outcome = match &attempt.failure {

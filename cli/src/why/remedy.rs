@@ -1,66 +1,49 @@
-//! The text under "What would change it" in `why`. A node's reason and status go in, and advice for a person comes out.
+//! The text under "What would change it" in `why`. A node's status goes in, and advice for a person comes out.
+//!
+//! The planner has the advice for each blocker. This file has that for the reasons which are no blocker, or which come
+//! from pods and gates that `why` does not read.
 
 use models::shadow::{BottlerocketShadowStatus, Reason, Step};
+use planner::forecast::Next;
 
-/// The remedy for a node that shows `Halted` because of a rollback, with no halt that a retry could lift.
-pub(super) const FOR_ROLLBACK: &str =
-    "The end of the rollback, if the message names one. Otherwise a newer release, or this one in version.skip.";
+use super::chain::Waits;
 
-pub(super) fn for_reason(reason: Reason, node: &str, status: &BottlerocketShadowStatus) -> String {
-    let policy = status.policy.as_deref().unwrap_or("POLICY");
-    let version = match &status.due {
-        Some(due) => due.version.to_string(),
-        None => "VERSION".to_owned(),
-    };
-    let expedite = format!("kubectl brs expedite {version} --policy {policy}");
+/// `waits` is absent if the user may not read the whole fleet.
+pub(super) fn for_node(node: &str, reason: Reason, status: &BottlerocketShadowStatus, waits: Option<&Waits>) -> String {
+    if let Some(wait) = waits.and_then(|waits| waits.of(node)) {
+        return wait.advice.clone();
+    }
+    let policy = status.policy.as_deref().unwrap_or_default();
+    let outlook = waits.and_then(|waits| waits.outlook(node));
+    let can_roll_back = outlook.is_some_and(|outlook| outlook.way_back.is_ok());
+    let rollback =
+        if can_roll_back { format!(" To go back, run `kubectl brs rollback {node}`.") } else { String::new() };
     match reason {
-        Reason::UpToDate => format!("A new release, or another version.allow in policy {policy}."),
+        Reason::UpToDate if let Some(failure) = waits.and_then(|waits| waits.failure_on(node)) => {
+            format!("Fix the cause of its failure: {failure}.{rollback}")
+        }
+        Reason::UpToDate => format!("Nothing is needed. It is updated when policy {policy} allows a newer release."),
         Reason::Updating | Reason::Unhealthy if is_failing_to_deactivate(status) => String::from(
             "The host must reach its update repository to deactivate the image. Do not reboot the node before then.",
         ),
-        Reason::Updating | Reason::Downloading => {
-            format!("Nothing is needed. `kubectl brs hold {node}` hands it back, unless it is rebooting.")
+        Reason::Updating if outlook.is_some_and(|outlook| matches!(outlook.next, Next::Committed(_))) => {
+            "Nothing is needed. The node has committed to its reboot, and finishes by itself.".into()
         }
-        Reason::Queued => format!(
-            "Its turn comes by itself; `kubectl brs plan` says when. \
-             rollout.maxUnavailable in policy {policy} sets the pace."
-        ),
+        Reason::Updating | Reason::Downloading => {
+            format!("Nothing is needed. To cancel its update, run `kubectl brs hold {node}`.")
+        }
+        Reason::Queued => "Nothing is needed. `kubectl brs plan` says when its turn comes.".into(),
         Reason::NotOffered => format!(
-            "Bottlerocket's waves take up to six days. version.ignoreWaves in policy {policy} does not wait for them."
+            "Wait for the host's wave, which takes up to six days. Or set version.ignoreWaves in policy {policy}."
         ),
-        Reason::LockedByHost => String::from("Its owner setting updates.version-lock on the host back to latest."),
-        Reason::CheckFailed => String::from(
-            "Mending what the host names: mostly its way to the update repository, or the agent's to its socket.",
-        ),
-        Reason::TooNew => format!(
-            "Time, or an edit of policy {policy}. `{expedite}` skips version.minAge, but not rollout.minNodeAge."
-        ),
-        Reason::AwaitingPolicy | Reason::OutsideWindow => format!("Time, an edit of policy {policy}, or `{expedite}`."),
-        Reason::Frozen => format!("The end of the freeze, or `{expedite} --cross-freezes`."),
-        Reason::Paused => format!(
-            "`kubectl brs resume {policy}` or `kubectl brs resume --all`; \
-             for a pause, a zero limit or `decommission` in a spec or the chart, an edit there."
-        ),
-        Reason::Held => format!("`kubectl brs unhold {node}`, or removing karpenter.sh/do-not-disrupt from the node."),
-        Reason::Halted => format!("The failed nodes recovering, a newer release, or `kubectl brs retry {version}`."),
+        Reason::LockedByHost => "Set settings.updates.version-lock on the host back to latest.".into(),
         Reason::Blocked => String::from(
-            "Letting that pod go: more replicas, a looser budget, or moving it by hand. The node is then tried again.",
+            "Let that pod go: add a replica, loosen its PodDisruptionBudget, or move it by hand. \
+             The node is then tried again.",
         ),
-        Reason::GateClosed => format!("The gate opening, or an edit of the gates or hooks of policy {policy}."),
-        Reason::BackingOff => String::from("It is tried again at that time. Mend the cause before then."),
-        Reason::Unavailable => String::from(
-            "The end of what the message names. A node must be Ready and schedulable, with another Ready node beside it.",
-        ),
-        Reason::Unhealthy => format!(
-            "Its recovery, a newer release, failure.action: Rollback in policy {policy}, or replacing the node."
-        ),
-        Reason::NoAgent => String::from(
-            "An agent running on it. If the node is tainted, add the taint to the chart's placement.agent.tolerations.",
-        ),
-        Reason::NoPolicy => String::from(
-            "An UpdatePolicy that selects it, or the chart's defaultPolicy.enabled and defaultPolicy.adoptAfter.",
-        ),
-        Reason::InvalidPolicy => format!("Correcting policy {policy}; `kubectl brs validate -f FILE` checks a file."),
+        Reason::GateClosed => format!("Clear what the message names, or edit the gates or hooks of policy {policy}."),
+        Reason::Unhealthy => format!("Fix what the message names, or replace the node.{rollback}"),
+        _ => "Fix what the message names, or wait until the time that it gives.".into(),
     }
 }
 

@@ -23,6 +23,7 @@ pub(super) fn publish(outputs: &Outputs, cluster: &ClusterState, new: &Ledger) {
     {
         tracing::warn!("a retry was asked for {asked:?}, which is not a halted version");
     }
+    report_rollback_requests(cluster, new);
     for (version, release) in &new.releases {
         report_halt(outputs, old, version, release);
         for (policy, rollout) in &release.rollouts {
@@ -34,6 +35,22 @@ pub(super) fn publish(outputs: &Outputs, cluster: &ClusterState, new: &Ledger) {
 
 fn is_halted(ledger: &Ledger, version_text: &str) -> bool {
     version::parse(version_text).is_ok_and(|version| ledger.halt(&version).is_some())
+}
+
+fn report_rollback_requests(cluster: &ClusterState, new: &Ledger) {
+    match &cluster.ledger.rollback {
+        Some(Ok(requests)) => {
+            for (version, scope) in &requests.by_version {
+                if new.halt(version).is_some() {
+                    tracing::warn!(%version, nodes = ?scope.nodes, policies = ?scope.policies, "rolling back on request");
+                } else {
+                    tracing::warn!("a rollback was asked for from {version}, which no node runs or is offered");
+                }
+            }
+        }
+        Some(Err(mistake)) => tracing::warn!("a request for a rollback cannot be read, and is dropped: {mistake}"),
+        None => {}
+    }
 }
 
 fn report_admissions(outputs: &Outputs, old: &Ledger, new: &Ledger) {

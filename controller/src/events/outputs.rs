@@ -84,7 +84,7 @@ impl Outputs {
         self.outcomes.add(1, &[failure_label(cause)]);
         if !cause.is_setback() {
             self.recorder.normal(node, &reason, message);
-            tracing::info!(node = node.name, ?cause, "handed back: {message}");
+            tracing::info!(node = node.name, ?cause, "cancelled: {message}");
             return;
         }
 

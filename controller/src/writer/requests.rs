@@ -82,7 +82,7 @@ impl Requests {
         Api::namespaced(self.client.clone(), &self.namespace)
     }
 
-    /// The same patch removes the retry annotation, since the plan has acted on it.
+    /// The same patch removes the annotations that ask for a retry or a rollback, since the plan has acted on them.
     async fn write_ledger(
         &self,
         cluster: &ClusterState,
@@ -90,8 +90,9 @@ impl Requests {
         extensions: &LedgerExtensions,
         version: &str,
     ) -> kube::Result<Change> {
+        let requests = json!({names::RETRY_ANNOTATION: null, names::ROLLBACK_ANNOTATION: null});
         let patch = json!({
-            "metadata": {"resourceVersion": version, "annotations": {names::RETRY_ANNOTATION: null}},
+            "metadata": {"resourceVersion": version, "annotations": requests},
             "data": cluster.ledger.data(ledger, extensions),
         });
         let config_maps = Api::<ConfigMap>::namespaced(self.client.clone(), &self.namespace);

@@ -3,9 +3,11 @@
 
 use std::{collections::BTreeMap, rc::Rc};
 
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use serde_json::Value;
-use simulation::oracle::{AdmittedAttempt, History, Node, Policy, Release};
+use simulation::oracle::{
+    AdmittedAttempt, History, Node, Policy, Release, RollbackOf, RollbackRequest, is_pause_in_force,
+};
 
 use super::snapshot::{HostSnapshot, breaks_only_workloads};
 use crate::{
@@ -40,7 +42,7 @@ pub(super) fn record_node(
     let facts = Node {
         created: node["metadata"]["creationTimestamp"].as_str().and_then(|text| text.parse().ok()),
         labels,
-        held: operator_annotation(node, "hold").is_some(),
+        held: operator_annotation(node, "hold").is_some_and(|text| is_pause_in_force(text, Utc::now())),
         cordoned: view.is_cordoned(name) && has_cordon_mark,
         attempt: current_attempt(admission),
         attempt_failed: admission["failure"].is_object(),
@@ -78,14 +80,18 @@ fn current_attempt(admission: &Value) -> Option<AdmittedAttempt> {
 }
 
 pub(super) fn record_policies(history: &mut History, view: &View) {
-    let policies = view.policies.values().map(Policy::read).collect();
-    history.policies.set(Utc::now(), policies);
+    let now = Utc::now();
+    let policies = view.policies.values().map(|object| Policy::read(object, now)).collect();
+    history.policies.set(now, policies);
 }
 
 /// Records the ledger's halts, and the annotations of its ConfigMap. Returns whether a release has just been halted.
 pub(super) fn record_ledger(history: &mut History, config_map: &Value, ledger: &Value, halt_expected: bool) -> bool {
     let now = Utc::now();
-    history.fleet_paused.set(now, operator_annotation(config_map, "paused").is_some());
+    history
+        .fleet_paused
+        .set(now, operator_annotation(config_map, "paused").is_some_and(|text| is_pause_in_force(text, now)));
+    record_rollback_requests(history, config_map, now);
 
     let version_to_retry = operator_annotation(config_map, "retry").map(|version| version.trim_start_matches('v'));
     let mut has_new_halt = false;
@@ -111,5 +117,19 @@ pub(super) fn record_repository(history: &mut History, repository: &Repository) 
         let release = entry.or_insert_with(|| Release { published: now, ..Default::default() });
         release.bad.set(now, published.defect.is_some());
         release.recalled |= published.recalled;
+    }
+}
+
+fn record_rollback_requests(history: &mut History, config_map: &Value, at: DateTime<Utc>) {
+    let Some(text) = operator_annotation(config_map, "rollback") else { return };
+    let requests: Value = text.parse().unwrap_or_default();
+    for (version, release) in &mut history.releases {
+        let names = |list: &str| {
+            let names = requests[version.to_string()][list].as_array().into_iter().flatten();
+            names.filter_map(Value::as_str).map(String::from).collect::<Vec<_>>()
+        };
+        let nodes = names("nodes").into_iter().map(RollbackOf::Node);
+        let policies = names("policies").into_iter().map(RollbackOf::Policy);
+        release.rollbacks.extend(nodes.chain(policies).map(|of| RollbackRequest { at, of }));
     }
 }

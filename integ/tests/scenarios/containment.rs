@@ -147,14 +147,16 @@ async fn break_the_apps(s: &Sandbox, defect: Defect, web: Workload) -> Result<()
     s.deploy(web).await?;
     s.publish_bad(NEW, defect)?;
     let reports_unhealthy_pod = |view: &View, node: &str| {
-        view.status(node)["message"].as_str().is_some_and(|message| message.contains("was well before"))
+        // A pod that hangs looks like one that is still starting.
+        let message = &view.status(node)["message"];
+        string_contains(message, "was healthy before") || string_contains(message, "waiting for pod default/web")
     };
     s.until("an inconclusive analysis stops the rollout", |view| {
         view.nodes.keys().any(|node| reports_unhealthy_pod(view, node)) && stands_still(view)
     })
     .await?;
     s.apply_policy("all", "{rollout: {maxUnavailable: 2}, failure: {healthTimeout: 5s}}").await?;
-    halted(s, "was well before 1.21.0").await
+    halted(s, "was healthy before 1.21.0").await
 }
 
 #[test]

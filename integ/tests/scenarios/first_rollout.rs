@@ -1,7 +1,5 @@
 //! Follows `docs/first-rollout.md` on three nodes, with the chart values and the policy that the page shows.
 
-use std::fs;
-
 use crate::prelude::*;
 
 const PAGE: &str = include_str!("../../../docs/first-rollout.md");
@@ -24,11 +22,9 @@ async fn wait_for_all_to_say(s: &Sandbox, reason: &str, text: &str) -> Result<()
     s.until(&format!("all nodes say {reason}: {text}"), all_say_it).await
 }
 
-/// The nodes of each batch that `plan` foresees under a policy, which is not applied.
-async fn preview(s: &Sandbox, policy: &str) -> Result<Vec<Vec<Value>>> {
-    let file = s.path("preview.yaml");
-    fs::write(&file, policy)?;
-    let plan: Value = serde_json::from_str(&s.brs(&format!("plan -o json -f {}", file.display())).await?)?;
+/// The nodes of each batch that `plan` foresees once every pause has ended.
+async fn preview(s: &Sandbox) -> Result<Vec<Vec<Value>>> {
+    let plan: Value = serde_json::from_str(&s.brs("plan --ignore-pause -o json").await?)?;
     let node_names = |batch: &Value| items(&batch["nodes"]).iter().map(|entry| entry["node"]["name"].clone()).collect();
     Ok(items(&plan["waves"]).iter().map(node_names).collect())
 }
@@ -72,12 +68,12 @@ fn the_first_rollout_reboots_nothing_then_one_node_and_then_the_pool() -> Result
         assert_prints_as_shown(&s.brs("plan").await?, "No node would be updated.");
         s.upgrade("fleet", json!({"paused": false})).await?;
         wait_for_all_to_say(s, "Paused", "policy web is paused").await?;
-        assert_eq!(preview(s, &running_policy).await?, [vec!["node-1"], vec!["node-2", "node-3"]]);
+        assert_eq!(preview(s).await?, [vec!["node-1"], vec!["node-2", "node-3"]]);
 
         // 5. Update one node.
         s.kubectl("annotate nodes -l pool=web brupop.bottlerocket.aws/hold=first").await?;
         s.brs("unhold node-1").await?;
-        assert_eq!(preview(s, &running_policy).await?, [["node-1"]]);
+        assert_eq!(preview(s).await?, [["node-1"]]);
         assert_eq!(s.reboots(), [0, 0, 0]);
         s.apply(&running_policy).await?;
         s.wait_for_version(&["node-1"], NEW).await?;

@@ -34,6 +34,7 @@ mod released;
 mod rollout;
 mod settings;
 mod simulation;
+mod steering;
 mod stuck;
 mod surroundings;
 mod takeover;

@@ -32,12 +32,14 @@ fn a_rollout_is_planned_steered_waited_for_and_looked_back_on() -> Result<()> {
         s.deploy(Workload::stateful_set("db", 1).prefer_node("node-4").pdb(0)).await?;
 
         // While the fleet is paused, nothing is planned and a wait times out.
-        assert_contains(s.brs("pause --all --reason=incident").await?, "pauses the whole fleet");
+        assert_contains(s.brs("pause --all --reason=incident").await?, "The whole fleet is paused: incident.");
         s.publish(NEW)?;
         s.until("all are paused", |view| view.nodes.keys().all(|node| view.has_reason(node, "Paused", "incident")))
             .await?;
         assert_contains(s.brs("why node-1").await?, "kubectl brs resume --all");
         assert_contains(s.brs("plan").await?, "No node would be updated");
+        let assumed = json_output(s, "plan --ignore-pause --assume-version 1.30.0").await?;
+        assert_eq!(assumed["waves"][0]["nodes"][0]["version"], "1.30.0");
         s.kubectl("wait --for=condition=Ready updatepolicy/default brs/brs-node-1 --timeout=2m").await?;
         assert_eq!(exit_code(s, &format!("wait --version {NEW} --timeout 0s")).await?, Some(3));
 
@@ -52,7 +54,10 @@ fn a_rollout_is_planned_steered_waited_for_and_looked_back_on() -> Result<()> {
         assert_eq!(batches[0], json!({"starts": "2099-01-01T00:00:00Z", "nodes": [{"node": canary, "version": NEW}]}));
         assert_eq!(items(&batches[1]["nodes"]).len(), 2);
         assert_eq!(plan["finish"], "2099-01-01T00:10:00Z");
-        assert_contains(&plan["notPlanned"][0]["message"], "budget db allows no eviction");
+        assert_eq!(plan["canFinish"], false);
+        assert_eq!(plan["nextWindows"][0]["closes"], "2099-01-02T00:00:00Z");
+        assert_contains(s.brs("plan").await?, "No finish is in sight");
+        assert_contains(&plan["notPlanned"][0]["message"], "PodDisruptionBudget db allows no eviction");
 
         // A plan for a policy in a file changes nothing in the cluster.
         let draft = s.path("try.yaml");
@@ -120,7 +125,7 @@ fn the_status_shows_a_split_between_hosts_and_its_cause() -> Result<()> {
         s.wait_for_version(&["node-1"], NEW).await?;
         s.until("the policy says so", |view| view.policy_status("default")["reason"] == "NotOffered").await?;
         let status = s.brs("status").await?;
-        for part in ["1 on 1.20.0, 1 on 1.21.0", "NotOffered: node-2", "its release wave has not come", "(checked 20"] {
+        for part in ["1 on 1.20.0, 1 on 1.21.0", "NotOffered: node-2", "its release wave has not come", " UTC)"] {
             assert_contains(&status, part);
         }
         Ok(())

@@ -45,7 +45,7 @@ fn never_stuck_a_blocked_node_goes_last_briefly_and_follows_once_the_pdb_is_gone
         s.deploy(database(1).pdb(0)).await?;
         s.apply_policy("all", SHORT_DRAIN_TIMEOUTS).await?;
         offer_to_all_at_once(s).await?;
-        only_node_2_is_updated(s, "Blocked", "budget db allows no eviction of pod default/db-0").await?;
+        only_node_2_is_updated(s, "Blocked", "PodDisruptionBudget db allows no eviction of pod default/db-0").await?;
         assert_eq!(s.observer().cordons[2..], ["node-1"]);
         assert_eq!(s.view().status("node-1")["crash_count"], 1);
 
@@ -61,7 +61,7 @@ fn a_database_that_gives_way_only_when_it_sees_the_cordon_is_updated() -> Result
         s.deploy(Workload::stateful_set("db", 1).prefer_node("node-1").pdb(0)).await?;
         offer_to_all_at_once(s).await?;
         s.until("node-1 is cordoned and the eviction is refused", |view| {
-            view.is_cordoned("node-1") && view.has_reason("node-1", "Blocked", "budget db")
+            view.is_cordoned("node-1") && view.has_reason("node-1", "Blocked", "PodDisruptionBudget db")
         })
         .await?;
 
@@ -80,7 +80,7 @@ fn a_drain_that_blocks_later_ends_at_its_deadline_and_is_tried_again() -> Result
         s.deploy(database(2).pdb(1)).await?;
         s.apply_policy("all", SHORT_DRAIN_TIMEOUTS).await?;
         s.publish(NEW)?;
-        only_node_2_is_updated(s, "BackingOff", "budget db allows no eviction").await?;
+        only_node_2_is_updated(s, "BackingOff", "PodDisruptionBudget db allows no eviction").await?;
 
         s.apply_policy("all", "{}").await?;
         s.apply(&database(2).pdb(2).manifest()).await?;

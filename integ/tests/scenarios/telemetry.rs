@@ -141,7 +141,7 @@ fn steps_and_failures_are_events_and_what_matters_is_notified() -> Result<()> {
 
         s.change_host("node-1", |host| host.faults.download_error = None)?;
         notified("RolloutStarted", "Bottlerocket 1.21.0 has started").await?;
-        notified("NodeBlocked", "budget db").await?;
+        notified("NodeBlocked", "PodDisruptionBudget db").await?;
 
         s.kubectl("delete pdb -n default db").await?;
         notified("RolloutFinished", "policy all").await?;

@@ -36,5 +36,5 @@ pub fn refused_by_budget(budget: &str, pod: &str, none_is_ready: bool) -> String
     } else {
         ""
     };
-    format!("budget {budget} allows no eviction of pod {pod}{advice}")
+    format!("PodDisruptionBudget {budget} allows no eviction of pod {pod}{advice}")
 }

@@ -16,6 +16,7 @@ mod node_failures;
 mod outage;
 pub(crate) mod recovery;
 mod releases;
+mod requests;
 mod result;
 mod revisions;
 pub(crate) mod rollback;
@@ -27,6 +28,7 @@ use std::collections::BTreeMap;
 
 pub(crate) use baseline::record_admission;
 pub(crate) use node_failures::add_node_failure;
+pub(crate) use requests::ROLLED_BACK;
 pub(crate) use result::{Analysis, Analyzed, Regression};
 
 use crate::{
@@ -40,7 +42,7 @@ pub(crate) fn analyze<'a>(snapshot: &'a Snapshot<'a>) -> Timed<Analyzed<'a>> {
     let mut draft = LedgerDraft::new(&snapshot.cluster.ledger, snapshot.now);
 
     releases::record_offers(snapshot, &mut draft);
-    releases::apply_retry(snapshot, &mut draft);
+    requests::apply(snapshot, &mut draft);
     node_failures::record(snapshot, &mut draft, &mut timers);
 
     let mut by_release = BTreeMap::new();

@@ -1,6 +1,4 @@
-//! Which releases the ledger knows. The hosts' offers and a request to retry go in, and the draft's releases change.
-
-use models::version;
+//! Which releases the ledger knows. The hosts' offers go in, and the draft's releases change.
 
 use crate::{ledger_draft::LedgerDraft, snapshot::Snapshot};
 
@@ -25,27 +23,5 @@ pub(super) fn record_offers(snapshot: &Snapshot, draft: &mut LedgerDraft) {
         if draft.ledger.releases.len() < MOST_RELEASES {
             draft.release_mut(version);
         }
-    }
-}
-
-/// Withdraws the failures and the halt of a release that somebody has asked to retry. It begins with a canary again.
-pub(super) fn apply_retry(snapshot: &Snapshot, draft: &mut LedgerDraft) {
-    let Some(asked) = &snapshot.cluster.ledger.retry else { return };
-    let Ok(version) = version::parse(asked) else { return };
-    let Some(release) = draft.ledger.releases.get_mut(&version) else { return };
-    if release.halt.is_none() {
-        return;
-    }
-
-    // Whoever asks has seen these workloads fail. Counting them against the release would halt it again at once.
-    if let Some(baseline) = &mut release.watch {
-        baseline.overruled.extend(release.failures.values().filter_map(|blame| blame.revision));
-    }
-    release.failures.clear();
-    release.vanished = 0;
-    release.halt = None;
-    for rollout in release.rollouts.values_mut() {
-        rollout.canaries.clear();
-        rollout.canary_passed = false;
     }
 }

@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, fmt};
 
 use models::{time::Time, version::Version};
 
-use crate::{cluster::Pod, ledger_draft::LedgerDraft, snapshot::PodProblem};
+use crate::{
+    cluster::{Pod, PodHealth},
+    ledger_draft::LedgerDraft,
+    snapshot::PodProblem,
+};
 
 /// The stage's two outputs. The rollout stage takes the draft over, and all later stages read the analysis.
 pub(crate) struct Analyzed<'a> {
@@ -54,11 +58,18 @@ pub(crate) struct Regression<'a> {
     pub version: Version,
 }
 
+impl Regression<'_> {
+    /// Whether the pod shows no error so far, and may only be starting.
+    pub fn is_starting(&self) -> bool {
+        self.pod.health == PodHealth::Starting && !self.problem.is_crashing
+    }
+}
+
 /// The message of the failure that the regression becomes if it lasts.
 impl fmt::Display for Regression<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { node, pod, problem, version } = self;
-        write!(f, "pod {} {} on {node}, but was well before {version}", pod.path(), problem.symptom())
+        write!(f, "pod {} {} on {node}, but was healthy before {version}", pod.path(), problem.symptom())
     }
 }
 

@@ -1,4 +1,4 @@
-//! Which failures lead to a rollback. A node's history and the ledger's failures go in, and the version that the node is
+//! Which nodes roll back. A node's history and the ledger's failures and requests go in, and the version that the node is
 //! to return to comes out.
 //!
 //! Under `action: Rollback`, only a failure that begins within the node's *rollback window* reboots it. The window is
@@ -12,24 +12,72 @@ use models::{
     version::Version,
 };
 
+use super::ROLLED_BACK;
 use crate::{ledger_draft::LedgerDraft, snapshot::NodeView};
 
-/// The version that a node is to return to, if the one that it runs has failed on it within its rollback window.
+/// Why a node cannot return to the version that it ran before.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum NoWayBack<'a> {
+    /// The history has no update that brought the running version.
+    NoEarlierVersion,
+    LockedByHost,
+    /// This earlier version has failed on the node too, so two bad versions would take turns.
+    HasFailed(&'a Version),
+    Withdrawn(&'a Version),
+    Halted(&'a Version),
+}
+
+/// The version that a node is to return to, if a person has asked for that, or if the version that it runs has failed on
+/// it within its rollback window.
 pub(crate) fn target<'a>(draft: &LedgerDraft, node: &NodeView<'a>) -> Option<&'a Version> {
-    if !node.rolls_back_on_failure() || node.report()?.version_lock.is_some() {
+    if is_requested(draft, node)
+        && let Ok(previous) = version_on_request(draft, node)
+    {
+        return Some(previous);
+    }
+    if !node.rolls_back_on_failure() {
         return None;
     }
     let update = node.last_update()?;
-    let previous = update.from.as_ref()?;
-    // The node does not return to a version that has failed on it too, or two bad versions would take turns.
-    if *previous == update.to || has_failed_with(node, previous) {
-        return None;
-    }
-    if is_withdrawn(node, previous) {
-        return None;
-    }
+    let previous = previous_version(node).ok()?;
     let has_failed = is_node_unhealthy(draft, node, update) || failed_workload(draft, node, update).is_some();
     has_failed.then_some(previous)
+}
+
+/// The version that a requested rollback takes the node to. That is never a halted one, or a second request would undo
+/// the first.
+pub(crate) fn version_on_request<'a>(draft: &LedgerDraft, node: &NodeView<'a>) -> Result<&'a Version, NoWayBack<'a>> {
+    let previous = previous_version(node)?;
+    if draft.ledger.halt(previous).is_some() {
+        return Err(NoWayBack::Halted(previous));
+    }
+    Ok(previous)
+}
+
+/// Whether a person has asked the node to leave the version that it runs. A request does not cover a later update, such
+/// as an automatic rollback to that version.
+fn is_requested(draft: &LedgerDraft, node: &NodeView) -> bool {
+    let Some(running) = &node.running else { return false };
+    let Some(release) = draft.extensions.releases.get(running) else { return false };
+    let Some(recorded_at) = release.rollbacks.recorded_at(node.name, node.policy_name()) else { return false };
+    // Release 2.0 carries out a retry without clearing the record.
+    let still_stands = draft.failure(running, ROLLED_BACK).is_some();
+    still_stands && node.last_update().is_some_and(|update| update.started <= recorded_at)
+}
+
+fn previous_version<'a>(node: &NodeView<'a>) -> Result<&'a Version, NoWayBack<'a>> {
+    let update = node.last_update().ok_or(NoWayBack::NoEarlierVersion)?;
+    let previous = update.from.as_ref().filter(|from| **from != update.to).ok_or(NoWayBack::NoEarlierVersion)?;
+    if node.report().is_none_or(|report| report.version_lock.is_some()) {
+        return Err(NoWayBack::LockedByHost);
+    }
+    if has_failed_with(node, previous) {
+        return Err(NoWayBack::HasFailed(previous));
+    }
+    if is_withdrawn(node, previous) {
+        return Err(NoWayBack::Withdrawn(previous));
+    }
+    Ok(previous)
 }
 
 /// The failure of a workload that began within the rollback window of `update`, while that failure stands.

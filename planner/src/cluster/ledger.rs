@@ -6,8 +6,9 @@ use models::{
     ledger::{self, BadLedger, Ledger},
     ledger_extensions::{self, LedgerExtensions},
     names,
+    pause::Pause,
+    rollback::RollbackRequests,
     stored::UnknownFields,
-    text::one_line,
 };
 use serde_json::{Value, json};
 
@@ -26,10 +27,12 @@ pub struct StoredLedger {
     pub bytes: usize,
     /// The version of the ConfigMap that was read.
     pub resource_version: String,
-    /// The reason for a pause of the whole fleet.
-    pub paused: Option<String>,
+    /// The pause of the whole fleet, which may have lapsed.
+    pub paused: Option<Pause>,
     /// The version whose halt somebody has asked to lift.
     pub retry: Option<String>,
+    /// The rollbacks that somebody has asked for, or why their annotation cannot be read.
+    pub rollback: Option<Result<RollbackRequests, String>>,
     /// The installation that somebody has asked to decommission.
     pub decommission: Option<String>,
 }
@@ -51,8 +54,9 @@ impl TryFrom<&ConfigMap> for StoredLedger {
             extensions,
             bytes: stored.data.iter().flatten().map(|(_, text)| text.len()).sum(),
             resource_version: stored.resource_version().unwrap_or_default(),
-            paused: annotations.get(names::PAUSE_ANNOTATION).map(|reason| one_line(reason)),
+            paused: annotations.get(names::PAUSE_ANNOTATION).map(|text| Pause::parse(text)),
             retry: annotations.get(names::RETRY_ANNOTATION).cloned(),
+            rollback: annotations.get(names::ROLLBACK_ANNOTATION).map(|text| RollbackRequests::parse(text)),
             decommission: annotations.get(names::DECOMMISSION_ANNOTATION).cloned(),
         })
     }

@@ -6,8 +6,8 @@ use models::{
     drain::DO_NOT_DISRUPT,
     marks::{BadRecord, Mark, Marks},
     names,
+    pause::Pause,
     selector::Labels,
-    text::one_line,
     time::{self, Time},
     version::{self, Version},
 };
@@ -39,8 +39,8 @@ pub struct Node {
     pub version: Option<Version>,
     /// The marks on the Node, the operator's and those of others.
     pub marks: Result<Marks, BadRecord>,
-    /// The reason for a hold, if the Node is held.
-    pub hold: Option<String>,
+    /// The Node's hold, which may have lapsed.
+    pub hold: Option<Pause>,
     /// Whether the Node has a deletion timestamp.
     pub deleting: bool,
     /// Whether somebody else has set `karpenter.sh/do-not-disrupt` on the Node.
@@ -87,7 +87,7 @@ impl From<&core::Node> for Node {
             boot_id: info.map(|info| info.boot_id.clone()).unwrap_or_default(),
             version: info.and_then(|info| version::of_os_image(&info.os_image)),
             marks,
-            hold: annotations.get(names::HOLD_ANNOTATION).map(|reason| one_line(reason)),
+            hold: annotations.get(names::HOLD_ANNOTATION).map(|text| Pause::parse(text)),
             deleting: node.metadata.deletion_timestamp.is_some(),
             do_not_disrupt: has_do_not_disrupt && is_foreign,
             machine: machine_namespace.zip(machine_name),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::{api::policy::v1::PodDisruptionBudget, apimachinery::pkg::util::intstr::IntOrString};
 use models::{drain, pdb::PdbScope, selector::Labels, text::fingerprint};
 
 /// A PodDisruptionBudget.
@@ -18,6 +18,8 @@ pub struct Pdb {
     pub lets_unready_go: bool,
     /// Whether the PDB has no Ready pod, and refuses to let the others go.
     pub none_is_ready: bool,
+    /// Whether the PDB would refuse an eviction even if all of its pods were healthy.
+    pub never_allows: bool,
     pub(crate) key: PdbKey,
 }
 
@@ -55,6 +57,27 @@ impl From<&PodDisruptionBudget> for Pdb {
             allowed: allowed.try_into().unwrap_or(0),
             lets_unready_go: drain::lets_unready_go(pdb),
             none_is_ready: drain::guards_only_unready_pods(pdb),
+            never_allows: never_allows_eviction(pdb),
+        }
+    }
+}
+
+fn never_allows_eviction(pdb: &PodDisruptionBudget) -> bool {
+    let Some(spec) = &pdb.spec else { return false };
+    let Some(status) = &pdb.status else { return false };
+    let pods = i64::from(status.expected_pods);
+    let none_may_go = spec.max_unavailable.as_ref().is_some_and(|amount| pod_count(amount, pods) == 0);
+    let all_must_stay = spec.min_available.as_ref().is_some_and(|amount| pod_count(amount, pods) >= pods);
+    pods > 0 && (none_may_go || all_must_stay)
+}
+
+/// How many pods a count or a percentage of `total` comes to. Kubernetes rounds a percentage up.
+fn pod_count(amount: &IntOrString, total: i64) -> i64 {
+    match amount {
+        IntOrString::Int(count) => i64::from(*count),
+        IntOrString::String(text) => {
+            let percent: i32 = text.trim_end_matches('%').parse().unwrap_or(0);
+            (i64::from(percent) * total + 99) / 100
         }
     }
 }

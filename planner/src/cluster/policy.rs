@@ -2,10 +2,13 @@
 
 use kube::ResourceExt;
 use models::{
+    clock::Clock,
     names,
-    policy::{Precedence, Rules, UpdatePolicy, UpdatePolicySpec, UpdatePolicyStatus},
+    pause::Pause,
+    policy::{Expedite, Precedence, Rules, UpdatePolicy, UpdatePolicySpec, UpdatePolicyStatus},
     selector::Selector,
-    text::{fingerprint, one_line},
+    text::fingerprint,
+    time::Time,
 };
 
 /// An UpdatePolicy.
@@ -23,8 +26,10 @@ pub struct Policy {
     pub priority: i64,
     /// The nodes that the policy selects. An invalid policy keeps its nodes, so that they do not fall to a laxer one.
     pub selector: Selector,
-    /// The reason for the policy's pause, if it is paused. The reason may be empty.
-    pub paused: Option<String>,
+    /// The pause in the policy's annotation, which may have lapsed.
+    pub paused: Option<Pause>,
+    /// Whether `spec.paused` is true.
+    pub paused_by_spec: bool,
     /// The policy's rules, or its mistake.
     pub rules: Result<Rules, String>,
     /// A fingerprint of the policy's windows, by which an edit of them is noticed.
@@ -41,6 +46,21 @@ impl Policy {
             Some(fault) if !self.generated => Self { rules: Err(fault), ..self },
             _ => self,
         }
+    }
+
+    /// Shows times in the policy's zone, or in UTC if the policy is invalid.
+    pub fn clock(&self, now: Time) -> Clock {
+        let zone = self.valid_rules().map(|rules| rules.schedule.zone);
+        Clock::new(zone.unwrap_or_default(), now)
+    }
+
+    /// The policy's `expedite`, unless it has lapsed.
+    pub fn expedite(&self, now: Time) -> Option<&Expedite> {
+        self.valid_rules()?.expedite.as_ref().filter(|expedite| now < expedite.until)
+    }
+
+    pub(crate) fn is_paused(&self, now: Time) -> bool {
+        self.paused_by_spec || self.paused.as_ref().is_some_and(|pause| pause.is_in_force(now))
     }
 
     pub(crate) fn precedence(&self) -> Precedence<'_> {
@@ -60,11 +80,6 @@ impl Policy {
 impl From<UpdatePolicy> for Policy {
     fn from(policy: UpdatePolicy) -> Self {
         let spec = policy.effective_spec();
-        let paused = match policy.annotations().get(names::PAUSE_ANNOTATION) {
-            Some(reason) => Some(one_line(reason)),
-            None if spec.paused == Some(true) => Some(String::new()),
-            None => None,
-        };
         Self {
             name: policy.name_any(),
             resource_version: policy.resource_version().unwrap_or_default(),
@@ -72,7 +87,8 @@ impl From<UpdatePolicy> for Policy {
             generated: policy.is_generated(),
             priority: spec.priority.unwrap_or_default(),
             selector: spec.node_selector.as_ref().map(Selector::widest).unwrap_or_default(),
-            paused,
+            paused: policy.annotations().get(names::PAUSE_ANNOTATION).map(|text| Pause::parse(text)),
+            paused_by_spec: spec.paused == Some(true),
             rules: spec.rules().map_err(|invalid| invalid.to_string()),
             windows: windows_fingerprint(&spec),
             status: policy.status,

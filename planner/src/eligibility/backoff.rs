@@ -23,8 +23,8 @@ pub(super) fn check<'a>(
 ) -> Option<Blocker<'a>> {
     let attempt = node.last_attempt()?;
     let failure = attempt.failure.as_ref().filter(|failure| failure.cause.is_setback())?;
-    let was_another_release = failure.cause.blames_release() && attempt.to != *target.version;
-    if was_another_release || has_pdb_given_way(snapshot, failure) {
+    // A back-off belongs to one version. A mistyped `expedite` must not delay the version that was meant.
+    if attempt.to != *target.version || has_pdb_given_way(snapshot, failure) {
         return None;
     }
 

@@ -3,7 +3,9 @@
 //! To add a reason to wait, add a [`Blocker`], and return it from the check of its group. Then give it a `Reason` and a
 //! message in `render/blockers.rs`. The compiler points to that place.
 
-use models::{ledger::Halt, marks::BadRecord, policy::PrometheusGate, shadow::Failure, time::Time, version::Version};
+use models::{
+    ledger::Halt, marks::BadRecord, pause::Pause, policy::PrometheusGate, shadow::Failure, time::Time, version::Version,
+};
 
 use crate::{
     cluster::{MachineName, Pod, Remover},
@@ -30,7 +32,7 @@ pub(crate) struct Target<'a> {
 /// How urgent an update is. The scheduler serves the first variant first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Urgency {
-    /// The node leaves a release that has failed on it. It skips windows, freezes, gates and the canary.
+    /// The node leaves a release that has failed on it, or that a person has rolled back. It skips windows, freezes, gates and the canary.
     Rollback,
     /// The policy's `expedite` names the version. The node skips windows and gates.
     Expedited,
@@ -65,6 +67,8 @@ pub(crate) enum Blocker<'a> {
     },
 
     // target.rs: the host has not said what it is offered.
+    /// No agent has reported, and the kubelet names another OS.
+    NotBottlerocket,
     NoAgent,
     /// The host's check for updates has failed with this error.
     CheckFailed(&'a str),
@@ -94,17 +98,20 @@ pub(crate) enum Blocker<'a> {
         exists: bool,
     },
 
-    // permission.rs: somebody has said no. A text is the reason that they gave, and may be empty.
+    // permission.rs: somebody has said no.
     Decommissioned,
-    FleetPaused(&'a str),
+    FleetPaused(&'a Pause),
     FleetPausedByChart,
     PolicyPaused {
         policy: &'a str,
-        why: &'a str,
+        pause: &'a Pause,
     },
-    /// The `maxUnavailable` of the policy or of the fleet is zero.
-    ZeroLimit,
-    Held(&'a str),
+    /// This policy has `spec.paused`.
+    PolicyPausedBySpec(&'a str),
+    /// The `maxUnavailable` of this policy is zero.
+    PolicyLimitIsZero(&'a str),
+    FleetLimitIsZero,
+    Held(&'a Pause),
     DoNotDisrupt,
     BeingRemoved(Remover),
     MachineBeingDeleted,
@@ -128,6 +135,7 @@ pub(crate) enum Blocker<'a> {
     },
     Frozen {
         reason: String,
+        ends: Time,
         opens: Option<Time>,
     },
 
@@ -179,7 +187,9 @@ impl Blocker<'_> {
                 | Self::FleetPaused(_)
                 | Self::FleetPausedByChart
                 | Self::PolicyPaused { .. }
-                | Self::ZeroLimit
+                | Self::PolicyPausedBySpec(_)
+                | Self::PolicyLimitIsZero(_)
+                | Self::FleetLimitIsZero
                 | Self::Standstill(Standstill::OldController)
         )
     }

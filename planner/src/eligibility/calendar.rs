@@ -18,7 +18,7 @@ use crate::{
 pub(crate) enum WindowState {
     Open,
     Closed { opens: Option<Time> },
-    Frozen { reason: String, opens: Option<Time> },
+    Frozen { reason: String, ends: Time, opens: Option<Time> },
 }
 
 /// Answers questions about schedules. It remembers each answer, since thousands of nodes ask the same.
@@ -74,9 +74,10 @@ impl<'a> Calendar<'a> {
         match schedule.opening(firings_count_from, self.now) {
             Opening::Open { until } => Timed { value: WindowState::Open, wake_at: until },
             Opening::Closed { opens } => Timed { value: WindowState::Closed { opens }, wake_at: opens },
-            Opening::Frozen { freeze, opens } => {
-                Timed::until(freeze.until, WindowState::Frozen { reason: freeze.reason.clone(), opens })
-            }
+            Opening::Frozen { freeze, opens } => Timed::until(
+                freeze.until,
+                WindowState::Frozen { reason: freeze.reason.clone(), ends: freeze.until, opens },
+            ),
         }
     }
 

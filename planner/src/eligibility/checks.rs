@@ -100,7 +100,7 @@ fn first_blocker<'a>(
             continue;
         }
         let blocker = match check {
-            Check::Vetoes => permission::check_vetoes(context.snapshot, node),
+            Check::Vetoes => permission::check_vetoes(context.snapshot, node, timers),
             Check::Availability => availability::check(context, node, target, timers),
             Check::Schedule => schedule::check(context, node, target, timers),
             Check::Backoff => backoff::check(context.snapshot, node, target, timers),

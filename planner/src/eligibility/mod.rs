@@ -94,7 +94,8 @@ impl<'a> FleetEligibility<'a> {
         let snapshot = self.context.snapshot;
         let mut timers = Timers::new(snapshot.now);
         let blocker = permission::check_policy(snapshot, node, &mut timers);
-        timers.attach(blocker.or_else(|| permission::check_vetoes(snapshot, node)))
+        let blocker = blocker.or_else(|| permission::check_vetoes(snapshot, node, &mut timers));
+        timers.attach(blocker)
     }
 
     /// The first gate that is closed to a node, whether or not anything else blocks it.

@@ -1,7 +1,7 @@
 //! Whether the operator may update a node at all. The node goes in, and a blocker comes out if it has no valid policy, or
 //! if somebody has said no.
 
-use models::{names, policy::Limit};
+use models::{names, pause::Pause, policy::Limit, time::Time};
 
 use super::Blocker;
 use crate::{
@@ -29,28 +29,38 @@ pub(super) fn check_policy<'a>(snapshot: &Snapshot, node: &NodeView<'a>, timers:
 }
 
 /// Blocks a node that is paused or held, or that somebody is removing.
-pub(super) fn check_vetoes<'a>(snapshot: &Snapshot<'a>, node: &NodeView<'a>) -> Option<Blocker<'a>> {
+pub(super) fn check_vetoes<'a>(
+    snapshot: &Snapshot<'a>,
+    node: &NodeView<'a>,
+    timers: &mut Timers,
+) -> Option<Blocker<'a>> {
     let cluster = snapshot.cluster;
     let rules = node.rules();
     if cluster.is_decommissioning() {
         return Some(Blocker::Decommissioned);
     }
-    if let Some(why) = &cluster.ledger.paused {
-        return Some(Blocker::FleetPaused(why));
+    if let Some(pause) = in_force(&cluster.ledger.paused, snapshot.now, timers) {
+        return Some(Blocker::FleetPaused(pause));
     }
     if cluster.fleet.paused {
         return Some(Blocker::FleetPausedByChart);
     }
-    if let Some(policy) = node.policy
-        && let Some(why) = &policy.paused
-    {
-        return Some(Blocker::PolicyPaused { policy: &policy.name, why });
+    if let Some(policy) = node.policy {
+        if let Some(pause) = in_force(&policy.paused, snapshot.now, timers) {
+            return Some(Blocker::PolicyPaused { policy: &policy.name, pause });
+        }
+        if policy.paused_by_spec {
+            return Some(Blocker::PolicyPausedBySpec(&policy.name));
+        }
+        if is_zero(rules.max_unavailable) {
+            return Some(Blocker::PolicyLimitIsZero(&policy.name));
+        }
     }
-    if is_zero(rules.max_unavailable) || is_zero(cluster.fleet.max_unavailable) {
-        return Some(Blocker::ZeroLimit);
+    if is_zero(cluster.fleet.max_unavailable) {
+        return Some(Blocker::FleetLimitIsZero);
     }
-    if let Some(why) = &node.object.hold {
-        return Some(Blocker::Held(why));
+    if let Some(hold) = in_force(&node.object.hold, snapshot.now, timers) {
+        return Some(Blocker::Held(hold));
     }
     if node.object.do_not_disrupt && rules.drain.respect_do_not_disrupt {
         return Some(Blocker::DoNotDisrupt);
@@ -63,6 +73,15 @@ pub(super) fn check_vetoes<'a>(snapshot: &Snapshot<'a>, node: &NodeView<'a>) -> 
         return Some(Blocker::MachineBeingDeleted);
     }
     None
+}
+
+/// The pause, unless it has lapsed.
+fn in_force<'a>(pause: &'a Option<Pause>, now: Time, timers: &mut Timers) -> Option<&'a Pause> {
+    let pause = pause.as_ref().filter(|pause| pause.is_in_force(now))?;
+    if let Some(until) = pause.until {
+        timers.wake_at(until);
+    }
+    Some(pause)
 }
 
 /// Any percentage above zero allows at least one node, so a fleet of one tells whether a limit is zero.

@@ -28,6 +28,6 @@ pub(super) fn check<'a>(
     match timers.take(window) {
         WindowState::Open => None,
         WindowState::Closed { opens } => Some(Blocker::OutsideWindow { opens }),
-        WindowState::Frozen { reason, opens } => Some(Blocker::Frozen { reason, opens }),
+        WindowState::Frozen { reason, ends, opens } => Some(Blocker::Frozen { reason, ends, opens }),
     }
 }

@@ -32,7 +32,9 @@ impl Wanted<'_> {
 /// Selects the node's version. `Eligible` here means only that there is one which the node may get.
 pub(super) fn select<'a>(context: &Context<'a>, node: &'a NodeView<'a>, timers: &mut Timers) -> Eligibility<'a> {
     let (Some(report), Some(running)) = (node.report(), &node.running) else {
-        return Eligibility::Blocked(None, Blocker::NoAgent);
+        let runs_another_os = !node.object.boot_id.is_empty() && node.object.version.is_none();
+        let blocker = if runs_another_os { Blocker::NotBottlerocket } else { Blocker::NoAgent };
+        return Eligibility::Blocked(None, blocker);
     };
     if let Some(version) = context.rollouts.rollbacks.target(node) {
         return Eligibility::Eligible(Target { version, urgency: Urgency::Rollback });

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use models::{shadow::Reason, time::Time};
+use models::{pause::Pause, shadow::Reason, time::Time};
 
 use crate::{
     analysis::{self, Analyzed},
     cluster::ClusterState,
     eligibility::{self, Blocker, Checkpoint, Eligibility},
-    render::describe_obstacle,
+    render::{blocker_status, describe_obstacle},
     rollout,
-    scheduler::PdbIndex,
+    scheduler::{DrainObstacle, PdbIndex},
     snapshot,
 };
 
@@ -30,7 +30,7 @@ pub(super) fn hold_blocked_nodes(cluster: &mut ClusterState, now: Time) -> Vec<L
     let blocked = blocked_nodes(cluster, now);
     for left_out in &blocked {
         if let Some(node) = cluster.nodes.get_mut(&left_out.node) {
-            node.hold = Some(String::new());
+            node.hold = Some(Pause::default());
         }
     }
     blocked
@@ -50,7 +50,7 @@ pub(super) fn waiting_nodes(cluster: &ClusterState, blocked: &[LeftOut], now: Ti
     waiting
 }
 
-/// The nodes whose drain would be refused, or that wait for a Prometheus gate.
+/// The nodes whose drain would be refused, that have a pod which holds them back, or that wait for a Prometheus gate.
 ///
 /// A forecast is made from one look at the cluster, and reads no gate. So it takes the running controller's word, from each
 /// shadow's status, for what is closed and what has lasted.
@@ -69,19 +69,37 @@ fn blocked_nodes(cluster: &ClusterState, now: Time) -> Vec<LeftOut> {
         };
         let Some(status) = node.status() else { continue };
 
+        let gate = eligibility.closed_gate(node, target);
+        if let Some(blocker) = gate.as_ref().filter(|blocker| is_lasting_pod(blocker)) {
+            let blocked_status = blocker_status(blocker, node.clock(now));
+            blocked.push(LeftOut {
+                node: node.name.into(),
+                reason: blocked_status.reason,
+                message: blocked_status.message,
+            });
+            continue;
+        }
+
         // An obstacle may pass: a PodDisruptionBudget is often spent while others drain, and a failed node is tried again.
         let may_pass = !cluster.ledger.ledger.slots.is_empty() || node.last_failure().is_some();
-        if (!may_pass || status.reason == Some(Reason::Blocked))
-            && let Some(obstacle) = pdbs.obstacle(node)
-        {
+        let lasts =
+            |obstacle: &DrainObstacle| obstacle.is_permanent() || !may_pass || status.reason == Some(Reason::Blocked);
+        if let Some(obstacle) = pdbs.obstacle(node).filter(lasts) {
             let message = describe_obstacle(obstacle);
             blocked.push(LeftOut { node: node.name.into(), reason: Reason::Blocked, message });
-        } else if status.reason == Some(Reason::GateClosed)
-            && matches!(eligibility.closed_gate(node, target), Some(Blocker::PrometheusGate { .. }))
-        {
+        } else if status.reason == Some(Reason::GateClosed) && matches!(gate, Some(Blocker::PrometheusGate { .. })) {
             let message = status.message.clone().unwrap_or_default();
             blocked.push(LeftOut { node: node.name.into(), reason: Reason::GateClosed, message });
         }
     }
     blocked
+}
+
+/// Whether a pod holds its node back, and nothing says when that ends.
+fn is_lasting_pod(blocker: &Blocker) -> bool {
+    match blocker {
+        Blocker::ProtectedPod { pod, .. } => pod.protected_until.is_none_or(|until| until == Time::MAX_UTC),
+        Blocker::BlockingPod(_) => true,
+        _ => false,
+    }
 }

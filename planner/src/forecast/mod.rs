@@ -1,14 +1,18 @@
 //! What the planner would do from here, if every write landed and every node behaved. A copy of the cluster's state goes
 //! in, and the batches of the rollout come out, with the time at which it finishes.
 
+mod assumptions;
 mod estimate;
 mod left_out;
+mod outlook;
 mod play;
 #[cfg(test)]
 mod tests;
+mod windows;
 
 use std::time::{Duration, Instant};
 
+pub use assumptions::{assume_offered, assume_resumed};
 pub use estimate::time_left;
 pub use left_out::LeftOut;
 use models::{
@@ -16,7 +20,9 @@ use models::{
     time::{Span, Time},
     version::Version,
 };
+pub use outlook::{Awaited, Next, Outlook, Wait, outlook};
 pub use play::{apply_write, finish_reboot};
+pub use windows::{Window, next_windows};
 
 use crate::cluster::ClusterState;
 
@@ -32,7 +38,7 @@ pub struct Forecast {
     pub left_out: Vec<LeftOut>,
     /// How many nodes were still queued when the forecast reached its time limit.
     pub unplanned: usize,
-    /// When the last node is done, those in `unplanned` included. It is absent if there is no batch.
+    /// When the last node is done, those in `unplanned` included and those in `left_out` not. It is absent if there is no batch.
     pub finish: Option<Time>,
 }
 

@@ -83,6 +83,7 @@ pub fn apply_write(cluster: &mut ClusterState, write: Write) {
             cluster.ledger.ledger = *ledger;
             cluster.ledger.extensions = *extensions;
             cluster.ledger.retry = None;
+            cluster.ledger.rollback = None;
         }
         Write::Spec(node, spec) => {
             if let Some(shadow) = shadow_of(cluster, &node) {
@@ -137,10 +138,13 @@ pub fn finish_reboot(cluster: &mut ClusterState, node: &str, at: Time) {
     let old_boot_id = std::mem::replace(&mut object.boot_id, order.attempt.clone());
     status.commit = Some(Commit { attempt: order.attempt.clone(), boot_id: old_boot_id, at });
     status.current_version = order.version.to_string();
-    if let Some(report) = &mut status.agent
-        && report.chosen.as_ref() == Some(&order.version)
-    {
-        report.chosen = None;
+    if let Some(reported_by_kubelet) = &mut object.version {
+        *reported_by_kubelet = order.version.clone();
+    }
+    if let Some(report) = &mut status.agent {
+        // The image that was downloaded is now the running one, so a later update has to download another.
+        report.downloaded = None;
+        report.chosen.take_if(|chosen| *chosen == order.version);
     }
 }
 

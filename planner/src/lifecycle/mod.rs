@@ -20,6 +20,7 @@ mod hooks;
 mod inputs;
 mod machine;
 mod release;
+mod replacement;
 mod slots;
 #[cfg(test)]
 mod tests;

@@ -100,6 +100,11 @@ pub(crate) enum Activity<'a> {
     Draining,
     /// The agent has reported this step of the drain, with this detail.
     DrainStep(Step, &'a str),
+    /// This PodDisruptionBudget allows the next eviction once this pod, which replaces an evicted one, is Ready.
+    AwaitingReplacement {
+        pod: &'a Pod,
+        pdb: &'a str,
+    },
     Rebooting {
         version: &'a Version,
         deadline: Time,

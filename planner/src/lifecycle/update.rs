@@ -9,7 +9,7 @@ use super::{
     health,
     hooks::{self, HookProgress, HookStage},
     inputs::Inputs,
-    machine,
+    machine, replacement,
     transition::{Abort, Activity, Decision, Effects, Next},
 };
 use crate::{
@@ -93,6 +93,11 @@ pub(super) fn drain<'a>(
         && let Some(detail) = &progress.detail
     {
         activity = Activity::DrainStep(progress.step, detail);
+        if progress.step == Step::Blocked
+            && let Some(wait) = replacement::awaited(inputs, attempt)
+        {
+            activity = wait;
+        }
     }
     Ok(Decision::enter(Next::KeepDraining, activity))
 }

@@ -1,50 +1,62 @@
 //! The words for the lifecycle stage. An [`Activity`] goes in, and a reason, a step and a message come out.
 
 use models::{
+    clock::Clock,
     shadow::{Cause, Failure, Reason, Step},
-    time,
 };
 
-use super::{blockers, status::NodeStatus};
+use super::{blockers, status::NodeStatus, waits::describe_starting};
 use crate::lifecycle::{Abort, Activity, HookWait, KeptOut};
 
-pub(super) fn status<'a>(activity: &Activity) -> NodeStatus<'a> {
+pub(super) fn status<'a>(activity: &Activity, clock: Clock) -> NodeStatus<'a> {
     let (step, message) = match activity {
         Activity::CheckingImage(version) => (Step::Downloading, format!("making sure of the image of {version}")),
         Activity::ProtectingMachine => (Step::Downloaded, "protecting its Machine from remediation".into()),
+        Activity::AwaitingAnalysis(regression) if regression.is_starting() => {
+            (Step::Downloaded, describe_starting(regression))
+        }
         Activity::AwaitingAnalysis(regression) => (Step::Downloaded, format!("not cordoned while {regression}")),
         Activity::AwaitingDaemon(pod) => (Step::Downloaded, format!("waiting for pod {} to start", pod.path())),
         Activity::RunningHook(wait) => (Step::RunningHook, describe_hook(wait)),
 
         Activity::Draining => (Step::Draining, "draining".into()),
+        Activity::AwaitingReplacement { pod, pdb } => {
+            (Step::Draining, format!("draining: waiting for {} to be Ready (PodDisruptionBudget {pdb})", pod.path()))
+        }
         Activity::DrainStep(Step::Blocked, detail) => {
             return NodeStatus { reason: Reason::Blocked, ..NodeStatus::updating(Step::Blocked, *detail) };
         }
         Activity::DrainStep(step, detail) => (*step, (*detail).into()),
         Activity::Rebooting { version, deadline } => {
-            (Step::Rebooting, format!("rebooting into {version}; due by {}", time::show(*deadline)))
+            (Step::Rebooting, format!("rebooting into {version}; due by {}", clock.show(*deadline)))
         }
 
         Activity::Rebooted(version) => (Step::Rebooted, format!("back on {version}")),
         Activity::AwaitingHealth(shortfall) => (Step::Rebooted, format!("waiting, as {shortfall}")),
         Activity::ReturningToService => (Step::Rebooted, "returning to service".into()),
+        Activity::AwaitingOwnPod(regression) if regression.is_starting() => {
+            (Step::Verifying, format!("waiting for pod {} to start", regression.pod.path()))
+        }
         Activity::AwaitingOwnPod(regression) => (Step::Verifying, format!("waiting, as {regression}")),
         Activity::AwaitingWorkload { name, ready, regression } => {
             let pods = if *ready == 1 { "pod" } else { "pods" };
             let wait = format!("waiting for {name} to have {ready} {pods} Ready again");
             match regression {
+                Some(regression) if regression.is_starting() => {
+                    (Step::Verifying, format!("{wait}; {}", describe_starting(regression)))
+                }
                 Some(regression) => (Step::Verifying, format!("{wait}; {regression}")),
                 None => (Step::Verifying, wait),
             }
         }
         Activity::Recovering { until } => {
-            (Step::Soaking, format!("healthy again; its failure stands until {}", time::show(*until)))
+            (Step::Soaking, format!("healthy again; its failure stands until {}", clock.show(*until)))
         }
-        Activity::Soaking { until } => (Step::Soaking, format!("healthy, and watched until {}", time::show(*until))),
+        Activity::Soaking { until } => (Step::Soaking, format!("healthy, and watched until {}", clock.show(*until))),
         Activity::WithdrawingFailure => (Step::Soaking, "healthy again".into()),
         Activity::Succeeded => (Step::Verifying, "healthy".into()),
 
-        Activity::Aborting(why) => (Step::Undone, failure_of(why).message),
+        Activity::Aborting(why) => (Step::Undone, failure_of(why, clock).message),
         Activity::KeptOut(kept_out) if kept_out.needs_a_person => {
             return NodeStatus::new(Reason::Unhealthy, describe_kept_out(kept_out));
         }
@@ -61,11 +73,11 @@ pub(super) fn status<'a>(activity: &Activity) -> NodeStatus<'a> {
 }
 
 /// The failure that the admission stores. A cancellation has the cause `HandedBack`, and the message of what blocks it.
-pub(super) fn failure_of(why: &Abort) -> Failure {
+pub(super) fn failure_of(why: &Abort, clock: Clock) -> Failure {
     match why {
         Abort::Failed(failure) => failure.clone(),
-        Abort::Blocked(blocker) => Failure::new(Cause::HandedBack, blockers::status(blocker).message),
-        Abort::NotDue(idle) => Failure::new(Cause::HandedBack, blockers::idle_status(idle).message),
+        Abort::Blocked(blocker) => Failure::new(Cause::HandedBack, blockers::status(blocker, clock).message),
+        Abort::NotDue(idle) => Failure::new(Cause::HandedBack, blockers::idle_status(idle, clock).message),
     }
 }
 

@@ -2,13 +2,7 @@
 //!
 //! `Reason` is released, and cannot gain a variant. A new blocker takes the nearest reason, with a message of its own.
 
-use models::{
-    ledger::Halt,
-    shadow::Reason,
-    text::one_line,
-    time::{self, Time},
-    version::Version,
-};
+use models::{clock::Clock, ledger::Halt, pause::Pause, shadow::Reason, text::one_line, time::Time, version::Version};
 
 use super::status::NodeStatus;
 use crate::{
@@ -17,14 +11,16 @@ use crate::{
     snapshot::Standstill,
 };
 
-pub(super) fn status<'a>(blocker: &Blocker) -> NodeStatus<'a> {
-    NodeStatus::new(reason(blocker), message(blocker))
+const FOR_GOOD: &str = "for good: the schedule never opens again";
+
+pub(crate) fn status<'a>(blocker: &Blocker, clock: Clock) -> NodeStatus<'a> {
+    NodeStatus::new(reason(blocker), message(blocker, clock))
 }
 
-pub(super) fn idle_status<'a>(idle: &Idle) -> NodeStatus<'a> {
+pub(crate) fn idle_status<'a>(idle: &Idle, clock: Clock) -> NodeStatus<'a> {
     match *idle {
         Idle::UpToDate { running, not_allowed, checked_at } => {
-            let checked = time::show(checked_at);
+            let checked = clock.show(checked_at);
             let message = match not_allowed {
                 Some(version) => format!("runs {running}; the policy does not allow {version} (checked {checked})"),
                 None => format!("runs {running} (checked {checked})"),
@@ -34,7 +30,7 @@ pub(super) fn idle_status<'a>(idle: &Idle) -> NodeStatus<'a> {
         Idle::NotOffered { wanted, checked_at } => {
             let causes = "its release wave has not come, or it is not published";
             let message =
-                format!("{wanted} is not offered to this host: {causes} (checked {})", time::show(checked_at));
+                format!("{wanted} is not offered to this host: {causes} (checked {})", clock.show(checked_at));
             NodeStatus::new(Reason::NotOffered, message)
         }
         Idle::LockedByHost(lock) => {
@@ -52,14 +48,15 @@ fn reason(blocker: &Blocker) -> Reason {
     match blocker {
         Unmanaged | NoPolicy | PolicyLost { .. } => Reason::NoPolicy,
         InvalidPolicy { .. } | Standstill(self::Standstill::BadValues(_)) => Reason::InvalidPolicy,
-        NoAgent => Reason::NoAgent,
+        NotBottlerocket | NoAgent => Reason::NoAgent,
         CheckFailed(_) => Reason::CheckFailed,
         NotChecked | DownloadToRepeat(_) => Reason::Queued,
         Halted { .. } | RollbackPending { .. } | FailedOnThisNode(_) => Reason::Halted,
         ReleaseHasNoAge(_) => Reason::NotOffered,
         ReleaseTooNew { .. } | NodeTooNew { .. } => Reason::TooNew,
         AwaitingPolicy { .. } => Reason::AwaitingPolicy,
-        Decommissioned | FleetPaused(_) | FleetPausedByChart | PolicyPaused { .. } | ZeroLimit => Reason::Paused,
+        Decommissioned | FleetPaused(_) | FleetPausedByChart | PolicyPaused { .. } => Reason::Paused,
+        PolicyPausedBySpec(_) | PolicyLimitIsZero(_) | FleetLimitIsZero => Reason::Paused,
         Standstill(self::Standstill::OldController) => Reason::Paused,
         Held(_) | DoNotDisrupt => Reason::Held,
         BeingRemoved(_) | MachineBeingDeleted | MachineNotFound(_) | MachineNotReadYet(_) => Reason::Unavailable,
@@ -72,7 +69,7 @@ fn reason(blocker: &Blocker) -> Reason {
     }
 }
 
-fn message(blocker: &Blocker) -> String {
+fn message(blocker: &Blocker, clock: Clock) -> String {
     use Blocker::*;
     match blocker {
         Unmanaged => "the node's label was taken off".into(),
@@ -82,10 +79,11 @@ fn message(blocker: &Blocker) -> String {
         }
         PolicyLost { adopted_at: Some(at) } => format!(
             "the node has lost its UpdatePolicy; policy default takes over at {} (defaultPolicy.adoptAfter)",
-            time::show(*at)
+            clock.show(*at)
         ),
         InvalidPolicy { policy, mistake } => format!("policy {policy} is invalid: {mistake}"),
 
+        NotBottlerocket => "the node is labelled for updates, but does not seem to run Bottlerocket".into(),
         NoAgent => {
             let advice = "see whether its pod runs, and tolerates the node's taints";
             format!("no agent of this operator has reported from the node; {advice}")
@@ -99,18 +97,20 @@ fn message(blocker: &Blocker) -> String {
         }
         FailedOnThisNode(version) => format!("{version} has failed on this node, which waits for a newer version"),
         ReleaseHasNoAge(version) => format!("no host has been offered {version}, so it has no age yet"),
-        ReleaseTooNew { version, until } => format!("{version} is too new until {}", time::show(*until)),
+        ReleaseTooNew { version, until } => format!("{version} is too new until {}", clock.show(*until)),
         AwaitingPolicy { version, policy, exists: true } => format!("policy {policy} has not finished with {version}"),
         AwaitingPolicy { version, policy, exists: false } => {
             format!("policy {policy}, which must finish with {version} first, does not exist")
         }
 
         Decommissioned => "the operator is decommissioned".into(),
-        FleetPaused(why) => with_reason("the whole fleet is paused", why),
+        FleetPaused(pause) => describe_pause("the whole fleet is paused", pause, clock),
         FleetPausedByChart => "the whole fleet is paused: fleet.paused is set".into(),
-        PolicyPaused { policy, why } => with_reason(&format!("policy {policy} is paused"), why),
-        ZeroLimit => "the limit of unavailable nodes is zero".into(),
-        Held(why) => with_reason("the node is held", why),
+        PolicyPaused { policy, pause } => describe_pause(&format!("policy {policy} is paused"), pause, clock),
+        PolicyPausedBySpec(policy) => format!("policy {policy} is paused by its spec.paused"),
+        PolicyLimitIsZero(policy) => format!("rollout.maxUnavailable is zero in policy {policy}"),
+        FleetLimitIsZero => "the chart's fleet.maxUnavailable is zero".into(),
+        Held(hold) => describe_pause("the node is held", hold, clock),
         DoNotDisrupt => "the node has the annotation karpenter.sh/do-not-disrupt".into(),
         BeingRemoved(Remover::ClusterAutoscaler) => "cluster-autoscaler is removing it".into(),
         BeingRemoved(Remover::Karpenter) => "Karpenter is removing it".into(),
@@ -128,7 +128,7 @@ fn message(blocker: &Blocker) -> String {
         MachineNotReadYet((namespace, name)) => {
             format!("its Machine {namespace}/{name} has not been read yet from the management cluster")
         }
-        NodeTooNew { until } => format!("the node is too new until {}", time::show(*until)),
+        NodeTooNew { until } => format!("the node is too new until {}", clock.show(*until)),
 
         Standstill(self::Standstill::BadValues(mistake)) => {
             format!("no update starts until the chart's values are corrected: {mistake}")
@@ -136,11 +136,11 @@ fn message(blocker: &Blocker) -> String {
         Standstill(self::Standstill::OldController) => {
             "no update starts until the pod of Brupop's old controller is gone".into()
         }
-        OutsideWindow { opens } => format!("outside the window {}", until(*opens)),
-        Frozen { reason, opens } if reason.is_empty() => format!("frozen {}", until(*opens)),
-        Frozen { reason, opens } => format!("frozen ({reason}) {}", until(*opens)),
+        OutsideWindow { opens: Some(opens) } => format!("outside the window; next window {}", clock.show(*opens)),
+        OutsideWindow { opens: None } => format!("outside the window {FOR_GOOD}"),
+        Frozen { reason, ends, opens } => describe_freeze(reason, *ends, *opens, clock),
 
-        BackingOff { failure, until, .. } => format!("{}; next try at {}", failure.message, time::show(*until)),
+        BackingOff { failure, until, .. } => format!("{}; next try at {}", failure.message, clock.show(*until)),
         DownloadFailed(failure) | DownloadToRepeat(failure) => failure.message.clone(),
 
         ProtectedPod { pod, why } => format!("pod {} {why}", pod.path()),
@@ -154,14 +154,23 @@ fn message(blocker: &Blocker) -> String {
     }
 }
 
-/// Adds the reason that a person gave for a pause or a hold, if they gave one.
-fn with_reason(what: &str, why: &str) -> String {
-    if why.is_empty() { what.into() } else { format!("{what}: {why}") }
+/// Adds to `what` the end and the reason of a pause or a hold, if it has them.
+pub fn describe_pause(what: &str, pause: &Pause, clock: Clock) -> String {
+    let mut message = what.to_owned();
+    if let Some(until) = pause.until {
+        message += &format!(" until {}", clock.show(until));
+    }
+    if !pause.reason.is_empty() {
+        message += &format!(": {}", pause.reason);
+    }
+    message
 }
 
-fn until(opens: Option<Time>) -> String {
+fn describe_freeze(reason: &str, ends: Time, opens: Option<Time>, clock: Clock) -> String {
+    let reason = if reason.is_empty() { String::new() } else { format!(" ({reason})") };
     match opens {
-        Some(opens) => format!("until {}", time::show(opens)),
-        None => "for good: the schedule never opens again".into(),
+        None => format!("frozen{reason} {FOR_GOOD}"),
+        Some(opens) if opens == ends => format!("frozen {}{reason}", clock.show_end(ends)),
+        Some(opens) => format!("frozen {}{reason}; next window {}", clock.show_end(ends), clock.show(opens)),
     }
 }

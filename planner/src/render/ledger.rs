@@ -7,7 +7,10 @@ use models::{
 };
 
 use super::ledger_size;
-use crate::{cluster::Policy, eligibility::TriggerRecords, ledger_draft::LedgerDraft, plan::Write, snapshot::Snapshot};
+use crate::{
+    analysis::ROLLED_BACK, cluster::Policy, eligibility::TriggerRecords, ledger_draft::LedgerDraft, plan::Write,
+    snapshot::Snapshot,
+};
 
 pub(super) fn write(
     snapshot: &Snapshot,
@@ -30,8 +33,9 @@ pub(super) fn write(
 
     let stored = &snapshot.cluster.ledger;
     let has_changed = ledger != stored.ledger || extensions != stored.extensions;
-    // The write also removes the annotation that asks for a retry, so it is made even if the retry changed nothing.
-    (has_changed || stored.retry.is_some()).then(|| Write::Ledger(ledger.into(), extensions.into()))
+    // The write also removes the annotations that ask for a retry or a rollback, so it is made even if they changed nothing.
+    let has_request = stored.retry.is_some() || stored.rollback.is_some();
+    (has_changed || has_request).then(|| Write::Ledger(ledger.into(), extensions.into()))
 }
 
 /// Keeps the extension of each slot that needs one, and the last valid health rules of each policy that has a slot.
@@ -59,6 +63,9 @@ fn tidy_release(release: &Release, extension: &mut ReleaseExtension) {
     extension
         .failures
         .retain(|node, failure| release.failures.contains_key(node) && *failure != FailureExtension::default());
+    if !release.failures.contains_key(ROLLED_BACK) {
+        extension.rollbacks = Default::default();
+    }
     if release.watch.is_none() {
         extension.outages.clear();
     }

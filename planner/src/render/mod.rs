@@ -4,6 +4,7 @@
 //! The message of a *failure* is the exception. It is stored data, and is worded by the stage that finds the failure.
 
 mod activities;
+mod advice;
 mod blockers;
 mod conditions;
 mod decisions;
@@ -23,6 +24,9 @@ mod waits;
 
 use std::collections::BTreeSet;
 
+pub(crate) use advice::advice;
+pub use blockers::describe_pause;
+pub(crate) use blockers::{idle_status, status as blocker_status};
 pub(crate) use decisions::Decisions;
 use models::ledger::Leftovers;
 pub use policy_status::without_ledger;

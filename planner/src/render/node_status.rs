@@ -7,22 +7,23 @@ use crate::{eligibility::Eligibility, scheduler::Assignment, snapshot::NodeView}
 
 /// Returns `None` for a node that is between two states, or is not managed. Its stored status then stays as it is.
 pub(super) fn of<'a>(decisions: &Decisions<'a>, node: &NodeView) -> Option<NodeStatus<'a>> {
+    let clock = node.clock(decisions.snapshot.now);
     if let Some(transition) = decisions.transition(node) {
-        let status = activities::status(transition.decision.activity.as_ref()?);
+        let status = activities::status(transition.decision.activity.as_ref()?, clock);
         return Some(NodeStatus { due: transition.decision.due, ..status });
     }
 
     let eligibility = &decisions.eligibility.of_idle(node)?.eligibility;
     let status = match eligibility {
-        Eligibility::Idle(idle) => blockers::idle_status(idle),
-        Eligibility::Blocked(_, blocker) => blockers::status(blocker),
+        Eligibility::Idle(idle) => blockers::idle_status(idle, clock),
+        Eligibility::Blocked(_, blocker) => blockers::status(blocker, clock),
         Eligibility::Eligible(target) => match decisions.assignments.by_node[node].as_ref()? {
             Assignment::Admit => return None,
             Assignment::Prepare(_) => NodeStatus {
                 step: Some(Step::Downloading),
                 ..NodeStatus::new(Reason::Downloading, format!("downloading {}", target.version))
             },
-            Assignment::Wait(wait) => waits::status(node, wait),
+            Assignment::Wait(wait) => waits::status(node, wait, clock),
         },
     };
     Some(NodeStatus { due: eligibility.due(), ..status })

@@ -49,7 +49,8 @@ pub(super) fn of<'a>(
         status.nodes += 1;
         status.up_to_date += u32::from(*reason == Reason::UpToDate);
         newest_due = newest_due.max(*due);
-        if let Some(running) = &node.running {
+        // The shadow of a node whose version nobody knows says 0.0.0.
+        if let Some(running) = node.running.as_ref().filter(|running| running.major > 0 || running.minor > 0) {
             *versions.entry(running).or_default() += 1;
         }
         groups.entry(*reason).or_insert(ReasonGroup { count: 0, first_node: node.name, message }).count += 1;
@@ -64,8 +65,12 @@ pub(super) fn of<'a>(
         WindowState::Closed { opens } | WindowState::Frozen { opens, .. } => opens,
     };
 
-    let NodeStatus { reason, message, .. } =
-        fault(decisions, policy, statuses).unwrap_or_else(|| summarize(policy, &status, &groups));
+    // A policy whose nodes are all up to date shows its pause too, so it needs a pass when the pause lapses.
+    if let Some(until) = policy.paused.as_ref().and_then(|pause| pause.until) {
+        timers.wake_at(until);
+    }
+    let NodeStatus { reason, message, .. } = fault(decisions, policy, statuses)
+        .unwrap_or_else(|| summarize(policy.is_paused(snapshot.now), &status, &groups));
     let stored = stored_conditions(policy);
     let summary = Summary { stored, reason, message: &message, generation: policy.generation, now: snapshot.now };
     let is_ready = !matches!(reason, Reason::InvalidPolicy | Reason::Halted | Reason::Unhealthy);
@@ -118,7 +123,7 @@ fn fault<'a>(decisions: &Decisions, policy: &Policy, statuses: &PerNode<Option<N
         return Some(NodeStatus::new(Reason::InvalidPolicy, mistake));
     }
     if let Some(standstill) = snapshot.standstill {
-        return Some(blockers::status(&Blocker::Standstill(standstill)));
+        return Some(blockers::status(&Blocker::Standstill(standstill), policy.clock(snapshot.now)));
     }
     for (version, release) in &decisions.assignments.draft.ledger.releases {
         let Some(halt) = &release.halt else { continue };
@@ -135,7 +140,7 @@ fn fault<'a>(decisions: &Decisions, policy: &Policy, statuses: &PerNode<Option<N
 
 /// What most needs saying about a policy's nodes: an unhealthy one, or else progress, or else the commonest wait.
 fn summarize<'a>(
-    policy: &Policy,
+    is_paused: bool,
     status: &UpdatePolicyStatus,
     groups: &BTreeMap<Reason, ReasonGroup>,
 ) -> NodeStatus<'a> {
@@ -150,7 +155,7 @@ fn summarize<'a>(
     let waits = groups.iter().filter(|(reason, _)| **reason != Reason::UpToDate);
     match waits.max_by_key(|(reason, group)| (**reason != Reason::Queued, group.count)) {
         Some((reason, group)) => describe_group(*reason, group),
-        None if policy.paused.is_some() => NodeStatus::new(Reason::Paused, progress),
+        None if is_paused => NodeStatus::new(Reason::Paused, progress),
         None => NodeStatus::new(Reason::UpToDate, progress),
     }
 }

@@ -60,11 +60,11 @@ pub(super) fn after_transition(node: &NodeView, transition: &Transition, now: Ti
             State::Idle
         }
         Next::Abort(why) => {
-            admission.failure = Some(failure_of(why));
+            admission.failure = Some(failure_of(why, node.clock(now)));
             State::ErrorReset
         }
         Next::AbortAndRelease(why) => {
-            let failure = failure_of(why);
+            let failure = failure_of(why, node.clock(now));
             // A cancellation is no error, so it does not show as one.
             let state = if failure.cause.is_setback() { State::ErrorReset } else { State::Idle };
             admission.failure = Some(failure);

@@ -6,7 +6,7 @@ use models::{
 };
 
 #[derive(Clone, Debug)]
-pub(super) struct NodeStatus<'a> {
+pub(crate) struct NodeStatus<'a> {
     pub reason: Reason,
     pub message: String,
     pub step: Option<Step>,

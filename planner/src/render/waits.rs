@@ -1,14 +1,15 @@
 //! The words for the scheduler. A [`Wait`] goes in, and a reason and a message come out.
 
-use models::{drain, shadow::Reason, time};
+use models::{clock::Clock, drain, shadow::Reason};
 
 use super::status::NodeStatus;
 use crate::{
+    analysis::Regression,
     scheduler::{DrainObstacle, SlotLimit, Wait, WaitReason},
     snapshot::NodeView,
 };
 
-pub(super) fn status<'a>(node: &NodeView, wait: &Wait) -> NodeStatus<'a> {
+pub(super) fn status<'a>(node: &NodeView, wait: &Wait, clock: Clock) -> NodeStatus<'a> {
     let Wait { version, limit, .. } = wait;
     // While other nodes drain, a spent PodDisruptionBudget is normal, so only a node that was blocked before says so.
     let was_not_blocked = node.status().is_some_and(|status| status.reason != Some(Reason::Blocked));
@@ -28,7 +29,8 @@ pub(super) fn status<'a>(node: &NodeView, wait: &Wait) -> NodeStatus<'a> {
         }
         _ if wait.is_far_back => describe_limit(limit),
         WaitReason::Canary => format!("waiting for the canary of {version}"),
-        WaitReason::CanarySoak { until } => format!("the canary of {version} soaks until {}", time::show(until)),
+        WaitReason::CanarySoak { until } => format!("the canary of {version} soaks until {}", clock.show(until)),
+        WaitReason::Analysis(regression) if regression.is_starting() => describe_starting(regression),
         WaitReason::Analysis(regression) => format!("nothing starts while {regression}"),
         WaitReason::PolicyLimit => describe_limit(limit),
         WaitReason::FleetLimit(most) => format!("waiting for a slot (at most {most} in the whole fleet)"),
@@ -36,7 +38,7 @@ pub(super) fn status<'a>(node: &NodeView, wait: &Wait) -> NodeStatus<'a> {
         WaitReason::Topology { key, value } => {
             format!("waiting for the nodes with {key}={}", value.unwrap_or_default())
         }
-        WaitReason::Pdb(name) => format!("waiting for its turn under budget {name}"),
+        WaitReason::Pdb(name) => format!("waiting for its turn under PodDisruptionBudget {name}"),
         WaitReason::Download => "waiting to download".into(),
     };
     NodeStatus::new(Reason::Queued, message)
@@ -45,13 +47,19 @@ pub(super) fn status<'a>(node: &NodeView, wait: &Wait) -> NodeStatus<'a> {
 pub(crate) fn describe_obstacle(obstacle: DrainObstacle) -> String {
     match obstacle {
         DrainObstacle::TwoPdbs { pod, first, second } => {
-            format!("pod {} is under two budgets, {first} and {second}, which Kubernetes refuses", pod.path())
+            format!(
+                "pod {} is under two PodDisruptionBudgets, {first} and {second}, which Kubernetes refuses",
+                pod.path()
+            )
         }
-        DrainObstacle::SpentPdb { pod, name, none_is_ready } => {
-            drain::refused_by_budget(name, &pod.path(), none_is_ready)
-        }
+        DrainObstacle::SpentPdb { pod, name, pdb } => drain::refused_by_budget(name, &pod.path(), pdb.none_is_ready),
         DrainObstacle::LastDrain(failure) => failure.message.clone(),
     }
+}
+
+/// The wait for a pod that is starting on another node, which has been updated.
+pub(super) fn describe_starting(regression: &Regression) -> String {
+    format!("waiting for pod {} to start on {}", regression.pod.path(), regression.node)
 }
 
 fn describe_limit(limit: &SlotLimit) -> String {

@@ -20,9 +20,20 @@ pub(crate) enum DrainObstacle<'a> {
     /// Kubernetes refuses to evict a pod that two PDBs cover.
     TwoPdbs { pod: &'a Pod, first: &'a str, second: &'a str },
     /// The pod's PDB allows no disruption.
-    SpentPdb { pod: &'a Pod, name: &'a str, none_is_ready: bool },
+    SpentPdb { pod: &'a Pod, name: &'a str, pdb: &'a Pdb },
     /// The last drain failed on something that only trying shows, such as an admission webhook or a pod that never stops.
     LastDrain(&'a Failure),
+}
+
+impl DrainObstacle<'_> {
+    /// Whether only an edit of a PodDisruptionBudget or of its workload can remove the obstacle.
+    pub fn is_permanent(&self) -> bool {
+        match self {
+            Self::TwoPdbs { .. } => true,
+            Self::SpentPdb { pdb, .. } => pdb.never_allows,
+            Self::LastDrain(_) => false,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -79,8 +90,7 @@ impl<'a> PdbIndex<'a> {
                     return Some(DrainObstacle::TwoPdbs { pod, first: first.name(), second: second.name() });
                 }
                 [only] if refuses(only.pdb, pod) => {
-                    let none_is_ready = only.pdb.none_is_ready;
-                    return Some(DrainObstacle::SpentPdb { pod, name: only.name(), none_is_ready });
+                    return Some(DrainObstacle::SpentPdb { pod, name: only.name(), pdb: only.pdb });
                 }
                 _ => {}
             }

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use models::{
+    clock::Clock,
     ledger_extensions::HealthRules,
     marks::{Mark, Marks},
     names,
@@ -228,6 +229,11 @@ impl<'a> NodeView<'a> {
     pub fn rules(&self) -> &'a Rules {
         static DEFAULT: LazyLock<Rules> = LazyLock::new(Rules::default);
         self.policy.and_then(Policy::valid_rules).unwrap_or(&DEFAULT)
+    }
+
+    /// Shows times in the zone of the node's policy.
+    pub fn clock(&self, now: Time) -> Clock {
+        Clock::new(self.rules().schedule.zone, now)
     }
 
     pub fn health_timeout(&self) -> Span {

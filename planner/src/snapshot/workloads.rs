@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashMapExt};
 use models::{drain::Role, shadow::Daemon, time::Time};
 
-use crate::cluster::{ClusterState, PodCount, PodHealth, STATIC_POD};
+use crate::cluster::{ClusterState, Pod, PodCount, PodHealth, STATIC_POD};
 
 pub(crate) struct Workloads<'a> {
     by_name: HashMap<&'a str, Workload>,
@@ -14,6 +14,8 @@ pub(crate) struct Workloads<'a> {
     daemon_sets: &'a BTreeMap<String, u32>,
     /// Whether some pod is unschedulable that is not one of the operator's.
     pub has_unschedulable: bool,
+    /// The pods that are starting, and show no error.
+    pub starting: Vec<&'a Pod>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -44,6 +46,7 @@ impl<'a> Workloads<'a> {
         }
 
         let mut has_unschedulable = false;
+        let mut starting = Vec::new();
         for pod in cluster.pods.all().filter(|pod| pod.health != PodHealth::Ready) {
             let workload = by_name.entry(&pod.group.workload).or_default();
             if matches!(pod.health, PodHealth::New | PodHealth::Unschedulable) {
@@ -51,13 +54,14 @@ impl<'a> Workloads<'a> {
             }
             if matches!(pod.health, PodHealth::New | PodHealth::Starting) {
                 workload.starting_since = workload.starting_since.max(Some(pod.since));
+                starting.push(pod);
             }
             if pod.health == PodHealth::Unschedulable {
                 workload.has_unschedulable = true;
                 has_unschedulable |= !workload.is_operator;
             }
         }
-        Self { by_name, by_revision, daemon_sets: &cluster.daemon_sets, has_unschedulable }
+        Self { by_name, by_revision, daemon_sets: &cluster.daemon_sets, has_unschedulable, starting }
     }
 
     pub fn get(&self, name: &str) -> Workload {

@@ -2,7 +2,7 @@
 //! nothing behind. The cluster goes in, and the first thing that is not finished comes out.
 
 use kube::ResourceExt;
-use models::shadow::Reason;
+use models::{names, shadow::Reason};
 
 use super::{
     cluster::Cluster,
@@ -92,7 +92,9 @@ fn machines_of_policy<'c>(cluster: &'c Cluster, policy: &str) -> Vec<&'c Machine
 /// Something of the operator's that is still on a Node, its host or its Cluster API Machine.
 fn leftover(machine: &Machine) -> Option<&str> {
     for key in machine.node.labels().keys().chain(machine.node.annotations().keys()) {
-        let belongs_to_others = USER_LABELS.contains(&key.as_str()) || key.starts_with("cluster.x-k8s.io/");
+        let belongs_to_others = USER_LABELS.contains(&key.as_str())
+            || key.starts_with("cluster.x-k8s.io/")
+            || key == names::HOLD_ANNOTATION;
         if !belongs_to_others {
             return Some(key);
         }

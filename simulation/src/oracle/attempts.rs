@@ -4,7 +4,7 @@
 use semver::Version;
 
 use super::{
-    history::{History, Node},
+    history::{History, Node, RollbackOf},
     timeline::{Period, Time, Timeline},
 };
 
@@ -86,7 +86,7 @@ fn return_time(history: &History, node: &Timeline<Node>, version: &Version, admi
 }
 
 impl<'h> Attempt<'h> {
-    /// The earlier attempt that this one reverts, if it does so under a policy that rolls back.
+    /// The earlier attempt that this one reverts, if it does so on request or under a policy that rolls back.
     pub fn reverted_attempt<'a>(&self, history: &History, attempts: &'a [Attempt<'h>]) -> Option<&'a Attempt<'h>> {
         let mut earlier = attempts.iter().filter(|other| other.name == self.name && other.admitted < self.admitted);
         let update = earlier.rfind(|other| Some(other.version) == self.from)?;
@@ -96,7 +96,28 @@ impl<'h> Attempt<'h> {
         let start = update.admitted.min(self.admitted - history.lag);
         let policies = history.policies_during(self.node, start, self.admitted + history.lag);
         let may_roll_back = policies.iter().any(|policy| policy.rolls_back());
-        may_roll_back.then_some(update)
+        (may_roll_back || self.was_asked_to_roll_back(history)).then_some(update)
+    }
+
+    /// Whether somebody had asked for this node to leave the version that it ran, with no retry of that version since.
+    pub fn was_asked_to_roll_back(&self, history: &History) -> bool {
+        let Some((version, release)) = self.from.and_then(|from| history.releases.get_key_value(from)) else {
+            return false;
+        };
+        release.rollbacks.iter().any(|request| {
+            let names_node = match &request.of {
+                RollbackOf::Node(name) => name == self.name,
+                RollbackOf::Policy(name) => {
+                    let policies = history.policies_during(self.node, self.admitted - history.lag, self.admitted);
+                    policies.iter().any(|policy| policy.name == *name)
+                }
+            };
+            // A retry that the controller sees together with the request does not end it, and leaves the release halted.
+            let until_admission = self.admitted - history.lag;
+            let has_ended =
+                history.was_retried(version, request.at, until_admission) && !*release.halted.at(until_admission);
+            names_node && request.at <= self.admitted && !has_ended
+        })
     }
 
     pub fn is_rollback(&self, history: &History, attempts: &[Attempt<'h>]) -> bool {

@@ -7,7 +7,7 @@ use chrono::TimeDelta;
 use semver::Version;
 
 use super::{
-    history::{History, Node, Release},
+    history::{History, Node, Release, RollbackRequest},
     timeline::{Period, Time},
     violation::Violation,
 };
@@ -15,10 +15,16 @@ use super::{
 /// An unrelated fault that is over sooner than this is no cause for a halt.
 const MIN_FAULT_DURATION: TimeDelta = TimeDelta::seconds(30);
 
+/// A running controller records a request within this time, even if some of its writes are lost.
+const MAX_REQUEST_DELAY: TimeDelta = TimeDelta::minutes(1);
+
 /// Checks why each halt began, and why it ended.
 pub(super) fn check(history: &History) -> Vec<Violation> {
     let mut violations = Vec::new();
     for (version, release) in &history.releases {
+        for request in &release.rollbacks {
+            violations.extend(check_request(history, version, release, request));
+        }
         for halt in release.halted.periods(|halted| *halted) {
             if !may_begin(history, version, release, halt) {
                 let message = format!("{version} has no defect, and was halted");
@@ -36,8 +42,31 @@ pub(super) fn check(history: &History) -> Vec<Violation> {
     violations
 }
 
+/// Checks that a request for a rollback halts its release, and that nothing but a retry ends that halt.
+fn check_request(
+    history: &History,
+    version: &Version,
+    release: &Release,
+    request: &RollbackRequest,
+) -> Option<Violation> {
+    let mut running = history.controller_down.periods(|is_down| !is_down).into_iter();
+    let running_long_enough = running.find(|period| period.start.max(request.at) + MAX_REQUEST_DELAY < period.end);
+    let seen_by = running_long_enough.map_or(request.at, |period| period.start.max(request.at)) + MAX_REQUEST_DELAY;
+
+    let halts = release.halted.periods(|halted| *halted);
+    let halt = halts.iter().find(|halt| halt.contains(seen_by));
+    let unhalted_at = halt.map_or(seen_by, |halt| halt.end);
+    let is_excused =
+        unhalted_at == Time::MAX_UTC || history.was_retried(version, request.at, unhalted_at + history.lag);
+    let message = format!("{version} is not halted, although somebody asked to roll back from it");
+    (!is_excused).then_some(Violation { at: unhalted_at, oracle: "halt stands", message })
+}
+
 fn may_begin(history: &History, version: &Version, release: &Release, halt: Period) -> bool {
     if release.may_halt || release.bad.was_ever_true(Time::UNIX_EPOCH, halt.start) {
+        return true;
+    }
+    if release.rollbacks.iter().any(|request| request.at <= halt.start) {
         return true;
     }
     let faults = unrelated_faults(history, version);

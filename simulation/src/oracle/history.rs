@@ -109,6 +109,26 @@ pub struct Release {
     pub halted: Timeline<bool>,
     /// The times at which somebody asked to retry the release.
     pub retries: Vec<Time>,
+    /// The requests to roll nodes back from the release, the earliest first.
+    pub rollbacks: Vec<RollbackRequest>,
+}
+
+/// A person's request for a rollback.
+#[derive(Clone, Debug)]
+pub struct RollbackRequest {
+    /// When the request was made.
+    pub at: Time,
+    /// Which nodes the request names.
+    pub of: RollbackOf,
+}
+
+/// The nodes that a request for a rollback names.
+#[derive(Clone, Debug)]
+pub enum RollbackOf {
+    /// The node of this name.
+    Node(String),
+    /// Every node of the policy of this name.
+    Policy(String),
 }
 
 impl History {

@@ -42,8 +42,8 @@ pub(super) struct Expedite {
 }
 
 impl Policy {
-    /// Reads a policy as the API server stores it.
-    pub fn read(object: &Value) -> Self {
+    /// Reads a policy as the API server stores it at the time `now`.
+    pub fn read(object: &Value, now: Time) -> Self {
         let metadata = &object["metadata"];
         let spec = &object["spec"];
         let annotations = &metadata["annotations"];
@@ -64,7 +64,8 @@ impl Policy {
         Self {
             name: metadata["name"].as_str().unwrap_or_default().into(),
             generated,
-            paused: spec["paused"] == true || annotations[PAUSE_ANNOTATION].is_string(),
+            paused: spec["paused"] == true
+                || annotations[PAUSE_ANNOTATION].as_str().is_some_and(|text| is_pause_in_force(text, now)),
             spec: spec.clone(),
             expedites,
         }
@@ -182,6 +183,13 @@ impl Policy {
         let name = self.spec["schedule"]["timeZone"].as_str();
         name.and_then(|name| name.parse().ok()).unwrap_or(Tz::UTC)
     }
+}
+
+/// Whether the annotation of a pause or a hold counts at `now`. One that is JSON with an `until` lapses then.
+pub fn is_pause_in_force(annotation: &str, now: Time) -> bool {
+    let value: Value = annotation.parse().unwrap_or_default();
+    let until = value["until"].as_str().and_then(|text| text.parse::<Time>().ok());
+    until.is_none_or(|until| now < until)
 }
 
 /// The longest time that these policies may give a node to prove its health: a health timeout and then a soak.

@@ -9,7 +9,7 @@ pub(super) fn check(history: &History, attempts: &[Attempt], attempt: &Attempt) 
     let release = history.releases.get(update.version);
     let has_other_cause = release.is_some_and(|release| release.recalled || release.may_halt);
     let is_upgrade = attempt.version > update.version;
-    if attempt.was_requested(history) || has_other_cause || is_upgrade {
+    if attempt.was_requested(history) || attempt.was_asked_to_roll_back(history) || has_other_cause || is_upgrade {
         return Ok(());
     }
 

@@ -7,7 +7,10 @@ use chrono::TimeDelta;
 use semver::Version;
 use serde_json::{Value, json};
 
-use super::{AdmittedAttempt, History, Node, Policy, Release, history::MANAGED_LABEL, timeline::Time};
+use super::{
+    AdmittedAttempt, History, Node, Policy, Release, RollbackOf, RollbackRequest, history::MANAGED_LABEL,
+    timeline::Time,
+};
 
 /// The time that many minutes after noon on Monday, 1 June 2026.
 fn minute(minutes: i64) -> Time {
@@ -21,7 +24,7 @@ fn version(minor: u64) -> Version {
 /// Nodes `a`, `b` and `c` on 1.20.0 under one policy, each in a zone of its own. 1.21.0 is published.
 fn fleet(spec: Value) -> History {
     let mut history = History { lag: TimeDelta::seconds(5), recovery: TimeDelta::minutes(15), ..History::default() };
-    let policy = Policy::read(&json!({"metadata": {"name": "all"}, "spec": spec}));
+    let policy = Policy::read(&json!({"metadata": {"name": "all"}, "spec": spec}), minute(0));
     history.policies.set(minute(0), vec![policy]);
     history.releases.insert(version(21), Release { published: minute(0), ..Release::default() });
     for name in ["a", "b", "c"] {
@@ -163,7 +166,7 @@ fn the_default_policy_adopts_a_node_too_soon() {
     assert_reported_only_when_broken("only when allowed", |broken| {
         let mut history = fleet(json!({}));
         let metadata = json!({"name": "default", "labels": {"brupop.bottlerocket.aws/generated": "true"}});
-        history.policies.set(minute(10), vec![Policy::read(&json!({"metadata": metadata}))]);
+        history.policies.set(minute(10), vec![Policy::read(&json!({"metadata": metadata}), minute(0))]);
         let adopted = 10 + 24 * 60;
         history.update("a", if broken { adopted - 1 } else { adopted }, 21);
         history
@@ -211,6 +214,54 @@ fn a_late_failure_rolls_a_node_back() {
         history.update("a", 10, 21);
         history.edit("a", if broken { 26 } else { 24 }, |node| node.unhealthy = true);
         history.update("a", 60, 20);
+        history
+    });
+}
+
+/// `a` gets 1.21.0 in a window that closes at 12:30. At 13:00 somebody asks to roll `node` back.
+fn with_rollback_request(node: &str) -> History {
+    let mut history = fleet(json!({"schedule": {"windows": [{"start": "12:00", "duration": "30m"}]}}));
+    history.update("a", 10, 21);
+    history.release().rollbacks.push(RollbackRequest { at: minute(60), of: RollbackOf::Node(node.into()) });
+    history
+}
+
+#[test]
+fn a_node_rolls_back_that_nobody_has_named() {
+    assert_reported_only_when_broken("only when allowed", |broken| {
+        let mut history = with_rollback_request(if broken { "b" } else { "a" });
+        history.release().halted.set(minute(60), true);
+        history.update("a", 62, 20);
+        history
+    });
+}
+
+#[test]
+fn a_requested_rollback_does_not_halt_its_release_until_the_retry() {
+    for was_ever_halted in [false, true] {
+        assert_reported_only_when_broken("halt stands", |broken| {
+            let mut history = with_rollback_request("a");
+            if was_ever_halted || !broken {
+                history.release().halted.set(minute(60), true);
+                history.release().halted.set(minute(200), false);
+            }
+            if !broken {
+                history.release().retries.push(minute(200));
+            }
+            history
+        });
+    }
+}
+
+#[test]
+fn a_node_goes_before_a_pause_has_lapsed() {
+    assert_reported_only_when_broken("only when allowed", |broken| {
+        let until = json!({"until": minute(if broken { 30 } else { 5 })});
+        let annotations = json!({"brupop.bottlerocket.aws/paused": until.to_string()});
+        let object = json!({"metadata": {"name": "all", "annotations": annotations}, "spec": {}});
+        let mut history = fleet(json!({}));
+        history.policies.set(minute(6), vec![Policy::read(&object, minute(6))]);
+        history.update("a", 10, 21);
         history
     });
 }

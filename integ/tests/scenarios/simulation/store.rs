@@ -167,8 +167,7 @@ impl Store {
 
     /// Pauses or resumes the policy, as a user would.
     pub fn set_pause(&mut self, paused: bool) {
-        let reason = if paused { Some(String::new()) } else { None };
-        self.policy.edit(|policy| policy.paused = reason);
+        self.policy.edit(|policy| policy.paused_by_spec = paused);
     }
 
     /// Adds or removes the label that makes a node managed, as a user would.

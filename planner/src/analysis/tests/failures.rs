@@ -12,7 +12,7 @@ use crate::fixture::{Cluster, DAY, HEALTH_TIMEOUT, PodState, after_the_canary, m
 fn a_pod_that_was_healthy_and_does_not_start_stops_admissions_and_then_halts() {
     let mut cluster = after_the_canary(json!({}), |cluster| cluster.pod("web1", "b", PodState::Ready));
     assert_eq!(move_to_canary(&mut cluster, PodState::Starting), "b");
-    cluster.assert_reason("b", Reason::Updating, "pod shop/web100 is not Ready on a");
+    cluster.assert_reason("b", Reason::Updating, "waiting for pod shop/web100 to start on a");
     assert!(!cluster.is_halted());
     assert_eq!(cluster.wait(HEALTH_TIMEOUT), "");
     cluster.assert_reason("c", Reason::Halted, "pod shop/web100 is not Ready on a");

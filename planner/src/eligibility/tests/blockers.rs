@@ -12,7 +12,7 @@ use crate::fixture::{Cluster, PodState};
 #[test]
 fn a_new_node_is_left_alone_for_its_minimum_age() {
     let mut cluster = Cluster::new(1, json!({"rollout": {"minNodeAge": "10m"}}));
-    cluster.assert_reason("a", Reason::TooNew, "the node is too new until 2026-06-01T12:10:00Z");
+    cluster.assert_reason("a", Reason::TooNew, "the node is too new until Mon 1 Jun 12:10 UTC");
     assert_eq!(cluster.wait(Span::minutes(10)), "a");
 }
 
@@ -20,7 +20,7 @@ fn a_new_node_is_left_alone_for_its_minimum_age() {
 fn a_blocking_pod_and_a_hold_keep_only_their_own_node() {
     let mut cluster = Cluster::new(3, json!({"gates": {"blockingPods": [{"matchLabels": {"app": "backup"}}]}}));
     cluster.pod("backup1", "a", PodState::Ready);
-    cluster.node("b").hold = Some("debugging".into());
+    cluster.node("b").hold = Some(models::pause::Pause::parse("debugging"));
     assert_eq!(cluster.run_until_stable(), "c");
     assert_eq!(cluster.reboot("c"), "");
     cluster.assert_reason("a", Reason::GateClosed, "pod shop/backup1");

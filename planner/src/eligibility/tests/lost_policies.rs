@@ -15,7 +15,7 @@ fn a_node_that_loses_its_policy_waits_before_the_default_adopts_it() {
         cluster.state.policies.clear();
         cluster.generate_default_policy(json!({}));
         cluster.join("b", json!({}));
-        cluster.assert_reason("a", Reason::NoPolicy, "takes over at 2026-06-02T12:00:00Z");
+        cluster.assert_reason("a", Reason::NoPolicy, "takes over at Tue 2 Jun 12:00 UTC");
         assert_eq!(cluster.reboot("b"), "", "a node that never had another policy does not wait");
         assert_eq!(cluster.run_for(DAY), "a");
     }

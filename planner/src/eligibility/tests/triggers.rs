@@ -15,7 +15,7 @@ use crate::{
 /// The time from the start of every test, on Monday at noon, to the firing on Saturday at two.
 const TO_SATURDAY: Span = Span::minutes((4 * 24 + 14) * 60);
 /// What a node says once it has missed that firing.
-const NEXT_SATURDAY: &str = "until 2026-06-13T02:00:00Z";
+const NEXT_SATURDAY: &str = "next window Sat 13 Jun 02:00 UTC";
 
 /// Adds a trigger for Saturdays at two to the spec of a policy.
 fn on_saturdays(mut spec: Value) -> Value {
@@ -48,7 +48,7 @@ fn a_trigger_takes_the_nodes_that_were_waiting_however_long_they_take() {
     cluster.run_for(Span::minutes(30));
     cluster.report("b").check_error = None;
     assert_eq!(cluster.run_until_stable(), "b");
-    cluster.assert_reason("c", Reason::OutsideWindow, "until 2026-06-08T18:00:00Z");
+    cluster.assert_reason("c", Reason::OutsideWindow, "next window Mon 8 Jun 18:00 UTC");
 }
 
 #[test]

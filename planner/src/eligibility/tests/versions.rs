@@ -55,7 +55,7 @@ fn only_what_the_host_would_not_choose_is_pinned() {
 #[test]
 fn a_release_that_is_withdrawn_before_it_is_old_enough_is_never_installed() {
     let mut cluster = Cluster::new(1, json!({"version": {"minAge": "7d"}}));
-    cluster.assert_reason("a", Reason::TooNew, "until 2026-06-08T12:00:00Z");
+    cluster.assert_reason("a", Reason::TooNew, "until Mon 8 Jun 12:00 UTC");
     assert_eq!(cluster.wakes_in(), Some(DAY.times(7)));
     cluster.wait(DAY.times(3));
     cluster.offer(&["1.20.0"]);

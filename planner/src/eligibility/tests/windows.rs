@@ -14,6 +14,6 @@ fn a_closing_window_cancels_what_is_not_cordoned_and_the_longest_wait_goes_first
     assert_eq!(cluster.reboot("y"), "z");
     assert_eq!(cluster.wait(Span::minutes(10)), "");
     cluster.join("a", json!({}));
-    cluster.assert_reason("a", Reason::OutsideWindow, "until 2026-06-02T12:00:00Z");
+    cluster.assert_reason("a", Reason::OutsideWindow, "next window Tue 2 Jun 12:00 UTC");
     assert_eq!(cluster.wait(Span::minutes(23 * 60 + 50)), "z");
 }

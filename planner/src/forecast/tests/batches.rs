@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use models::time::{self, Span};
+use models::{
+    shadow::Reason,
+    time::{self, Span},
+};
 use serde_json::json;
 
 use crate::{
-    fixture::{Cluster, HEALTH_TIMEOUT},
-    forecast::{Forecast, forecast},
+    fixture::{Cluster, HEALTH_TIMEOUT, PodState, v},
+    forecast::{Forecast, assume_offered, assume_resumed, forecast, next_windows},
 };
 
 /// The forecast for nodes that take five minutes each, with no limit on the time that computing it takes.
@@ -49,4 +52,70 @@ fn a_forecast_does_not_take_lost_gpus_for_recovered() {
     let forecast = forecast_of(&cluster);
     assert_eq!(forecast.batches.len(), 0);
     assert_eq!(forecast.left_out.len(), 2);
+}
+
+/// The version of each batch, in order.
+fn versions(forecast: &Forecast) -> Vec<String> {
+    forecast.batches.iter().map(|batch| batch.nodes[0].1.to_string()).collect()
+}
+
+#[test]
+fn a_forecast_follows_an_expedited_downgrade_and_the_return_from_it_with_no_halt() {
+    let mut cluster = Cluster::new(2, json!({"expedite": {"version": "1.19.0", "until": "2026-06-01"}}));
+    cluster.offer(&["1.20.0", "1.19.0"]);
+    for node in ["a", "b"] {
+        cluster.node(node).version = Some(v("1.20.0"));
+    }
+    let forecast = forecast_of(&cluster);
+    assert_eq!(versions(&forecast), ["1.19.0", "1.19.0", "1.20.0", "1.20.0"]);
+    assert_eq!(forecast.left_out, []);
+}
+
+#[test]
+fn a_node_with_a_protected_pod_is_left_out() {
+    let mut cluster = Cluster::new(2, json!({}));
+    cluster.edited_pod("web1", "a", PodState::Ready, |pod| {
+        pod["metadata"]["annotations"] = json!({"karpenter.sh/do-not-disrupt": "true"});
+    });
+    let forecast = forecast_of(&cluster);
+    assert_eq!(forecast.finish, Some(cluster.now + Span::minutes(5)));
+    assert_eq!((forecast.left_out[0].node.as_str(), forecast.left_out[0].reason), ("a", Reason::Blocked));
+}
+
+#[test]
+fn a_node_under_a_pdb_that_never_opens_is_left_out_before_and_during_the_rollout() {
+    let mut cluster = Cluster::new(3, json!({}));
+    cluster.pod("db1", "c", PodState::Ready);
+    cluster.pdb("shop", "db", json!({"matchLabels": {"app": "db"}}), 0);
+    cluster.state.pdbs.values_mut().for_each(|pdb| pdb.never_allows = true);
+    let before = forecast_of(&cluster).left_out;
+    assert_eq!(before.len(), 1);
+
+    cluster.run_until_stable();
+    // The controller calls the node queued while others drain.
+    cluster.status("c").reason = Some(Reason::Queued);
+    assert_eq!(forecast_of(&cluster).left_out, before);
+}
+
+#[test]
+fn a_forecast_can_assume_a_release_and_the_end_of_a_pause() {
+    let mut cluster = Cluster::new(2, json!({"paused": true}));
+    assume_offered(&mut cluster.state, &v("1.22.0"));
+    assert_eq!(forecast_of(&cluster).batches.len(), 0);
+    assume_resumed(&mut cluster.state);
+    assert_eq!(versions(&forecast_of(&cluster)), ["1.22.0", "1.22.0"]);
+}
+
+#[test]
+fn the_next_windows_skip_a_freeze_and_include_triggers() {
+    let freezes = json!([{"from": "2026-06-02", "until": "2026-06-03"}]);
+    for (window, expected) in [
+        (json!({"start": "11:00", "duration": "2h"}), ["06-01T12:00", "06-04T11:00", "06-05T11:00"]),
+        (json!({"cron": "0 14 * * *"}), ["06-01T14:00", "06-04T14:00", "06-05T14:00"]),
+    ] {
+        let cluster = Cluster::new(1, json!({"schedule": {"windows": [window], "freezes": freezes}}));
+        let windows = next_windows(&cluster.state, &cluster.state.policies["all"], cluster.now, 3);
+        let opens: Vec<String> = windows.iter().map(|window| time::show(window.opens)).collect();
+        assert_eq!(opens, expected.map(|time| format!("2026-{time}:00Z")));
+    }
 }

@@ -1,4 +1,5 @@
 //! Tests of the forecast.
 
+mod advice;
 mod batches;
 mod estimate;

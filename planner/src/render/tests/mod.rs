@@ -7,3 +7,4 @@ mod ledger_size;
 mod stage;
 mod statuses;
 mod stored_formats;
+mod waits;

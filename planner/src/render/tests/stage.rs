@@ -1,6 +1,9 @@
 //! The render stage by itself: decisions go in, and words and stored shapes come out.
 
 use models::{
+    clock::Clock,
+    pause::Pause,
+    schedule::Tz,
     shadow::Reason,
     time::{Span, Time},
 };
@@ -10,32 +13,39 @@ use crate::{
     eligibility::Blocker,
     fixture::Cluster,
     plan::Write,
-    render::{blockers, conditions},
+    render::{blockers, conditions, status::NodeStatus},
     snapshot::{self, HeldBack, HeldBackBy, NodeConditions, Standstill, TriggerState},
 };
 
+fn status_of(blocker: &Blocker) -> NodeStatus<'static> {
+    blockers::status(blocker, Clock::new(Tz::UTC, Time::UNIX_EPOCH))
+}
+
 #[test]
 fn a_pause_gives_its_reason_only_if_it_has_one() {
-    let message = |why| blockers::status(&Blocker::PolicyPaused { policy: "web", why }).message;
+    let message = |why| status_of(&Blocker::PolicyPaused { policy: "web", pause: &Pause::parse(why) }).message;
     assert_eq!(message(""), "policy web is paused");
     assert_eq!(message("sale"), "policy web is paused: sale");
 }
 
 #[test]
 fn the_blockers_that_count_as_a_pause_are_those_that_show_as_one() {
+    let pause = &Pause::default();
     let blockers = [
         Blocker::Decommissioned,
-        Blocker::FleetPaused(""),
+        Blocker::FleetPaused(pause),
         Blocker::FleetPausedByChart,
-        Blocker::PolicyPaused { policy: "web", why: "" },
-        Blocker::ZeroLimit,
+        Blocker::PolicyPaused { policy: "web", pause },
+        Blocker::PolicyPausedBySpec("web"),
+        Blocker::PolicyLimitIsZero("web"),
+        Blocker::FleetLimitIsZero,
         Blocker::Standstill(Standstill::OldController),
         Blocker::Standstill(Standstill::BadValues("")),
-        Blocker::Held(""),
+        Blocker::Held(pause),
         Blocker::OutsideWindow { opens: None },
     ];
     for blocker in blockers {
-        assert_eq!(blocker.is_pause(), blockers::status(&blocker).reason == Reason::Paused, "{blocker:?}");
+        assert_eq!(blocker.is_pause(), status_of(&blocker).reason == Reason::Paused, "{blocker:?}");
     }
 }
 

@@ -11,7 +11,7 @@ fn the_canary_goes_alone_and_soaks_and_then_every_free_slot_is_filled() {
     let mut cluster = Cluster::new(10, json!({"rollout": rollout}));
     assert_eq!(cluster.run_until_stable(), "ab");
     assert_eq!(cluster.reboot("ab"), "");
-    cluster.assert_reason("c", Reason::Queued, "soaks until 2026-06-01T12:30:00Z");
+    cluster.assert_reason("c", Reason::Queued, "soaks until Mon 1 Jun 12:30 UTC");
     assert_eq!(cluster.wait(Span::minutes(30)), "cde");
     assert_eq!(cluster.reboot("d"), "cef");
 }

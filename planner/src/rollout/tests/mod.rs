@@ -4,5 +4,6 @@
 
 mod canary;
 mod halt;
+mod requested_rollback;
 mod rollback;
 mod stage;

@@ -180,13 +180,15 @@ fn a_node_remembers_the_version_that_it_left_however_many_tries_its_rollback_too
 
 #[test]
 fn a_node_gives_up_a_rollback_only_if_the_version_is_withdrawn_and_then_takes_a_newer_one() {
-    for (offered, expected) in [(&["1.22.0", "1.21.0", "1.20.0"][..], "1.20.0"), (&["1.22.0", "1.21.0"], "1.22.0")] {
+    for (offered, back_off, expected) in
+        [(&["1.22.0", "1.21.0", "1.20.0"][..], DAY, "1.20.0"), (&["1.22.0", "1.21.0"], Span::ZERO, "1.22.0")]
+    {
         let mut cluster = rolling_back_with_no_halt();
         cluster.offer(offered);
         assert_eq!(cluster.ordered_version("a").unwrap(), "1.20.0", "waves may be hiding the version");
         cluster.report_failure("a", Cause::DownloadFailed, "the host is not offered 1.20.0");
         cluster.run_until_stable();
-        cluster.wait(DAY);
+        cluster.wait(back_off);
         assert_eq!(cluster.ordered_version("a").unwrap(), expected);
     }
 }

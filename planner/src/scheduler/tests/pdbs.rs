@@ -15,7 +15,7 @@ fn nodes_go_together_only_if_their_pods_can() {
         }
     }
     assert_eq!(cluster.run_until_stable(), "ac");
-    cluster.assert_reason("b", Reason::Queued, "its turn under budget web");
+    cluster.assert_reason("b", Reason::Queued, "its turn under PodDisruptionBudget web");
 }
 
 #[test]

@@ -72,6 +72,7 @@ fn write_ledger(state: &ClusterState, cluster: &mut Cluster, content: &Ledger, e
     cluster.edit_ledger(|stored| {
         stored.data = Some(data);
         stored.annotations_mut().remove(names::RETRY_ANNOTATION);
+        stored.annotations_mut().remove(names::ROLLBACK_ANNOTATION);
     });
     cluster.needs_recording = true;
 }

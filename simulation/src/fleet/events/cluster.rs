@@ -23,8 +23,9 @@ impl Run<'_> {
         let now = cluster.now;
         match *event {
             ClusterEvent::PauseFleet { lasts } => {
+                let pause = self.pause_annotation(now + lasts);
                 cluster.edit_ledger(|ledger| {
-                    ledger.annotations_mut().insert(names::PAUSE_ANNOTATION.into(), String::new());
+                    ledger.annotations_mut().insert(names::PAUSE_ANNOTATION.into(), pause);
                 });
                 self.revert_at(now + lasts, Revert::ResumeFleet);
             }

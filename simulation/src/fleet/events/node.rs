@@ -13,6 +13,7 @@ use crate::fleet::{
     run::{Revert, Run},
     script::{Candidates, Kind, NodeEvent},
 };
+use crate::oracle::RollbackOf;
 
 /// How long a host takes to boot once its power is back.
 const BOOT_TIME: Span = Span::seconds(20);
@@ -46,8 +47,9 @@ impl Run<'_> {
         let now = cluster.now;
         match event {
             NodeEvent::Hold { lasts } => {
+                let hold = self.pause_annotation(now + lasts);
                 cluster.edit_node(node, |object| {
-                    object.annotations_mut().insert(names::HOLD_ANNOTATION.into(), String::new());
+                    object.annotations_mut().insert(names::HOLD_ANNOTATION.into(), hold);
                 });
                 self.revert_at(now + lasts, Revert::RemoveHold { node });
             }
@@ -82,6 +84,11 @@ impl Run<'_> {
                 }
             }
             NodeEvent::RestartPod { choice } => self.restart_one_pod(cluster, node, choice),
+            NodeEvent::RollBack => {
+                let machine = &cluster.nodes[node];
+                let (version, name) = (machine.host.version.clone(), machine.name.clone());
+                self.request_rollback(cluster, &version, RollbackOf::Node(name));
+            }
             NodeEvent::RestartAgent => self.agents[node] = None,
             NodeEvent::ActivateByHand { mislabelled, lasts } => {
                 self.host_timers[node].activate_by_hand(cluster, node, mislabelled);

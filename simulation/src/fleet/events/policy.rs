@@ -12,6 +12,7 @@ use crate::fleet::{
     run::{Revert, Run},
     script::PolicyEvent,
 };
+use crate::oracle::RollbackOf;
 
 impl Run<'_> {
     pub fn apply_policy_event(&mut self, cluster: &mut Cluster, name: &'static str, event: &PolicyEvent) {
@@ -32,8 +33,17 @@ impl Run<'_> {
             }
             PolicyEvent::Pause { lasts } => {
                 cluster.log(|_| format!("> policy {name} is paused for {lasts}"));
-                annotate(cluster, name, names::PAUSE_ANNOTATION, String::new());
+                let pause = self.pause_annotation(cluster.now + lasts);
+                annotate(cluster, name, names::PAUSE_ANNOTATION, pause);
                 self.revert_at(cluster.now + lasts, Revert::ResumePolicy { name });
+            }
+            PolicyEvent::RollBack => {
+                let history = &self.recorder.history;
+                let members = cluster.present().filter(|(_, machine)| history.policy_of(&machine.name) == Some(name));
+                if let Some(version) = members.map(|(_, machine)| machine.host.version.clone()).max() {
+                    cluster.log(|_| format!("> policy {name} is to roll back from {version}, on request"));
+                    self.request_rollback(cluster, &version, RollbackOf::Policy(name.into()));
+                }
             }
             PolicyEvent::Pin { release_choice } => pin(cluster, name, release_choice),
             PolicyEvent::Expedite { release_choice, lasts, cross_freezes } => {
@@ -44,7 +54,8 @@ impl Run<'_> {
     }
 
     pub fn resume_policy(&mut self, cluster: &mut Cluster, name: &str) {
-        if let Some(policy) = cluster.policies.get_mut(name)
+        if !self.script.pauses_lapse
+            && let Some(policy) = cluster.policies.get_mut(name)
             && let Some(annotations) = policy["metadata"]["annotations"].as_object_mut()
         {
             annotations.remove(names::PAUSE_ANNOTATION);

@@ -3,6 +3,7 @@
 use kube::ResourceExt;
 use models::{names, time::Span};
 use semver::Version;
+use serde_json::{Value, json};
 
 use crate::{
     fleet::{
@@ -11,6 +12,7 @@ use crate::{
         script::{FIRST_MINOR, NewRelease, ReleaseEvent},
     },
     host::Release,
+    oracle::{RollbackOf, RollbackRequest},
 };
 
 /// The waves of a release reach every host within this many minutes.
@@ -58,6 +60,28 @@ impl Run<'_> {
                 host_timers.resume_kubelet(cluster, node);
             }
         }
+    }
+
+    /// Adds a request to the ledger's annotation, as `kubectl brs rollback` does. A version that the run started with has
+    /// no update behind it, and the plugin would refuse it.
+    pub fn request_rollback(&mut self, cluster: &mut Cluster, version: &Version, of: RollbackOf) {
+        if version.minor <= FIRST_MINOR {
+            return;
+        }
+        let (list, name) = match &of {
+            RollbackOf::Node(name) => ("nodes", name),
+            RollbackOf::Policy(name) => ("policies", name),
+        };
+        cluster.edit_ledger(|ledger| {
+            let pending = ledger.annotations().get(names::ROLLBACK_ANNOTATION);
+            let mut requests: Value = pending.and_then(|text| text.parse().ok()).unwrap_or_default();
+            let names = &mut requests[version.to_string()][list];
+            let mut all_names = names.as_array().cloned().unwrap_or_default();
+            all_names.push(json!(name));
+            *names = json!(all_names);
+            ledger.annotations_mut().insert(names::ROLLBACK_ANNOTATION.into(), requests.to_string());
+        });
+        self.recorder.release(version).rollbacks.push(RollbackRequest { at: cluster.now, of });
     }
 
     fn recall_release(&mut self, cluster: &mut Cluster, version: &Version) {

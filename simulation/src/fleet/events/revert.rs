@@ -1,7 +1,11 @@
 //! Ends the events that last for a while. A [`Revert`] that is due goes in, and the cluster changes back.
 
 use kube::ResourceExt;
-use models::{names, time::Span};
+use models::{
+    names,
+    time::{Span, Time},
+};
+use serde_json::json;
 
 use crate::fleet::{
     cluster::Cluster,
@@ -9,12 +13,18 @@ use crate::fleet::{
 };
 
 impl Run<'_> {
+    /// The value of the annotation for a pause or a hold that is to end at `until`.
+    pub fn pause_annotation(&self, until: Time) -> String {
+        if self.script.pauses_lapse { json!({"until": until}).to_string() } else { String::new() }
+    }
+
     pub fn apply_revert(&mut self, cluster: &mut Cluster, revert: Revert) {
         cluster.log(|cluster| format!("> {}", describe(&revert, cluster)));
         cluster.needs_reconciling = true;
         cluster.needs_recording = true;
         cluster.changes.any = true;
         match revert {
+            Revert::ResumeFleet | Revert::RemoveHold { .. } if self.script.pauses_lapse => {}
             Revert::ResumeFleet => cluster.edit_ledger(|ledger| {
                 ledger.annotations_mut().remove(names::PAUSE_ANNOTATION);
             }),

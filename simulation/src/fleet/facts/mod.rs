@@ -15,7 +15,7 @@ use super::{
     cluster::Cluster,
     script::{Cue, START},
 };
-use crate::oracle::{History, Node, Policy, Release, Timeline};
+use crate::oracle::{History, Node, Policy, Release, Timeline, is_pause_in_force};
 
 // The space that the ledger may take for each node, each release and each policy's rollout of a release. At these
 // rates 1,000 nodes out of service at once, with 50 releases and 10 policies, fit in a ConfigMap.
@@ -62,6 +62,8 @@ impl Recorder {
         let now = cluster.now;
         self.history.controller_down.set(now, controller_down);
         self.history.gates_closed.set(now, cluster.gates_closed);
+        let pause = cluster.ledger.annotations().get(names::PAUSE_ANNOTATION);
+        self.history.fleet_paused.set(now, pause.is_some_and(|text| is_pause_in_force(text, now)));
         for (version, release) in &cluster.repository.releases {
             self.release(version).bad.set(now, release.defect.is_some());
         }
@@ -72,7 +74,7 @@ impl Recorder {
     }
 
     pub fn record_policies(&mut self, cluster: &Cluster) {
-        let policies = cluster.policies.values().map(Policy::read).collect();
+        let policies = cluster.policies.values().map(|object| Policy::read(object, cluster.now)).collect();
         self.history.policies.set(cluster.now, policies);
     }
 
@@ -104,8 +106,6 @@ impl Recorder {
         self.ledger_resource_version = cluster.ledger.resource_version();
         self.ledger = Ledger::read(&cluster.ledger);
         self.record_retry(cluster);
-        let is_paused = cluster.ledger.annotations().contains_key(names::PAUSE_ANNOTATION);
-        self.history.fleet_paused.set(cluster.now, is_paused);
         self.record_halts(cluster);
         self.check_ledger_size(cluster);
     }

@@ -20,7 +20,7 @@ use crate::{
         script::Symptom,
     },
     host::Defect,
-    oracle::{AdmittedAttempt, Node},
+    oracle::{AdmittedAttempt, Node, is_pause_in_force},
 };
 
 /// The index of the workload `dns`, in a cluster where any workload needs DNS.
@@ -37,7 +37,11 @@ pub(super) fn facts(cluster: &Cluster, node: usize, previous: &Node) -> Node {
         created: machine.node.creation_timestamp().as_ref().map(time::from_kubernetes),
         labels: user_labels(machine, previous),
         running: Some(machine.host.version.clone()),
-        held: machine.node.annotations().contains_key(names::HOLD_ANNOTATION),
+        held: machine
+            .node
+            .annotations()
+            .get(names::HOLD_ANNOTATION)
+            .is_some_and(|text| is_pause_in_force(text, cluster.now)),
         cordoned: machine.is_cordoned() && !machine.is_cordoned_by_hand(),
         attempt: admission.map(|admission| AdmittedAttempt {
             id: admission.order.attempt.clone(),

@@ -95,6 +95,7 @@ impl Display for NodeEvent {
             Self::PowerCut { lasts } => write!(f, "loses its power for {lasts}"),
             Self::Deselect => write!(f, "is no longer selected by the DaemonSet"),
             Self::RestartPod { .. } => write!(f, "has one pod restart once"),
+            Self::RollBack => write!(f, "is to roll back, on request"),
             Self::RestartAgent => write!(f, "has its agent restart"),
             Self::ActivateByHand { mislabelled, lasts } => {
                 let label = if *mislabelled { ", under an older label" } else { "" };

@@ -32,10 +32,19 @@ impl Script {
         let nodes = (0..node_count).map(|_| node(rng)).collect();
         let workloads = workloads(rng);
         let policies = user_policies(rng);
-        let steps = steps(rng);
+        let mut steps = steps(rng);
         let values = policies::chart_values(rng);
         let flaky = one_in(rng, 4);
-        Self { seed, values, nodes, workloads, policies, flaky, steps }
+
+        // These draws come last and only for every fourth seed, so that the seeds of the rare cases keep their scripts.
+        let is_steered = seed.is_multiple_of(4);
+        let pauses_lapse = is_steered && rng.bool();
+        if is_steered {
+            for _ in 0..rng.usize(1..3) {
+                steps.insert(rng.usize(1..=steps.len()), rollback(rng));
+            }
+        }
+        Self { seed, values, nodes, workloads, policies, flaky, pauses_lapse, steps }
     }
 }
 
@@ -129,6 +138,15 @@ fn spot_interruptions(rng: &mut Rng) -> Vec<Step> {
         steps.push(Step { cue: None, delay: Span::ZERO, event: replace });
     }
     steps
+}
+
+fn rollback(rng: &mut Rng) -> Step {
+    let event = if rng.bool() {
+        Event::Policy { name: one_of(rng, POLICY_NAMES), event: PolicyEvent::RollBack }
+    } else {
+        Event::Node { among: Candidates::Updated, choice: rng.usize(..60), event: NodeEvent::RollBack }
+    };
+    Step { event, ..step(rng) }
 }
 
 fn step(rng: &mut Rng) -> Step {

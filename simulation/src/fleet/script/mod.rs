@@ -34,6 +34,8 @@ pub struct Script {
     pub(super) policies: Vec<NamedPolicy>,
     /// Whether some of the controller's writes are lost, and the controller sometimes dies after a write.
     pub(super) flaky: bool,
+    /// Whether pauses and holds lapse by themselves, as with `--for`. Otherwise somebody removes them.
+    pub(super) pauses_lapse: bool,
     pub(super) steps: Vec<Step>,
 }
 
@@ -172,6 +174,8 @@ pub(super) enum PolicyEvent {
         lasts: Span,
         cross_freezes: bool,
     },
+    /// Somebody asks to roll the policy's nodes back from the newest version that any of them runs.
+    RollBack,
 }
 
 /// The nodes among which an event picks one.
@@ -209,6 +213,8 @@ pub(super) enum NodeEvent {
         choice: usize,
     },
     RestartAgent,
+    /// Somebody asks to roll the node back from the version that it runs.
+    RollBack,
     /// Somebody with a shell on the host downloads and activates the newest release, and deactivates it later.
     ActivateByHand {
         /// Whether their refresh came before that release, so that the host labels the image with the one before.

@@ -15,7 +15,7 @@ use crate::drain::{
 
 pub const START: Time = Time::UNIX_EPOCH;
 /// What the user reads when the PDB of [`under_pdb`] refuses the pod `db-0`.
-pub const PDB_REFUSES: &str = "budget db allows no eviction of pod shop/db-0";
+pub const PDB_REFUSES: &str = "PodDisruptionBudget db allows no eviction of pod shop/db-0";
 
 /// The time `seconds` after [`START`].
 pub fn at(seconds: u64) -> Time {

@@ -1,0 +1,135 @@
+//! The command line of the commands that steer updates, which clap makes a [`Command`] of.
+//!
+//! The doc comments on the types below are the text of `--help`.
+
+use models::{
+    time::Span,
+    version::{self, Version},
+};
+use service::settings::name;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Start nothing, and cancel the updates of the nodes that have not committed to a reboot
+    Pause {
+        #[command(flatten)]
+        scope: Scope,
+        /// Why, for the status of the nodes that wait
+        #[arg(long, default_value = "")]
+        reason: String,
+        /// End the pause by itself after this long, such as 2h
+        #[arg(long = "for")]
+        lasts: Option<Span>,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Undo a pause
+    Resume {
+        #[command(flatten)]
+        scope: Scope,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Lift a halt. The release begins again with a canary
+    Retry {
+        /// Needed only if several are halted
+        #[arg(value_parser = version::parse)]
+        version: Option<Version>,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Install a version now, skipping waves, age, windows and gates. PodDisruptionBudgets, the limit and the canary
+    /// still hold
+    Expedite(ExpediteOptions),
+    /// Return nodes to the version that each ran before, and halt the one that they leave. This skips windows, freezes
+    /// and gates. PodDisruptionBudgets and the limit still hold
+    Rollback(RollbackOptions),
+    /// Keep one node from being updated
+    Hold {
+        #[arg(value_parser = name)]
+        node: String,
+        /// Why, for its status
+        #[arg(long, default_value = "")]
+        reason: String,
+        /// End the hold by itself after this long, such as 2h
+        #[arg(long = "for")]
+        lasts: Option<Span>,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Undo a hold
+    Unhold {
+        #[arg(value_parser = name)]
+        node: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ExpediteOptions {
+    /// The version, older or newer
+    #[arg(value_parser = version::parse, required_unless_present = "cancel")]
+    pub version: Option<Version>,
+    /// Needed only if there are several
+    #[arg(long, value_parser = name)]
+    pub policy: Vec<String>,
+    /// When it lapses
+    #[arg(long = "for", default_value = "24h")]
+    pub lasts: Span,
+    /// Go ahead during a freeze too
+    #[arg(long)]
+    pub cross_freezes: bool,
+    /// End it now
+    #[arg(long, conflicts_with = "version")]
+    cancel: bool,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct RollbackOptions {
+    /// The nodes
+    #[arg(value_parser = name, required_unless_present = "policy")]
+    pub node: Vec<String>,
+    /// Every node of this policy that runs the version of the policy's latest rollout
+    #[arg(long, value_parser = name, conflicts_with = "node")]
+    pub policy: Option<String>,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Scope {
+    /// Needed only if there are several
+    #[arg(value_parser = name)]
+    pub policy: Vec<String>,
+    /// The whole fleet, policies that are made later included
+    #[arg(long, conflicts_with = "policy")]
+    pub all: bool,
+}
+
+// The flags of every command that changes something.
+#[derive(Clone, Copy, clap::Args)]
+pub(crate) struct Consent {
+    /// Say what this would do, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Do not ask, even on a terminal
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+impl Command {
+    pub(super) fn consent(&self) -> Consent {
+        match self {
+            Self::Pause { consent, .. }
+            | Self::Resume { consent, .. }
+            | Self::Retry { consent, .. }
+            | Self::Hold { consent, .. }
+            | Self::Unhold { consent, .. } => *consent,
+            Self::Expedite(options) => options.consent,
+            Self::Rollback(options) => options.consent,
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The command `expedite`. Its arguments go in, and a [`Change`] comes out that sets or removes the annotation of each
+//! policy.
+
+use anyhow::Result;
+use kube::ResourceExt;
+use models::{
+    names::EXPEDITE_ANNOTATION,
+    policy::ExpediteSpec,
+    time::{self, Time},
+    version::Version,
+};
+use planner::cluster::Policy;
+use serde_json::json;
+
+use super::{
+    arguments::ExpediteOptions,
+    change::{Change, Scope, choose_policies},
+    edit::{Annotation, Edit, Object},
+};
+use crate::fleet::Fleet;
+
+pub(super) fn expedite(fleet: &Fleet, options: ExpediteOptions, now: Time) -> Result<Change> {
+    let names = choose_policies(fleet, options.policy)?;
+    let mut change = Change::new(Scope::Policies(names.clone()));
+    let until = now + options.lasts;
+    // clap requires either a version or `--cancel`, so the absence of a version means `--cancel`.
+    let value = options.version.as_ref().map(|version| {
+        let cross_freezes = Some(options.cross_freezes);
+        json!(ExpediteSpec { version: version.to_string(), until: time::show(until), cross_freezes }).to_string()
+    });
+
+    for (name, read) in fleet.policies.iter().filter(|(name, _)| names.contains(name)) {
+        let mut object = read.policy.clone();
+        match &value {
+            Some(value) => object.annotations_mut().insert(EXPEDITE_ANNOTATION.into(), value.clone()),
+            None => object.annotations_mut().remove(EXPEDITE_ANNOTATION),
+        };
+        let policy = Policy::from(object).with_fault(read.fault.clone());
+
+        let in_force = policy.expedite(now).map(|expedite| &expedite.version);
+        if let Some(other) = in_force.filter(|in_force| Some(*in_force) != options.version.as_ref()) {
+            change.warn(format!(
+                "The spec of policy {name} expedites {other}, and that counts. Edit the spec to end it."
+            ));
+        }
+        if options.cross_freezes {
+            change.risks.extend(crossed_freeze(fleet, &policy, now, until));
+        }
+        let outcome = match &options.version {
+            Some(version) => {
+                format!("{version} is expedited in policy {name} until {}.", policy.clock(now).show(until))
+            }
+            None if names.len() == 1 => "Expedite cancelled.".into(),
+            None => format!("Expedite cancelled in policy {name}."),
+        };
+        let annotation = Annotation::Expedite(policy.into(), value.clone());
+        change.edits.push(Edit { object: Object::Policy(name.clone()), annotation, outcome });
+    }
+
+    if let Some(version) = &options.version {
+        change.may_downgrade = true;
+        if !is_known_to_a_host(fleet, version) {
+            change.warn(format!(
+                "No host is offered {version}. Unless it is a release whose first wave is still to come, \
+                 every download will fail and no node will get it."
+            ));
+        }
+    }
+    Ok(change)
+}
+
+/// Tells of the first freeze that overlaps with an expedite which lasts from `now` to `until`.
+fn crossed_freeze(fleet: &Fleet, policy: &Policy, now: Time, until: Time) -> Option<String> {
+    let own_freezes = &policy.rules.as_ref().ok()?.schedule.freezes;
+    let mut freezes = own_freezes.iter().chain(&fleet.settings.freezes);
+    let freeze = freezes.find(|freeze| freeze.from < until && now < freeze.until)?;
+    let reason = if freeze.reason.is_empty() { String::new() } else { format!(" ({})", freeze.reason) };
+    let end = policy.clock(now).show_end(freeze.until);
+    Some(format!("this crosses a freeze of policy {}{reason}, which lasts {end}.", policy.name))
+}
+
+fn is_known_to_a_host(fleet: &Fleet, version: &Version) -> bool {
+    let mut reports = fleet.nodes().filter_map(|node| node.status.agent.as_ref());
+    reports.any(|report| report.available.contains(version) || report.held_by_waves.contains(version))
+}

@@ -1,0 +1,128 @@
+//! The commands that steer updates: `pause`, `resume`, `hold`, `unhold`, `retry`, `expedite` and `rollback`. A command
+//! goes in. What it will do to nodes is printed, annotations are set or removed, and the changed objects come out.
+//!
+//! The commands write annotations and never a spec, because GitOps tools would revert an edit of the spec.
+
+mod arguments;
+mod change;
+mod consent;
+mod edit;
+mod effects;
+mod expedite;
+mod pause;
+mod retry;
+mod rollback;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use planner::forecast;
+use serde_json::json;
+use tokio::time::timeout;
+
+pub(crate) use self::arguments::{Command, Consent};
+use self::{change::Change, effects::Effects};
+use crate::{
+    cluster::Cluster,
+    fleet::Fleet,
+    output::{Format, Output, Style},
+    terminal,
+};
+
+/// A pause or a hold may be urgent, so it waits no longer than this for the Nodes that tell its effect.
+const STOP_PREVIEW_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(crate) async fn run(cluster: &Cluster, command: Command, format: Option<Format>) -> Result<Output> {
+    let consent = command.consent();
+    let is_stop = matches!(command, Command::Pause { .. } | Command::Hold { .. });
+    let now = service::now();
+    // A pause or a hold must work for a user who may not read everything, and while the ledger cannot be read.
+    let fleet = Fleet::read(cluster).await;
+    let state = match &fleet {
+        Ok(fleet) if is_stop => match timeout(STOP_PREVIEW_TIMEOUT, fleet.with_nodes(cluster)).await {
+            Ok(state) => state,
+            Err(_elapsed) => Err(anyhow::anyhow!("the Nodes could not be listed in time")),
+        },
+        Ok(fleet) => fleet.with_nodes(cluster).await,
+        Err(error) => Err(anyhow::anyhow!("{}", service::describe(error.as_ref()))),
+    };
+    let has_no_controller = fleet.as_ref().is_ok_and(|fleet| fleet.has_ready_controller == Some(false));
+
+    let mut change = match command {
+        Command::Hold { node, reason, lasts, .. } => pause::hold(node, &reason, lasts, now),
+        Command::Unhold { node, .. } => pause::unhold(node),
+        Command::Pause { scope, reason, lasts, .. } if scope.all => pause::pause_fleet(&reason, lasts, now),
+        Command::Pause { scope, reason, lasts, .. } => {
+            pause::pause_policies(&fleet?, scope.policy, &reason, lasts, now)?
+        }
+        Command::Resume { scope, .. } if scope.all => pause::resume_fleet(&fleet?, now),
+        Command::Resume { scope, .. } => pause::resume_policies(&fleet?, scope.policy, now)?,
+        Command::Retry { version, .. } => retry::retry(&fleet?, version)?,
+        Command::Expedite(options) => expedite::expedite(&fleet?, options, now)?,
+        Command::Rollback(options) => match &state {
+            Ok(state) => rollback::rollback(state, options, now)?,
+            Err(error) => anyhow::bail!("nothing was rolled back: {}", service::describe(error.as_ref())),
+        },
+    };
+    if has_no_controller {
+        change.warn("No controller is running, so nothing happens until one does. `kubectl brs doctor` says why.");
+    }
+
+    let effects = match state {
+        Ok(mut state) => {
+            let before = forecast::outlook(&state, now);
+            for edit in &change.edits {
+                edit.apply_to(&mut state);
+            }
+            Effects::between(&before, &forecast::outlook(&state, now), &change.scope)
+        }
+        Err(error) => Effects::Unknown(service::describe(error.as_ref())),
+    };
+    if let Some(risk) = effects.risk(change.may_downgrade) {
+        change.risks.insert(0, risk);
+    }
+
+    show_preview(&change, &effects, format)?;
+    if !consent.dry_run {
+        consent::ask_if_risky(&change, consent)?;
+    }
+    write(cluster, &change, &effects, consent).await
+}
+
+/// Prints what the change will do. Beside JSON or YAML that goes to standard error, so that the output stays readable.
+fn show_preview(change: &Change, effects: &Effects, format: Option<Format>) -> Result<()> {
+    let mut preview = Output::default();
+    for line in effects.lines() {
+        preview.line(Style::Plain, line);
+    }
+    for warning in &change.warnings {
+        preview.line(Style::Heading, warning);
+    }
+    for risk in &change.risks {
+        preview.line(Style::Alarm, format!("Warning: {risk}"));
+    }
+    if matches!(format, Some(Format::Json | Format::Yaml)) {
+        eprint!("{}", preview.text(None, false));
+    } else {
+        terminal::print(&preview.render(format)?)?;
+    }
+    Ok(())
+}
+
+async fn write(cluster: &Cluster, change: &Change, effects: &Effects, consent: Consent) -> Result<Output> {
+    let mut output = Output::default();
+    let mut changed = Vec::new();
+    for edit in &change.edits {
+        edit.write(cluster, consent.dry_run).await?;
+        if !consent.dry_run {
+            output.line(Style::Plain, &edit.outcome);
+            changed.push(edit.object.reference());
+        }
+    }
+    if consent.dry_run {
+        output.line(Style::Plain, "Nothing was changed, because of --dry-run.");
+    }
+    let warnings: Vec<&String> = change.warnings.iter().chain(&change.risks).collect();
+    output.json = json!({"changed": changed, "effects": effects.lines(), "warnings": warnings});
+    Ok(output)
+}

@@ -1,0 +1,48 @@
+//! The command `retry`. A version goes in, or none if only one is halted, and a [`Change`] comes out that lifts its halt.
+
+use anyhow::{Result, bail, ensure};
+use models::{ledger::Ledger, shadow::Reason, version::Version};
+
+use super::{
+    change::{Change, Scope},
+    edit::{Annotation, Edit, Object},
+};
+use crate::{display::some_names, fleet::Fleet};
+
+pub(super) fn retry(fleet: &Fleet, named: Option<Version>) -> Result<Change> {
+    let ledger = fleet.ledger()?.ledger;
+    let version = choose_halted_version(&ledger, named)?;
+    let mut change = Change::new(Scope::Fleet);
+
+    let mut unhealthy = Vec::new();
+    for node in fleet.nodes().filter(|node| node.status.current_version == version.to_string()) {
+        let failure = ledger.releases.get(&version).and_then(|release| release.failures.get(node.name));
+        let has_failed_workload = failure.is_some_and(|failure| failure.revision.is_some());
+        if node.status.reason == Some(Reason::Unhealthy) || has_failed_workload {
+            unhealthy.push(node.name);
+        }
+    }
+    if !unhealthy.is_empty() {
+        change
+            .risks
+            .push(format!("not everything that failed on {version} has recovered; see {}.", some_names(&unhealthy)));
+    }
+
+    let outcome = format!("{version} is no longer halted.");
+    change.edits.push(Edit { object: Object::Ledger, annotation: Annotation::Retry(version), outcome });
+    Ok(change)
+}
+
+/// The halted version that the user has named, or else the only one that is halted.
+fn choose_halted_version(ledger: &Ledger, named: Option<Version>) -> Result<Version> {
+    let halted: Vec<&Version> = ledger.releases.keys().filter(|version| ledger.halt(version).is_some()).collect();
+    ensure!(!halted.is_empty(), "no release is halted");
+    match (named, halted.as_slice()) {
+        (Some(version), _) if halted.contains(&&version) => Ok(version),
+        (None, &[only]) => Ok(only.clone()),
+        _ => {
+            let choices: Vec<String> = halted.iter().map(ToString::to_string).collect();
+            bail!("name a halted version: {}", choices.join(", "))
+        }
+    }
+}

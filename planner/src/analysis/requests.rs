@@ -1,0 +1,83 @@
+//! What people ask for through the ledger's annotations. A retry and rollbacks go in, and the draft's releases change.
+
+use models::{
+    ledger::{Blame, Halt},
+    rollback::{MOST_NAMES, RollbackScope},
+    shadow::{Cause, Failure},
+    version::{self, Version},
+};
+
+use crate::{ledger_draft::LedgerDraft, snapshot::Snapshot};
+
+/// The key under which a release's failures hold a requested rollback. No node can have this name, so nothing but a retry
+/// withdraws that failure. The failure is what keeps the halt, also under release 2.0.
+pub(crate) const ROLLED_BACK: &str = "(rollback)";
+/// The message of that failure and of its halt. It is shown after "is halted after a failure on".
+const ROLLED_BACK_MESSAGE: &str = "the nodes that somebody has asked to roll back";
+
+/// Applies the requests. A rollback goes last, so that it wins over a retry of the same version.
+pub(super) fn apply(snapshot: &Snapshot, draft: &mut LedgerDraft) {
+    apply_retry(snapshot, draft);
+    if let Some(Ok(requests)) = &snapshot.cluster.ledger.rollback {
+        for (version, scope) in &requests.by_version {
+            record_rollback(snapshot, draft, version, scope);
+        }
+    }
+}
+
+/// Withdraws the failures and the halt of a release that somebody has asked to retry. It begins with a canary again.
+fn apply_retry(snapshot: &Snapshot, draft: &mut LedgerDraft) {
+    let Some(asked) = &snapshot.cluster.ledger.retry else { return };
+    let Ok(version) = version::parse(asked) else { return };
+    let Some(release) = draft.ledger.releases.get_mut(&version) else { return };
+    if release.halt.is_none() {
+        return;
+    }
+
+    // Whoever asks has seen these workloads fail. Counting them against the release would halt it again at once.
+    if let Some(baseline) = &mut release.watch {
+        baseline.overruled.extend(release.failures.values().filter_map(|blame| blame.revision));
+    }
+    release.failures.clear();
+    release.vanished = 0;
+    release.halt = None;
+    for rollout in release.rollouts.values_mut() {
+        rollout.canaries.clear();
+        rollout.canary_passed = false;
+    }
+    draft.release_extension_mut(&version).rollbacks = Default::default();
+}
+
+/// Halts `version`, and records which nodes are to leave it.
+fn record_rollback(snapshot: &Snapshot, draft: &mut LedgerDraft, version: &Version, scope: &RollbackScope) {
+    if draft.release(version).is_none() && !snapshot.is_running(version) {
+        return;
+    }
+    let now = snapshot.now;
+    let recorded = &mut draft.release_extension_mut(version).rollbacks;
+    // Only names that exist are kept, so that the records cannot outgrow the cluster.
+    recorded.nodes.retain(|name, _| snapshot.node(name).is_some_and(|node| node.runs(version)));
+    recorded.policies.retain(|name, _| snapshot.cluster.policies.contains_key(name));
+    let mut affected_policies = Vec::new();
+    for node in scope.nodes.iter().filter_map(|name| snapshot.node(name)) {
+        if recorded.nodes.len() < MOST_NAMES {
+            recorded.nodes.insert(node.name.into(), now);
+            affected_policies.push(node.policy_name());
+        }
+    }
+    for policy in scope.policies.iter().filter(|name| snapshot.cluster.policies.contains_key(*name)) {
+        recorded.policies.insert(policy.clone(), now);
+        affected_policies.push(policy);
+    }
+
+    let release = draft.release_mut(version);
+    let failure = Failure::new(Cause::HandedBack, ROLLED_BACK_MESSAGE);
+    release.failures.insert(ROLLED_BACK.into(), Blame { failure, policy: String::new(), revision: None });
+    release.halt.get_or_insert(Halt { since: now, message: ROLLED_BACK_MESSAGE.into() });
+    // After a retry, the policies that name these in `version.after` must wait for them to finish again.
+    for policy in affected_policies {
+        if let Some(rollout) = release.rollouts.get_mut(policy) {
+            rollout.finished = None;
+        }
+    }
+}

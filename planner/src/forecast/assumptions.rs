@@ -1,0 +1,35 @@
+//! The questions that begin with "what if". A copy of the cluster's state goes in, and is changed to fit the assumption.
+
+use std::sync::Arc;
+
+use models::version::{self, Version};
+
+use crate::cluster::ClusterState;
+
+/// Has every host be offered `version`, and choose it if it is the newest.
+pub fn assume_offered(cluster: &mut ClusterState, version: &Version) {
+    for shadow in cluster.shadows.values_mut().flatten() {
+        let Some(status) = &mut shadow.status else { continue };
+        let running = version::parse(&status.current_version).ok();
+        let Some(report) = &mut status.agent else { continue };
+        if !report.available.contains(version) {
+            let mut available = report.available.to_vec();
+            available.push(version.clone());
+            report.available = Arc::from(available);
+        }
+        let is_newest = running.as_ref() < Some(version) && report.chosen.as_ref() < Some(version);
+        if is_newest && report.version_lock.is_none() {
+            report.chosen = Some(version.clone());
+        }
+    }
+}
+
+/// Ends every pause of the fleet and of its policies. Holds stay.
+pub fn assume_resumed(cluster: &mut ClusterState) {
+    cluster.fleet.paused = false;
+    cluster.ledger.paused = None;
+    for policy in cluster.policies.values_mut() {
+        policy.paused = None;
+        policy.paused_by_spec = false;
+    }
+}

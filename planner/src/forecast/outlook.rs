@@ -1,0 +1,164 @@
+//! What is next for each node. The cluster's state goes in, and an [`Outlook`] for each managed node comes out.
+//!
+//! The plugin's commands compare the outlook before and after a change to say what the change will do, and `why` takes
+//! its advice from it. It needs no pods, so it knows nothing of gates, PodDisruptionBudgets or the queue.
+
+use std::collections::BTreeMap;
+
+use models::{shadow::Reason, time::Time, version::Version};
+
+use crate::{
+    analysis::{
+        self, Analyzed,
+        rollback::{self, NoWayBack},
+    },
+    cluster::ClusterState,
+    eligibility::{self, Blocker, Checkpoint, Eligibility, FleetEligibility, Urgency},
+    ledger_draft::LedgerDraft,
+    render, rollout,
+    snapshot::{self, NodeView},
+};
+
+/// One node's present and its next step.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outlook {
+    /// The name of the node's policy.
+    pub policy: Option<String>,
+    /// The version that the node runs.
+    pub running: Option<Version>,
+    /// What happens to the node next.
+    pub next: Next,
+    /// The version that a requested rollback would take the node to, or why there is none.
+    pub way_back: Result<Version, String>,
+}
+
+/// What happens to a node next.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Next {
+    /// There is no version for the node to get, as this message says.
+    Stays(String),
+    /// Something holds the node back.
+    Waits(Wait),
+    /// The node gets this version as soon as the limit, the canary and its gates allow.
+    Starts {
+        /// The version that the node gets.
+        version: Version,
+        /// Whether this is a rollback.
+        is_rollback: bool,
+    },
+    /// The node's update to this version is under way, and goes on.
+    Continues(Version),
+    /// The node's update to this version is under way, and is cancelled.
+    Cancelled(Version),
+    /// The node has committed to its reboot into this version, so nothing stops it.
+    Committed(Version),
+}
+
+/// What holds a node back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wait {
+    /// The version that the node is due, if that is known.
+    pub version: Option<Version>,
+    /// The reason that the node's status gives.
+    pub reason: Reason,
+    /// The message that the node's status gives.
+    pub message: String,
+    /// What ends the wait.
+    pub advice: String,
+    /// The policy or the node that this one waits for, if it waits for one.
+    pub awaited: Option<Awaited>,
+}
+
+/// Who else has to move first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Awaited {
+    /// The policy of this name has to finish with the version.
+    Policy(String),
+    /// The node of this name has failed on the version, or has yet to roll back from it.
+    Node(String),
+}
+
+/// The outlook of each managed node, by name.
+pub fn outlook(cluster: &ClusterState, now: Time) -> BTreeMap<String, Outlook> {
+    let snapshot = snapshot::take(cluster, now);
+    let Analyzed { analysis, draft } = analysis::analyze(&snapshot).value;
+    let rollouts = rollout::advance(&snapshot, &analysis, draft).value;
+    let eligibility = eligibility::assess(&snapshot, &analysis, &rollouts).value;
+
+    let mut outlooks = BTreeMap::new();
+    for node in snapshot.nodes.iter().filter(|node| node.object.managed) {
+        let outlook = Outlook {
+            policy: node.policy.map(|policy| policy.name.clone()),
+            running: node.running.clone(),
+            next: next(&eligibility, &rollouts.draft, node, now),
+            way_back: rollback::version_on_request(&rollouts.draft, node).cloned().map_err(describe_no_way_back),
+        };
+        outlooks.insert(node.name.to_owned(), outlook);
+    }
+    outlooks
+}
+
+fn next<'a>(fleet: &FleetEligibility<'a>, draft: &LedgerDraft, node: &'a NodeView<'a>, now: Time) -> Next {
+    let checkpoint = match node.admission().filter(|admission| !admission.ended) {
+        None => Checkpoint::Admission,
+        Some(admission) if admission.failure.is_some() => Checkpoint::Repair,
+        Some(admission) => return next_in_update(fleet, node, &admission.order.attempt, &admission.order.version),
+    };
+    match fleet.at(node, checkpoint).value.eligibility {
+        Eligibility::Idle(idle) => Next::Stays(render::idle_status(&idle, node.clock(now)).message),
+        Eligibility::Eligible(target) => {
+            Next::Starts { version: target.version.clone(), is_rollback: target.urgency == Urgency::Rollback }
+        }
+        // Only the controller reads gates and hooks.
+        Eligibility::Blocked(Some(version), Blocker::PrometheusGate { .. } | Blocker::MissingHook(_)) => {
+            let is_rollback = rollback::target(draft, node).is_some();
+            Next::Starts { version: version.clone(), is_rollback }
+        }
+        Eligibility::Blocked(version, blocker) => {
+            let status = render::blocker_status(&blocker, node.clock(now));
+            Next::Waits(Wait {
+                version: version.cloned(),
+                reason: status.reason,
+                message: status.message,
+                advice: render::advice(&blocker, node, version, draft),
+                awaited: awaited(&blocker, draft),
+            })
+        }
+    }
+}
+
+fn next_in_update<'a>(fleet: &FleetEligibility<'a>, node: &'a NodeView<'a>, attempt: &str, version: &Version) -> Next {
+    let commit = node.status().and_then(|status| status.commit.as_ref());
+    if commit.is_some_and(|commit| commit.attempt == attempt) || node.runs(version) {
+        return Next::Committed(version.clone());
+    }
+    let drain = node.marks().and_then(|marks| marks.record.drain.as_ref());
+    let is_cordoned = drain.is_some_and(|drain| drain.cordoned_at.is_some());
+    let checkpoint = if is_cordoned { Checkpoint::Commit } else { Checkpoint::Cordon };
+    match fleet.at(node, checkpoint).value.eligibility {
+        Eligibility::Eligible(target) if target.version == version => Next::Continues(version.clone()),
+        _ => Next::Cancelled(version.clone()),
+    }
+}
+
+fn awaited(blocker: &Blocker, draft: &LedgerDraft) -> Option<Awaited> {
+    match blocker {
+        Blocker::AwaitingPolicy { policy, exists: true, .. } => Some(Awaited::Policy((*policy).into())),
+        Blocker::RollbackPending { node, .. } => Some(Awaited::Node((*node).into())),
+        Blocker::Halted { version, .. } => {
+            let mut failed_nodes = draft.release(version)?.failures.keys();
+            failed_nodes.find(|name| *name != analysis::ROLLED_BACK).map(|name| Awaited::Node(name.clone()))
+        }
+        _ => None,
+    }
+}
+
+fn describe_no_way_back(why: NoWayBack) -> String {
+    match why {
+        NoWayBack::NoEarlierVersion => "its history shows no earlier version".into(),
+        NoWayBack::LockedByHost => "its host has a version-lock of its own".into(),
+        NoWayBack::HasFailed(version) => format!("{version}, which it ran before, has failed on it too"),
+        NoWayBack::Withdrawn(version) => format!("{version}, which it ran before, can no longer be downloaded"),
+        NoWayBack::Halted(version) => format!("{version}, which it ran before, is halted"),
+    }
+}

@@ -1,0 +1,81 @@
+//! Rollbacks that a person asks for.
+
+use models::shadow::Reason;
+use serde_json::{Value, json};
+
+use crate::fixture::{Cluster, DAY, after_the_canary};
+
+/// Three nodes that have all gone from 1.20.0 to 1.21.0, and whose policy then becomes `policy`.
+fn updated(policy: Value) -> Cluster {
+    let mut cluster = Cluster::new(3, json!({}));
+    cluster.run_until_stable();
+    for node in ["a", "b", "c"] {
+        cluster.reboot(node);
+    }
+    cluster.policy("all", policy);
+    cluster.wait(DAY);
+    cluster
+}
+
+fn versions(cluster: &mut Cluster) -> [String; 3] {
+    ["a", "b", "c"].map(|node| cluster.status(node).current_version.clone())
+}
+
+#[test]
+fn a_policy_rolls_back_through_a_freeze_under_its_limit_and_stays_back_until_a_retry() {
+    let mut cluster = updated(json!({"schedule": {"freezes": [{"from": "2026-06-02", "until": "2026-06-03"}]}}));
+    cluster.roll_back(json!({"1.21.0": {"policies": ["all"]}}));
+    assert_eq!(cluster.run_until_stable(), "a");
+    assert_eq!(cluster.reboot("a"), "b");
+    assert_eq!(cluster.reboot("b"), "c");
+    assert_eq!(cluster.reboot("c"), "");
+    assert_eq!(versions(&mut cluster), ["1.20.0"; 3]);
+
+    assert_eq!(cluster.run_for(DAY.times(30)), "");
+    cluster.assert_reason("a", Reason::Halted, "somebody has asked to roll back");
+
+    cluster.retry("1.21.0");
+    assert_eq!(cluster.run_until_stable(), "a");
+    assert!(!cluster.has_finished("1.21.0"), "a policy that waits for this one must wait again");
+    assert_eq!(cluster.reboot("a"), "b", "the old request does not roll the canary back");
+}
+
+#[test]
+fn only_the_named_node_rolls_back() {
+    let mut cluster = updated(json!({}));
+    cluster.roll_back(json!({"1.21.0": {"nodes": ["b", "gone"]}}));
+    assert_eq!(cluster.run_until_stable(), "b");
+    assert_eq!(cluster.reboot("b"), "");
+    assert_eq!(versions(&mut cluster), ["1.21.0", "1.20.0", "1.21.0"]);
+    assert!(cluster.is_halted());
+}
+
+#[test]
+fn in_mid_rollout_the_drain_is_cancelled_and_nodes_on_the_old_version_stay() {
+    let mut cluster = after_the_canary(json!({}), |_| ());
+    cluster.roll_back(json!({"1.21.0": {"policies": ["all"]}}));
+    assert_eq!(cluster.run_until_stable(), "a");
+    assert_eq!(cluster.reboot("a"), "");
+    assert_eq!(versions(&mut cluster), ["1.20.0"; 3]);
+}
+
+#[test]
+fn a_second_request_does_not_return_to_the_halted_version() {
+    let mut cluster = updated(json!({}));
+    cluster.roll_back(json!({"1.21.0": {"nodes": ["a"]}}));
+    cluster.run_until_stable();
+    cluster.reboot("a");
+    cluster.roll_back(json!({"1.20.0": {"nodes": ["a"]}}));
+    assert_eq!(cluster.run_until_stable(), "");
+}
+
+#[test]
+fn a_request_that_cannot_be_read_or_names_an_unknown_version_is_dropped() {
+    for request in [json!({"1.21.0": {"policy": "all"}}), json!({"9.9.9": {"policies": ["all"]}})] {
+        let mut cluster = updated(json!({}));
+        cluster.roll_back(request);
+        assert_eq!(cluster.run_until_stable(), "");
+        assert_eq!(cluster.state.ledger.rollback, None);
+        assert!(cluster.ledger().releases.values().all(|release| release.halt.is_none()));
+    }
+}
