@@ -51,7 +51,9 @@ pub(super) fn to_read<'a>(node: &NodeView<'a>, eligibility: &Eligibility) -> &'a
 /// A pod that stays on the node goes down with the reboot, so its protection counts as much as an evicted pod's.
 fn check_protected_pods<'a>(context: &Context, node: &NodeView<'a>, timers: &mut Timers) -> Option<Blocker<'a>> {
     let drain = &node.rules().drain;
-    for pod in node.pods {
+    // Nearly every pod is ruled out here, without a look at its group.
+    let may_be_protected = |pod: &&Pod| pod.protected_until.is_some() || drain.block_on_unmanaged;
+    for pod in node.pods.iter().filter(may_be_protected) {
         if pod.health == PodHealth::Terminating || drain.skips(&pod.group.labels) {
             continue;
         }

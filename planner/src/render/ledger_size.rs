@@ -33,8 +33,9 @@ pub(super) fn fit(snapshot: &Snapshot, ledger: &mut Ledger, extensions: &mut Led
     }
 }
 
+/// The bytes of both keys, to within the few of the ledger's `format`. `to_json` would build a tree of each first.
 fn size(ledger: &Ledger, extensions: &LedgerExtensions) -> usize {
-    ledger.to_json().len() + extensions.to_json().map_or(0, |text| text.len())
+    serde_json::to_vec(&(ledger, extensions)).map_or(0, |bytes| bytes.len())
 }
 
 /// A policy that comes back to a version whose rollout is forgotten begins with a canary again.

@@ -19,6 +19,10 @@ use crate::{
 pub(super) fn after_transition(node: &NodeView, transition: &Transition, now: Time) -> Option<BottlerocketShadowSpec> {
     let shadow = node.shadow?;
     let next = transition.decision.next.as_ref()?;
+    // Most nodes with a slot only go on draining. Copying each admission to find it unchanged would slow every pass.
+    if matches!(next, Next::KeepDraining) && is_draining_as_ordered(node, shadow) {
+        return None;
+    }
     let mut admission = match next {
         Next::Admit(new) | Next::TakeOver(new) | Next::Refuse(new, _) | Next::RevertLost(new, _) => {
             new_admission(node, transition.slot, new)
@@ -92,6 +96,17 @@ pub(super) fn after_transition(node: &NodeView, transition: &Transition, now: Ti
         }
     };
     Some(encode(shadow, state, admission, now))
+}
+
+/// Whether the stored spec already orders the drain, under the present rules of the node's policy.
+fn is_draining_as_ordered(node: &NodeView, shadow: &Shadow) -> bool {
+    let spec = &shadow.spec;
+    let Some(admission) = node.admission() else { return false };
+    spec.state == State::RebootedIntoUpdate
+        && admission.drain == node.rules().drain
+        && spec.version == Some(admission.order.version.to_string())
+        && spec.since().is_some()
+        && spec.download.is_none()
 }
 
 fn new_admission(node: &NodeView, slot: &Slot, new: &NewAdmission) -> Admission {
