@@ -25,7 +25,7 @@ struct Progress {
 enum State {
     Progressing,
     Done,
-    Halted { failure: String },
+    Halted { cause: String },
 }
 
 pub(crate) async fn run(cluster: &Cluster, version: &Version, policy: Option<&str>, timeout: Span) -> Result<Output> {
@@ -65,7 +65,7 @@ fn measure(fleet: &Fleet, version: &Version, policy: Option<&str>) -> Result<Pro
 
     let stored = fleet.ledger()?;
     let state = match stored.ledger.halt(version) {
-        Some(halt) => State::Halted { failure: halt.message.clone() },
+        Some(halt) => State::Halted { cause: planner::halt_cause(halt) },
         None if done == total && done > 0 => State::Done,
         None => State::Progressing,
     };
@@ -85,7 +85,7 @@ fn report(progress: Progress, version: &Version) -> Output {
     let message = match &state {
         State::Done => count,
         State::Progressing => format!("timed out: {count}"),
-        State::Halted { failure } => format!("{count}; it is halted after a failure on {failure}"),
+        State::Halted { cause } => format!("{count}; it is halted {cause}"),
     };
     let (result, code) = match state {
         State::Done => ("Done", exit_code::SUCCESS),

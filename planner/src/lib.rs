@@ -35,5 +35,5 @@ mod timed;
 pub use cluster::ClusterState;
 pub use pipeline::plan;
 pub use plan::{Plan, Write};
-pub use render::{describe_pause, without_ledger};
+pub use render::{describe_pause, halt_cause, is_requested_halt, without_ledger};
 pub use snapshot::POLICY_LOST;

@@ -3,9 +3,14 @@
 
 use anyhow::Result;
 use models::{policy::UpdatePolicy, shadow::Reason};
+use planner::{halt_cause, is_requested_halt};
 
 use super::finding::Finding;
-use crate::{cluster::Cluster, display::object_reference, fleet::Fleet};
+use crate::{
+    cluster::Cluster,
+    display::object_reference,
+    fleet::{Fleet, ManagedNode},
+};
 
 /// The reasons that a node keeps until somebody acts, each with the words for it. Other checks cover `NoAgent`, `Halted`
 /// and `InvalidPolicy`.
@@ -19,12 +24,14 @@ pub(super) async fn check(cluster: &Cluster) -> Result<Vec<Finding>> {
     let fleet = Fleet::read(cluster).await?;
     let mut findings = Vec::new();
     for (version, release) in &fleet.ledger()?.ledger.releases {
-        // A halt that every node has moved past needs nobody.
-        if let Some(halt) = &release.halt
-            && let Some(node) = fleet.nodes().find(|node| node.status.runs_or_awaits(version))
-        {
-            let problem = format!("{version} is halted after a failure on {}", halt.message);
-            findings.push(Finding::new(problem, run_why(node.name)));
+        let Some(halt) = &release.halt else { continue };
+        // A halt needs nobody once every node has moved past it, or has finished the rollback that caused it.
+        let is_concerned = |node: &ManagedNode| {
+            let runs_it = node.status.current_version == version.to_string();
+            if is_requested_halt(halt) { runs_it } else { node.status.runs_or_awaits(version) }
+        };
+        if let Some(node) = fleet.nodes().find(is_concerned) {
+            findings.push(Finding::new(format!("{version} is halted {}", halt_cause(halt)), run_why(node.name)));
         }
     }
     for policy in fleet.checked_policies() {

@@ -11,7 +11,7 @@ use models::{
     shadow::Reason,
     time::{Span, Time},
 };
-use planner::{ClusterState, cluster::StoredLedger, forecast};
+use planner::{ClusterState, cluster::StoredLedger, forecast, halt_cause};
 use serde_json::{Value, json};
 
 use super::{
@@ -40,6 +40,9 @@ pub(crate) fn run(fleet: &Fleet, format: Option<Format>, now: Time) -> Output {
 
     let clock = Clock::new(Tz::UTC, now);
     show_halts(&mut output, fleet, &stored.ledger, clock);
+    if stored.rollback.is_some() {
+        output.line(Style::Alarm, "A rollback is requested, and the controller has not recorded it yet.");
+    }
     let unknown: Vec<&str> = fleet.nodes().filter(ManagedNode::has_no_version).map(|node| node.name).collect();
     if !unknown.is_empty() {
         let nodes = some_names(&unknown);
@@ -100,8 +103,7 @@ fn show_halts(output: &mut Output, fleet: &Fleet, ledger: &Ledger, clock: Clock)
         let concerns_a_node = fleet.nodes().any(|node| node.status.runs_or_awaits(version));
         if concerns_a_node {
             let since = clock.show(halt.since);
-            output
-                .line(Style::Alarm, format!("{version} is halted since {since}, after a failure on {}", halt.message));
+            output.line(Style::Alarm, format!("{version} is halted since {since}, {}", halt_cause(halt)));
         }
     }
 }

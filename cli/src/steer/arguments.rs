@@ -95,6 +95,9 @@ pub(crate) struct RollbackOptions {
     /// Every node of this policy that runs the version of the policy's latest rollout
     #[arg(long, value_parser = name, conflicts_with = "node")]
     pub policy: Option<String>,
+    /// The version that the policy's nodes are to leave, in place of that of its latest rollout
+    #[arg(long, value_name = "VERSION", value_parser = version::parse, requires = "policy", conflicts_with = "node")]
+    pub from: Option<Version>,
     #[command(flatten)]
     consent: Consent,
 }

@@ -1,6 +1,8 @@
 //! What one command is about to do. A command's module fills a [`Change`] in, and `steer` shows it and writes it.
 
 use anyhow::{Result, ensure};
+use models::time::Time;
+use planner::cluster::{FleetSettings, Policy};
 
 use super::edit::Edit;
 use crate::fleet::Fleet;
@@ -55,4 +57,14 @@ pub(super) fn choose_policies(fleet: &Fleet, named: Vec<String>) -> Result<Vec<S
     let all_exist = named.iter().all(|name| existing.contains(name));
     ensure!(!named.is_empty() && all_exist, "name one or more of the policies: {}", existing.join(", "));
     Ok(named)
+}
+
+/// Tells of the first freeze that overlaps with the time from `now` to `until`.
+pub(super) fn crossed_freeze(settings: &FleetSettings, policy: &Policy, now: Time, until: Time) -> Option<String> {
+    let own_freezes = &policy.rules.as_ref().ok()?.schedule.freezes;
+    let mut freezes = own_freezes.iter().chain(&settings.freezes);
+    let freeze = freezes.find(|freeze| freeze.from <= until && now < freeze.until)?;
+    let reason = if freeze.reason.is_empty() { String::new() } else { format!(" ({})", freeze.reason) };
+    let end = policy.clock(now).show_end(freeze.until);
+    Some(format!("this crosses a freeze of policy {}{reason}, which lasts {end}.", policy.name))
 }

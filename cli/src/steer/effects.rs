@@ -53,6 +53,10 @@ impl Effects {
                 downgrades += 1;
             }
         }
+        // Beside nodes that are affected, only those that wait are worth a mention.
+        if !changed.is_empty() {
+            unchanged.retain(|_, nodes| nodes.iter().any(|name| matches!(after[name].next, Next::Waits(_))));
+        }
         Self::Known { changed, unchanged, committed, downgrades }
     }
 
@@ -64,8 +68,8 @@ impl Effects {
         let mut lines = sentences(changed);
         if changed.is_empty() {
             lines.push("This changes nothing for any node now.".into());
-            lines.extend(sentences(unchanged).into_iter().take(MOST_UNCHANGED_GROUPS));
         }
+        lines.extend(sentences(unchanged).into_iter().take(MOST_UNCHANGED_GROUPS));
         lines.extend(sentences(committed));
         lines
     }

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::{
     arguments::ExpediteOptions,
-    change::{Change, Scope, choose_policies},
+    change::{Change, Scope, choose_policies, crossed_freeze},
     edit::{Annotation, Edit, Object},
 };
 use crate::fleet::Fleet;
@@ -44,7 +44,7 @@ pub(super) fn expedite(fleet: &Fleet, options: ExpediteOptions, now: Time) -> Re
             ));
         }
         if options.cross_freezes {
-            change.risks.extend(crossed_freeze(fleet, &policy, now, until));
+            change.risks.extend(crossed_freeze(&fleet.settings, &policy, now, until));
         }
         let outcome = match &options.version {
             Some(version) => {
@@ -59,6 +59,9 @@ pub(super) fn expedite(fleet: &Fleet, options: ExpediteOptions, now: Time) -> Re
 
     if let Some(version) = &options.version {
         change.may_downgrade = true;
+        if options.cross_freezes && fleet.has_ready_controller.is_none() {
+            change.risks.push("this crosses any freeze in the chart's values.".into());
+        }
         if !is_known_to_a_host(fleet, version) {
             change.warn(format!(
                 "No host is offered {version}. Unless it is a release whose first wave is still to come, \
@@ -67,16 +70,6 @@ pub(super) fn expedite(fleet: &Fleet, options: ExpediteOptions, now: Time) -> Re
         }
     }
     Ok(change)
-}
-
-/// Tells of the first freeze that overlaps with an expedite which lasts from `now` to `until`.
-fn crossed_freeze(fleet: &Fleet, policy: &Policy, now: Time, until: Time) -> Option<String> {
-    let own_freezes = &policy.rules.as_ref().ok()?.schedule.freezes;
-    let mut freezes = own_freezes.iter().chain(&fleet.settings.freezes);
-    let freeze = freezes.find(|freeze| freeze.from < until && now < freeze.until)?;
-    let reason = if freeze.reason.is_empty() { String::new() } else { format!(" ({})", freeze.reason) };
-    let end = policy.clock(now).show_end(freeze.until);
-    Some(format!("this crosses a freeze of policy {}{reason}, which lasts {end}.", policy.name))
 }
 
 fn is_known_to_a_host(fleet: &Fleet, version: &Version) -> bool {

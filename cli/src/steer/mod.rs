@@ -15,21 +15,21 @@ mod rollback;
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, bail};
 use planner::forecast;
 use serde_json::json;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::arguments::{Command, Consent};
-use self::{change::Change, effects::Effects};
+use self::{change::Change, edit::Annotation, effects::Effects};
 use crate::{
     cluster::Cluster,
     fleet::Fleet,
-    output::{Format, Output, Style},
+    output::{Format, Output, Style, exit_code},
     terminal,
 };
 
-/// A pause or a hold may be urgent, so it waits no longer than this for the Nodes that tell its effect.
+/// A pause or a hold may be urgent, so it waits no longer than this for the objects that tell its effect.
 const STOP_PREVIEW_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) async fn run(cluster: &Cluster, command: Command, format: Option<Format>) -> Result<Output> {
@@ -37,16 +37,14 @@ pub(crate) async fn run(cluster: &Cluster, command: Command, format: Option<Form
     let is_stop = matches!(command, Command::Pause { .. } | Command::Hold { .. });
     let now = service::now();
     // A pause or a hold must work for a user who may not read everything, and while the ledger cannot be read.
-    let fleet = Fleet::read(cluster).await;
+    let needs_fleet = matches!(&command, Command::Pause { scope, .. } if !scope.all);
+    let deadline = is_stop.then(|| Instant::now() + STOP_PREVIEW_TIMEOUT);
+    let fleet = by(deadline.filter(|_| !needs_fleet), Fleet::read(cluster)).await;
     let state = match &fleet {
-        Ok(fleet) if is_stop => match timeout(STOP_PREVIEW_TIMEOUT, fleet.with_nodes(cluster)).await {
-            Ok(state) => state,
-            Err(_elapsed) => Err(anyhow::anyhow!("the Nodes could not be listed in time")),
-        },
-        Ok(fleet) => fleet.with_nodes(cluster).await,
-        Err(error) => Err(anyhow::anyhow!("{}", service::describe(error.as_ref()))),
+        Ok(fleet) => by(deadline, fleet.with_nodes(cluster)).await,
+        Err(error) => Err(anyhow!("{}", service::describe(error.as_ref()))),
     };
-    let has_no_controller = fleet.as_ref().is_ok_and(|fleet| fleet.has_ready_controller == Some(false));
+    let has_ready_controller = fleet.as_ref().ok().map(|fleet| fleet.has_ready_controller);
 
     let mut change = match command {
         Command::Hold { node, reason, lasts, .. } => pause::hold(node, &reason, lasts, now),
@@ -61,17 +59,24 @@ pub(crate) async fn run(cluster: &Cluster, command: Command, format: Option<Form
         Command::Expedite(options) => expedite::expedite(&fleet?, options, now)?,
         Command::Rollback(options) => match &state {
             Ok(state) => rollback::rollback(state, options, now)?,
-            Err(error) => anyhow::bail!("nothing was rolled back: {}", service::describe(error.as_ref())),
+            Err(error) => bail!("nothing was rolled back: {}", service::describe(error.as_ref())),
         },
     };
-    if has_no_controller {
-        change.warn("No controller is running, so nothing happens until one does. `kubectl brs doctor` says why.");
+    match has_ready_controller {
+        Some(Some(false)) => {
+            change.warn("No controller is running, so nothing happens until one does. `kubectl brs doctor` says why.");
+        }
+        Some(None) => {
+            change.warn("You may not read the chart's values, so its pause and its freezes are left out above.")
+        }
+        _ => {}
     }
 
     let effects = match state {
         Ok(mut state) => {
             let before = forecast::outlook(&state, now);
             for edit in &change.edits {
+                change.risks.extend(pause::cuts_short(edit, &state, now));
                 edit.apply_to(&mut state);
             }
             Effects::between(&before, &forecast::outlook(&state, now), &change.scope)
@@ -87,6 +92,16 @@ pub(crate) async fn run(cluster: &Cluster, command: Command, format: Option<Form
         consent::ask_if_risky(&change, consent)?;
     }
     write(cluster, &change, &effects, consent).await
+}
+
+/// Gives a read a deadline, if there is one.
+async fn by<T>(deadline: Option<Instant>, read: impl Future<Output = Result<T>>) -> Result<T> {
+    match deadline {
+        Some(deadline) => {
+            timeout_at(deadline, read).await.map_err(|_| anyhow!("the cluster could not be read in time"))?
+        }
+        None => read.await,
+    }
 }
 
 /// Prints what the change will do. Beside JSON or YAML that goes to standard error, so that the output stays readable.
@@ -114,9 +129,15 @@ async fn write(cluster: &Cluster, change: &Change, effects: &Effects, consent: C
     let mut changed = Vec::new();
     for edit in &change.edits {
         edit.write(cluster, consent.dry_run).await?;
-        if !consent.dry_run {
+        if consent.dry_run {
+            continue;
+        }
+        changed.push(edit.object.reference());
+        if matches!(edit.annotation, Annotation::Rollback(_)) && !rollback::is_recorded_soon(cluster).await {
+            output.line(Style::Alarm, rollback::not_recorded(&cluster.namespace));
+            output.exit_code = exit_code::TIMED_OUT;
+        } else {
             output.line(Style::Plain, &edit.outcome);
-            changed.push(edit.object.reference());
         }
     }
     if consent.dry_run {

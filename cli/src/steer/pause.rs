@@ -7,7 +7,7 @@ use models::{
     schedule::Tz,
     time::{Span, Time},
 };
-use planner::{cluster::Policy, describe_pause};
+use planner::{ClusterState, cluster::Policy, describe_pause};
 
 use super::{
     change::{Change, Scope, choose_policies},
@@ -86,6 +86,18 @@ pub(super) fn resume_policies(fleet: &Fleet, named: Vec<String>, now: Time) -> R
         change.edits.push(end(Object::Policy(policy.name), outcome));
     }
     Ok(change)
+}
+
+/// A warning if `edit` replaces a pause or a hold that would have lasted longer. That may be somebody else's.
+pub(super) fn cuts_short(edit: &Edit, state: &ClusterState, now: Time) -> Option<String> {
+    let Annotation::Pause(Some(Pause { until: Some(new_end), .. })) = &edit.annotation else { return None };
+    let (what, standing) = match &edit.object {
+        Object::Node(name) => (format!("the hold of {name}"), state.nodes.get(name)?.hold.as_ref()?),
+        Object::Policy(name) => (format!("the pause of policy {name}"), state.policies.get(name)?.paused.as_ref()?),
+        Object::Ledger => ("the pause of the fleet".to_owned(), state.ledger.paused.as_ref()?),
+    };
+    let lasts_longer = standing.is_in_force(*new_end);
+    lasts_longer.then(|| format!("this cuts short {}.", describe_pause(&what, standing, Clock::new(Tz::UTC, now))))
 }
 
 fn new_pause(reason: &str, lasts: Option<Span>, now: Time) -> Pause {

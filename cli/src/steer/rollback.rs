@@ -1,21 +1,32 @@
 //! The command `rollback`. Nodes or a policy go in, and a [`Change`] comes out that asks the controller to halt the
 //! version which they are to leave, and to take each back to the version that it ran before.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    future::ready,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail, ensure};
-use models::{rollback::RollbackRequests, time::Time, version::Version};
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
+use models::{names, rollback::RollbackRequests, time::Time, version::Version};
 use planner::{
     ClusterState,
     forecast::{self, Next, Outlook},
 };
+use tokio::time::timeout;
 
 use super::{
     arguments::RollbackOptions,
-    change::{Change, Scope},
+    change::{Change, Scope, crossed_freeze},
     edit::{Annotation, Edit, Object},
 };
-use crate::display::some_names;
+use crate::{cluster::Cluster, display::some_names};
+
+/// A running controller records a request within a second, and a standby takes over within this time.
+const RECORD_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Outlooks = BTreeMap<String, Outlook>;
 
@@ -24,8 +35,12 @@ pub(super) fn rollback(state: &ClusterState, options: RollbackOptions, now: Time
     let mut requests = RollbackRequests::default();
     let mut change = Change::default();
     if let Some(policy) = options.policy {
-        let version = latest_rollout(state, &policy)?;
-        warn_of_nodes_that_stay(&mut change, &outlooks, &policy, version);
+        ensure!(state.policies.contains_key(&policy), "there is no policy {policy}");
+        let version = match &options.from {
+            Some(version) => version,
+            None => latest_rollout(state, &policy)?,
+        };
+        check_policy_nodes(&mut change, &outlooks, &policy, version)?;
         requests.by_version.entry(version.clone()).or_default().policies.insert(policy.clone());
         change.scope = Scope::Policies(vec![policy]);
     } else {
@@ -33,26 +48,53 @@ pub(super) fn rollback(state: &ClusterState, options: RollbackOptions, now: Time
             let version = version_to_leave(&outlooks, node)?;
             requests.by_version.entry(version.clone()).or_default().nodes.insert(node.clone());
         }
+        for node in &options.node {
+            if let Ok(earlier) = &outlooks[node].way_back {
+                let is_left_too = requests.by_version.contains_key(earlier);
+                ensure!(!is_left_too, "{node} would return to {earlier}, which another of these nodes is to leave");
+            }
+        }
         change.scope = Scope::Nodes(options.node);
     }
 
-    let halted = requests
-        .by_version
-        .keys()
-        .map(|version| format!("{version} is halted in every policy, until `kubectl brs retry {version}`."));
-    let outcome = format!("The rollback is requested. {}", halted.collect::<Vec<_>>().join(" "));
+    let in_scope = outlooks.iter().filter(|(name, outlook)| change.scope.contains(name, outlook.policy.as_deref()));
+    let policies: BTreeSet<_> = in_scope.filter_map(|(_, outlook)| outlook.policy.as_ref()).collect();
+    for policy in policies.into_iter().filter_map(|name| state.policies.get(name)) {
+        change.risks.extend(crossed_freeze(&state.fleet, policy, now, now));
+    }
+
+    let mut outcome = "The rollback is requested.".to_owned();
+    for version in requests.by_version.keys() {
+        outcome += &format!(" {version} is halted in every policy, until `kubectl brs retry {version}`.");
+    }
     change.edits.push(Edit { object: Object::Ledger, annotation: Annotation::Rollback(requests), outcome });
     Ok(change)
+}
+
+/// Waits until the controller has recorded the request, which it shows by removing the annotation.
+pub(super) async fn is_recorded_soon(cluster: &Cluster) -> bool {
+    let states = service::watch_one(cluster.namespaced::<ConfigMap>(), names::LEDGER, "the ledger");
+    let is_recorded = |ledger: Option<ConfigMap>| {
+        ready(ledger.is_some_and(|ledger| !ledger.annotations().contains_key(names::ROLLBACK_ANNOTATION)))
+    };
+    timeout(RECORD_TIMEOUT, states.any(is_recorded)).await == Ok(true)
+}
+
+pub(super) fn not_recorded(namespace: &str) -> String {
+    let (ledger, annotation) = (names::LEDGER, names::ROLLBACK_ANNOTATION);
+    format!(
+        "No controller has recorded the rollback, so nothing is halted yet. The next controller that can will carry it \
+         out, at any hour. To withdraw it, run `kubectl -n {namespace} annotate configmap {ledger} {annotation}-`."
+    )
 }
 
 /// The version that the policy began to roll out last. In the middle of a rollout, the nodes that have yet to get that
 /// version must stay as they are.
 fn latest_rollout<'s>(state: &'s ClusterState, policy: &str) -> Result<&'s Version> {
-    ensure!(state.policies.contains_key(policy), "there is no policy {policy}");
     let releases = state.ledger.ledger.releases.iter();
     let starts = releases.filter_map(|(version, release)| Some((release.rollouts.get(policy)?.started, version)));
     let (_, version) =
-        starts.max().with_context(|| format!("policy {policy} has rolled nothing out; name its nodes instead"))?;
+        starts.max().with_context(|| format!("policy {policy} has rolled nothing out; name a version with --from"))?;
     Ok(version)
 }
 
@@ -76,16 +118,27 @@ fn version_to_leave<'o>(outlooks: &'o Outlooks, node: &str) -> Result<&'o Versio
     outlook.running.as_ref().with_context(|| format!("the version of {node} is not known"))
 }
 
-fn warn_of_nodes_that_stay(change: &mut Change, outlooks: &Outlooks, policy: &str, version: &Version) {
+/// Warns of the policy's nodes that cannot leave `version`, and fails if none can.
+fn check_policy_nodes(change: &mut Change, outlooks: &Outlooks, policy: &str, version: &Version) -> Result<()> {
+    let mut can_leave = false;
     let mut by_cause = BTreeMap::<&str, Vec<&str>>::new();
     let mut committed = Vec::new();
     for (name, outlook) in outlooks.iter().filter(|(_, outlook)| outlook.policy.as_deref() == Some(policy)) {
         if outlook.next == Next::Committed(version.clone()) {
             committed.push(name.as_str());
-        } else if outlook.running.as_ref() == Some(version)
-            && let Err(why) = &outlook.way_back
-        {
-            by_cause.entry(why).or_default().push(name);
+        } else if outlook.running.as_ref() == Some(version) {
+            match &outlook.way_back {
+                Ok(_) => can_leave = true,
+                Err(why) => by_cause.entry(why).or_default().push(name),
+            }
+        }
+    }
+    if !can_leave && committed.is_empty() {
+        match by_cause.first_key_value() {
+            Some((why, nodes)) => {
+                bail!("no node of policy {policy} can leave {version}; for {}, {why}", some_names(nodes))
+            }
+            None => bail!("no node of policy {policy} runs {version}; name the version to leave with --from"),
         }
     }
     for (why, nodes) in by_cause {
@@ -96,4 +149,5 @@ fn warn_of_nodes_that_stay(change: &mut Change, outlooks: &Outlooks, policy: &st
             .risks
             .push(format!("{} will finish the update to {version}, and then be rolled back.", some_names(&committed)));
     }
+    Ok(())
 }

@@ -5,7 +5,7 @@ use models::{
     ledger::{Ledger, Release, Rollout},
     version::{self, Version},
 };
-use planner::ClusterState;
+use planner::{ClusterState, halt_cause};
 
 use super::{notifications::Notification, outputs::Outputs, recorder::NodeRef};
 
@@ -68,13 +68,13 @@ fn report_halt(outputs: &Outputs, old: &Ledger, version: &Version, release: &Rel
     let was_halted = old.halt(version).is_some();
     match &release.halt {
         Some(halt) if !was_halted => {
-            tracing::warn!(%version, "halted after a failure on {}", halt.message);
+            tracing::warn!(%version, "halted {}", halt_cause(halt));
             outputs.notifier.send(Notification {
                 event: "RolloutHalted",
                 version: Some(version),
                 policy: None,
                 node: None,
-                message: format!("Bottlerocket {version} is halted after a failure on {}", halt.message),
+                message: format!("Bottlerocket {version} is halted {}", halt_cause(halt)),
             });
         }
         None if was_halted => tracing::info!(%version, "the halt is lifted"),

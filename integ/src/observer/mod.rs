@@ -53,6 +53,13 @@ pub struct Observer {
 }
 
 impl Observer {
+    /// Tells the oracles that the scenario has withdrawn its requests for rollbacks, so that they expect no halt.
+    pub fn forget_rollback_requests(&mut self) {
+        for release in self.history.releases.values_mut() {
+            release.rollbacks.clear();
+        }
+    }
+
     pub(crate) fn new(limit: usize) -> Self {
         let mut observer = Self { limit, ..Self::default() };
         observer.history.lag = MAX_LAG;

@@ -58,6 +58,9 @@ fn a_bad_release_is_stopped_rolled_back_and_retried_as_the_page_says() -> Result
         assert_eq!(s.view().policies["web"]["metadata"]["generation"], 1);
         let refusal = s.brs("rollback node-1").await.err().context("a second rollback was accepted")?;
         assert_contains(format!("{refusal:#}"), "1.21.0, which it ran before, is halted");
+        let refusal = s.brs("rollback --policy web").await.err().context("a second rollback was accepted")?;
+        assert_contains(format!("{refusal:#}"), "no node of policy web runs 1.21.0");
+        retry_until_ok(s, "a finished rollback is no finding", async || s.brs("doctor").await).await?;
 
         page.next_prints(s, &["2 nodes: 1.20.0 to 1.21.0, from now on", "1.21.0 is no longer halted."]).await?;
         assert_eq!(page.0.next(), None);
@@ -141,7 +144,7 @@ fn a_hold_lapses_and_a_command_acts_as_the_user_that_it_names() -> Result<()> {
 
         s.publish(NEW)?;
         s.wait_for_reason("node-1", "Held", "the node is held until").await?;
-        s.brs("hold node-1 --for 3s").await?;
+        assert_contains(s.brs("hold node-1 --for 3s").await?, "this cuts short the hold of node-1 until");
         s.wait_for_all_on(NEW).await?;
 
         assert_contains(s.brs("cleanup --dry-run").await?, "Nothing was changed");
@@ -195,6 +198,26 @@ fn why_follows_production_to_the_broken_node_in_staging_and_advises_no_expedite(
         })
         .await?;
         assert_eq!(s.reboots(), [2, 0]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_rollback_that_no_controller_records_says_so_and_can_be_withdrawn() -> Result<()> {
+    scenario(1).run(async |s| {
+        s.publish(NEW)?;
+        s.wait_for_all_on(NEW).await?;
+        s.scale(CONTROLLER_DEPLOYMENT, 0).await?;
+
+        let output = s.plugin()?.args(["rollback", "node-1"]).output().await?;
+        assert_eq!(output.status.code(), Some(3));
+        assert_contains(s.brs("status").await?, "A rollback is requested, and the controller has not recorded it");
+
+        let printed = String::from_utf8(output.stdout)?;
+        let (_, withdrawal) = printed.split_once("To withdraw it, run `kubectl ").context("no advice")?;
+        s.kubectl(withdrawal.trim_end().trim_end_matches("`.")).await?;
+        assert!(!s.brs("status").await?.contains("rollback"));
+        s.observer().forget_rollback_requests();
         Ok(())
     })
 }

@@ -7,13 +7,17 @@ use models::{
     version::{self, Version},
 };
 
-use crate::{ledger_draft::LedgerDraft, snapshot::Snapshot};
+use super::rollback;
+use crate::{
+    ledger_draft::LedgerDraft,
+    snapshot::{NodeView, Snapshot},
+};
 
 /// The key under which a release's failures hold a requested rollback. No node can have this name, so nothing but a retry
 /// withdraws that failure. The failure is what keeps the halt, also under release 2.0.
 pub(crate) const ROLLED_BACK: &str = "(rollback)";
-/// The message of that failure and of its halt. It is shown after "is halted after a failure on".
-const ROLLED_BACK_MESSAGE: &str = "the nodes that somebody has asked to roll back";
+/// The message of that failure and of its halt. Release 2.0 shows it after "is halted after a failure on".
+pub(crate) const ROLLED_BACK_MESSAGE: &str = "the nodes that somebody has asked to roll back";
 
 /// Applies the requests. A rollback goes last, so that it wins over a retry of the same version.
 pub(super) fn apply(snapshot: &Snapshot, draft: &mut LedgerDraft) {
@@ -22,6 +26,28 @@ pub(super) fn apply(snapshot: &Snapshot, draft: &mut LedgerDraft) {
         for (version, scope) in &requests.by_version {
             record_rollback(snapshot, draft, version, scope);
         }
+    }
+    forget_finished_policies(snapshot, draft);
+}
+
+/// Ends the rollback of each policy that has no node left to roll back, so that it does not reach a node that joins the
+/// policy long afterwards. The halt stays.
+fn forget_finished_policies(snapshot: &Snapshot, draft: &mut LedgerDraft) {
+    let mut finished = Vec::new();
+    for (version, release) in &draft.extensions.releases {
+        for policy in release.rollbacks.policies.keys() {
+            // An update that has only just ended is not in the node's history yet.
+            let is_left = |node: &NodeView| {
+                let is_admitted_to_it = node.admission().is_some_and(|admission| admission.order.version == *version);
+                is_admitted_to_it || (node.runs(version) && rollback::is_requested(draft, node))
+            };
+            if !draft.has_slot_for(version) && !snapshot.nodes_in(policy).any(is_left) {
+                finished.push((version.clone(), policy.clone()));
+            }
+        }
+    }
+    for (version, policy) in finished {
+        draft.release_extension_mut(&version).rollbacks.policies.remove(&policy);
     }
 }
 

@@ -25,6 +25,8 @@ pub(crate) enum NoWayBack<'a> {
     HasFailed(&'a Version),
     Withdrawn(&'a Version),
     Halted(&'a Version),
+    /// The node was downgraded from this version, or its policy skips it. So somebody has wanted the node off it.
+    Unwanted(&'a Version),
 }
 
 /// The version that a node is to return to, if a person has asked for that, or if the version that it runs has failed on
@@ -44,19 +46,27 @@ pub(crate) fn target<'a>(draft: &LedgerDraft, node: &NodeView<'a>) -> Option<&'a
     has_failed.then_some(previous)
 }
 
-/// The version that a requested rollback takes the node to. That is never a halted one, or a second request would undo
-/// the first.
+/// The version that a requested rollback takes the node to. That is never a newer or a halted one, so that a rollback
+/// cannot bring back a release that the node has fled.
 pub(crate) fn version_on_request<'a>(draft: &LedgerDraft, node: &NodeView<'a>) -> Result<&'a Version, NoWayBack<'a>> {
     let previous = previous_version(node)?;
     if draft.ledger.halt(previous).is_some() {
         return Err(NoWayBack::Halted(previous));
     }
+    if node.running.as_ref() < Some(previous) || node.rules().skip.contains(previous) {
+        return Err(NoWayBack::Unwanted(previous));
+    }
     Ok(previous)
+}
+
+/// Why a node stays although a person has asked it to roll back, if it does.
+pub(crate) fn why_stuck<'a>(draft: &LedgerDraft, node: &NodeView<'a>) -> Option<NoWayBack<'a>> {
+    if is_requested(draft, node) { version_on_request(draft, node).err() } else { None }
 }
 
 /// Whether a person has asked the node to leave the version that it runs. A request does not cover a later update, such
 /// as an automatic rollback to that version.
-fn is_requested(draft: &LedgerDraft, node: &NodeView) -> bool {
+pub(super) fn is_requested(draft: &LedgerDraft, node: &NodeView) -> bool {
     let Some(running) = &node.running else { return false };
     let Some(release) = draft.extensions.releases.get(running) else { return false };
     let Some(recorded_at) = release.rollbacks.recorded_at(node.name, node.policy_name()) else { return false };

@@ -8,6 +8,7 @@ use models::{
 };
 
 use crate::{
+    analysis::rollback::NoWayBack,
     cluster::{MachineName, Pod, Remover},
     snapshot::Standstill,
 };
@@ -85,6 +86,8 @@ pub(crate) enum Blocker<'a> {
         node: &'a str,
     },
     FailedOnThisNode(&'a Version),
+    /// A person has asked the node to roll back, and it has no other version to go to either.
+    CannotRollBack(NoWayBack<'a>),
     /// The policy has a `minAge`, and no host has been offered the version.
     ReleaseHasNoAge(&'a Version),
     ReleaseTooNew {

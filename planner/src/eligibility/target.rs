@@ -78,6 +78,9 @@ pub(super) fn select<'a>(context: &Context<'a>, node: &'a NodeView<'a>, timers: 
         };
         wait_for_newest.get_or_insert(Eligibility::Blocked(Some(version), blocker));
     }
+    if let Some(why) = rollback::why_stuck(&context.rollouts.draft, node) {
+        return wait_for_newest.unwrap_or(Eligibility::Blocked(None, Blocker::CannotRollBack(why)));
+    }
     wait_for_newest.unwrap_or_else(|| Eligibility::Idle(why_idle(context, rules, report, running, wanted, checked_at)))
 }
 

@@ -8,15 +8,12 @@ use std::collections::BTreeMap;
 use models::{shadow::Reason, time::Time, version::Version};
 
 use crate::{
-    analysis::{
-        self, Analyzed,
-        rollback::{self, NoWayBack},
-    },
+    analysis::{self, Analyzed, rollback},
     cluster::ClusterState,
     eligibility::{self, Blocker, Checkpoint, Eligibility, FleetEligibility, Urgency},
     ledger_draft::LedgerDraft,
     render, rollout,
-    snapshot::{self, NodeView},
+    snapshot::{self, NodeView, Snapshot},
 };
 
 /// One node's present and its next step.
@@ -90,22 +87,25 @@ pub fn outlook(cluster: &ClusterState, now: Time) -> BTreeMap<String, Outlook> {
         let outlook = Outlook {
             policy: node.policy.map(|policy| policy.name.clone()),
             running: node.running.clone(),
-            next: next(&eligibility, &rollouts.draft, node, now),
-            way_back: rollback::version_on_request(&rollouts.draft, node).cloned().map_err(describe_no_way_back),
+            next: next(&snapshot, &eligibility, &rollouts.draft, node),
+            way_back: rollback::version_on_request(&rollouts.draft, node)
+                .cloned()
+                .map_err(render::describe_no_way_back),
         };
         outlooks.insert(node.name.to_owned(), outlook);
     }
     outlooks
 }
 
-fn next<'a>(fleet: &FleetEligibility<'a>, draft: &LedgerDraft, node: &'a NodeView<'a>, now: Time) -> Next {
+fn next<'a>(snapshot: &Snapshot, fleet: &FleetEligibility<'a>, draft: &LedgerDraft, node: &'a NodeView<'a>) -> Next {
+    let clock = node.clock(snapshot.now);
     let checkpoint = match node.admission().filter(|admission| !admission.ended) {
         None => Checkpoint::Admission,
         Some(admission) if admission.failure.is_some() => Checkpoint::Repair,
         Some(admission) => return next_in_update(fleet, node, &admission.order.attempt, &admission.order.version),
     };
     match fleet.at(node, checkpoint).value.eligibility {
-        Eligibility::Idle(idle) => Next::Stays(render::idle_status(&idle, node.clock(now)).message),
+        Eligibility::Idle(idle) => Next::Stays(render::idle_status(&idle, clock).message),
         Eligibility::Eligible(target) => {
             Next::Starts { version: target.version.clone(), is_rollback: target.urgency == Urgency::Rollback }
         }
@@ -115,13 +115,13 @@ fn next<'a>(fleet: &FleetEligibility<'a>, draft: &LedgerDraft, node: &'a NodeVie
             Next::Starts { version: version.clone(), is_rollback }
         }
         Eligibility::Blocked(version, blocker) => {
-            let status = render::blocker_status(&blocker, node.clock(now));
+            let status = render::blocker_status(&blocker, clock);
             Next::Waits(Wait {
                 version: version.cloned(),
                 reason: status.reason,
                 message: status.message,
                 advice: render::advice(&blocker, node, version, draft),
-                awaited: awaited(&blocker, draft),
+                awaited: awaited(&blocker, snapshot, draft),
             })
         }
     }
@@ -141,24 +141,19 @@ fn next_in_update<'a>(fleet: &FleetEligibility<'a>, node: &'a NodeView<'a>, atte
     }
 }
 
-fn awaited(blocker: &Blocker, draft: &LedgerDraft) -> Option<Awaited> {
+fn awaited(blocker: &Blocker, snapshot: &Snapshot, draft: &LedgerDraft) -> Option<Awaited> {
     match blocker {
         Blocker::AwaitingPolicy { policy, exists: true, .. } => Some(Awaited::Policy((*policy).into())),
         Blocker::RollbackPending { node, .. } => Some(Awaited::Node((*node).into())),
         Blocker::Halted { version, .. } => {
-            let mut failed_nodes = draft.release(version)?.failures.keys();
-            failed_nodes.find(|name| *name != analysis::ROLLED_BACK).map(|name| Awaited::Node(name.clone()))
+            // Only a node that still runs the version can recover, and no recovery lifts the halt of a rollback.
+            let failures = &draft.release(version)?.failures;
+            if failures.contains_key(analysis::ROLLED_BACK) {
+                return None;
+            }
+            let failed = failures.keys().find(|name| snapshot.node(name).is_some_and(|node| node.runs(version)))?;
+            Some(Awaited::Node(failed.clone()))
         }
         _ => None,
-    }
-}
-
-fn describe_no_way_back(why: NoWayBack) -> String {
-    match why {
-        NoWayBack::NoEarlierVersion => "its history shows no earlier version".into(),
-        NoWayBack::LockedByHost => "its host has a version-lock of its own".into(),
-        NoWayBack::HasFailed(version) => format!("{version}, which it ran before, has failed on it too"),
-        NoWayBack::Withdrawn(version) => format!("{version}, which it ran before, can no longer be downloaded"),
-        NoWayBack::Halted(version) => format!("{version}, which it ran before, is halted"),
     }
 }

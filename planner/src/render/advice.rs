@@ -48,6 +48,10 @@ pub(crate) fn advice(blocker: &Blocker, node: &NodeView, due: Option<&Version>, 
         FailedOnThisNode(version) => {
             format!("Wait for a newer release, or add {version} to version.skip in policy {policy}.")
         }
+        CannotRollBack(_) => format!(
+            "It rolls back at any hour once that has changed. To install another version, run \
+             `kubectl brs expedite VERSION --policy {policy}`."
+        ),
         ReleaseHasNoAge(version) => format!("Check that {version} is published for this variant of Bottlerocket."),
         ReleaseTooNew { .. } => format!("Wait until then.{}", or_expedite("")),
         AwaitingPolicy { policy: awaited, exists: true, .. } => {

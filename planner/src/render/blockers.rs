@@ -6,6 +6,7 @@ use models::{clock::Clock, ledger::Halt, pause::Pause, shadow::Reason, text::one
 
 use super::status::NodeStatus;
 use crate::{
+    analysis::{ROLLED_BACK_MESSAGE, rollback::NoWayBack},
     cluster::Remover,
     eligibility::{Blocker, Idle},
     snapshot::Standstill,
@@ -40,7 +41,31 @@ pub(crate) fn idle_status<'a>(idle: &Idle, clock: Clock) -> NodeStatus<'a> {
 }
 
 pub(super) fn describe_halt(version: &Version, halt: &Halt) -> String {
-    format!("{version} is halted after a failure on {}", halt.message)
+    format!("{version} is halted {}", halt_cause(halt))
+}
+
+/// Whether a halt began with a rollback that somebody asked for, and not with a failure.
+pub fn is_requested_halt(halt: &Halt) -> bool {
+    halt.message == ROLLED_BACK_MESSAGE
+}
+
+/// The cause of a halt, in words that follow "is halted".
+pub fn halt_cause(halt: &Halt) -> String {
+    if is_requested_halt(halt) {
+        return "because somebody has asked to roll back from it".into();
+    }
+    format!("after a failure on {}", halt.message)
+}
+
+pub(crate) fn describe_no_way_back(why: NoWayBack) -> String {
+    match why {
+        NoWayBack::NoEarlierVersion => "its history shows no earlier version".into(),
+        NoWayBack::LockedByHost => "its host has a version-lock of its own".into(),
+        NoWayBack::HasFailed(version) => format!("{version}, which it ran before, has failed on it too"),
+        NoWayBack::Withdrawn(version) => format!("{version}, which it ran before, can no longer be downloaded"),
+        NoWayBack::Halted(version) => format!("{version}, which it ran before, is halted"),
+        NoWayBack::Unwanted(version) => format!("{version}, which it ran before, is newer or is in version.skip"),
+    }
 }
 
 fn reason(blocker: &Blocker) -> Reason {
@@ -51,7 +76,7 @@ fn reason(blocker: &Blocker) -> Reason {
         NotBottlerocket | NoAgent => Reason::NoAgent,
         CheckFailed(_) => Reason::CheckFailed,
         NotChecked | DownloadToRepeat(_) => Reason::Queued,
-        Halted { .. } | RollbackPending { .. } | FailedOnThisNode(_) => Reason::Halted,
+        Halted { .. } | RollbackPending { .. } | FailedOnThisNode(_) | CannotRollBack(_) => Reason::Halted,
         ReleaseHasNoAge(_) => Reason::NotOffered,
         ReleaseTooNew { .. } | NodeTooNew { .. } => Reason::TooNew,
         AwaitingPolicy { .. } => Reason::AwaitingPolicy,
@@ -96,6 +121,7 @@ fn message(blocker: &Blocker, clock: Clock) -> String {
             format!("{version} goes to no other node until {node} has rolled back from it")
         }
         FailedOnThisNode(version) => format!("{version} has failed on this node, which waits for a newer version"),
+        CannotRollBack(why) => format!("the node is to roll back, but cannot: {}", describe_no_way_back(*why)),
         ReleaseHasNoAge(version) => format!("no host has been offered {version}, so it has no age yet"),
         ReleaseTooNew { version, until } => format!("{version} is too new until {}", clock.show(*until)),
         AwaitingPolicy { version, policy, exists: true } => format!("policy {policy} has not finished with {version}"),

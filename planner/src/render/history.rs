@@ -55,6 +55,11 @@ pub(super) fn record(status: &mut BottlerocketShadowStatus, attempt: Past) {
             status.conditions.retain(|condition| condition.type_ != drain::MOVED_IN_VAIN);
         }
         Some(failure) if failure.cause.is_setback() && !was_counted => {
+            // A back-off belongs to one version, so the count begins again with another.
+            let is_setback = |past: &&Past| past.failure.as_ref().is_some_and(|failure| failure.cause.is_setback());
+            if status.history.iter().rfind(is_setback).is_some_and(|earlier| earlier.to != attempt.to) {
+                status.crash_count = 0;
+            }
             status.crash_count = status.crash_count.saturating_add(1);
             status.state_transition_failure_timestamp = Some(attempt.ended.to_rfc3339());
         }

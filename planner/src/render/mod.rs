@@ -25,8 +25,8 @@ mod waits;
 use std::collections::BTreeSet;
 
 pub(crate) use advice::advice;
-pub use blockers::describe_pause;
-pub(crate) use blockers::{idle_status, status as blocker_status};
+pub(crate) use blockers::{describe_no_way_back, idle_status, status as blocker_status};
+pub use blockers::{describe_pause, halt_cause, is_requested_halt};
 pub(crate) use decisions::Decisions;
 use models::ledger::Leftovers;
 pub use policy_status::without_ledger;

@@ -39,6 +39,8 @@ fn the_back_off_from_a_mistyped_version_does_not_delay_the_right_one() {
 
     cluster.policy("all", expedite("1.21.0"));
     assert_eq!(cluster.run_until_stable(), "a");
+    cluster.report_failure("a", Cause::DownloadFailed, "the repository is down");
+    cluster.assert_reason("a", Reason::BackingOff, "next try at Mon 1 Jun 12:02 UTC");
 }
 
 #[test]

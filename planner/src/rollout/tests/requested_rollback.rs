@@ -1,5 +1,7 @@
 //! Rollbacks that a person asks for.
 
+use std::collections::BTreeMap;
+
 use models::shadow::Reason;
 use serde_json::{Value, json};
 
@@ -32,7 +34,7 @@ fn a_policy_rolls_back_through_a_freeze_under_its_limit_and_stays_back_until_a_r
     assert_eq!(versions(&mut cluster), ["1.20.0"; 3]);
 
     assert_eq!(cluster.run_for(DAY.times(30)), "");
-    cluster.assert_reason("a", Reason::Halted, "somebody has asked to roll back");
+    cluster.assert_reason("a", Reason::Halted, "1.21.0 is halted because somebody has asked to roll back from it");
 
     cluster.retry("1.21.0");
     assert_eq!(cluster.run_until_stable(), "a");
@@ -78,4 +80,44 @@ fn a_request_that_cannot_be_read_or_names_an_unknown_version_is_dropped() {
         assert_eq!(cluster.state.ledger.rollback, None);
         assert!(cluster.ledger().releases.values().all(|release| release.halt.is_none()));
     }
+}
+
+#[test]
+fn a_rollback_never_returns_to_the_release_that_a_downgrade_has_left() {
+    let mut cluster = updated(json!({"version": {"allow": "1.20.0"}}));
+    for node in ["a", "b", "c"] {
+        cluster.reboot(node);
+    }
+    cluster.roll_back(json!({"1.20.0": {"policies": ["all"]}}));
+    assert_eq!(cluster.run_until_stable(), "");
+    cluster.assert_reason("a", Reason::Halted, "is to roll back, but cannot: 1.21.0, which it ran before, is newer");
+}
+
+#[test]
+fn a_node_that_joins_a_policy_after_its_rollback_is_left_alone() {
+    let mut cluster = updated(json!({}));
+    let web = |nodes: &[&str]| {
+        let by_name = json!({"matchExpressions": [{"key": "name", "operator": "In", "values": nodes}]});
+        json!({"priority": 1, "nodeSelector": by_name})
+    };
+    for node in ["a", "b"] {
+        cluster.node(node).labels = (&BTreeMap::from([("name".to_owned(), node.to_owned())])).into();
+    }
+    cluster.policy("web", web(&["a"]));
+    cluster.roll_back(json!({"1.21.0": {"policies": ["web"]}}));
+    assert_eq!(cluster.run_until_stable(), "a");
+    cluster.reboot("a");
+
+    cluster.policy("web", web(&["a", "b"]));
+    assert_eq!(cluster.run_until_stable(), "");
+    assert!(cluster.is_halted());
+}
+
+#[test]
+fn a_node_that_has_committed_finishes_its_update_and_then_rolls_back() {
+    let mut cluster = Cluster::new(3, json!({}));
+    cluster.run_until_stable();
+    cluster.finish_reboot("a");
+    cluster.roll_back(json!({"1.21.0": {"policies": ["all"]}}));
+    assert_eq!(cluster.ordered_version("a").unwrap(), "1.20.0");
 }
