@@ -79,7 +79,7 @@ impl Fleet {
 
     /// The policies in the planner's type, in order of name.
     pub fn checked_policies(&self) -> impl Iterator<Item = Policy> {
-        self.policies.values().map(|read| Policy::from(read.policy.clone()).with_fault(read.fault.clone()))
+        self.policies.values().map(|read| Policy::new(read.policy.clone(), &read.extensions, read.fault.clone()))
     }
 
     /// The pause of `kubectl brs pause --all`, unless it has lapsed. It is known even if the ledger cannot be parsed.

@@ -87,6 +87,7 @@ pub(crate) enum DefaultPolicyWrite {
 /// The write that the stored `default` needs, if any. A `default` that a user made is never touched.
 pub(crate) fn needed_write(
     stored: Option<&UpdatePolicy>,
+    has_other_fields: bool,
     wanted: Option<&UpdatePolicySpec>,
 ) -> Option<DefaultPolicyWrite> {
     let Some(stored) = stored else {
@@ -100,7 +101,7 @@ pub(crate) fn needed_write(
         return Some(DefaultPolicyWrite::Delete { resource_version });
     };
     let spec = stored.regenerated(wanted);
-    if spec == stored.spec {
+    if spec == stored.spec && !has_other_fields {
         return None;
     }
     Some(DefaultPolicyWrite::Replace { resource_version, spec })

@@ -80,7 +80,7 @@ impl Prerequisites {
         if cache.cluster.fleet.mistake.is_some() && stored.is_some() {
             return Ok(());
         }
-        match default_policy::needed_write(stored, wanted) {
+        match default_policy::needed_write(stored, cache.default_policy.has_other_fields, wanted) {
             Some(write) => write.send(&self.policies).await,
             None => Ok(()),
         }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use kube::{CustomResourceExt, core::crd::merge_crds};
-use models::{names, policy::UpdatePolicy, protocol, shadow};
+use models::{names, policy::PolicyExtensions, protocol, shadow};
 use serde_json::{Map, Value, json};
 
 use crate::notice::NOTICE;
@@ -27,7 +27,7 @@ pub fn shadows() -> Result<String> {
 }
 
 pub fn policies() -> Result<String> {
-    let mut crd = json!(UpdatePolicy::crd());
+    let mut crd = PolicyExtensions::crd();
     let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
     preserve_unknown_fields(&mut schema["properties"]["spec"]);
     to_helm_template(crd)

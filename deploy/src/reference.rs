@@ -1,12 +1,11 @@
 //! The reference page of the UpdatePolicy. The CRD's schema goes in, and a Markdown table of its fields comes out.
 //!
-//! The descriptions are the doc comments in `models/src/policy/spec.rs` and `status.rs`.
+//! The descriptions are the doc comments in `models/src/policy/spec.rs`, `extensions.rs` and `status.rs`.
 
 use std::fmt::Write;
 
 use anyhow::Result;
-use kube::CustomResourceExt;
-use models::policy::UpdatePolicy;
+use models::policy::PolicyExtensions;
 use serde_json::{Value, json};
 
 use crate::notice::NOTICE;
@@ -42,7 +41,7 @@ pub fn policy() -> Result<String> {
 
 /// The fields of an UpdatePolicy's `spec` or `status`.
 fn policy_fields(section: &str) -> Vec<Field> {
-    let crd = json!(UpdatePolicy::crd());
+    let crd = PolicyExtensions::crd();
     let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
     fields(&schema["properties"][section], "")
 }

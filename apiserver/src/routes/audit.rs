@@ -3,8 +3,9 @@
 
 use std::collections::HashMap;
 
-use models::{names, pause::Pause, policy::UpdatePolicy, text::one_line};
+use models::{names, pause::Pause, text::one_line};
 use serde_json::{Value, json};
+use service::policy::ReadPolicy;
 
 /// A field of the spec whose old and new values get an annotation of their own.
 struct AuditedField {
@@ -20,7 +21,7 @@ const AUDITED_FIELDS: [AuditedField; 4] = [
 ];
 
 /// The audit annotations for a change. `old` is `None` when a policy is created, and `new` when it is deleted.
-pub(super) fn annotations(old: Option<&UpdatePolicy>, new: Option<&UpdatePolicy>) -> HashMap<String, String> {
+pub(super) fn annotations(old: Option<&ReadPolicy>, new: Option<&ReadPolicy>) -> HashMap<String, String> {
     let mut annotations: HashMap<String, String> = HashMap::new();
     let mut changes = Vec::new();
     if old.is_none() {
@@ -29,8 +30,8 @@ pub(super) fn annotations(old: Option<&UpdatePolicy>, new: Option<&UpdatePolicy>
         changes.push("deleted");
     }
 
-    let old_spec = json!(old.map(UpdatePolicy::effective_spec));
-    let new_spec = json!(new.map(UpdatePolicy::effective_spec));
+    let old_spec = json!(old.map(ReadPolicy::effective_spec));
+    let new_spec = json!(new.map(ReadPolicy::effective_spec));
     if let Some(new) = new {
         if old.is_some_and(is_paused) != is_paused(new) {
             changes.push(if is_paused(new) { "paused" } else { "resumed" });
@@ -53,7 +54,8 @@ pub(super) fn annotations(old: Option<&UpdatePolicy>, new: Option<&UpdatePolicy>
     annotations
 }
 
-fn is_paused(policy: &UpdatePolicy) -> bool {
+fn is_paused(read: &ReadPolicy) -> bool {
+    let policy = &read.policy;
     let annotations = policy.metadata.annotations.as_ref();
     let pause = annotations.and_then(|annotations| annotations.get(names::PAUSE_ANNOTATION));
     policy.spec.paused == Some(true) || pause.is_some_and(|text| Pause::parse(text).is_in_force(service::now()))

@@ -92,7 +92,7 @@ fn decide(body: &[u8]) -> Result<Review, Error> {
         match new.rules() {
             Ok(rules) => {
                 is_valid_edit = true;
-                for (_path, warning) in service::policy::warnings(&new.policy.spec, &rules, service::now()) {
+                for (_path, warning) in service::policy::warnings(new, &rules, service::now()) {
                     warnings.push(warning);
                 }
             }
@@ -100,11 +100,11 @@ fn decide(body: &[u8]) -> Result<Review, Error> {
         }
     }
 
-    let old = old.map(|old| old.policy);
-    let new = new.map(|new| new.policy);
     let decision = if response.allowed { "allowed" } else { "refused" };
     response.audit_annotations = audit::annotations(old.as_ref(), new.as_ref());
     response.audit_annotations.insert("decision".into(), decision.into());
+    let old = old.map(|old| old.policy);
+    let new = new.map(|new| new.policy);
     Ok(Review { old, new, is_valid_edit, response, warnings })
 }
 

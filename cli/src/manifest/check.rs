@@ -4,6 +4,7 @@
 use kube::{Resource, ResourceExt};
 use models::{names, policy::UpdatePolicy};
 use serde_json::Value;
+use service::policy::ReadPolicy;
 
 use super::{
     shape::{FieldError, check_shape, policy_schema},
@@ -16,7 +17,7 @@ const FIRST_LINE: u64 = 1;
 
 #[derive(Debug, Default)]
 pub(super) struct CheckedFile {
-    pub policies: Vec<UpdatePolicy>,
+    pub policies: Vec<ReadPolicy>,
     pub mistakes: Vec<Diagnostic>,
     pub warnings: Vec<Diagnostic>,
 }
@@ -96,13 +97,13 @@ fn check_policy(document: &Tree, object: &Value, text: &str, checked: &mut Check
             error.problem = error.problem.replacen(&number.parsed, &number.written, 1);
         }
     }
-    let is_duplicate = checked.policies.iter().any(|earlier| object["metadata"]["name"] == earlier.name_any());
+    let is_duplicate = checked.policies.iter().any(|earlier| object["metadata"]["name"] == earlier.policy.name_any());
     if is_duplicate {
         errors.push(FieldError::new("metadata.name", "an earlier policy has this name, and would be replaced"));
     }
 
     if let Some(ValidPolicy { policy, rules }) = check_values(object, &mut errors) {
-        for (path, message) in service::policy::warnings(&policy.spec, &rules, service::now()) {
+        for (path, message) in service::policy::warnings(&policy, &rules, service::now()) {
             let line = line_of(document, &format!("spec.{path}"));
             checked.warnings.push(Diagnostic { line, message });
         }
@@ -200,6 +201,11 @@ mod tests {
             "  failure:\n    action: rollback",
             7,
             "spec.failure.action: \"rollback\" is not one of Halt, Rollback",
+        );
+        assert_mistake(
+            "  rollout:\n    growth: 0",
+            7,
+            "spec.rollout.growth: \"0\" is not a whole number from 2 to 100",
         );
         assert_mistake("  expedite:\n    version: 1.2.3", 6, "spec.expedite.until: is missing");
         assert_mistake(

@@ -13,6 +13,7 @@ use anyhow::{Result, bail};
 use kube::ResourceExt;
 use models::policy::UpdatePolicy;
 use serde_json::json;
+use service::policy::ReadPolicy;
 
 use self::check::{Diagnostic, check};
 use crate::{
@@ -29,8 +30,8 @@ pub(crate) fn validate(paths: &[PathBuf]) -> Result<Output> {
     for path in paths {
         let checked = check(&file::read(path)?);
         let file = path.display().to_string();
-        for policy in checked.policies {
-            let name = policy.name_any();
+        for read in checked.policies {
+            let name = read.policy.name_any();
             output.line(Style::Plain, format!("{file}: policy {name} is valid"));
             valid.push(object_reference::<UpdatePolicy>(&name));
         }
@@ -51,7 +52,7 @@ pub(crate) fn validate(paths: &[PathBuf]) -> Result<Output> {
 }
 
 /// The policies in a file, or its first mistake as an error.
-pub(crate) fn valid_policies(path: &Path) -> Result<Vec<UpdatePolicy>> {
+pub(crate) fn valid_policies(path: &Path) -> Result<Vec<ReadPolicy>> {
     let checked = check(&file::read(path)?);
     if let Some(Diagnostic { line, message }) = checked.mistakes.first() {
         bail!("{}:{line}: {message}", path.display());

@@ -1,8 +1,7 @@
 //! Checking an object against the CRD of the UpdatePolicy. The object's JSON goes in, and every unknown field, missing
 //! field and value of the wrong type comes out. Deserializing with serde would stop at the first of them.
 
-use kube::CustomResourceExt;
-use models::policy::UpdatePolicy;
+use models::policy::PolicyExtensions;
 use serde_json::{Map, Value, json};
 
 /// The fields of `metadata` that a manifest may have. A CRD's schema does not list them.
@@ -36,7 +35,7 @@ impl FieldError {
 /// The schema of a whole UpdatePolicy manifest.
 pub(super) fn policy_schema() -> Value {
     let accepts_anything = json!({});
-    let mut crd = json!(UpdatePolicy::crd());
+    let mut crd = PolicyExtensions::crd();
     let mut schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
     for field in ["apiVersion", "kind", "status"] {
         schema["properties"][field] = accepts_anything.clone();

@@ -2,13 +2,15 @@
 //!
 //! The webhook's validation stops at the first mistake. So each bad field is taken out, and the rest is validated again.
 
-use models::policy::{Rules, UpdatePolicy};
+use models::policy::{PolicyExtensions, Rules, UpdatePolicy};
+use serde::Deserialize;
 use serde_json::{Value, json};
+use service::policy::ReadPolicy;
 
 use super::shape::FieldError;
 
 pub(super) struct ValidPolicy {
-    pub policy: UpdatePolicy,
+    pub policy: ReadPolicy,
     pub rules: Rules,
 }
 
@@ -23,7 +25,7 @@ pub(super) fn check_values(object: &Value, errors: &mut Vec<FieldError>) -> Opti
         take_out(&mut rest, &error.path);
     }
     loop {
-        let policy = match serde_json::from_value::<UpdatePolicy>(rest.clone()) {
+        let policy = match parse(&rest) {
             Ok(policy) => policy,
             Err(error) => {
                 if errors.is_empty() {
@@ -32,10 +34,11 @@ pub(super) fn check_values(object: &Value, errors: &mut Vec<FieldError>) -> Opti
                 return None;
             }
         };
-        let invalid = match policy.effective_spec().rules() {
-            Ok(rules) => return errors.is_empty().then_some(ValidPolicy { policy, rules }),
-            Err(invalid) => invalid,
-        };
+        let invalid =
+            match policy.policy.effective_spec().rules().and_then(|rules| policy.extensions.rules().and(Ok(rules))) {
+                Ok(rules) => return errors.is_empty().then_some(ValidPolicy { policy, rules }),
+                Err(invalid) => invalid,
+            };
         let path = format!("spec.{}", invalid.field);
         let was_there = take_out(&mut rest, &path);
         errors.push(FieldError::new(path, invalid.bad.to_string()));
@@ -43,6 +46,12 @@ pub(super) fn check_values(object: &Value, errors: &mut Vec<FieldError>) -> Opti
             return None;
         }
     }
+}
+
+fn parse(object: &Value) -> serde_json::Result<ReadPolicy> {
+    let policy = UpdatePolicy::deserialize(object)?;
+    let extensions = PolicyExtensions::deserialize(&object["spec"])?;
+    Ok(ReadPolicy { policy, extensions, fault: None })
 }
 
 /// Removes the field at `path`, and returns whether there was one. A list goes as a whole, so that no item changes its

@@ -10,7 +10,6 @@ use k8s_openapi::api::{batch::v1::CronJob, core::v1::Pod, policy::v1::PodDisrupt
 use kube::{ResourceExt, api::ListParams};
 use models::{
     clock::Clock,
-    policy::UpdatePolicy,
     schedule::Tz,
     time::{Span, Time},
     version::{self, Version},
@@ -53,7 +52,7 @@ pub(crate) struct Options {
 
 pub(crate) async fn run(
     cluster: &Cluster,
-    proposed: Vec<UpdatePolicy>,
+    proposed: Vec<ReadPolicy>,
     options: &Options,
     format: Option<Format>,
 ) -> Result<Output> {
@@ -105,7 +104,8 @@ fn windows_by_policy(state: &ClusterState, now: Time) -> Vec<PolicyWindows> {
 
 /// Changes the fleet as `kubectl apply` would. That keeps the annotations that a file does not set, such as the one
 /// that `kubectl brs pause` writes.
-fn apply_locally(fleet: &mut Fleet, mut policy: UpdatePolicy) {
+fn apply_locally(fleet: &mut Fleet, mut proposed: ReadPolicy) {
+    let policy = &mut proposed.policy;
     let name = policy.name_any();
     if let Some(stored) = fleet.policies.get(&name) {
         for (key, value) in stored.policy.annotations() {
@@ -114,7 +114,7 @@ fn apply_locally(fleet: &mut Fleet, mut policy: UpdatePolicy) {
             }
         }
     }
-    fleet.policies.insert(name, ReadPolicy { policy, fault: None });
+    fleet.policies.insert(name, proposed);
 }
 
 /// Adds the PDBs, the pods and the hooks.

@@ -174,7 +174,7 @@ mod tests {
     fn five_thousand_nodes_fit_on_one_plain_screen() {
         let mut fleet = Fleet::default();
         let policy = UpdatePolicy::new("all", Default::default());
-        fleet.policies.insert("all".into(), ReadPolicy { policy, fault: None });
+        fleet.policies.insert("all".into(), ReadPolicy { policy, extensions: Default::default(), fault: None });
         let reasons = [Reason::UpToDate, Reason::Updating, Reason::Queued, Reason::Blocked];
         for n in 0..5000 {
             let mut shadow = BottlerocketShadow::for_node(&format!("ip-10-0-{n}.eu-west-1.compute.internal"), "uid");

@@ -35,7 +35,7 @@ pub(super) fn expedite(fleet: &Fleet, options: ExpediteOptions, now: Time) -> Re
             Some(value) => object.annotations_mut().insert(EXPEDITE_ANNOTATION.into(), value.clone()),
             None => object.annotations_mut().remove(EXPEDITE_ANNOTATION),
         };
-        let policy = Policy::from(object).with_fault(read.fault.clone());
+        let policy = Policy::new(object, &read.extensions, read.fault.clone());
 
         let in_force = policy.expedite(now).map(|expedite| &expedite.version);
         if let Some(other) = in_force.filter(|in_force| Some(*in_force) != options.version.as_ref()) {

@@ -107,7 +107,7 @@ impl Cached for Checked<StoredPolicy> {
 
     fn store(self, cache: &mut Cache) -> bool {
         let name = self.key();
-        let ReadPolicy { mut policy, fault } = ReadPolicy::from(self);
+        let ReadPolicy { mut policy, extensions, fault } = ReadPolicy::from(self);
         let cached_fault = cache.cluster.policies.get(&name).and_then(|cached| cached.rules.as_ref().err());
         if let Some(fault) = &fault
             && cached_fault != Some(fault)
@@ -117,6 +117,7 @@ impl Cached for Checked<StoredPolicy> {
         }
         if name == names::DEFAULT_POLICY {
             cache.default_policy.stored = Some(policy.clone());
+            cache.default_policy.has_other_fields = !extensions.is_empty();
         }
 
         // The generated policy follows the settings from the start, not from when its stored copy has caught up.
@@ -128,7 +129,7 @@ impl Cached for Checked<StoredPolicy> {
             };
             policy.spec = policy.regenerated(wanted);
         }
-        put(&mut cache.cluster.policies, name, Policy::from(policy).with_fault(fault))
+        put(&mut cache.cluster.policies, name, Policy::new(policy, &extensions, fault))
     }
 
     fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {

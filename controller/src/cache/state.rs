@@ -33,6 +33,8 @@ pub(crate) enum LedgerFault {
 pub(crate) struct DefaultPolicy {
     /// The policy as the API server has it, if it exists.
     pub stored: Option<UpdatePolicy>,
+    /// Whether the stored spec has fields that `stored` has no place for. The settings never call for those.
+    pub has_other_fields: bool,
     /// The spec that the settings call for, or `None` if they turn the default policy off.
     pub wanted: Option<UpdatePolicySpec>,
 }
@@ -42,7 +44,7 @@ impl Cache {
         Self {
             cluster,
             ledger_fault: Some(LedgerFault::Missing),
-            default_policy: DefaultPolicy { stored: None, wanted: wanted_default_policy },
+            default_policy: DefaultPolicy { stored: None, has_other_fields: false, wanted: wanted_default_policy },
             unsynced: BTreeSet::new(),
         }
     }

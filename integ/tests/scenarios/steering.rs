@@ -221,3 +221,37 @@ fn a_rollback_that_no_controller_records_says_so_and_can_be_withdrawn() -> Resul
         Ok(())
     })
 }
+
+#[test]
+fn a_version_soaks_in_staging_and_then_goes_out_in_growing_batches() -> Result<()> {
+    scenario(5).limit(4).run(async |s| {
+        crate::webhook::webhook_is_in_force(s).await?;
+        let refusal = s.apply_policy("production", "{rollout: {growth: 1}}").await.err();
+        assert_contains(format!("{:#}", refusal.context("a growth of 1 is accepted")?), "from 2 to 100");
+        let production = "{version: {after: [staging], afterSoak: 48h}, rollout: {maxUnavailable: 4, growth: 2}}";
+        s.apply_policy("production", production).await?;
+        s.apply_policy("staging", "{priority: 1, nodeSelector: {matchLabels: {kubernetes.io/hostname: node-1}}}")
+            .await?;
+        s.until("staging has its node", |view| view.status("node-1")["policy"] == "staging").await?;
+
+        s.publish(NEW)?;
+        for node in ["node-2", "node-3", "node-4", "node-5"] {
+            s.wait_for_reason(node, "AwaitingPolicy", "1.21.0 soaks in policy staging until").await?;
+        }
+        let plan: Value = serde_json::from_str(&s.brs("plan -o json").await?)?;
+        let sizes: Vec<usize> = items(&plan["waves"]).iter().map(|batch| items(&batch["nodes"]).len()).collect();
+        assert_eq!(sizes, [1, 2, 1]);
+
+        s.apply_policy("production", &production.replace("48h", "1s")).await?;
+        s.wait_for_all_on(NEW).await?;
+        assert!(s.observer().max_out_of_service <= 2);
+
+        // The generated policy follows the chart's values, so it does not keep such a field.
+        let path = "/apis/brupop.bottlerocket.aws/v1/updatepolicies/default";
+        s.request("PATCH", path, Some(json!({"spec": {"rollout": {"growth": 2}}}))).await?;
+        s.poll("the field is gone", async || {
+            Ok(s.request("GET", path, None).await?["spec"]["rollout"]["growth"].is_null())
+        })
+        .await
+    })
+}

@@ -1,14 +1,15 @@
 //! How large the parts of a policy may be. A spec goes in, and the first part that is too large comes out.
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{invalid::Invalid, spec::UpdatePolicySpec};
+use super::invalid::Invalid;
 use crate::{stored, text::BadValue};
 
 const KIB: usize = 1024;
 
 /// Checks the size of every string, list and map in `spec`.
-pub(super) fn check(spec: &UpdatePolicySpec) -> Result<(), Invalid> {
+pub(super) fn check(spec: &impl Serialize) -> Result<(), Invalid> {
     let spec = json!(spec);
     for (path, value) in stored::paths(&spec) {
         let field_name = path.rsplit('.').next().unwrap_or_default();

@@ -4,6 +4,7 @@
 //! validates it. What comes out is [`Rules`], with every default filled in, or the first [`Invalid`] field.
 
 mod bounds;
+mod extensions;
 mod invalid;
 mod limit;
 mod object;
@@ -13,9 +14,10 @@ mod spec;
 mod status;
 mod validate;
 
+pub use extensions::{PolicyExtensions, RolloutExtensions, VersionExtensions};
 pub use invalid::Invalid;
 pub use limit::{IntOrString, Limit};
 pub use precedence::Precedence;
-pub use rules::{Expedite, Rules};
+pub use rules::{Expedite, ExtensionRules, Rules};
 pub use spec::*;
 pub use status::UpdatePolicyStatus;

@@ -41,6 +41,30 @@ pub struct Rules {
     pub rollback: bool,
 }
 
+/// The validated fields of [`PolicyExtensions`](crate::policy::PolicyExtensions), with the defaults filled in.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the spec documents each field, and a second text would drift")]
+pub struct ExtensionRules {
+    pub after_soak: Span,
+    pub growth: Option<usize>,
+}
+
+impl ExtensionRules {
+    /// The limit that `rollout.growth` sets, once `updated` nodes are healthy on the new version. The canaries are the
+    /// first batch, or one node if there are none. `maxUnavailable` applies too.
+    pub fn batch_size(&self, canaries: usize, updated: usize) -> usize {
+        let Some(growth) = self.growth else { return usize::MAX };
+        let mut size = canaries.max(1);
+        let mut updated_after_batch = size;
+        while updated_after_batch <= updated && size < usize::MAX {
+            size = size.saturating_mul(growth.max(2));
+            updated_after_batch = updated_after_batch.saturating_add(size);
+        }
+        size
+    }
+}
+
 /// A validated `expedite` section, which asks for an urgent fix or downgrade.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Expedite {

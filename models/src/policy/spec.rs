@@ -315,7 +315,7 @@ pub enum FailureAction {
 }
 
 /// Reads a duration as text. A number is accepted too, because YAML reads a bare `0` as one.
-fn duration<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+pub(super) fn duration<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     let text = match Option::<IntOrString>::deserialize(deserializer)? {
         Some(IntOrString::Int(number)) => Some(number.to_string()),
         Some(IntOrString::String(text)) => Some(text),

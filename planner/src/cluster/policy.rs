@@ -5,7 +5,10 @@ use models::{
     clock::Clock,
     names,
     pause::Pause,
-    policy::{Expedite, Precedence, Rules, UpdatePolicy, UpdatePolicySpec, UpdatePolicyStatus},
+    policy::{
+        Expedite, ExtensionRules, PolicyExtensions, Precedence, Rules, UpdatePolicy, UpdatePolicySpec,
+        UpdatePolicyStatus,
+    },
     selector::Selector,
     text::fingerprint,
     time::Time,
@@ -32,6 +35,8 @@ pub struct Policy {
     pub paused_by_spec: bool,
     /// The policy's rules, or its mistake.
     pub rules: Result<Rules, String>,
+    /// The rules of the policy's newer fields.
+    pub extensions: ExtensionRules,
     /// A fingerprint of the policy's windows, by which an edit of them is noticed.
     pub windows: u32,
     /// The policy's stored status.
@@ -39,13 +44,21 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// The same policy, made invalid if a part of it could not be read.
-    pub fn with_fault(self, fault: Option<String>) -> Self {
-        match fault {
-            // The generated policy stays valid, because it follows the chart's values whatever is stored.
-            Some(fault) if !self.generated => Self { rules: Err(fault), ..self },
-            _ => self,
+    /// A policy with its newer fields. `fault` says which part of it could not be read, and makes it invalid.
+    pub fn new(object: UpdatePolicy, extensions: &PolicyExtensions, fault: Option<String>) -> Self {
+        let mut policy = Self::from(object);
+        // The generated policy follows the chart's values, whatever is stored.
+        if policy.generated {
+            return policy;
         }
+        match extensions.rules() {
+            Ok(rules) => policy.extensions = rules,
+            Err(invalid) => policy.rules = policy.rules.and(Err(invalid.to_string())),
+        }
+        if let Some(fault) = fault {
+            policy.rules = Err(fault);
+        }
+        policy
     }
 
     /// Shows times in the policy's zone, or in UTC if the policy is invalid.
@@ -90,6 +103,7 @@ impl From<UpdatePolicy> for Policy {
             paused: policy.annotations().get(names::PAUSE_ANNOTATION).map(|text| Pause::parse(text)),
             paused_by_spec: spec.paused == Some(true),
             rules: spec.rules().map_err(|invalid| invalid.to_string()),
+            extensions: ExtensionRules::default(),
             windows: windows_fingerprint(&spec),
             status: policy.status,
         }

@@ -100,6 +100,12 @@ pub(crate) enum Blocker<'a> {
         policy: &'a str,
         exists: bool,
     },
+    /// That policy has finished, and `version.afterSoak` has not passed.
+    SoakingInPolicy {
+        version: &'a Version,
+        policy: &'a str,
+        until: Time,
+    },
 
     // permission.rs: somebody has said no.
     Decommissioned,

@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, collections::BTreeMap};
 
-use models::version::Version;
+use models::{time::Time, version::Version};
 
 use super::{calendar::Calendar, trigger::Triggers};
 use crate::{
@@ -20,8 +20,8 @@ pub(super) struct Context<'a> {
     pub triggers: Triggers,
     /// Whether the cluster has several nodes, and at most one of them is Ready.
     pub has_one_ready_node_left: bool,
-    /// The answers of [`Context::has_finished`]. Every node of a policy asks the same, and an answer visits many nodes.
-    finished: RefCell<BTreeMap<(&'a str, &'a Version), bool>>,
+    /// The answers of [`Context::finished_at`]. Every node of a policy asks the same, and an answer visits many nodes.
+    finished: RefCell<BTreeMap<(&'a str, &'a Version), Option<Time>>>,
 }
 
 impl<'a> Context<'a> {
@@ -41,12 +41,12 @@ impl<'a> Context<'a> {
         })
     }
 
-    /// Whether `policy` has finished with `version`.
-    pub fn has_finished(&self, policy: &'a str, version: &'a Version) -> bool {
+    /// When `policy` finished with `version`, if it has.
+    pub fn finished_at(&self, policy: &'a str, version: &'a Version) -> Option<Time> {
         let ledger = &self.rollouts.draft.ledger;
         let mut answers = self.finished.borrow_mut();
         *answers
             .entry((policy, version))
-            .or_insert_with(|| rollout::has_finished(self.snapshot, ledger, policy, version))
+            .or_insert_with(|| rollout::finished_at(self.snapshot, ledger, policy, version))
     }
 }

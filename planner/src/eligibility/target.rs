@@ -73,7 +73,7 @@ pub(super) fn select<'a>(context: &Context<'a>, node: &'a NodeView<'a>, timers: 
         if expedite.is_some() {
             return Eligibility::Eligible(Target { version, urgency: Urgency::Expedited });
         }
-        let Some(blocker) = check_promotion(context, rules, version, timers) else {
+        let Some(blocker) = check_promotion(context, node, version, timers) else {
             return Eligibility::Eligible(Target { version, urgency: Urgency::Ordinary });
         };
         wait_for_newest.get_or_insert(Eligibility::Blocked(Some(version), blocker));
@@ -147,13 +147,14 @@ fn check_failures<'a>(context: &Context<'a>, node: &NodeView, version: &'a Versi
     None
 }
 
-/// Blocks a version until it meets the policy's `version.minAge` and `version.after`.
+/// Blocks a version until it meets the policy's `version.minAge`, `after` and `afterSoak`.
 fn check_promotion<'a>(
     context: &Context<'a>,
-    rules: &'a Rules,
+    node: &NodeView<'a>,
     version: &'a Version,
     timers: &mut Timers,
 ) -> Option<Blocker<'a>> {
+    let rules = node.rules();
     if rules.min_age > Span::ZERO {
         let Some(release) = context.rollouts.draft.release(version) else {
             return Some(Blocker::ReleaseHasNoAge(version));
@@ -164,9 +165,23 @@ fn check_promotion<'a>(
             return Some(Blocker::ReleaseTooNew { version, until });
         }
     }
-    let policy = rules.after.iter().find(|policy| !context.has_finished(policy, version))?;
-    let exists = context.snapshot.cluster.policies.contains_key(policy);
-    Some(Blocker::AwaitingPolicy { version, policy, exists })
+
+    let mut last_to_finish = None;
+    for policy in &rules.after {
+        let Some(finished_at) = context.finished_at(policy, version) else {
+            let exists = context.snapshot.cluster.policies.contains_key(policy);
+            return Some(Blocker::AwaitingPolicy { version, policy, exists });
+        };
+        last_to_finish = last_to_finish.max(Some((finished_at, policy)));
+    }
+    let (finished_at, policy) = last_to_finish?;
+    let soak = node.policy?.extensions.after_soak;
+    let until = finished_at + soak;
+    if soak > Span::ZERO && context.snapshot.now < until {
+        timers.wake_at(until);
+        return Some(Blocker::SoakingInPolicy { version, policy, until });
+    }
+    None
 }
 
 /// Why a node has no candidate version.

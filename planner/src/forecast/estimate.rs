@@ -19,10 +19,14 @@ pub fn time_left(cluster: &ClusterState, policy: &str, per_node: Span, now: Time
 
     let mut policy_size = 0;
     let mut nodes_left = 0;
+    let mut updated = 0;
+    let version_text = version.to_string();
     for status in cluster.statuses().filter(|status| status.policy.as_deref() == Some(policy)) {
         policy_size += 1;
         if matches!(status.reason, Some(Reason::Updating | Reason::Downloading | Reason::Queued)) {
             nodes_left += 1;
+        } else if status.current_version == version_text {
+            updated += 1;
         }
     }
     if nodes_left == 0 {
@@ -41,7 +45,16 @@ pub fn time_left(cluster: &ClusterState, policy: &str, per_node: Span, now: Time
     }
 
     let batch_size = rules.max_unavailable.of(policy_size).min(fleet_limit(cluster)).max(1);
-    let batches = canaries_left.div_ceil(batch_size) + (nodes_left - canaries_left).div_ceil(batch_size);
+    let mut batches = canaries_left.div_ceil(batch_size);
+    updated += canaries_left;
+    nodes_left -= canaries_left;
+    while nodes_left > 0 {
+        let size =
+            stored.extensions.batch_size(rules.canary_nodes.of(policy_size), updated).min(batch_size).min(nodes_left);
+        updated += size;
+        nodes_left -= size;
+        batches += 1;
+    }
     Some(per_node.times(batches as u64) + soak_left)
 }
 

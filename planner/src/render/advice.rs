@@ -62,6 +62,7 @@ pub(crate) fn advice(blocker: &Blocker, node: &NodeView, due: Option<&Version>, 
         AwaitingPolicy { policy: awaited, exists: false, .. } => {
             format!("Create policy {awaited}, or take it out of version.after in policy {policy}.")
         }
+        SoakingInPolicy { .. } => format!("Wait until then, or shorten version.afterSoak in policy {policy}."),
 
         Decommissioned => "Run `kubectl brs resume --all`, and check that the chart's decommission is false.".into(),
         FleetPaused(_) => "Run `kubectl brs resume --all`.".into(),

@@ -79,7 +79,7 @@ fn reason(blocker: &Blocker) -> Reason {
         Halted { .. } | RollbackPending { .. } | FailedOnThisNode(_) | CannotRollBack(_) => Reason::Halted,
         ReleaseHasNoAge(_) => Reason::NotOffered,
         ReleaseTooNew { .. } | NodeTooNew { .. } => Reason::TooNew,
-        AwaitingPolicy { .. } => Reason::AwaitingPolicy,
+        AwaitingPolicy { .. } | SoakingInPolicy { .. } => Reason::AwaitingPolicy,
         Decommissioned | FleetPaused(_) | FleetPausedByChart | PolicyPaused { .. } => Reason::Paused,
         PolicyPausedBySpec(_) | PolicyLimitIsZero(_) | FleetLimitIsZero => Reason::Paused,
         Standstill(self::Standstill::OldController) => Reason::Paused,
@@ -127,6 +127,9 @@ fn message(blocker: &Blocker, clock: Clock) -> String {
         AwaitingPolicy { version, policy, exists: true } => format!("policy {policy} has not finished with {version}"),
         AwaitingPolicy { version, policy, exists: false } => {
             format!("policy {policy}, which must finish with {version} first, does not exist")
+        }
+        SoakingInPolicy { version, policy, until } => {
+            format!("{version} soaks in policy {policy} until {}", clock.show(*until))
         }
 
         Decommissioned => "the operator is decommissioned".into(),

@@ -33,6 +33,7 @@ pub(super) fn status<'a>(node: &NodeView, wait: &Wait, clock: Clock) -> NodeStat
         WaitReason::Analysis(regression) if regression.is_starting() => describe_starting(regression),
         WaitReason::Analysis(regression) => format!("nothing starts while {regression}"),
         WaitReason::PolicyLimit => describe_limit(limit),
+        WaitReason::Growth(size) => format!("waiting for a slot (rollout.growth allows {size} so far)"),
         WaitReason::FleetLimit(most) => format!("waiting for a slot (at most {most} in the whole fleet)"),
         WaitReason::FullLedger => "waiting for a slot (the ledger has no room for more)".into(),
         WaitReason::Topology { key, value } => {

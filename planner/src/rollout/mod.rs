@@ -10,7 +10,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use progress::{has_finished, restart_if_returning};
+pub(crate) use progress::{finished_at, restart_if_returning};
 pub(crate) use rollbacks::Rollbacks;
 pub(crate) use state::RolloutState;
 

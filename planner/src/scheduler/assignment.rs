@@ -52,6 +52,8 @@ pub(crate) enum WaitReason<'a> {
     Analysis(&'a Regression<'a>),
     /// The policy's `maxUnavailable` is reached.
     PolicyLimit,
+    /// `rollout.growth` allows a batch of only this many nodes so far.
+    Growth(usize),
     /// This many slots are taken in the whole fleet, and no more are allowed.
     FleetLimit(usize),
     FullLedger,

@@ -5,6 +5,7 @@
 
 mod assignment;
 mod candidate;
+mod growth;
 mod inputs;
 mod pdbs;
 mod queue;

@@ -1,12 +1,13 @@
 //! The queue of one policy. Its eligible nodes go in, and each comes out with a slot, a download or a reason to wait.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use models::{policy::Rules, version::Version};
 
 use super::{
     Assignment, Assignments, PdbIndex, SlotLimit, Wait, WaitReason,
     candidate::{Candidate, Download},
+    growth,
     inputs::Inputs,
 };
 use crate::{
@@ -34,6 +35,8 @@ pub(super) struct PolicyQueue<'a> {
     busy_topologies: BTreeSet<Option<&'a str>>,
     /// How many nodes others have taken out of service, if the policy counts them.
     other_unavailable: usize,
+    /// The limit that `rollout.growth` sets, for each version that a candidate is due.
+    batch_sizes: BTreeMap<&'a Version, usize>,
 }
 
 struct TakenSlot<'a> {
@@ -73,6 +76,7 @@ impl<'a> PolicyQueue<'a> {
             busy_topologies: taken.iter().filter_map(|slot| slot.node).map(|node| topology(rules, node)).collect(),
             taken,
             other_unavailable,
+            batch_sizes: BTreeMap::new(),
         }
     }
 
@@ -92,6 +96,15 @@ impl<'a> PolicyQueue<'a> {
         let now = self.inputs.snapshot.now;
         candidates.sort_by_cached_key(|candidate| candidate.position(topology(self.rules, candidate.node), now));
         let has_unobstructed_node = self.has_unobstructed_node(&candidates, pdbs);
+
+        if self.policy.extensions.growth.is_some() {
+            let ledger = &assignments.draft.ledger;
+            for Candidate { target, .. } in &candidates {
+                let size =
+                    || growth::batch_size(self.inputs.snapshot, ledger, self.policy, self.canaries, target.version);
+                self.batch_sizes.entry(target.version).or_insert_with(size);
+            }
+        }
 
         let mut waiting = Vec::with_capacity(candidates.len());
         for candidate in &candidates {
@@ -160,6 +173,12 @@ impl<'a> PolicyQueue<'a> {
         if !self.has_room() {
             return Some(WaitReason::PolicyLimit);
         }
+        if target.urgency != Urgency::Rollback
+            && let Some(&size) = self.batch_sizes.get(target.version)
+            && self.updating_to(target.version) >= size
+        {
+            return Some(WaitReason::Growth(size));
+        }
         if draft.ledger.slots.len() >= self.fleet_limit {
             return Some(WaitReason::FleetLimit(self.fleet_limit));
         }
@@ -193,6 +212,11 @@ impl<'a> PolicyQueue<'a> {
         }
     }
 
+    /// How many of the slots are for `version`.
+    fn updating_to(&self, version: &Version) -> usize {
+        self.taken.iter().filter(|slot| slot.version == *version).count()
+    }
+
     fn take_slot(&mut self, candidate: &Candidate<'a>, draft: &mut LedgerDraft, timers: &mut Timers) {
         let Candidate { node, shadow, target, .. } = *candidate;
         let snapshot = self.inputs.snapshot;
@@ -217,7 +241,8 @@ impl<'a> PolicyQueue<'a> {
 
     /// How many nodes go next. It is one above the limit, so that one stalled download does not stall the queue.
     fn batch_size(&self) -> usize {
-        self.limit.min(self.fleet_limit).saturating_add(1)
+        let grown = self.batch_sizes.values().max().copied().unwrap_or(usize::MAX);
+        self.limit.min(self.fleet_limit).min(grown).saturating_add(1)
     }
 
     fn rollout_state<'d>(&self, draft: &'d LedgerDraft, version: &Version) -> RolloutState<'d> {

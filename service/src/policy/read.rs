@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use kube::{Resource, core::ObjectMeta};
 use models::{
-    policy::{Rules, UpdatePolicy, UpdatePolicySpec},
+    policy::{PolicyExtensions, Rules, UpdatePolicy, UpdatePolicySpec},
     stored,
     text::one_line,
 };
@@ -32,6 +32,8 @@ pub struct StoredPolicy {
 pub struct ReadPolicy {
     /// The policy without the fields that are not understood.
     pub policy: UpdatePolicy,
+    /// The fields of the spec that `policy` has no place for.
+    pub extensions: PolicyExtensions,
     /// The first field of the spec that is not understood. That field may be meant to hold updates back, so a policy
     /// with a fault must update nothing.
     pub fault: Option<String>,
@@ -42,10 +44,13 @@ impl StoredPolicy {
     pub fn read(&self) -> ReadPolicy {
         let read = read_leniently::<UpdatePolicySpec>(self.spec.clone());
         let spec = read.value.unwrap_or_default();
-        let fault = read.fault.or_else(|| first_unknown_field(&self.spec, &spec));
+        let read_extensions = read_leniently::<PolicyExtensions>(self.spec.clone());
+        let extensions = read_extensions.value.unwrap_or_default();
+        let fault = read.fault.or(read_extensions.fault);
+        let fault = fault.or_else(|| first_unknown_field(&self.spec, &extensions.added_to(json!(spec))));
         let fault = fault.map(|fault| format!("spec.{fault}"));
         let status = read_leniently(self.status.clone()).value;
-        ReadPolicy { policy: UpdatePolicy { metadata: self.metadata.clone(), spec, status }, fault }
+        ReadPolicy { policy: UpdatePolicy { metadata: self.metadata.clone(), spec, status }, extensions, fault }
     }
 }
 
@@ -58,7 +63,7 @@ impl From<Checked<StoredPolicy>> for ReadPolicy {
             Ok(stored) => stored.read(),
             Err(fault) => {
                 let policy = UpdatePolicy { metadata, spec: UpdatePolicySpec::default(), status: None };
-                Self { policy, fault: Some(fault) }
+                Self { policy, extensions: PolicyExtensions::default(), fault: Some(fault) }
             }
         }
     }
@@ -67,17 +72,23 @@ impl From<Checked<StoredPolicy>> for ReadPolicy {
 impl ReadPolicy {
     /// The policy's rules, or its first mistake.
     pub fn rules(&self) -> Result<Rules, String> {
-        match &self.fault {
-            Some(fault) => Err(fault.clone()),
-            None => self.policy.effective_spec().rules().map_err(|invalid| invalid.to_string()),
+        if let Some(fault) = &self.fault {
+            return Err(fault.clone());
         }
+        let rules = self.policy.effective_spec().rules().map_err(|invalid| invalid.to_string())?;
+        self.extensions.rules().map_err(|invalid| invalid.to_string())?;
+        Ok(rules)
+    }
+
+    /// The JSON of the whole spec that is in effect.
+    pub fn effective_spec(&self) -> Value {
+        self.extensions.added_to(json!(self.policy.effective_spec()))
     }
 }
 
 /// A message about the first field that is set in `stored_spec` and is missing from what was understood of it.
-fn first_unknown_field(stored_spec: &Value, understood: &UpdatePolicySpec) -> Option<String> {
-    let understood = json!(understood);
-    let known_paths: BTreeSet<String> = stored::paths(&understood).into_iter().map(|(path, _)| path).collect();
+fn first_unknown_field(stored_spec: &Value, understood: &Value) -> Option<String> {
+    let known_paths: BTreeSet<String> = stored::paths(understood).into_iter().map(|(path, _)| path).collect();
     for (path, value) in stored::paths(stored_spec) {
         if !value.is_null() && !known_paths.contains(&path) {
             let advice = "`kubectl explain updatepolicy.spec --recursive` lists the fields";
@@ -101,6 +112,9 @@ mod tests {
     fn a_policy_that_is_not_understood_keeps_its_selector_and_its_pause_and_has_no_rules() {
         for (mut spec, field) in [
             (json!({"failure": {"action": "Quarantine"}}), "spec.failure.action: unknown variant"),
+            (json!({"rollout": {"growth": 1.5}}), "spec.rollout.growth: invalid type"),
+            (json!({"rollout": {"growth": 1}}), "spec.rollout.growth: \"1\" is not a whole number from 2 to 100"),
+            (json!({"version": {"afterSoak": "2 sleeps"}}), "spec.version.afterSoak: "),
             (json!({"schedule": {"window": {}}}), "spec.schedule.window: unknown field"),
             (json!({"schedule": {"windows": [{"cron": "@daily", "day": "Sat"}]}}), "spec.schedule.windows[0].day: "),
         ] {
@@ -124,7 +138,8 @@ mod tests {
 
     #[test]
     fn a_status_of_a_later_release_or_an_empty_field_is_no_mistake() {
-        let read = read(json!({"version": {"minAge": 0, "allow": null}, "nodeSelector": {"matchLabels": {}}}));
+        let read =
+            read(json!({"version": {"minAge": 0, "afterSoak": 0, "allow": null}, "nodeSelector": {"matchLabels": {}}}));
         assert_eq!(read.fault, None);
         assert_eq!(read.policy.status.unwrap().nodes, 3);
     }

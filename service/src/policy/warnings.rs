@@ -1,20 +1,22 @@
 //! Warnings about a policy: a valid spec goes in, and what is legal in it but probably not meant comes out.
 
 use models::{
-    policy::{Limit, Rules, UpdatePolicySpec},
+    policy::{Limit, Rules},
     schedule::Opening,
     stored,
     time::{Span, Time},
 };
-use serde_json::{Value, json};
+use serde_json::Value;
+
+use super::ReadPolicy;
 
 /// The fields of a policy that hold a duration end with one of these, in some letter case.
 const DURATION_SUFFIXES: [&str; 6] = ["age", "soak", "duration", "timeout", "wait", "waitforjobs"];
 
 /// What is legal in a policy, but probably not meant. Each item is the path of a field below `spec`, and its warning.
-pub fn warnings(spec: &UpdatePolicySpec, rules: &Rules, now: Time) -> Vec<(String, String)> {
+pub fn warnings(read: &ReadPolicy, rules: &Rules, now: Time) -> Vec<(String, String)> {
     let mut warnings = Vec::new();
-    for (path, value) in stored::paths(&json!(spec)) {
+    for (path, value) in stored::paths(&read.effective_spec()) {
         if let Some(warning) = misleading_value(&path, value) {
             warnings.push((path, warning));
         }
@@ -33,6 +35,15 @@ pub fn warnings(spec: &UpdatePolicySpec, rules: &Rules, now: Time) -> Vec<(Strin
     if rules.expedite.as_ref().is_some_and(|expedite| expedite.until <= now) {
         let warning = "spec.expedite has lapsed, and does nothing";
         warnings.push(("expedite".into(), warning.into()));
+    }
+    let extensions = read.extensions.rules().unwrap_or_default();
+    if extensions.after_soak > Span::ZERO && rules.after.is_empty() {
+        let warning = "spec.version.afterSoak does nothing without version.after; for a wait of its own, set minAge";
+        warnings.push(("version.afterSoak".into(), warning.into()));
+    }
+    if extensions.growth.is_some() && rules.max_unavailable == Limit::Count(1) {
+        let warning = "spec.rollout.growth does nothing while rollout.maxUnavailable is 1";
+        warnings.push(("rollout.growth".into(), warning.into()));
     }
     warnings
 }
@@ -70,6 +81,8 @@ fn has_capital_m_unit(duration: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::policy::StoredPolicy;
 
@@ -89,11 +102,19 @@ mod tests {
                 json!({"schedule": {"windows": []}}),
                 Some("spec.schedule.windows is empty, which means at any time; to start nothing, set spec.paused"),
             ),
+            (
+                json!({"version": {"afterSoak": "2d"}}),
+                Some("spec.version.afterSoak does nothing without version.after; for a wait of its own, set minAge"),
+            ),
+            (
+                json!({"rollout": {"growth": 2}}),
+                Some("spec.rollout.growth does nothing while rollout.maxUnavailable is 1"),
+            ),
             (json!({"version": {"minAge": "1m", "skip": []}, "nodeSelector": {"matchLabels": {"stage": "1M"}}}), None),
         ] {
             let stored = json!({"metadata": {}, "spec": spec});
             let read = serde_json::from_value::<StoredPolicy>(stored).unwrap().read();
-            let found = warnings(&read.policy.spec, &read.rules().unwrap(), crate::now());
+            let found = warnings(&read, &read.rules().unwrap(), crate::now());
             assert_eq!(found.first().map(|(_, warning)| warning.as_str()), expected);
         }
     }

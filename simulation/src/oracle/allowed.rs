@@ -10,7 +10,7 @@ use super::{
     json,
     policy::Policy,
     schedule,
-    timeline::{Time, times_within},
+    timeline::{Time, Timeline, times_within},
 };
 
 /// A trigger lapses for a node that is blocked for longer than this.
@@ -118,6 +118,10 @@ impl Cordon<'_> {
             if !self.policy_has_tried_version(earlier_policy, time) {
                 return Err(format!("before policy {earlier_policy} had that version"));
             }
+            let soak = policy.after_soak();
+            if !soak.is_zero() && !self.has_soaked(earlier_policy, time - soak) {
+                return Err(format!("before that version had soaked in policy {earlier_policy}"));
+            }
         }
         Ok(())
     }
@@ -200,6 +204,17 @@ impl Cordon<'_> {
             }
         }
         false
+    }
+
+    /// Whether `policy` had the version by `time`. It may since have taken over a node that had the version by then.
+    fn has_soaked(&self, policy: &str, time: Time) -> bool {
+        let history = self.history;
+        let mut nodes = history.nodes.values().filter(|node| node.at(time).runs(self.attempt.version));
+        let joins_later = |node: &Timeline<Node>| {
+            let changes = history.config_changes(time, self.attempt.admitted + history.lag);
+            changes.into_iter().any(|change| history.is_in_policy(node, policy, change))
+        };
+        self.policy_has_tried_version(policy, time) || nodes.any(joins_later)
     }
 
     /// Whether the node left a user's policy less than `defaultPolicy.adoptAfter` before `time`.

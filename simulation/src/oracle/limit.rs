@@ -25,6 +25,17 @@ pub(super) fn check(history: &History, attempts: &[Attempt], attempt: &Attempt, 
         return Err(format!("as one of {} nodes of policy {}, whose limit is {limit}", in_policy.len(), policy.name));
     }
 
+    let is_ordinary = |other: &&&Attempt| !other.is_repair && !other.is_rollback(history, attempts);
+    let in_batch = in_policy.iter().filter(is_ordinary).filter(|other| other.version == attempt.version).count();
+    let has_arrived =
+        |other: &&Attempt| other.version == attempt.version && other.returned.is_some_and(|time| time <= at);
+    let updated = attempts.iter().filter(has_arrived).count();
+    let batch_size =
+        times.iter().map(|time| batch_size(history, &policy.name, *time, updated)).max().unwrap_or(usize::MAX);
+    if in_batch > batch_size {
+        return Err(format!("as one of {in_batch} nodes of policy {}, whose growth allows {batch_size}", policy.name));
+    }
+
     let Some(key) = unchanged_topology_key(history, policy, &times) else { return Ok(()) };
     let mut values: Vec<_> = in_policy.iter().map(|other| other.node.at(at).labels.get(key)).collect();
     values.dedup();
@@ -59,6 +70,19 @@ fn highest_limit(history: &History, policy: &Policy, times: &[Time]) -> usize {
         }
     }
     highest
+}
+
+/// The batch that `rollout.growth` allows at `time`, once `updated` nodes have come back on the version.
+fn batch_size(history: &History, policy: &str, time: Time, updated: usize) -> usize {
+    let Some(revision) = history.policy_named(policy, time) else { return usize::MAX };
+    let Some(growth) = revision.growth() else { return usize::MAX };
+    let mut size = revision.canary_nodes(history.policy_size(policy, time)).max(1);
+    let mut left = updated;
+    while left >= size {
+        left -= size;
+        size *= growth;
+    }
+    size
 }
 
 /// The policy's topology key, if the policy had the same key at all of these times.

@@ -131,6 +131,14 @@ impl Policy {
         json::duration(&self.spec["version"]["minAge"]).unwrap_or_default()
     }
 
+    pub(super) fn after_soak(&self) -> TimeDelta {
+        json::duration(&self.spec["version"]["afterSoak"]).unwrap_or_default()
+    }
+
+    pub(super) fn growth(&self) -> Option<usize> {
+        self.spec["rollout"]["growth"].as_u64().map(|growth| growth as usize)
+    }
+
     pub(super) fn min_node_age(&self) -> TimeDelta {
         json::duration(&self.spec["rollout"]["minNodeAge"]).unwrap_or_default()
     }

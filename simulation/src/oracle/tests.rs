@@ -265,3 +265,29 @@ fn a_node_goes_before_a_pause_has_lapsed() {
         history
     });
 }
+
+#[test]
+fn a_batch_is_larger_than_its_growth_allows() {
+    assert_reported_only_when_broken("limit", |broken| {
+        let mut history = fleet(json!({"rollout": {"maxUnavailable": 3, "growth": 2, "canary": {"nodes": 0}}}));
+        history.update("a", 10, 21);
+        history.update("b", if broken { 12 } else { 20 }, 21);
+        history.update("c", 21, 21);
+        history
+    });
+}
+
+#[test]
+fn a_version_is_promoted_before_it_has_soaked() {
+    assert_reported_only_when_broken("only when allowed", |broken| {
+        let policy =
+            |name: &str, spec: Value| Policy::read(&json!({"metadata": {"name": name}, "spec": spec}), minute(0));
+        let staging = policy("staging", json!({"priority": 1, "nodeSelector": {"matchLabels": {"zone": "a"}}}));
+        let production = policy("production", json!({"version": {"after": ["staging"], "afterSoak": "1h"}}));
+        let mut history = fleet(json!({}));
+        history.policies.set(minute(1), vec![staging, production]);
+        history.update("a", 10, 21);
+        history.update("b", if broken { 30 } else { 80 }, 21);
+        history
+    });
+}

@@ -360,6 +360,11 @@ spec:
                     description: "Also count against `maxUnavailable` the nodes that are NotReady, or that somebody else has cordoned. Default: false."
                     nullable: true
                     type: boolean
+                  growth:
+                    description: "Makes the batches grow. After the canary, each batch of healthy nodes multiplies the limit by this number, from 2 to 100, until it reaches `maxUnavailable`. Default: none, so `maxUnavailable` applies right after the canary."
+                    format: int64
+                    nullable: true
+                    type: integer
                   maxUnavailable:
                     description: "How many nodes may be out of service at once: a count, a percentage (at least one node) or `unlimited`. With 0, no update starts. Default: 1."
                     nullable: true
@@ -451,6 +456,9 @@ spec:
                       type: string
                     nullable: true
                     type: array
+                  afterSoak:
+                    description: "How long to wait after the policies in `after` have finished with a version, such as `48h`. Default: 0s."
+                    x-kubernetes-int-or-string: true
                   allow:
                     description: "The versions to allow. A range such as `~1.21` or `1.20.x` means the newest version within it, and an older one only if the running one is recalled. A bare version such as `1.21.0` means exactly that one, even as a downgrade. Default: the version that the host chooses."
                     nullable: true

@@ -149,3 +149,23 @@ fn a_dead_socket_asks_whether_the_node_runs_bottlerocket() {
         |cluster| cluster.report("a").check_error = None,
     );
 }
+
+#[test]
+fn a_version_soaks_after_the_earlier_policy_has_finished_with_it() {
+    let mut cluster = Cluster::new(1, json!({"version": {"after": ["staging"], "afterSoak": "2d"}}));
+    cluster.join("s", json!({"pool": "staging"}));
+    cluster.policy("staging", json!({"priority": 1, "nodeSelector": {"matchLabels": {"pool": "staging"}}}));
+    assert_eq!(cluster.run_until_stable(), "s");
+    cluster.wait(Span::minutes(5));
+    assert_eq!(cluster.reboot("s"), "");
+    assert_advice(
+        cluster,
+        "1.21.0 soaks in policy staging until Wed 3 Jun 12:05 UTC",
+        "Wait until then, or shorten version.afterSoak in policy all.",
+        |cluster| {
+            assert_eq!(cluster.run_for(HOUR.times(47)), "");
+            assert_eq!(cluster.wakes_in(), Some(HOUR));
+            cluster.wait(HOUR);
+        },
+    );
+}

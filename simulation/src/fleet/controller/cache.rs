@@ -136,8 +136,8 @@ fn store_policies(state: &mut ClusterState, cluster: &Cluster) {
     state.policies.clear();
     for object in cluster.policies.values() {
         if let Ok(stored) = serde_json::from_value::<StoredPolicy>(object.clone()) {
-            let ReadPolicy { policy, fault } = stored.read();
-            state.policies.insert(policy.name_any(), Policy::from(policy).with_fault(fault));
+            let ReadPolicy { policy, extensions, fault } = stored.read();
+            state.policies.insert(policy.name_any(), Policy::new(policy, &extensions, fault));
         }
     }
 }

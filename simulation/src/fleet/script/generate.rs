@@ -31,7 +31,7 @@ impl Script {
         let node_count = one_of(rng, [1, 2, 3, 3, 4, 4, 5, 6]);
         let nodes = (0..node_count).map(|_| node(rng)).collect();
         let workloads = workloads(rng);
-        let policies = user_policies(rng);
+        let mut policies = user_policies(rng);
         let mut steps = steps(rng);
         let values = policies::chart_values(rng);
         let flaky = one_in(rng, 4);
@@ -42,6 +42,9 @@ impl Script {
         if is_steered {
             for _ in 0..rng.usize(1..3) {
                 steps.insert(rng.usize(1..=steps.len()), rollback(rng));
+            }
+            for policy in &mut policies {
+                policies::add_promotion(rng, &mut policy.spec);
             }
         }
         Self { seed, values, nodes, workloads, policies, flaky, pauses_lapse, steps }

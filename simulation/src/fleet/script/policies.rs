@@ -70,6 +70,16 @@ pub(super) fn policy_spec(rng: &mut Rng, name: &str) -> Value {
     spec
 }
 
+/// Adds `rollout.growth` and `version.afterSoak` to some of the specs in which they can have an effect.
+pub(super) fn add_promotion(rng: &mut Rng, spec: &mut Value) {
+    if !spec["rollout"]["maxUnavailable"].is_null() && rng.bool() {
+        spec["rollout"]["growth"] = json!(one_of(rng, [2, 2, 3]));
+    }
+    if !spec["version"]["after"].is_null() && rng.bool() {
+        spec["version"]["afterSoak"] = json!(one_of(rng, ["20m", "2d"]));
+    }
+}
+
 fn node_selector(rng: &mut Rng, policy: &str) -> Option<Value> {
     match policy {
         "staging" => Some(json!({"matchLabels": {"pool": STAGING_POOL}})),
