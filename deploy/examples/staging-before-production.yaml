@@ -1,4 +1,4 @@
-# Staging takes each release first. Production follows once staging has finished with a release that is three days old.
+# Staging takes each release first. Production follows two days after staging has finished, if the release is three days old.
 # Both pools must be in the same cluster, and staging must have nodes, or production waits for ever.
 apiVersion: brupop.bottlerocket.aws/v1
 kind: UpdatePolicy
@@ -22,10 +22,14 @@ spec:
     matchLabels: {environment: production}
   version:
     after: [staging]
-    # The age counts from when this cluster was first offered the version, not from the end of staging.
+    # Wait this long after staging has finished.
+    afterSoak: 2d
+    # The age counts from when this cluster was first offered the version.
     minAge: 3d
   rollout:
     maxUnavailable: 10%
+    # After the canary, update two nodes, then four, and so on up to that limit.
+    growth: 2
     # Update one zone at a time.
     topologyKey: topology.kubernetes.io/zone
     canary: {nodes: 1, soak: 30m}

@@ -28,6 +28,8 @@ const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 const CONVERT: &str = "/crdconvert";
 const VALIDATE: &str = "/validate-policy";
+/// This many large shadows are nearly as many bytes as the apiserver accepts.
+const MOST_LARGE_SHADOWS: usize = 300;
 /// The shadows of the largest fleet.
 const FLEET_SIZE: usize = 5000;
 
@@ -51,7 +53,7 @@ pub async fn send(address: SocketAddr) -> Result<()> {
     caller.send_costly(VALIDATE, costly_admission_review(4 * MIB - 100)).await?;
     caller.send_costly(VALIDATE, costly_admission_review(100_000)).await?;
 
-    let pipelined = pipeline::send(address, 7).await?;
+    let pipelined = pipeline::send(address, 7, CONVERT, &large_review(60)).await?;
     caller.ensure_served().await.context("with requests pipelined and their answers unread")?;
     drop(pipelined);
 
@@ -79,7 +81,7 @@ pub async fn send_beside_conversions(address: SocketAddr, flooder: IpAddr, bysta
     ensure_fleet_converted(unread).await.context("with its answer unread during the flood")?;
 
     // The flood's conversions are twice the size of the bystander's, and go on until that one is done.
-    let largest = Bytes::from(largest_review());
+    let largest = Bytes::from(large_review(MOST_LARGE_SHADOWS));
     let repeat_largest = async || {
         loop {
             // Any response to the flood will do, and so will a closed connection.
@@ -138,7 +140,7 @@ impl Caller {
 
     /// Asks for four very large conversions, and returns the responses with their bodies unread.
     async fn leave_responses_unread(&self) -> Result<Vec<Response>> {
-        let body = Bytes::from(largest_review());
+        let body = Bytes::from(large_review(MOST_LARGE_SHADOWS));
         let mut responses = Vec::new();
         for _ in 0..4 {
             let response = self.post(CONVERT, body.clone()).send().await?;
@@ -178,10 +180,10 @@ impl Caller {
     }
 }
 
-/// A request to convert nearly as many bytes as the apiserver accepts.
-fn largest_review() -> String {
+/// A request to convert `count` shadows of 200 KiB.
+fn large_review(count: usize) -> String {
     let large_shadow = shadow(json!({"note": "x".repeat(200 * KIB)}));
-    conversion_review(&vec![large_shadow; 300].join(","))
+    conversion_review(&vec![large_shadow; count].join(","))
 }
 
 /// A JSON array of about `bytes` bytes. Its many tiny objects take far more memory once they are parsed.

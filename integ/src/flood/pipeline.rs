@@ -18,17 +18,20 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 /// These fit in the sockets' buffers, so sending them does not wait for the server to read them.
 const REQUESTS_PER_CONNECTION: usize = 5000;
 
-/// Opens `count` connections. On each it asks for an answer that is too large for the sockets' buffers, and then sends
+/// Opens `count` connections. On each it posts `body`, whose answer must be too large for the sockets' buffers, and then sends
 /// small requests that have to wait behind that one.
-pub(super) async fn send(address: SocketAddr, count: usize) -> Result<Vec<TlsStream<TcpStream>>> {
+pub(super) async fn send(
+    address: SocketAddr,
+    count: usize,
+    route: &str,
+    body: &str,
+) -> Result<Vec<TlsStream<TcpStream>>> {
     let config = ClientConfig::builder_with_provider(service::crypto()).with_safe_default_protocol_versions()?;
     let config = config.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate)).with_no_client_auth();
     let connector = TlsConnector::from(Arc::new(config));
 
-    let large_shadow = super::shadow(serde_json::json!({"note": "x".repeat(200 << 10)}));
-    let review = super::conversion_review(&vec![large_shadow; 60].join(","));
-    let head = format!("POST {} HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n", super::CONVERT, review.len());
-    let requests = [head, review, "GET / HTTP/1.1\r\nHost:a\r\n\r\n".repeat(REQUESTS_PER_CONNECTION)].concat();
+    let head = format!("POST {} HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n", route, body.len());
+    let requests = [head, body.to_owned(), "GET / HTTP/1.1\r\nHost:a\r\n\r\n".repeat(REQUESTS_PER_CONNECTION)].concat();
 
     let mut streams = Vec::new();
     for _ in 0..count {

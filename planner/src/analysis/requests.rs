@@ -7,16 +7,13 @@ use models::{
     version::{self, Version},
 };
 
-use super::rollback;
+use super::rollback::{self, ROLLED_BACK};
 use crate::{
     ledger_draft::LedgerDraft,
     snapshot::{NodeView, Snapshot},
 };
 
-/// The key under which a release's failures hold a requested rollback. No node can have this name, so nothing but a retry
-/// withdraws that failure. The failure is what keeps the halt, also under release 2.0.
-pub(crate) const ROLLED_BACK: &str = "(rollback)";
-/// The message of that failure and of its halt. Release 2.0 shows it after "is halted after a failure on".
+/// The message of a requested rollback's failure and of its halt. Release 2.0 shows it after "is halted after a failure on".
 pub(crate) const ROLLED_BACK_MESSAGE: &str = "the nodes that somebody has asked to roll back";
 
 /// Applies the requests. A rollback goes last, so that it wins over a retry of the same version.

@@ -12,8 +12,11 @@ use models::{
     version::Version,
 };
 
-use super::ROLLED_BACK;
 use crate::{ledger_draft::LedgerDraft, snapshot::NodeView};
+
+/// The key under which a release's failures hold a requested rollback. No node can have this name, so nothing but a retry
+/// withdraws that failure. The failure is what keeps the halt, also under release 2.0.
+pub(crate) const ROLLED_BACK: &str = "(rollback)";
 
 /// Why a node cannot return to the version that it ran before.
 #[derive(Clone, Copy, Debug)]

@@ -5,6 +5,7 @@
 
 mod assignment;
 mod candidate;
+mod downloads;
 mod growth;
 mod inputs;
 mod pdbs;

@@ -7,6 +7,7 @@ use models::{policy::Rules, version::Version};
 use super::{
     Assignment, Assignments, PdbIndex, SlotLimit, Wait, WaitReason,
     candidate::{Candidate, Download},
+    downloads::DownloadPlaces,
     growth,
     inputs::Inputs,
 };
@@ -256,37 +257,6 @@ impl<'a> PolicyQueue<'a> {
             max_unavailable: self.rules.max_unavailable,
             unhealthy_node: holders.find(|name| transitions.get(name).is_some_and(|step| step.needs_a_person())),
             counts_other_nodes: self.other_unavailable > 0,
-        }
-    }
-}
-
-/// Lets about one batch of nodes download ahead. A download overwrites the image that the host could go back to, so the
-/// whole fleet must not download at once.
-struct DownloadPlaces {
-    places: usize,
-    taken: usize,
-    /// Nodes with an obstacle may wait for long, so their downloads do not keep other nodes from starting one.
-    taken_by_unobstructed: usize,
-}
-
-impl DownloadPlaces {
-    fn new<'c, 'a: 'c>(places: usize, waiting: impl Iterator<Item = &'c Candidate<'a>>) -> Self {
-        let mut counted = Self { places, taken: 0, taken_by_unobstructed: 0 };
-        for candidate in waiting.filter(|candidate| candidate.is_downloading_ahead()) {
-            counted.take(candidate);
-        }
-        counted
-    }
-
-    fn has_room_for(&self, candidate: &Candidate) -> bool {
-        let taken = if candidate.obstacle.is_none() { self.taken_by_unobstructed } else { self.taken };
-        taken < self.places || candidate.target.urgency == Urgency::Rollback
-    }
-
-    fn take(&mut self, candidate: &Candidate) {
-        self.taken += 1;
-        if candidate.obstacle.is_none() {
-            self.taken_by_unobstructed += 1;
         }
     }
 }
