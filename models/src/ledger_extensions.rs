@@ -91,6 +91,7 @@ pub struct HealthRules {
 }
 
 /// The details of one release.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -107,6 +108,12 @@ pub struct ReleaseExtension {
     /// The rollbacks from the release that people have asked for. They stand until a retry.
     #[serde(skip_serializing_if = "RecordedRollbacks::is_empty")]
     pub rollbacks: RecordedRollbacks,
+    /// When the release's last halt ended. `version.afterSoak` and `rollout.growth` count nothing from before then.
+    pub halt_ended: Option<Time>,
+    /// When each policy that never rolled the release out was first seen with all its nodes on it, by policy name. Only
+    /// the policies that another one's `version.afterSoak` waits for are listed.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub launched_with: BTreeMap<String, Time>,
 }
 
 /// The details of one failure that counts against a release.

@@ -32,8 +32,9 @@ mod scheduler;
 mod snapshot;
 mod timed;
 
+pub use analysis::rollback::is_rolled_back;
 pub use cluster::ClusterState;
 pub use pipeline::plan;
 pub use plan::{Plan, Write};
-pub use render::{describe_pause, halt_cause, is_requested_halt, without_ledger};
+pub use render::{describe_pause, halt_cause, without_ledger};
 pub use snapshot::POLICY_LOST;

@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 use models::{policy::UpdatePolicy, shadow::Reason};
-use planner::{halt_cause, is_requested_halt};
+use planner::{halt_cause, is_rolled_back};
 
 use super::finding::Finding;
 use crate::{
@@ -28,7 +28,7 @@ pub(super) async fn check(cluster: &Cluster) -> Result<Vec<Finding>> {
         // A halt needs nobody once every node has moved past it, or has finished the rollback that caused it.
         let is_concerned = |node: &ManagedNode| {
             let runs_it = node.status.current_version == version.to_string();
-            if is_requested_halt(halt) { runs_it } else { node.status.runs_or_awaits(version) }
+            if is_rolled_back(release) { runs_it } else { node.status.runs_or_awaits(version) }
         };
         if let Some(node) = fleet.nodes().find(is_concerned) {
             findings.push(Finding::new(format!("{version} is halted {}", halt_cause(halt)), run_why(node.name)));

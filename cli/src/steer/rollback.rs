@@ -124,13 +124,14 @@ fn check_policy_nodes(change: &mut Change, outlooks: &Outlooks, policy: &str, ve
     let mut by_cause = BTreeMap::<&str, Vec<&str>>::new();
     let mut committed = Vec::new();
     for (name, outlook) in outlooks.iter().filter(|(_, outlook)| outlook.policy.as_deref() == Some(policy)) {
-        if outlook.next == Next::Committed(version.clone()) {
-            committed.push(name.as_str());
-        } else if outlook.running.as_ref() == Some(version) {
-            match &outlook.way_back {
-                Ok(_) => can_leave = true,
-                Err(why) => by_cause.entry(why).or_default().push(name),
-            }
+        let has_committed = outlook.next == Next::Committed(version.clone());
+        if !has_committed && outlook.running.as_ref() != Some(version) {
+            continue;
+        }
+        match &outlook.way_back {
+            Ok(_) if has_committed => committed.push(name.as_str()),
+            Ok(_) => can_leave = true,
+            Err(why) => by_cause.entry(why).or_default().push(name),
         }
     }
     if !can_leave && committed.is_empty() {

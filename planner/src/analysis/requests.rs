@@ -38,7 +38,10 @@ fn forget_finished_policies(snapshot: &Snapshot, draft: &mut LedgerDraft) {
                 let is_admitted_to_it = node.admission().is_some_and(|admission| admission.order.version == *version);
                 is_admitted_to_it || (node.runs(version) && rollback::is_requested(draft, node))
             };
-            if !draft.has_slot_for(version) && !snapshot.nodes_in(policy).any(is_left) {
+            // A policy with no nodes may only be in the middle of being deleted and applied again.
+            let has_nodes = snapshot.nodes_in(policy).len() > 0;
+            let has_slot = draft.ledger.slots.values().any(|slot| slot.version == *version && slot.policy == *policy);
+            if has_nodes && !has_slot && !snapshot.nodes_in(policy).any(is_left) {
                 finished.push((version.clone(), policy.clone()));
             }
         }
@@ -68,7 +71,9 @@ fn apply_retry(snapshot: &Snapshot, draft: &mut LedgerDraft) {
         rollout.canaries.clear();
         rollout.canary_passed = false;
     }
-    draft.release_extension_mut(&version).rollbacks = Default::default();
+    let extension = draft.release_extension_mut(&version);
+    extension.rollbacks = Default::default();
+    extension.halt_ended = Some(snapshot.now);
 }
 
 /// Halts `version`, and records which nodes are to leave it.
@@ -96,7 +101,10 @@ fn record_rollback(snapshot: &Snapshot, draft: &mut LedgerDraft, version: &Versi
     let release = draft.release_mut(version);
     let failure = Failure::new(Cause::HandedBack, ROLLED_BACK_MESSAGE);
     release.failures.insert(ROLLED_BACK.into(), Blame { failure, policy: String::new(), revision: None });
-    release.halt.get_or_insert(Halt { since: now, message: ROLLED_BACK_MESSAGE.into() });
+    let halt = release.halt.get_or_insert(Halt { since: now, message: ROLLED_BACK_MESSAGE.into() });
+    if !halt.message.ends_with(ROLLED_BACK_MESSAGE) {
+        halt.message += &format!("; {ROLLED_BACK_MESSAGE}");
+    }
     // After a retry, the policies that name these in `version.after` must wait for them to finish again.
     for policy in affected_policies {
         if let Some(rollout) = release.rollouts.get_mut(policy) {

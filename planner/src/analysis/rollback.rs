@@ -6,7 +6,7 @@
 
 use models::{
     drain::Role,
-    ledger::Blame,
+    ledger::{Blame, Release},
     shadow::{Cause, Past},
     time::{Span, Time},
     version::Version,
@@ -17,6 +17,11 @@ use crate::{ledger_draft::LedgerDraft, snapshot::NodeView};
 /// The key under which a release's failures hold a requested rollback. No node can have this name, so nothing but a retry
 /// withdraws that failure. The failure is what keeps the halt, also under release 2.0.
 pub(crate) const ROLLED_BACK: &str = "(rollback)";
+
+/// Whether somebody has asked to roll back from a release, with no retry since.
+pub fn is_rolled_back(release: &Release) -> bool {
+    release.failures.contains_key(ROLLED_BACK)
+}
 
 /// Why a node cannot return to the version that it ran before.
 #[derive(Clone, Copy, Debug)]
@@ -53,10 +58,20 @@ pub(crate) fn target<'a>(draft: &LedgerDraft, node: &NodeView<'a>) -> Option<&'a
 /// cannot bring back a release that the node has fled.
 pub(crate) fn version_on_request<'a>(draft: &LedgerDraft, node: &NodeView<'a>) -> Result<&'a Version, NoWayBack<'a>> {
     let previous = previous_version(node)?;
+    check_requested_return(draft, node, node.running.as_ref(), previous)
+}
+
+/// Returns `previous`, if a request may take the node back to it from the version `from`.
+pub(crate) fn check_requested_return<'a>(
+    draft: &LedgerDraft,
+    node: &NodeView,
+    from: Option<&Version>,
+    previous: &'a Version,
+) -> Result<&'a Version, NoWayBack<'a>> {
     if draft.ledger.halt(previous).is_some() {
         return Err(NoWayBack::Halted(previous));
     }
-    if node.running.as_ref() < Some(previous) || node.rules().skip.contains(previous) {
+    if from < Some(previous) || node.rules().skip.contains(previous) {
         return Err(NoWayBack::Unwanted(previous));
     }
     Ok(previous)

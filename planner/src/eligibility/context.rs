@@ -43,10 +43,8 @@ impl<'a> Context<'a> {
 
     /// When `policy` finished with `version`, if it has.
     pub fn finished_at(&self, policy: &'a str, version: &'a Version) -> Option<Time> {
-        let ledger = &self.rollouts.draft.ledger;
+        let draft = &self.rollouts.draft;
         let mut answers = self.finished.borrow_mut();
-        *answers
-            .entry((policy, version))
-            .or_insert_with(|| rollout::finished_at(self.snapshot, ledger, policy, version))
+        *answers.entry((policy, version)).or_insert_with(|| rollout::finished_at(self.snapshot, draft, policy, version))
     }
 }

@@ -25,7 +25,8 @@ pub struct Outlook {
     pub running: Option<Version>,
     /// What happens to the node next.
     pub next: Next,
-    /// The version that a requested rollback would take the node to, or why there is none.
+    /// The version that a requested rollback would take the node to, or why there is none. For a node that has committed,
+    /// that is a rollback from its new version.
     pub way_back: Result<Version, String>,
 }
 
@@ -84,13 +85,19 @@ pub fn outlook(cluster: &ClusterState, now: Time) -> BTreeMap<String, Outlook> {
 
     let mut outlooks = BTreeMap::new();
     for node in snapshot.nodes.iter().filter(|node| node.object.managed) {
+        let draft = &rollouts.draft;
+        let next = next(&snapshot, &eligibility, draft, node);
+        let way_back = match (&next, node.admission().and_then(|admission| admission.from_version.as_ref())) {
+            (Next::Committed(version), Some(from)) => {
+                rollback::check_requested_return(draft, node, Some(version), from)
+            }
+            _ => rollback::version_on_request(draft, node),
+        };
         let outlook = Outlook {
             policy: node.policy.map(|policy| policy.name.clone()),
             running: node.running.clone(),
-            next: next(&snapshot, &eligibility, &rollouts.draft, node),
-            way_back: rollback::version_on_request(&rollouts.draft, node)
-                .cloned()
-                .map_err(render::describe_no_way_back),
+            next,
+            way_back: way_back.cloned().map_err(render::describe_no_way_back),
         };
         outlooks.insert(node.name.to_owned(), outlook);
     }

@@ -1,7 +1,7 @@
 //! What ends a blocker. A [`Blocker`] and its node go in, and sentences for `kubectl brs why` come out, with any command
 //! ready to paste.
 
-use models::{names, version::Version};
+use models::{names, time::Span, version::Version};
 
 use crate::{
     eligibility::Blocker,
@@ -53,6 +53,10 @@ pub(crate) fn advice(blocker: &Blocker, node: &NodeView, due: Option<&Version>, 
              `kubectl brs expedite VERSION --policy {policy}`."
         ),
         ReleaseHasNoAge(version) => format!("Check that {version} is published for this variant of Bottlerocket."),
+        // An expedite would skip the soak too, and that is checked only after the age.
+        ReleaseTooNew { .. } if node.policy.is_some_and(|policy| policy.extensions.after_soak > Span::ZERO) => {
+            "Wait until then.".into()
+        }
         ReleaseTooNew { .. } => format!("Wait until then.{}", or_expedite("")),
         AwaitingPolicy { policy: awaited, exists: true, .. } => {
             format!(

@@ -44,17 +44,14 @@ pub(super) fn describe_halt(version: &Version, halt: &Halt) -> String {
     format!("{version} is halted {}", halt_cause(halt))
 }
 
-/// Whether a halt began with a rollback that somebody asked for, and not with a failure.
-pub fn is_requested_halt(halt: &Halt) -> bool {
-    halt.message == ROLLED_BACK_MESSAGE
-}
-
 /// The cause of a halt, in words that follow "is halted".
 pub fn halt_cause(halt: &Halt) -> String {
-    if is_requested_halt(halt) {
-        return "because somebody has asked to roll back from it".into();
+    const REQUEST: &str = "because somebody has asked to roll back from it";
+    match halt.message.strip_suffix(ROLLED_BACK_MESSAGE) {
+        None => format!("after a failure on {}", halt.message),
+        Some("") => REQUEST.into(),
+        Some(failure) => format!("after a failure on {failure}and {REQUEST}"),
     }
-    format!("after a failure on {}", halt.message)
 }
 
 pub(crate) fn describe_no_way_back(why: NoWayBack) -> String {

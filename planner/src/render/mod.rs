@@ -26,7 +26,7 @@ use std::collections::BTreeSet;
 
 pub(crate) use advice::advice;
 pub(crate) use blockers::{describe_no_way_back, idle_status, status as blocker_status};
-pub use blockers::{describe_pause, halt_cause, is_requested_halt};
+pub use blockers::{describe_pause, halt_cause};
 pub(crate) use decisions::Decisions;
 use models::ledger::Leftovers;
 pub use policy_status::without_ledger;

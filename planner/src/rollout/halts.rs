@@ -13,9 +13,10 @@ use crate::{
 
 /// Halts each release that has a failure which its policy does not tolerate. Lifts a halt when no failure is left.
 pub(super) fn update(snapshot: &Snapshot, draft: &mut LedgerDraft) {
-    for release in draft.ledger.releases.values_mut() {
-        if release.failures.is_empty() {
+    for (version, release) in &mut draft.ledger.releases {
+        if release.failures.is_empty() && release.halt.is_some() {
             release.halt = None;
+            draft.extensions.releases.entry(version.clone()).or_default().halt_ended = Some(snapshot.now);
         }
         if release.halt.is_some() {
             continue;

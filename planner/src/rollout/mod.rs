@@ -5,12 +5,14 @@
 
 mod halts;
 mod progress;
+mod promotion;
 mod rollbacks;
 mod state;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use progress::{finished_at, restart_if_returning};
+pub(crate) use progress::restart_if_returning;
+pub(crate) use promotion::finished_at;
 pub(crate) use rollbacks::Rollbacks;
 pub(crate) use state::RolloutState;
 
@@ -37,6 +39,7 @@ pub(crate) fn advance<'a>(
     halts::update(snapshot, &mut draft);
     let rollbacks = timers.take(Rollbacks::find(snapshot, analysis, &draft));
     progress::advance_rollouts(snapshot, analysis, &rollbacks, &mut draft, &mut timers);
+    promotion::record_launches(snapshot, &mut draft);
     progress::end_analyses(snapshot, analysis, &mut draft, &mut timers);
 
     timers.attach(Rollouts { draft, rollbacks })

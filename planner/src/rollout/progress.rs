@@ -3,8 +3,8 @@
 use models::{
     ledger::{Ledger, Rollout},
     policy::Rules,
-    time::{Span, Time},
-    version::{Allow, Version},
+    time::Span,
+    version::Version,
 };
 
 use super::{Rollbacks, RolloutState};
@@ -125,27 +125,6 @@ fn analysis_after_last_update(snapshot: &Snapshot) -> Span {
     all_rules.map(|rules| rules.health_timeout + rules.canary_soak).max().unwrap_or_default()
 }
 
-/// When `policy` finished with `version`, if it has. A policy that names it in `version.after` waits for that.
-pub(crate) fn finished_at(snapshot: &Snapshot, ledger: &Ledger, policy: &str, version: &Version) -> Option<Time> {
-    let mut nodes = snapshot.nodes_in(policy);
-    let Some(rollout) = ledger.rollout(version, policy) else {
-        // The policy's nodes may have been launched with the version. It then finished when the first of them got it.
-        if !nodes.all(|node| node.runs(version)) {
-            return None;
-        }
-        let got_it_at = |node: &NodeView| node.last_update().map_or(node.object.created, |update| update.ended);
-        let first = snapshot.nodes_in(policy).map(got_it_at).min()?;
-        // A host may have been updated by hand, but not before the cluster was offered the version.
-        return Some(ledger.releases.get(version).map_or(first, |release| release.first_seen.max(first)));
-    };
-    // A policy that is pinned back to the version has not finished while a node has yet to return to it.
-    let is_yet_to_return = |node: &NodeView| {
-        let is_pinned = matches!(&node.rules().allow, Allow::Exactly(exact) if exact == version);
-        is_pinned && runs_later_rollout(ledger, node, policy, version)
-    };
-    rollout.finished.filter(|_| !nodes.any(is_yet_to_return))
-}
-
 /// Begins a rollout again, canary first, if its policy is taking `node` back to `version` from a later rollout.
 pub(crate) fn restart_if_returning(snapshot: &Snapshot, draft: &mut LedgerDraft, node: &NodeView, version: &Version) {
     let Some(policy) = node.policy else { return };
@@ -168,7 +147,7 @@ fn has_soaking_canary(snapshot: &Snapshot, ledger: &Ledger, policy: &str, versio
 }
 
 /// Whether the node runs a version whose rollout `policy` began after that of `version`.
-fn runs_later_rollout(ledger: &Ledger, node: &NodeView, policy: &str, version: &Version) -> bool {
+pub(super) fn runs_later_rollout(ledger: &Ledger, node: &NodeView, policy: &str, version: &Version) -> bool {
     let Some(earlier) = ledger.rollout(version, policy) else { return false };
     let running = node.running.as_ref().and_then(|running| ledger.rollout(running, policy));
     running.is_some_and(|running| running.started > earlier.started)

@@ -99,10 +99,10 @@ impl<'a> PolicyQueue<'a> {
         let has_unobstructed_node = self.has_unobstructed_node(&candidates, pdbs);
 
         if self.policy.extensions.growth.is_some() {
-            let ledger = &assignments.draft.ledger;
+            let draft = &assignments.draft;
             for Candidate { target, .. } in &candidates {
                 let size =
-                    || growth::batch_size(self.inputs.snapshot, ledger, self.policy, self.canaries, target.version);
+                    || growth::batch_size(self.inputs.snapshot, draft, self.policy, self.canaries, target.version);
                 self.batch_sizes.entry(target.version).or_insert_with(size);
             }
         }
@@ -202,7 +202,7 @@ impl<'a> PolicyQueue<'a> {
     /// Makes a node wait while the rollout has all the canaries that it needs, and they have not passed.
     fn canary_wait(&self, draft: &LedgerDraft, version: &Version) -> Option<WaitReason<'a>> {
         let RolloutState::Canary { updated, last_updated } = self.rollout_state(draft, version) else { return None };
-        let updating = self.taken.iter().filter(|slot| slot.version == *version && !slot.has_failed).count();
+        let updating = self.updating_to(version);
         if self.canaries == 0 || updating + updated < self.canaries {
             return None;
         }
@@ -213,9 +213,9 @@ impl<'a> PolicyQueue<'a> {
         }
     }
 
-    /// How many of the slots are for `version`.
+    /// How many of the slots are for `version`. That of a failed node is left out, so that another node can take its turn.
     fn updating_to(&self, version: &Version) -> usize {
-        self.taken.iter().filter(|slot| slot.version == *version).count()
+        self.taken.iter().filter(|slot| slot.version == *version && !slot.has_failed).count()
     }
 
     fn take_slot(&mut self, candidate: &Candidate<'a>, draft: &mut LedgerDraft, timers: &mut Timers) {

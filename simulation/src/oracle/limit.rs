@@ -25,7 +25,10 @@ pub(super) fn check(history: &History, attempts: &[Attempt], attempt: &Attempt, 
         return Err(format!("as one of {} nodes of policy {}, whose limit is {limit}", in_policy.len(), policy.name));
     }
 
-    let is_ordinary = |other: &&&Attempt| !other.is_repair && !other.is_rollback(history, attempts);
+    // A node that has failed counts against the limit, but another may take its place in the batch.
+    let has_failed = |other: &Attempt| other.node.during(other.admitted, at).any(|facts| facts.attempt_failed);
+    let is_ordinary =
+        |other: &&&Attempt| !has_failed(other) && !other.is_repair && !other.is_rollback(history, attempts);
     let in_batch = in_policy.iter().filter(is_ordinary).filter(|other| other.version == attempt.version).count();
     let has_arrived =
         |other: &&Attempt| other.version == attempt.version && other.returned.is_some_and(|time| time <= at);

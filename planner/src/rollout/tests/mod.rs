@@ -4,6 +4,7 @@
 
 mod canary;
 mod halt;
+mod promotion;
 mod requested_rollback;
 mod rollback;
 mod stage;

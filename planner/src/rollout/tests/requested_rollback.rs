@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use models::shadow::Reason;
 use serde_json::{Value, json};
 
-use crate::fixture::{Cluster, DAY, after_the_canary};
+use crate::{
+    fixture::{Cluster, DAY, HEALTH_TIMEOUT, after_the_canary},
+    forecast::outlook,
+};
 
 /// Three nodes that have all gone from 1.20.0 to 1.21.0, and whose policy then becomes `policy`.
 fn updated(policy: Value) -> Cluster {
@@ -120,4 +123,35 @@ fn a_node_that_has_committed_finishes_its_update_and_then_rolls_back() {
     cluster.finish_reboot("a");
     cluster.roll_back(json!({"1.21.0": {"policies": ["all"]}}));
     assert_eq!(cluster.ordered_version("a").unwrap(), "1.20.0");
+}
+
+#[test]
+fn a_rollback_outlasts_its_policy_being_deleted_and_applied_again() {
+    let mut cluster = updated(json!({"paused": true}));
+    cluster.roll_back(json!({"1.21.0": {"policies": ["all"]}}));
+    cluster.run_until_stable();
+    cluster.state.policies.clear();
+    cluster.run_until_stable();
+    cluster.policy("all", json!({}));
+    assert_eq!(cluster.run_until_stable(), "a");
+}
+
+#[test]
+fn a_halt_that_is_followed_by_a_rollback_names_both() {
+    let mut cluster = Cluster::new(2, json!({}));
+    cluster.run_until_stable();
+    cluster.set_not_ready("a");
+    cluster.reboot("a");
+    cluster.wait(HEALTH_TIMEOUT);
+    cluster.roll_back(json!({"1.21.0": {"nodes": ["a"]}}));
+    let message = "after a failure on a: the Node is not Ready; and because somebody has asked to roll back from it";
+    cluster.assert_reason("b", Reason::Halted, message);
+}
+
+#[test]
+fn a_node_that_has_committed_to_a_downgrade_has_no_way_back() {
+    let mut cluster = updated(json!({"version": {"allow": "1.20.0"}}));
+    cluster.finish_reboot("a");
+    let way_back = &outlook(&cluster.state, cluster.now)["a"].way_back;
+    assert!(way_back.as_ref().is_err_and(|why| why.contains("is newer")), "{way_back:?}");
 }

@@ -6,7 +6,7 @@ use models::{shadow::Reason, time::Span};
 use serde_json::{Value, json};
 
 use crate::{
-    fixture::{Cluster, HOUR},
+    fixture::{Cluster, HEALTH_TIMEOUT, HOUR},
     forecast::{forecast, time_left},
 };
 
@@ -52,4 +52,28 @@ fn a_rollback_has_the_whole_limit_and_a_retry_begins_small_again() {
     cluster.retry("1.21.0");
     assert_eq!(cluster.wait(Span::minutes(1)), "d");
     assert_eq!(cluster.reboot("d"), "ef");
+}
+
+#[test]
+fn after_a_retry_another_canary_goes_beside_the_one_that_failed() {
+    let mut cluster = Cluster::new(3, json!({"rollout": {"growth": 2, "maxUnavailable": 3}}));
+    cluster.run_until_stable();
+    cluster.set_not_ready("a");
+    cluster.reboot("a");
+    cluster.wait(HEALTH_TIMEOUT);
+    assert!(cluster.is_halted());
+    cluster.retry("1.21.0");
+    assert_eq!(cluster.run_until_stable(), "ab");
+}
+
+#[test]
+fn with_no_canary_a_retry_begins_small_again_too() {
+    let mut cluster = Cluster::new(8, json!({"rollout": {"growth": 2, "maxUnavailable": 8, "canary": {"nodes": 0}}}));
+    cluster.run_until_stable();
+    cluster.reboot("a");
+    assert_eq!(cluster.reboot("bc"), "defg");
+    cluster.roll_back(json!({"1.21.0": {"nodes": ["gone"]}}));
+    assert_eq!(cluster.run_until_stable(), "");
+    cluster.retry("1.21.0");
+    assert_eq!(cluster.wait(HOUR).len(), 1);
 }
