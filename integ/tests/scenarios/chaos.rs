@@ -65,7 +65,7 @@ fn a_weekly_trigger_is_seen_through_though_everything_is_killed_at_each_step() -
     scenario(2).set("agent.rebootRetryInterval", "10s").run(async |s| {
         move_trigger(s, Utc::now() + TimeDelta::days(3)).await?;
         s.publish(NEW)?;
-        s.wait_for_reason("node-1", "OutsideWindow", "until").await?;
+        s.wait_for_reason("node-1", "OutsideWindow", "next window").await?;
         // Both nodes are eligible before any firing is chosen, so a firing counts for both or for neither.
         s.until("both are eligible", |view| view.nodes.keys().all(|node| is_eligible(view, node))).await?;
         s.until("the policy has counted them", |view| !both_are_up_to_date(view)).await?;

@@ -164,7 +164,10 @@ fn cleanup_with_no_operator_takes_off_our_marks_and_no_others() -> Result<()> {
         s.kubectl("delete deployments,daemonsets --all").await?;
         operator_is_gone(s).await?;
 
-        let report: Value = serde_json::from_str(&s.brs("cleanup -o json").await?)?;
+        let cleanup = s.plugin()?.args(["cleanup", "-o", "json"]).output().await?;
+        assert!(cleanup.status.success(), "{cleanup:?}");
+        assert_contains(String::from_utf8(cleanup.stderr)?, "Its cordon is lifted, once no reboot is pending: node-1.");
+        let report: Value = serde_json::from_slice(&cleanup.stdout)?;
         assert_eq!(report["result"], "Done");
         s.until("nothing is left", |_| s.idle_violations().is_empty()).await?;
         assert!(s.view().is_cordoned("node-2"));

@@ -28,13 +28,16 @@ fn every_example_applies_and_is_valid() -> Result<()> {
     })
 }
 
-/// The spec of a policy whose daily window opens at `opens`. The window is given in Kathmandu's time, UTC+5:45.
+/// Kathmandu's offset from UTC.
+const KATHMANDU: TimeDelta = TimeDelta::minutes(5 * 60 + 45);
+
+/// The spec of a policy whose daily window opens at `opens`. The window is given in Kathmandu's time.
 fn window_opening_at(opens: DateTime<Utc>) -> String {
-    let start = (opens + TimeDelta::minutes(5 * 60 + 45)).format("%H:%M:%S");
+    let start = (opens + KATHMANDU).format("%H:%M:%S");
     format!("{{schedule: {{timeZone: Asia/Kathmandu, windows: [{{start: '{start}', duration: 90m}}]}}}}")
 }
 
-/// A time as statuses show it.
+/// A time as a field of a status holds it.
 fn timestamp(time: DateTime<Utc>) -> String {
     time.format("%FT%TZ").to_string()
 }
@@ -45,14 +48,19 @@ fn a_window_opens_by_itself_and_its_status_says_when() -> Result<()> {
         let later = Utc::now() + TimeDelta::hours(3);
         s.apply_policy("nights", &window_opening_at(later)).await?;
         s.publish(NEW)?;
-        s.wait_for_reason("node-1", "OutsideWindow", &timestamp(later)).await?;
-        assert_eq!(s.view().policy_status("nights")["nextOpening"], timestamp(later));
+        let local_time = (later + KATHMANDU).format("%H:%M Asia/Kathmandu").to_string();
+        s.wait_for_reason("node-1", "OutsideWindow", &local_time).await?;
+        let next_opening = |view: &View| view.policy_status("nights")["nextOpening"].clone();
+        s.until("the policy has the exact time", |view| next_opening(view) == timestamp(later)).await?;
 
         // The download stalls, so that a window which was open before the controller saw it can be moved again.
         s.change_host("node-1", |host| host.faults.download_stalls = true)?;
         s.ahead_of_time(async |opens| {
             s.apply_policy("nights", &window_opening_at(opens)).await?;
-            let waits = || s.view().has_reason("node-1", "OutsideWindow", &timestamp(opens));
+            let waits = || {
+                let view = s.view();
+                view.has_reason("node-1", "OutsideWindow", "next window") && next_opening(&view) == timestamp(opens)
+            };
             s.poll("the node waits, or the window is open", async || Ok(waits() || opens <= Utc::now())).await?;
             Ok(waits())
         })

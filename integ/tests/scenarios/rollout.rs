@@ -79,7 +79,7 @@ fn a_whole_cluster_updates_at_once() -> Result<()> {
 fn a_limit_of_zero_starts_nothing_until_it_is_raised() -> Result<()> {
     scenario(2).set("max_concurrent_updates", "0").run(async |s| {
         s.publish(NEW)?;
-        s.wait_for_reason("node-1", "Paused", "limit").await?;
+        s.wait_for_reason("node-1", "Paused", "rollout.maxUnavailable is zero in policy default").await?;
         assert_eq!(s.host("node-1", |host| host.downloads())?, 0);
         s.upgrade("max_concurrent_updates", 1).await?;
         s.wait_for_all_on(NEW).await
@@ -112,7 +112,7 @@ fn nothing_starts_outside_the_window_and_the_gauges_stay_current() -> Result<()>
     let stop = hours_from_now(3);
     scenario(2).set("update_window_start", start).set("update_window_stop", stop).run(async |s| {
         s.publish(NEW)?;
-        s.wait_for_reason("node-1", "OutsideWindow", "until").await?;
+        s.wait_for_reason("node-1", "OutsideWindow", "next window").await?;
         s.add_node("node-3").await?;
         gauge_reads(s, r#"brupop_hosts_state{state="Idle"}"#, 3.0).await?;
         gauge_reads(s, r#"brupop_hosts_state{state="ErrorReset"}"#, 0.0).await?;
