@@ -12,7 +12,7 @@ use std::{
 
 use tokio::sync::Notify;
 
-use crate::fair_share::{self, DropOrder, Holding};
+use crate::fair_share::{self, DropOrder, Holding, Source};
 
 /// This limit is ample: kube-apiserver, the kubelet and Prometheus keep a handful of connections open between them.
 const MAX_ANONYMOUS: usize = 128;
@@ -25,14 +25,13 @@ pub(crate) struct Connections {
 }
 
 struct Entry {
-    source: IpAddr,
+    source: Source,
     close: Rc<Notify>,
 }
 
 /// One connection. It stops counting against the limit when this is dropped.
 pub(crate) struct Connection {
-    /// The address of the caller.
-    pub source: IpAddr,
+    source: Cell<Source>,
     id: u64,
     close: Rc<Notify>,
     connections: Rc<Connections>,
@@ -40,7 +39,8 @@ pub(crate) struct Connection {
 
 impl Connections {
     /// Counts a new connection as anonymous, and tells another one to close if there are too many.
-    pub fn add(self: &Rc<Self>, source: IpAddr) -> Connection {
+    pub fn add(self: &Rc<Self>, address: IpAddr) -> Connection {
+        let source = Source::Address(address);
         let id = self.next_id.replace(self.next_id.get() + 1);
         let close = Rc::new(Notify::new());
         let mut by_id = self.by_id.borrow_mut();
@@ -55,11 +55,21 @@ impl Connections {
         {
             entry.close.notify_one();
         }
-        Connection { source, id, close, connections: self.clone() }
+        Connection { source: Cell::new(source), id, close, connections: self.clone() }
     }
 }
 
 impl Connection {
+    pub fn source(&self) -> Source {
+        self.source.get()
+    }
+
+    /// Notes that the connection is kube-apiserver's, so that its requests go before those of other callers.
+    pub fn set_control_plane(&self) {
+        self.source.set(Source::ControlPlane);
+        self.set_authenticated();
+    }
+
     /// Completes when the connection has to close, to make room for another.
     pub async fn pushed_out(&self) {
         self.close.notified().await;

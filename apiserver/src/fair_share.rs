@@ -1,17 +1,25 @@
 //! Shares connections and memory among callers that have no token. What each caller holds goes in, and the one thing to
 //! drop comes out.
 //!
-//! The control plane and the kubelet show no token, so only its IP address tells such a caller from another. The caller
-//! that holds the most loses something first. A caller therefore loses nothing while it holds less than an equal share.
+//! The caller that holds the most loses something first. A caller therefore loses nothing while it holds less than an
+//! equal share. The control plane loses nothing while any other caller has something to lose.
 
 use std::{cmp::Reverse, collections::HashMap, net::IpAddr};
+
+/// Who a caller with no token is.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Source {
+    /// The caller has proved that it is kube-apiserver, as `routes/control_plane.rs` describes.
+    ControlPlane,
+    /// Only its IP address tells the caller from another.
+    Address(IpAddr),
+}
 
 /// One connection or buffer.
 pub(crate) struct Holding {
     /// IDs count up, so the oldest holding has the lowest.
     pub id: u64,
-    /// The address of the caller.
-    pub source: IpAddr,
+    pub source: Source,
     /// How much of the limit the holding takes.
     pub amount: usize,
     pub drop_order: DropOrder,
@@ -32,13 +40,15 @@ pub(crate) fn next_to_drop(holdings: &[Holding], limit: usize) -> Option<u64> {
     if total <= limit {
         return None;
     }
-    let mut by_source: HashMap<IpAddr, usize> = HashMap::new();
+    let mut by_source: HashMap<Source, usize> = HashMap::new();
     for holding in holdings {
         *by_source.entry(holding.source).or_default() += holding.amount;
     }
     let droppable = holdings.iter().filter(|holding| holding.drop_order != DropOrder::Never);
-    let chosen = droppable
-        .max_by_key(|holding| (by_source[&holding.source], Reverse(holding.drop_order), Reverse(holding.id)))?;
+    let chosen = droppable.max_by_key(|holding| {
+        let is_unproven = holding.source != Source::ControlPlane;
+        (is_unproven, by_source[&holding.source], Reverse(holding.drop_order), Reverse(holding.id))
+    })?;
     Some(chosen.id)
 }
 
@@ -49,7 +59,15 @@ mod tests {
     use super::*;
 
     fn holding(id: u64, caller: u8, amount: usize) -> Holding {
-        Holding { id, source: Ipv4Addr::new(10, 0, 0, caller).into(), amount, drop_order: DropOrder::First }
+        let source = Source::Address(Ipv4Addr::new(10, 0, 0, caller).into());
+        Holding { id, source, amount, drop_order: DropOrder::First }
+    }
+
+    #[test]
+    fn the_control_plane_outlasts_smaller_callers_but_is_bounded_too() {
+        let control_plane = |id| Holding { source: Source::ControlPlane, ..holding(id, 1, 60) };
+        assert_eq!(next_to_drop(&[control_plane(1), holding(2, 2, 1)], 60), Some(2));
+        assert_eq!(next_to_drop(&[control_plane(1), control_plane(2)], 60), Some(1));
     }
 
     #[test]

@@ -6,7 +6,6 @@
 
 use std::{
     collections::BTreeMap,
-    net::IpAddr,
     ops::Range,
     sync::{Mutex, MutexGuard, PoisonError},
 };
@@ -21,7 +20,7 @@ use hyper::{
 use super::response::{self, Response};
 use crate::{
     Error,
-    fair_share::{self, DropOrder, Holding},
+    fair_share::{self, DropOrder, Holding, Source},
 };
 
 /// A buffer up to this size is small. Small buffers have room of their own, which large ones cannot take.
@@ -43,7 +42,7 @@ struct Pool {
 }
 
 struct Entry {
-    source: IpAddr,
+    source: Source,
     content: Content,
     /// Whether this is the answer that a conversion is writing. Dropping it wastes that conversion's work.
     is_being_written: bool,
@@ -125,8 +124,8 @@ pub(super) struct Buffer {
 }
 
 impl Buffer {
-    /// An empty buffer for the caller at `source`.
-    pub fn new(source: IpAddr, limit: usize) -> Self {
+    /// An empty buffer for `source`.
+    pub fn new(source: Source, limit: usize) -> Self {
         let mut pool = lock_pool();
         let id = pool.next_id;
         pool.next_id += 1;
@@ -134,8 +133,8 @@ impl Buffer {
         Self { id, limit }
     }
 
-    /// A buffer that holds `text`, for the caller at `source`.
-    pub fn with_text(source: IpAddr, text: &str) -> Result<Self, Error> {
+    /// A buffer that holds `text`, for `source`.
+    pub fn with_text(source: Source, text: &str) -> Result<Self, Error> {
         let buffer = Self::new(source, text.len());
         buffer.append(text.as_bytes())?;
         Ok(buffer)
@@ -166,6 +165,18 @@ impl Buffer {
         }
     }
 
+    /// Counts the buffer against another caller.
+    pub fn set_source(&self, source: Source) {
+        if let Some(entry) = lock_pool().entries.get_mut(&self.id) {
+            entry.source = source;
+        }
+    }
+
+    /// Passes the bytes to `look`, which must be quick, since every other buffer waits for it.
+    pub fn inspect<T>(&self, look: impl FnOnce(&[u8]) -> T) -> Result<T, Error> {
+        Ok(look(lock_pool().bytes(self.id)?))
+    }
+
     pub fn is_small(&self) -> bool {
         self.length() <= MAX_SMALL_BYTES
     }
@@ -192,7 +203,7 @@ impl Buffer {
     }
 
     /// The number of bytes, which is zero once the buffer has been dropped to make room.
-    fn length(&self) -> usize {
+    pub fn length(&self) -> usize {
         lock_pool().entries.get(&self.id).map_or(0, |entry| entry.content.length())
     }
 

@@ -4,21 +4,21 @@
 //! A whole list comes as one request, and a parsed tree of all its objects would be ten times the size of their text.
 //! So the request and the answer both stay text, and the objects are parsed one at a time.
 
-use std::net::IpAddr;
-
 use hyper::body::Incoming;
 use models::{shadow, text::one_line};
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
 use super::{
-    body::{malformed, read_anonymous, run_blocking},
+    AppState,
+    body::{AnonymousBody, malformed, run_blocking},
     buffers::Buffer,
+    control_plane,
     fair_queue::FairQueue,
     json_limits,
     response::Response,
 };
-use crate::Error;
+use crate::{Error, connections::Connection, fair_share::Source};
 
 /// The body must hold a list of all shadows. A shadow with a full history and its field managers is about 6 KiB.
 const MAX_BODY_BYTES: usize = 64 << 20;
@@ -29,6 +29,8 @@ const OBJECT_DEPTH: usize = 3;
 /// One small and one large conversion run at a time, so a small one never waits for a large one.
 static SMALL_CONVERSIONS: FairQueue = FairQueue::new();
 static LARGE_CONVERSIONS: FairQueue = FairQueue::new();
+/// The control plane's large conversions wait for nobody else's.
+static CONTROL_PLANE_CONVERSIONS: FairQueue = FairQueue::new();
 
 // The names of these two types appear in the message for a malformed body.
 #[derive(Deserialize)]
@@ -46,9 +48,17 @@ struct Request<'a> {
     objects: Vec<&'a RawValue>,
 }
 
-pub(super) async fn convert(source: IpAddr, body: Incoming) -> Result<Response, Error> {
-    let body = read_anonymous(source, body, MAX_BODY_BYTES).await?;
-    let queue = if body.is_small() { &SMALL_CONVERSIONS } else { &LARGE_CONVERSIONS };
+pub(super) async fn convert(state: &AppState, connection: &Connection, body: Incoming) -> Result<Response, Error> {
+    let mut body = AnonymousBody::new(connection.source(), body, MAX_BODY_BYTES)?;
+    control_plane::recognize(state, connection, &mut body).await?;
+    let body = body.read_to_end().await?;
+
+    let source = connection.source();
+    let queue = match source {
+        _ if body.is_small() => &SMALL_CONVERSIONS,
+        Source::ControlPlane => &CONTROL_PLANE_CONVERSIONS,
+        Source::Address(_) => &LARGE_CONVERSIONS,
+    };
     let permit = queue.acquire(source).await;
     let answer = run_blocking(move || {
         // The blocking thread holds the permit, since it goes on even if the caller hangs up.
@@ -59,7 +69,7 @@ pub(super) async fn convert(source: IpAddr, body: Incoming) -> Result<Response, 
     answer.into_response()
 }
 
-fn answer_review(body: &[u8], source: IpAddr) -> Result<Buffer, Error> {
+fn answer_review(body: &[u8], source: Source) -> Result<Buffer, Error> {
     json_limits::check(body, OBJECT_DEPTH)?;
     let Review { request } = serde_json::from_slice(body).map_err(malformed)?;
     tracing::debug!(objects = request.objects.len(), to = request.desired_api_version, "converting");

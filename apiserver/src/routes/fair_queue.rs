@@ -1,21 +1,22 @@
-//! A queue for work of which one piece runs at a time. A caller's address goes in, and a [`Permit`] comes out when it is
+//! A queue for work of which one piece runs at a time. A caller goes in, and a [`Permit`] comes out when it is
 //! that caller's turn.
 //!
 //! Callers take turns. A request therefore waits for one request of each other caller, however many those have sent.
 
 use std::{
     collections::BTreeMap,
-    net::IpAddr,
     sync::{Arc, PoisonError, Weak},
 };
 
 use tokio::sync::{Mutex, MutexGuard, OwnedMutexGuard};
 
+use crate::fair_share::Source;
+
 pub(super) struct FairQueue {
     /// Held by the request that runs. Tokio's mutex serves its waiters in order.
     running: Mutex<()>,
     /// For each caller, the mutex that lets only one of its requests wait for `running`.
-    callers: std::sync::Mutex<BTreeMap<IpAddr, Weak<Mutex<()>>>>,
+    callers: std::sync::Mutex<BTreeMap<Source, Weak<Mutex<()>>>>,
 }
 
 /// The permission to run. The next request runs when this is dropped.
@@ -29,13 +30,13 @@ impl FairQueue {
         Self { running: Mutex::const_new(()), callers: std::sync::Mutex::new(BTreeMap::new()) }
     }
 
-    pub async fn acquire(&self, source: IpAddr) -> Permit<'_> {
+    pub async fn acquire(&self, source: Source) -> Permit<'_> {
         let caller = self.mutex_of(source).lock_owned().await;
         let running = self.running.lock().await;
         Permit { _running: running, _caller: caller }
     }
 
-    fn mutex_of(&self, source: IpAddr) -> Arc<Mutex<()>> {
+    fn mutex_of(&self, source: Source) -> Arc<Mutex<()>> {
         let mut callers = self.callers.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(mutex) = callers.get(&source).and_then(Weak::upgrade) {
             return mutex;
@@ -61,7 +62,7 @@ mod tests {
         let queue = FairQueue::new();
         let served = RefCell::new(Vec::new());
         let request = async |caller: u8| {
-            let _permit = queue.acquire(Ipv4Addr::new(10, 0, 0, caller).into()).await;
+            let _permit = queue.acquire(Source::Address(Ipv4Addr::new(10, 0, 0, caller).into())).await;
             tokio::task::yield_now().await;
             served.borrow_mut().push(caller);
         };

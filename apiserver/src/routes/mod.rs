@@ -2,15 +2,18 @@
 //!
 //! Agents call the routes of `shadow.rs` and `node.rs`, which need a token. kube-apiserver calls the webhooks of
 //! `conversion.rs` and `validation.rs`. The webhooks take no token, so `buffers.rs` and `json_limits.rs` bound the
-//! memory that a caller can make them use, and `fair_queue.rs` makes callers take turns.
+//! memory that a caller can make them use, and `fair_queue.rs` makes callers take turns. `control_plane.rs` lets
+//! kube-apiserver go first.
 
 mod audit;
 mod body;
 mod buffers;
+mod control_plane;
 mod conversion;
 mod fair_queue;
 mod json_limits;
 mod node;
+mod report_patch;
 mod response;
 mod shadow;
 mod state;
@@ -79,8 +82,8 @@ async fn dispatch(
         }
         (&Method::PUT, protocol::HOST_SETTINGS) => node::save_settings(caller().await?, state, body).await,
         (&Method::DELETE, protocol::HOST_SETTINGS) => node::forget_settings(caller().await?, state, body).await,
-        (&Method::POST, protocol::CONVERT) => conversion::convert(connection.source, body).await,
-        (&Method::POST, protocol::VALIDATE_POLICY) => validation::validate(state, connection.source, body).await,
+        (&Method::POST, protocol::CONVERT) => conversion::convert(state, connection, body).await,
+        (&Method::POST, protocol::VALIDATE_POLICY) => validation::validate(state, connection.source(), body).await,
         (&Method::GET, protocol::PING) => Ok(response::text("pong".into())),
         (&Method::GET, METRICS) => Ok(response::text(state.metrics.render())),
         _ => Err(Error::WrongMethod),

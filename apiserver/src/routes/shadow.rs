@@ -8,12 +8,12 @@ use models::{
     text::one_line,
     version::{self, Version},
 };
-use serde_json::{Value, json};
 use service::client::{edit_status, has_code, post_params, with_timeout};
 
 use super::{
     AppState,
     body::read_agent_json,
+    report_patch::next_report_patch,
     response::{self, Response},
 };
 use crate::{Error, caller::Caller, node_client::retry_on_conflict};
@@ -58,25 +58,6 @@ pub(super) async fn report(caller: Caller, state: &AppState, body: Incoming) -> 
     })
     .await?;
     Ok(response::json(&reported))
-}
-
-/// A JSON patch for the usual case, which needs no read and loses no race with the controller. The patch applies only
-/// if the shadow is the caller's, and has the report just before this one.
-fn next_report_patch(reported: &BottlerocketShadowStatus, node_uid: &str) -> Option<Value> {
-    let sequence = reported.agent.as_ref()?.sequence;
-    let is_first_report = sequence <= 1;
-    if is_first_report {
-        return None;
-    }
-    let previous_sequence = sequence - 1;
-    Some(json!([
-        {"op": "test", "path": "/metadata/ownerReferences/0/uid", "value": node_uid},
-        {"op": "test", "path": "/status/agent/sequence", "value": previous_sequence},
-        {"op": "add", "path": "/status/current_version", "value": reported.current_version},
-        {"op": "add", "path": "/status/target_version", "value": reported.target_version},
-        {"op": "add", "path": "/status/current_state", "value": reported.current_state},
-        {"op": "add", "path": "/status/agent", "value": reported.agent},
-    ]))
 }
 
 /// Refuses a report that has an overlong field, a version that is not one, or too many versions.

@@ -3,7 +3,7 @@
 //!
 //! The webhook is a courtesy, not a guard: the controller checks every policy again.
 
-use std::{net::IpAddr, time::Duration};
+use std::time::Duration;
 
 use hyper::body::Incoming;
 use kube::{
@@ -17,14 +17,14 @@ use tokio::{sync::Semaphore, time::timeout};
 
 use super::{
     AppState, audit,
-    body::{malformed, read_anonymous, run_blocking},
+    body::{AnonymousBody, malformed, run_blocking},
     buffers::Buffer,
     fair_queue::FairQueue,
     json_limits,
     response::Response,
     warnings,
 };
-use crate::Error;
+use crate::{Error, fair_share::Source};
 
 /// A review holds two versions of an object, each of which etcd limits to 1.5 MiB.
 const MAX_BODY_BYTES: usize = 4 << 20;
@@ -49,8 +49,8 @@ struct Review {
     warnings: Vec<String>,
 }
 
-pub(super) async fn validate(state: &AppState, source: IpAddr, body: Incoming) -> Result<Response, Error> {
-    let body = read_anonymous(source, body, MAX_BODY_BYTES).await?;
+pub(super) async fn validate(state: &AppState, source: Source, body: Incoming) -> Result<Response, Error> {
+    let body = AnonymousBody::new(source, body, MAX_BODY_BYTES)?.read_to_end().await?;
     let parsing = PARSING.acquire(source).await;
     // The blocking thread holds the permit, since it goes on even if the caller hangs up. It returns the permit
     // with the review, so that no other review is parsed until this one has asked for its place in `LOOKUPS`.

@@ -27,6 +27,7 @@ const RESPONSE_TIMEOUT: Duration = Duration::from_secs(15);
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 const CONVERT: &str = "/crdconvert";
+const SHADOW_VERSION: &str = "brupop.bottlerocket.aws/v2";
 const VALIDATE: &str = "/validate-policy";
 /// This many large shadows are nearly as many bytes as the apiserver accepts.
 const MOST_LARGE_SHADOWS: usize = 300;
@@ -92,6 +93,46 @@ pub async fn send_beside_conversions(address: SocketAddr, flooder: IpAddr, bysta
     tokio::select! {
         converted = conversion => converted.context("among the largest conversions"),
         _ = join_all([repeat_largest(), repeat_largest(), repeat_largest()]) => Ok(()),
+    }
+}
+
+/// Floods the apiserver from each of the addresses `flooders`, while the first of them has the shadows of the largest
+/// fleet converted, as the control plane would. `metadata` is that of a shadow which exists.
+pub async fn send_beside_the_control_plane(address: SocketAddr, flooders: &[IpAddr], metadata: &Value) -> Result<()> {
+    let floods = flooders.iter().map(|flooder| Caller::new(address, Some(*flooder))).collect::<Result<Vec<_>>>()?;
+    let proxy = floods.first().context("there is no address")?;
+    let fleet_that_begins_with = |uid: &Value| {
+        let mut shadows = vec![shadow(json!({"note": "x".repeat(6 * KIB)})); FLEET_SIZE];
+        let metadata = json!({"name": metadata["name"], "uid": uid});
+        shadows[0] = json!({"apiVersion": SHADOW_VERSION, "metadata": metadata, "spec": {"state": "Idle"}}).to_string();
+        Bytes::from(conversion_review(&shadows.join(",")))
+    };
+
+    // Each of the flood's conversions is smaller than these two, whose answers are older too.
+    let genuine = proxy.post(CONVERT, fleet_that_begins_with(&metadata["uid"])).send().await?;
+    let guessed = proxy.post(CONVERT, fleet_that_begins_with(&json!("a guess"))).send().await?;
+    let smaller = Bytes::from(large_review(50));
+    let mut unread = Vec::new();
+    let mut silent = Vec::new();
+    for (flood, flooder) in floods.iter().zip(flooders) {
+        unread.push(flood.post(CONVERT, smaller.clone()).send().await);
+        silent.extend(connect_silently(address, *flooder, 20).await?);
+    }
+    proxy.ensure_served().await.context("during a flood from many addresses")?;
+    ensure_fleet_converted(genuine).await.context("with its answer unread during the flood")?;
+    ensure!(ensure_fleet_converted(guessed).await.is_err(), "a caller that guessed a UID was not pushed out");
+
+    let repeat_smaller = async |flood: &Caller| {
+        loop {
+            // Any response to the flood will do, and so will a closed connection.
+            drop(flood.post(CONVERT, smaller.clone()).send().await);
+        }
+    };
+    let fleet = fleet_that_begins_with(&metadata["uid"]);
+    let conversion = async { ensure_fleet_converted(proxy.post(CONVERT, fleet).send().await?).await };
+    tokio::select! {
+        converted = conversion => converted.context("among conversions from many addresses"),
+        _ = join_all(floods.iter().map(repeat_smaller)) => Ok(()),
     }
 }
 
@@ -194,7 +235,7 @@ fn tiny_objects(bytes: usize) -> String {
 
 fn shadow(annotations: Value) -> String {
     let metadata = json!({"name": "brs-a", "annotations": annotations});
-    json!({"apiVersion": "brupop.bottlerocket.aws/v2", "metadata": metadata, "spec": {"state": "Idle"}}).to_string()
+    json!({"apiVersion": SHADOW_VERSION, "metadata": metadata, "spec": {"state": "Idle"}}).to_string()
 }
 
 /// A shadow with tiny objects in the annotation that a conversion parses.

@@ -204,16 +204,41 @@ fn what_a_later_release_has_stored_outlasts_a_rollout() -> Result<()> {
             })
             .await?;
         }
+        let report = "/properties/status/properties/agent/properties";
+        for pointer in [format!("{report}/later"), format!("{report}/progress/properties/later")] {
+            extend_schema(s, "bottlerocketshadows", "v2", &pointer, json!({"type": "string"})).await?;
+        }
+        let store_in_report = async |fields: Value, pointer: &str| {
+            let patch = json!({"status": {"agent": fields}});
+            s.poll("the field is stored", async || {
+                let stored = s.request("PATCH", &format!("{shadow}/status"), Some(patch.clone())).await?;
+                Ok(stored["status"]["agent"].pointer(pointer).is_some())
+            })
+            .await
+        };
+        store_in_report(json!({"later": "kept"}), "/later").await?;
         let mut ledger = s.view().ledger();
         ledger["later"] = json!("kept");
         let patch = json!({"data": {"ledger.json": ledger.to_string()}});
         s.request("PATCH", &ledger_path(), Some(patch)).await?;
 
+        // The progress of an attempt gets its field while the host shuts down, and keeps it for as long as it lasts.
+        s.change_host("node-1", |host| host.faults.shutdown_stalls = true)?;
+        s.apply_policy("soaking", "{rollout: {soak: 1h}}").await?;
         s.publish(NEW)?;
+        let progress = |view: &View| view.status("node-1")["agent"]["progress"].clone();
+        s.until("the node reboots", |view| progress(view)["step"] == "Rebooting").await?;
+        store_in_report(json!({"progress": {"later": "kept"}}), "/progress/later").await?;
+        s.change_host("node-1", |host| host.faults.shutdown_stalls = false)?;
+        s.until("the node has rebooted", |view| progress(view)["step"] == "Rebooted").await?;
+        assert_eq!(progress(&s.view())["later"], "kept");
+
+        s.apply_policy("soaking", "{rollout: {soak: 0s}}").await?;
         s.wait_for_all_on(NEW).await?;
         let stored_shadow = s.request("GET", &shadow, None).await?;
         let stored_ledger = s.view().ledger();
-        for stored in [&stored_shadow["spec"], &stored_shadow["status"], &stored_ledger] {
+        let status = &stored_shadow["status"];
+        for stored in [&stored_shadow["spec"], status, &status["agent"], &stored_ledger] {
             assert_eq!(stored["later"], "kept", "{stored}");
         }
 
