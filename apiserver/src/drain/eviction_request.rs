@@ -96,3 +96,20 @@ fn has_cause(status: &Status, reason: &str) -> bool {
     let Some(details) = &status.details else { return false };
     details.causes.iter().any(|cause| cause.reason == reason)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_namespace_that_is_being_deleted_is_told_from_other_refusals() {
+        let cause = json!({"reason": "NamespaceTerminating", "message": "", "field": "metadata.namespace"});
+        for (causes, by) in [(json!([cause]), RefusedBy::TerminatingNamespace), (json!([]), RefusedBy::Other)] {
+            let status = json!({"code": 403, "reason": "Forbidden", "message": "", "details": {"causes": causes}});
+            let refusal = refusal_in(&serde_json::from_value(status).unwrap()).unwrap();
+            assert!(refusal.by == by);
+        }
+    }
+}

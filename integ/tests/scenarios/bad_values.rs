@@ -76,3 +76,20 @@ fn doctor_notes_hooks_that_no_policy_uses_and_finds_a_setting_on_the_wrong_progr
         wait_for_log(s, "brupop-agent", "has no effect on the agent").await
     })
 }
+
+#[test]
+fn with_a_bad_cron_or_an_empty_window_the_controller_runs_and_says_why() -> Result<()> {
+    scenario(1).run(async |s| {
+        s.upgrade("scheduler_cron_expression", "* * 25 * * * *").await?;
+        s.kubectl(&format!("rollout status deployment/{CONTROLLER_DEPLOYMENT} --timeout=2m")).await?;
+        s.until("the policy says why", |view| view.policy_status("default")["reason"] == "InvalidPolicy").await?;
+        s.publish(NEW)?;
+        s.wait_for_reason("node-1", "InvalidPolicy", "SCHEDULER_CRON_EXPRESSION").await?;
+
+        let window = "SCHEDULER_CRON_EXPRESSION= UPDATE_WINDOW_START=9:0:0 UPDATE_WINDOW_STOP=9:0:0";
+        s.kubectl(&format!("set env deployment/{CONTROLLER_DEPLOYMENT} {window}")).await?;
+        s.wait_for_reason("node-1", "InvalidPolicy", "UPDATE_WINDOW_START").await?;
+        assert_eq!(s.reboots(), [0]);
+        Ok(())
+    })
+}

@@ -246,3 +246,19 @@ fn with_no_controller_an_uninstall_fails_at_once_and_names_the_way_out() -> Resu
         operator_is_gone(s).await
     })
 }
+
+#[test]
+fn an_uninstall_that_times_out_is_finished_as_the_docs_say() -> Result<()> {
+    scenario(2).uninstalled().run(async |s| {
+        helm_install(s).await?;
+        stall_in_shutdown(s).await?;
+        s.uninstall("--timeout=5s").await.err().context("the operator was uninstalled")?;
+
+        s.change_host("node-1", |host| host.faults.shutdown_stalls = false)?;
+        retry_until_ok(s, "the cleanup succeeds", async || s.brs("cleanup").await).await?;
+        s.uninstall("--no-hooks").await?;
+        operator_is_gone(s).await?;
+        assert_eq!(s.idle_violations(), Vec::<String>::new());
+        Ok(())
+    })
+}

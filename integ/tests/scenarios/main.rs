@@ -30,6 +30,7 @@ mod pdbs;
 mod plugin;
 mod policies;
 mod prelude;
+mod proxies;
 mod released;
 mod rollout;
 mod settings;

@@ -1,12 +1,8 @@
 //! The kubectl plugin, `kubectl brs`: what its commands print, their exit codes, and what they do to a rollout.
 
-use std::{cell::Cell, ffi::OsString, fs, net::Ipv4Addr};
+use std::fs;
 
 use chrono::{DateTime, Utc};
-use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
-    net::{TcpListener, TcpStream},
-};
 
 use crate::prelude::*;
 
@@ -213,51 +209,4 @@ fn validation_and_completion_need_no_cluster() -> Result<()> {
     let output = plugin().args(["validate", "-f", "/dev/null"]).stdout(full_disk).output()?;
     assert!(!output.status.success());
     Ok(())
-}
-
-/// Serves as an HTTP proxy to the sandbox's own API server, and counts the tunnels.
-async fn proxy(listener: TcpListener, api_server: Ipv4Addr, tunnels: &Cell<usize>) -> Result<()> {
-    loop {
-        let (stream, _) = listener.accept().await?;
-        let mut client = BufReader::new(stream);
-        let mut request = String::new();
-        while !request.ends_with("\r\n\r\n") {
-            let bytes_read = client.read_line(&mut request).await?;
-            if bytes_read == 0 {
-                break;
-            }
-        }
-        assert_contains(request, &format!("CONNECT {api_server}:6443"));
-        let mut server = TcpStream::connect((api_server, 6443)).await?;
-        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
-        tunnels.set(tunnels.get() + 1);
-        tokio::task::spawn_local(async move { tokio::io::copy_bidirectional(&mut client, &mut server).await });
-    }
-}
-
-#[test]
-fn the_plugin_works_through_the_proxy_of_a_variable_or_a_kubeconfig() -> Result<()> {
-    scenario(1).run(async |s| {
-        let listener = TcpListener::bind((s.address(3), 0)).await?;
-        let url = format!("http://{}", listener.local_addr()?);
-        let mut kubeconfig: Value = serde_json::from_slice(&fs::read(s.path("kubeconfig"))?)?;
-        kubeconfig["clusters"][0]["cluster"]["proxy-url"] = json!(url);
-        fs::write(s.path("proxied"), kubeconfig.to_string())?;
-
-        let tunnels = Cell::new(0);
-        let proxy_settings =
-            [("HTTPS_PROXY", OsString::from(&url)), ("KUBECONFIG", s.path("proxied").into_os_string())];
-        let run_plugin = async {
-            for (variable, value) in &proxy_settings {
-                let output = s.plugin()?.env(variable, value).arg("status").output().await?;
-                assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-                assert_ne!(tunnels.take(), 0, "{variable}");
-            }
-            Ok(())
-        };
-        tokio::select! {
-            failed = proxy(listener, s.address(1), &tunnels) => failed,
-            done = run_plugin => done,
-        }
-    })
 }

@@ -131,3 +131,33 @@ fn a_refused_deactivation_is_explained_and_tried_again_after_a_backoff() {
     assert_eq!(driver.next(goal, &activated, NOW), Next::Wait(retry_at));
     assert_eq!(driver.next(goal, &activated, retry_at), deactivate);
 }
+
+#[test]
+fn a_drained_node_tries_the_repository_for_a_minute() {
+    for failing in [UpdateCommand::Refresh, UpdateCommand::Activate] {
+        let order = order();
+        let mut driver = prepared_driver(&order);
+        let mut host = staged_host();
+        if failing == UpdateCommand::Activate {
+            assert_runs(&mut driver, Goal::Activated(&order), &host, UpdateCommand::Refresh);
+            host = host_after("refresh", 3, "Staged", "");
+            host.status.as_mut().unwrap().available_updates = vec![order.version.clone()];
+            driver.see_host(&host, context(&order, true), NOW);
+        }
+        let mut now = NOW;
+        let failure = loop {
+            assert!(now < NOW + Span::minutes(2), "the tries never end");
+            match driver.next(Goal::Activated(&order), &host, now) {
+                Next::Wait(until) => now = until,
+                Next::Failed(failure) => break failure,
+                next => {
+                    assert_eq!(next, Next::Execute(Command::Run(failing)));
+                    let refusal = HostError::Refused("no repository".into());
+                    driver.learn(CommandResult::Started(failing, Err(refusal)), now);
+                }
+            }
+        };
+        assert!(now >= NOW + Span::minutes(1));
+        assert_eq!(failure, Failure::new(Cause::HostFailed, "no repository"));
+    }
+}
