@@ -7,11 +7,7 @@ use std::{
     time::Instant,
 };
 
-use crate::{
-    containment::{break_the_canary, halted},
-    gates::hook,
-    prelude::*,
-};
+use crate::{containment::break_the_canary, gates::hook, prelude::*};
 
 const NODES: [&str; 3] = ["node-1", "node-2", "node-3"];
 
@@ -43,53 +39,6 @@ fn web_pods_on(view: &View, node: &str) -> BTreeMap<String, u64> {
 
 fn web_crashes_on(view: &View, node: &str) -> bool {
     web_pods_on(view, node).values().any(|restarts| *restarts >= 2)
-}
-
-fn stored_halt(s: &Sandbox) -> Value {
-    s.view().ledger()["releases"][NEW]["halt"].clone()
-}
-
-/// Has the release halted for replicas that crash on node-1, and then leaves only the halt in the other nodes' way.
-/// Returns the halt.
-async fn halt_for_crashes(s: &Sandbox, defect: Defect) -> Result<Value> {
-    web_on_an_old_node(s, Workload::deployment("web", 2)).await?;
-    hold(s, "node-2").await?;
-    s.publish_bad(NEW, defect)?;
-    s.wait_for_version(&["node-1"], NEW).await?;
-    s.kubectl("label node node-1 web=yes").await?;
-    scale_web(s, 4).await?;
-    s.until("replicas crash on node-1", |view| web_crashes_on(view, "node-1")).await?;
-    s.apply_policy("all", SHORT_HEALTH_TIMEOUT).await?;
-    halted(s, "keeps crashing").await?;
-    s.apply_policy("all", "{}").await?;
-    unhold(s).await?;
-    s.wait_for_reason("node-2", "Halted", NEW).await?;
-    Ok(stored_halt(s))
-}
-
-/// Checks that `first` is still the halt, before and after a restart of the controllers.
-async fn halt_stays(s: &Sandbox, first: &Value) -> Result<()> {
-    next_pass(s).await?;
-    assert_eq!(stored_halt(s), *first);
-    restart_controllers(s).await?;
-    next_pass(s).await?;
-    assert_eq!(stored_halt(s), *first);
-    assert_eq!(s.observer().cordons, ["node-1"]);
-    Ok(())
-}
-
-#[test]
-fn contained_pods_that_run_between_their_crashes_bring_one_halt_which_stays() -> Result<()> {
-    scenario(3).run(async |s| {
-        let first = halt_for_crashes(s, Defect::AppsFlap).await?;
-        let old_pods = web_pods_on(&s.view(), "node-1");
-        s.kubectl("delete pods -n default -l app=web --field-selector=spec.nodeName=node-1").await?;
-        s.until("new pods have been Ready, and have crashed", |view| {
-            web_pods_on(view, "node-1").iter().any(|(name, restarts)| !old_pods.contains_key(name) && *restarts >= 2)
-        })
-        .await?;
-        halt_stays(s, &first).await
-    })
 }
 
 #[test]

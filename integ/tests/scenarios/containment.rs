@@ -101,20 +101,6 @@ fn contained_a_node_that_never_returns_is_the_only_one_and_its_late_return_lifts
 }
 
 #[test]
-fn contained_a_node_that_is_not_ready_is_the_only_one_and_a_newer_release_repairs_it_first() -> Result<()> {
-    scenario(3).limit(3).run(async |s| {
-        break_the_canary(s, Defect::NodeNotReady, "the Node is not Ready").await?;
-        s.apply_policy("all", "{}").await?;
-        s.publish(NEWER)?;
-        s.wait_for_version(&["node-1"], NEWER).await?;
-        s.wait_for_all_on(NEWER).await?;
-        let cordons = s.observer().cordons.iter().filter(|node| *node == "node-1").count();
-        assert_eq!(cordons, 1, "the node was never uncordoned while it was unhealthy");
-        Ok(())
-    })
-}
-
-#[test]
 fn contained_broken_daemons_reach_one_node_which_is_rolled_back() -> Result<()> {
     scenario(3).limit(3).run(async |s| {
         break_the_canary(s, Defect::DaemonsCrash, "DaemonSet pod default/logs-").await?;
@@ -185,32 +171,5 @@ fn contained_hanging_applications_under_a_pdb_reach_one_batch_and_recovery_lifts
         s.until("every pod is Ready", |view| view.ready_pods("web") == 18).await?;
         s.skip_recovery(NEW).await?;
         s.wait_for_all_on(NEW).await
-    })
-}
-
-/// Whether the ledger says that a node has gone down for its reboot. Only then does its deletion count.
-fn is_known_to_be_down(s: &Sandbox, node: &str) -> bool {
-    let ledger = s.view().ledger();
-    let slot = ledger["slots"][node]["id"].as_str().unwrap_or_default();
-    s.ledger_extensions()["slots"][slot]["down"] == true
-}
-
-#[test]
-fn three_nodes_that_vanish_in_a_row_halt_the_release() -> Result<()> {
-    scenario(4).set("controller.leaseDuration", "2s").run(async |s| {
-        s.observer().halt_expected = true;
-        for node in ["node-1", "node-2", "node-3", "node-4"] {
-            s.change_host(node, |host| host.faults.boot_stalls = true)?;
-        }
-        s.publish(NEW)?;
-        for _ in 0..3 {
-            assert!(!s.view().is_halted(NEW));
-            let find_down_node = |view: &View| view.nodes.keys().find(|node| is_known_to_be_down(s, node)).cloned();
-            s.until("a node goes down", |view| find_down_node(view).is_some()).await?;
-            let node = find_down_node(&s.view()).context("no node is down")?;
-            s.remove_node(&node).await?;
-            s.until("its Node is gone", |view| view.node(&node).is_null()).await?;
-        }
-        halted(s, "3 nodes in a row").await
     })
 }

@@ -1,7 +1,5 @@
 //! Which pods a drain evicts, in what order, and what it waits for.
 
-use chrono::{DateTime, TimeDelta, Utc};
-
 use crate::prelude::*;
 
 /// The workloads whose pods were evicted, in order, without the operator's own.
@@ -49,22 +47,6 @@ fn daemon_mirror_and_finished_pods_stay_and_critical_ones_go_last() -> Result<()
         s.wait_for_version(&["node-1"], NEW).await?;
         assert_eq!(evicted_workloads(s)?, ["guarded", "anchor", "storage"]);
         Ok(())
-    })
-}
-
-#[test]
-fn pods_are_evicted_together_not_one_after_the_other() -> Result<()> {
-    scenario(1).run(async |s| {
-        s.deploy(Workload::deployment("web", 5).with_behavior("never-stops")).await?;
-        s.publish(NEW)?;
-        s.until("all five pods are terminating at once", |view| {
-            let terminating = view.pods_of("web").filter(|pod| pod["metadata"]["deletionTimestamp"].is_string());
-            terminating.count() == 5
-        })
-        .await?;
-
-        s.kubectl("annotate -n default pods --all sandbox/never-stops-").await?;
-        s.wait_for_all_on(NEW).await
     })
 }
 
@@ -146,53 +128,5 @@ fn a_pod_that_comes_straight_back_is_evicted_once_and_then_left() -> Result<()> 
         s.wait_for_all_on(NEW).await?;
         assert_eq!(s.evictions()?.len(), 2);
         Ok(())
-    })
-}
-
-#[test]
-fn a_node_leaves_its_load_balancers_well_before_it_is_cordoned() -> Result<()> {
-    scenario(1).set("exclude_from_lb_wait_time_in_sec", "3").run(async |s| {
-        let node_states = s.record_states("v1", "Node", "node-1").await?;
-        let shadow_states = s.record_states("brupop.bottlerocket.aws/v2", "BottlerocketShadow", "brs-node-1").await?;
-        s.publish(NEW)?;
-        let is_cordoned = |node: &Value| node["spec"]["unschedulable"] == true;
-        s.until("node-1 is cordoned", |_| node_states.borrow().iter().any(is_cordoned)).await?;
-        let cordoned_at = Utc::now();
-        s.wait_for_all_on(NEW).await?;
-
-        let is_labelled = |node: &Value| node["metadata"]["labels"][LOAD_BALANCER_LABEL] == "True";
-        assert!(node_states.borrow().iter().take_while(|node| !is_cordoned(node)).any(is_labelled));
-
-        // The wait is measured from the controller's timestamp, since a late watch would make it look shorter.
-        let draining_since = |shadow: &Value| -> Option<DateTime<Utc>> {
-            shadow["spec"]["admission"]["draining_since"].as_str()?.parse().ok()
-        };
-        let began_at = shadow_states.borrow().iter().find_map(draining_since).context("no drain began")?;
-        assert!(cordoned_at - began_at >= TimeDelta::seconds(3), "{began_at} to {cordoned_at}");
-        Ok(())
-    })
-}
-
-#[test]
-fn do_not_disrupt_on_a_pod_that_stays_holds_its_node_back() -> Result<()> {
-    const KEY: &str = "karpenter.sh/do-not-disrupt";
-    scenario(1).run(async |s| {
-        s.deploy(Workload::daemon_set("backup").annotated(KEY, "true")).await?;
-        s.deploy_static(Workload::pod("etcd").annotated(KEY, "true")).await?;
-        s.publish(NEW)?;
-        s.wait_for_reason("node-1", "Blocked", KEY).await?;
-
-        // The static pod blocks the node by itself.
-        s.kubectl(&format!("annotate -n default pods -l app=backup {KEY}-")).await?;
-        s.wait_for_reason("node-1", "Blocked", "pod default/etcd-node-1").await?;
-
-        // The DaemonSet's pod blocks the node by itself too.
-        s.kubectl(&format!("annotate -n default pods -l app=backup {KEY}=true")).await?;
-        s.kubectl(&format!("annotate -n default pods -l app=etcd {KEY}-")).await?;
-        s.wait_for_reason("node-1", "Blocked", "pod default/backup-").await?;
-        assert_eq!(s.observer().cordons, Vec::<String>::new());
-
-        s.kubectl(&format!("annotate -n default pods -l app=backup {KEY}-")).await?;
-        s.wait_for_all_on(NEW).await
     })
 }

@@ -34,20 +34,6 @@ fn every_labelled_node_is_updated_once_within_the_limit_and_the_pdb() -> Result<
 }
 
 #[test]
-fn a_node_goes_through_the_states_of_brupop_1_4_in_order() -> Result<()> {
-    scenario(2).run(async |s| {
-        let shadows = s.record_states("brupop.bottlerocket.aws/v2", "BottlerocketShadow", "brs-node-2").await?;
-        s.publish(NEW)?;
-        let is_done = |shadow: &Value| shadow["status"]["history"][0]["to"] == NEW;
-        s.until("node-2 is idle again", |_| shadows.borrow().iter().any(is_done)).await?;
-        let mut states: Vec<Value> = shadows.borrow().iter().map(|shadow| shadow["spec"]["state"].clone()).collect();
-        states.dedup();
-        assert_eq!(states, ["Idle", "StagedAndPerformedUpdate", "RebootedIntoUpdate", "MonitoringUpdate", "Idle"]);
-        s.wait_for_all_on(NEW).await
-    })
-}
-
-#[test]
 fn a_cluster_of_one_node_updates() -> Result<()> {
     scenario(1).run(async |s| {
         s.deploy(Workload::deployment("web", 2)).await?;
@@ -71,17 +57,6 @@ fn a_whole_cluster_updates_at_once() -> Result<()> {
         for node in nodes {
             s.change_host(node, |host| host.faults.shutdown_stalls = false)?;
         }
-        s.wait_for_all_on(NEW).await
-    })
-}
-
-#[test]
-fn a_limit_of_zero_starts_nothing_until_it_is_raised() -> Result<()> {
-    scenario(2).set("max_concurrent_updates", "0").run(async |s| {
-        s.publish(NEW)?;
-        s.wait_for_reason("node-1", "Paused", "rollout.maxUnavailable is zero in policy default").await?;
-        assert_eq!(s.host("node-1", |host| host.downloads())?, 0);
-        s.upgrade("max_concurrent_updates", 1).await?;
         s.wait_for_all_on(NEW).await
     })
 }

@@ -187,20 +187,6 @@ fn a_volume_that_has_outlived_its_pod_is_named_before_any_cordon() -> Result<()>
 }
 
 #[test]
-fn a_volume_that_never_detaches_ends_the_drain_at_its_deadline() -> Result<()> {
-    scenario(2).set("controller.retryBackoff", LONG_BACKOFF).run(async |s| {
-        s.deploy(anchor("node-1")).await?;
-        s.apply_policy("all", "{drain: {volumeDetachTimeout: 2s}}").await?;
-        s.publish(NEW)?;
-        wait_until_anchor_is_evicted(s).await?;
-
-        attach_volume(s).await?;
-        release_anchor(s).await?;
-        only_node_2_is_updated(s, "BackingOff", "volume pv-7 did not detach within 2s").await
-    })
-}
-
-#[test]
 fn never_stuck_a_download_that_fails_or_stalls_holds_up_nobody_and_shows_the_hosts_words() -> Result<()> {
     scenario(3).set("controller.retryBackoff", "2s").run(async |s| {
         s.change_host("node-1", |host| {
@@ -250,33 +236,5 @@ fn a_node_that_is_deleted_or_replaced_frees_its_slot_at_once() -> Result<()> {
         s.remove_node("node-2").await?;
         s.add_node("node-2").await?;
         s.wait_for_version(&["node-2"], NEW).await
-    })
-}
-
-/// Sets the status of a Node's condition `Ready`.
-async fn set_ready(s: &Sandbox, node: &str, status: &str) -> Result<()> {
-    let patch = json!({"status": {"conditions": [{"type": "Ready", "status": status}]}});
-    s.request("PATCH", &format!("/api/v1/nodes/{node}/status"), Some(patch)).await?;
-    Ok(())
-}
-
-#[test]
-fn nodes_that_are_cordoned_or_not_ready_are_passed_over_and_the_last_one_working_is_spared() -> Result<()> {
-    scenario(3).run(async |s| {
-        s.observer().marked_by_others.insert("node-1".into());
-        s.kubectl("cordon node-1").await?;
-        set_ready(s, "node-1", "False").await?;
-        set_ready(s, "node-2", "False").await?;
-        s.publish(NEW)?;
-        s.wait_for_reason("node-2", "Unavailable", "the Node is not Ready").await?;
-        s.wait_for_reason("node-3", "Unavailable", "the last one working").await?;
-
-        set_ready(s, "node-1", "True").await?;
-        s.agent("node-1")?.kill();
-        s.wait_for_version(&["node-3"], NEW).await?;
-        s.wait_for_reason("node-1", "Unavailable", "somebody else has cordoned it").await?;
-        assert_eq!(s.reboots(), [0, 0, 1]);
-        assert!(s.view().is_cordoned("node-1"));
-        Ok(())
     })
 }

@@ -154,20 +154,6 @@ fn a_ledger_that_cannot_be_read_stops_everything_and_is_not_overwritten() -> Res
     })
 }
 
-#[test]
-fn a_node_whose_agent_cannot_be_scheduled_says_so() -> Result<()> {
-    scenario(1).run(async |s| {
-        let status = json!({"nodeInfo": {"osImage": "Bottlerocket OS 1.19.2 (aws-k8s-1.34)"}});
-        let spec = json!({"taints": [{"key": "gpu", "effect": "NoSchedule"}]});
-        let node =
-            json!({"metadata": {"name": "gpu", "labels": {MANAGED_LABEL: "2.0.0"}}, "spec": spec, "status": status});
-        s.request("POST", "/api/v1/nodes", Some(node)).await?;
-        s.wait_for_reason("gpu", "NoAgent", "tolerates the node's taints").await?;
-        assert_eq!(s.view().status("gpu")["current_version"], "1.19.2");
-        Ok(())
-    })
-}
-
 #[tokio::test]
 async fn a_watch_lists_again_if_its_list_gets_no_answer() -> Result<()> {
     service::crypto();

@@ -129,37 +129,6 @@ fn no_trace_the_label_comes_off_during_the_reboot_which_keeps_its_agent_and_its_
 }
 
 #[test]
-fn no_trace_the_label_comes_off_during_the_soak() -> Result<()> {
-    scenario(2).run(async |s| {
-        hold(s, "node-2").await?;
-        s.apply_policy("all", "{rollout: {soak: 1h}}").await?;
-        s.publish(NEW)?;
-        s.wait_for_reason("node-1", "Updating", "watched until").await?;
-
-        unlabel(s).await?;
-        wait_until_unmanaged(s).await
-    })
-}
-
-#[test]
-fn a_pause_cancels_the_update_of_a_node_that_has_not_committed() -> Result<()> {
-    scenario(2).run(async |s| {
-        stall_in_drain(s).await?;
-
-        s.kubectl("annotate updatepolicy default brupop.bottlerocket.aws/paused=incident").await?;
-        s.until("the update is cancelled", |view| {
-            view.has_reason("node-1", "Paused", "incident") && !view.is_cordoned("node-1")
-        })
-        .await?;
-        assert_eq!(s.view().status("node-1")["crash_count"], 0);
-
-        release_anchor(s).await?;
-        s.kubectl("annotate updatepolicy default brupop.bottlerocket.aws/paused-").await?;
-        s.wait_for_version(&["node-1"], NEW).await
-    })
-}
-
-#[test]
 fn an_uncordon_during_the_drain_is_not_fought() -> Result<()> {
     scenario(2).run(async |s| {
         stall_in_drain(s).await?;

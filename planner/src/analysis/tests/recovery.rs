@@ -63,6 +63,49 @@ fn a_halt_outlasts_a_restart_on_an_old_node_and_of_the_controller() {
     assert_eq!(cluster.ledger().halt(&v("1.21.0")), Some(&halt));
 }
 
+/// Has a pod on `a` crash every 40 seconds for 20 minutes, and be Ready in between. No node may get a slot meanwhile.
+fn keep_crashing(cluster: &mut Cluster, pod: &str) {
+    for _ in 0..30 {
+        assert_eq!(cluster.run_for(Span::seconds(40)), "");
+        cluster.pod(pod, "a", PodState::Flapping);
+    }
+    assert_eq!(cluster.run_until_stable(), "");
+}
+
+#[test]
+fn pods_that_run_between_their_crashes_bring_one_halt_which_stays() {
+    let mut cluster = Cluster::new(3, json!({}));
+    cluster.pod("web1", "c", PodState::Ready);
+    cluster.hold("b");
+    cluster.hold("c");
+    cluster.run_until_stable();
+    cluster.reboot("a");
+    cluster.pod("web2", "a", PodState::Ready);
+    keep_crashing(&mut cluster, "web2");
+    let halt = cluster.ledger().halt(&v("1.21.0")).unwrap().clone();
+    assert!(halt.message.contains("keeps crashing"), "{}", halt.message);
+    assert_eq!(cluster.policy_status("all").reason, Some(Reason::Halted));
+
+    // With the holds gone, only the halt keeps the other nodes from starting.
+    cluster.node("b").hold = None;
+    cluster.node("c").hold = None;
+    cluster.assert_reason("b", Reason::Halted, "1.21.0");
+
+    // A replacement is Ready until its first crash.
+    cluster.pod("web2", "a", PodState::Gone);
+    cluster.pod("web3", "a", PodState::Ready);
+    keep_crashing(&mut cluster, "web3");
+    assert_eq!(cluster.ledger().halt(&v("1.21.0")), Some(&halt));
+
+    // A new controller knows only what is stored, and what it lists.
+    cluster.state.released_slots.clear();
+    cluster.forget_pods();
+    cluster.pod("web1", "c", PodState::Ready);
+    cluster.pod("web3", "a", PodState::Flapping);
+    keep_crashing(&mut cluster, "web3");
+    assert_eq!(cluster.ledger().halt(&v("1.21.0")), Some(&halt));
+}
+
 #[test]
 fn a_failure_outlasts_new_pods_relists_and_restarts_with_any_exit_code() {
     let mut cluster = halted_by_a_workload();

@@ -1,7 +1,8 @@
-//! Tests of what keeps a node from starting whatever the time of day: its age, a hold, a blocking pod, the back-off
-//! after a failure, and a mistake in the controller's settings.
+//! Tests of what keeps a node from starting whatever the time of day: its age or state, a hold, a limit of zero, a
+//! blocking or protected pod, the back-off after a failure, and a mistake in the controller's settings.
 
 use models::{
+    marks::{Mark, Marks},
     shadow::{Cause, Reason},
     time::Span,
 };
@@ -31,6 +32,53 @@ fn a_blocking_pod_and_a_hold_keep_only_their_own_node() {
     assert_eq!(cluster.run_until_stable(), "a");
     assert_eq!(cluster.reboot("a"), "b");
     assert_eq!(cluster.reboot("b"), "");
+}
+
+#[test]
+fn nodes_that_are_cordoned_or_not_ready_are_passed_over_and_the_last_one_working_is_spared() {
+    let mut cluster = Cluster::new(3, json!({}));
+    let cordoned = json!({"metadata": {}, "spec": {"unschedulable": true}});
+    cluster.node("a").marks = Marks::of(&serde_json::from_value(cordoned).unwrap());
+    cluster.set_not_ready("a");
+    cluster.set_not_ready("b");
+    assert_eq!(cluster.run_until_stable(), "");
+    cluster.assert_reason("b", Reason::Unavailable, "the Node is not Ready");
+    cluster.assert_reason("c", Reason::Unavailable, "the last one working");
+
+    cluster.set_ready("a");
+    assert_eq!(cluster.run_until_stable(), "c");
+    assert_eq!(cluster.reboot("c"), "");
+    cluster.assert_reason("a", Reason::Unavailable, "somebody else has cordoned it");
+    assert!(cluster.has_mark("a", Mark::Cordon));
+}
+
+#[test]
+fn a_limit_of_zero_starts_nothing_until_it_is_raised() {
+    let mut cluster = Cluster::new(2, json!({}));
+    cluster.state.policies.clear();
+    cluster.generate_default_policy(json!({"rollout": {"maxUnavailable": 0}}));
+    cluster.assert_reason("a", Reason::Paused, "rollout.maxUnavailable is zero in policy default");
+    assert_eq!(cluster.ordered_version("a"), None, "nothing is downloaded either");
+
+    cluster.generate_default_policy(json!({"rollout": {"maxUnavailable": 1}}));
+    assert_eq!(cluster.run_until_stable(), "a");
+    assert_eq!(cluster.reboot("a"), "b");
+    assert_eq!(cluster.reboot("b"), "");
+}
+
+#[test]
+fn do_not_disrupt_on_a_pod_that_stays_holds_its_node_back() {
+    const KEY: &str = "karpenter.sh/do-not-disrupt";
+    for name in ["daemon1", "static-a"] {
+        let mut cluster = Cluster::new(1, json!({}));
+        cluster.edited_pod(name, "a", PodState::Ready, |pod| pod["metadata"]["annotations"][KEY] = json!("true"));
+        assert_eq!(cluster.run_until_stable(), "", "{name}");
+        cluster.assert_reason("a", Reason::Blocked, KEY);
+        cluster.assert_reason("a", Reason::Blocked, &format!("pod shop/{name}"));
+
+        cluster.pod(name, "a", PodState::Ready);
+        assert_eq!(cluster.run_until_stable(), "a", "{name}");
+    }
 }
 
 #[test]

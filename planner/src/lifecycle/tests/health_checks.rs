@@ -95,6 +95,40 @@ fn a_node_that_recovers_serves_at_once_and_its_failure_stands_for_15_minutes() {
 }
 
 #[test]
+fn a_node_that_is_not_ready_is_the_only_one_and_stays_cordoned_until_a_newer_release_repairs_it() {
+    let mut cluster = Cluster::new(3, json!({"rollout": {"maxUnavailable": 3}}));
+    assert_eq!(cluster.run_until_stable(), "a");
+    cluster.cordon("a");
+    cluster.set_not_ready("a");
+    cluster.reboot("a");
+    cluster.assert_reason("a", Reason::Updating, "the Node is not Ready");
+    cluster.assert_reason("c", Reason::Queued, "canary");
+
+    assert_eq!(cluster.run_for(HEALTH_TIMEOUT), "a");
+    cluster.assert_reason("a", Reason::Unhealthy, "stays cordoned");
+    cluster.assert_reason("b", Reason::Halted, "a failure on a: the Node is not Ready");
+    assert_eq!(cluster.policy_status("all").reason, Some(Reason::Halted));
+
+    // No pass on the way to the repair lifts the cordon.
+    cluster.report_reverted("a");
+    cluster.offer_to("a", &["1.22.0", "1.21.0"]);
+    for _ in 0..20 {
+        cluster.apply(cluster.plan());
+        assert!(cluster.node("a").marks.as_ref().unwrap().has(Mark::Cordon));
+    }
+    assert_eq!(cluster.ordered_version("a").unwrap(), "1.22.0");
+    cluster.offer(&["1.22.0", "1.21.0"]);
+    assert_eq!(cluster.run_until_stable(), "a");
+
+    cluster.cordon("a");
+    cluster.set_ready("a");
+    assert_eq!(cluster.reboot("a"), "bc");
+    assert!(!cluster.has_mark("a", Mark::Cordon));
+    assert_eq!(cluster.reboot("bc"), "");
+    assert_eq!(["a", "b", "c"].map(|node| cluster.status(node).current_version.clone()), ["1.22.0"; 3]);
+}
+
+#[test]
 fn taking_the_label_off_frees_an_unhealthy_node() {
     let mut cluster = Cluster::new(3, json!({"rollout": {"maxUnavailable": 3}}));
     cluster.pod("daemon1", "a", PodState::Ready);

@@ -2,6 +2,7 @@
 
 use models::{
     marks::{Mark, Marks},
+    pause::Pause,
     shadow::{Cause, Reason, State},
     time::Span,
 };
@@ -9,7 +10,7 @@ use serde_json::json;
 
 use crate::{
     cluster::{Machine, MachineName, Machines},
-    fixture::{Cluster, PodState, after_the_canary},
+    fixture::{Cluster, PodState, after_the_canary, v},
 };
 
 #[test]
@@ -19,6 +20,56 @@ fn a_slot_is_kept_through_the_soak() {
     assert_eq!(cluster.reboot("a"), "a");
     assert_eq!(cluster.wakes_in(), Some(Span::minutes(2)));
     assert_eq!(cluster.wait(Span::minutes(2)), "b");
+}
+
+#[test]
+fn taking_the_label_off_ends_the_soak_and_leaves_no_trace() {
+    let mut cluster = Cluster::new(2, json!({"rollout": {"soak": "1h"}}));
+    cluster.hold("b");
+    cluster.run_until_stable();
+    cluster.cordon("a");
+    cluster.reboot("a");
+    cluster.assert_reason("a", Reason::Updating, "watched until");
+
+    cluster.node("a").managed = false;
+    assert_eq!(cluster.run_until_stable(), "");
+    assert!(!cluster.state.shadows.contains_key("brs-a"));
+    let marks = cluster.node("a").marks.as_ref().unwrap();
+    assert_eq!(marks.record, Marks::default().record);
+    for mark in Mark::OUT_OF_SERVICE.into_iter().chain(Mark::PROTECTION) {
+        assert!(!marks.has(mark), "{mark:?}");
+    }
+}
+
+#[test]
+fn a_pause_cancels_the_update_of_a_node_that_has_not_committed() {
+    let mut cluster = Cluster::new(2, json!({}));
+    cluster.hold("b");
+    assert_eq!(cluster.run_until_stable(), "a");
+    cluster.cordon("a");
+
+    cluster.state.policies.get_mut("all").unwrap().paused = Some(Pause::parse("incident"));
+    assert_eq!(cluster.run_until_stable(), "");
+    cluster.assert_reason("a", Reason::Paused, "incident");
+    assert!(!cluster.has_mark("a", Mark::Cordon));
+    assert_eq!(cluster.status("a").crash_count, 0);
+
+    cluster.state.policies.get_mut("all").unwrap().paused = None;
+    assert_eq!(cluster.run_until_stable(), "a");
+    assert_eq!(cluster.reboot("a"), "");
+    assert_eq!(cluster.status("a").current_version, "1.21.0");
+}
+
+#[test]
+fn a_node_whose_drain_times_out_is_uncordoned_and_lets_the_next_one_pass() {
+    let mut cluster = Cluster::new(2, json!({}));
+    assert_eq!(cluster.run_until_stable(), "a");
+    cluster.cordon("a");
+    cluster.report_failure("a", Cause::DrainTimedOut, "volume pv-1 did not detach within 2m");
+    assert_eq!(cluster.run_until_stable(), "b");
+    cluster.assert_reason("a", Reason::BackingOff, "volume pv-1 did not detach within 2m; next try");
+    assert!(!cluster.has_mark("a", Mark::Cordon));
+    assert_eq!(cluster.reboot("b"), "");
 }
 
 #[test]
@@ -40,6 +91,26 @@ fn a_silent_agent_loses_its_slot_but_not_while_a_pod_has_its_grace_period() {
     assert_eq!(cluster.wait(Span::minutes(53)), "a");
     assert_eq!(cluster.wait(Span::minutes(4)), "b");
     assert_eq!(cluster.status("a").history[0].failure.as_ref().unwrap().cause, Cause::AgentSilent);
+}
+
+#[test]
+fn a_node_goes_through_the_states_of_brupop_1_4_in_order() {
+    use State::{Idle, MonitoringUpdate, RebootedIntoUpdate, StagedAndPerformedUpdate};
+
+    let mut cluster = Cluster::new(1, json!({}));
+    let mut states = Vec::new();
+    for _ in 0..50 {
+        let state = cluster.shadow("a").spec.state;
+        if states.last() != Some(&state) {
+            states.push(state);
+            if state == RebootedIntoUpdate {
+                cluster.finish_reboot("a");
+            }
+        }
+        cluster.apply(cluster.plan());
+    }
+    assert_eq!(states, [Idle, StagedAndPerformedUpdate, RebootedIntoUpdate, MonitoringUpdate, Idle]);
+    assert_eq!(cluster.status("a").history[0].to, v("1.21.0"));
 }
 
 #[test]

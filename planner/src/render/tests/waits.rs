@@ -1,6 +1,9 @@
 //! Ordinary waits are worded as such, and not as faults.
 
-use models::shadow::{Cause, Reason, Step};
+use models::{
+    shadow::{Cause, Reason, Step},
+    version,
+};
 use serde_json::json;
 
 use crate::fixture::{Cluster, PodState, after_the_canary};
@@ -49,4 +52,13 @@ fn a_labelled_node_with_another_os_is_named_and_has_no_version() {
     cluster.shadow("a").status = None;
     cluster.assert_reason("a", Reason::NoAgent, "does not seem to run Bottlerocket");
     assert!(cluster.policy_status("all").versions.is_empty());
+}
+
+#[test]
+fn a_node_whose_agent_has_never_reported_says_so_and_has_the_version_of_its_os_image() {
+    let mut cluster = Cluster::new(1, json!({}));
+    cluster.shadow("a").status = None;
+    cluster.node("a").version = version::of_os_image("Bottlerocket OS 1.19.2 (aws-k8s-1.34)");
+    cluster.assert_reason("a", Reason::NoAgent, "tolerates the node's taints");
+    assert_eq!(cluster.status("a").current_version, "1.19.2");
 }

@@ -46,6 +46,12 @@ fn the_groups_are_evicted_in_order() {
 }
 
 #[test]
+fn pods_are_evicted_together_not_one_after_the_other() {
+    let state = evicting((0..5).map(|number| pod(&format!("web-{number}"))).collect());
+    assert_eq!(next_action(&state, START), DrainAction::Evict(vec![0, 1, 2, 3, 4]));
+}
+
+#[test]
 fn ordinary_pods_do_not_wait_for_others_to_stop_but_critical_pods_do() {
     let state = evicting(vec![pod("api"), stopping_pod("web", 30)]);
     assert_eq!(next_action(&state, START), DrainAction::Evict(vec![0]));
