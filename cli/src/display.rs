@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 pub(crate) const NO_CONTROLLER: &str =
     "No controller is running, so nothing is updated and what follows may be out of date. Run `kubectl brs doctor`.";
+pub(crate) const DRY_RUN: &str = "Nothing was changed, because of --dry-run.";
 
 /// A reference to an object. The kind comes from the type, because the items of a Kubernetes list do not carry one.
 pub(crate) fn object_reference<K: Resource<DynamicType = ()>>(name: &str) -> Value {

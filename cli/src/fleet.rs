@@ -11,6 +11,7 @@ use models::{
     pause::Pause,
     shadow::{self, BottlerocketShadow, BottlerocketShadowStatus},
     time::{Span, Time},
+    version,
 };
 use planner::{
     ClusterState,
@@ -38,8 +39,18 @@ pub(crate) struct Fleet {
     /// The ledger's ConfigMap, which is absent until a controller has run.
     pub ledger_config_map: Option<Arc<ConfigMap>>,
     pub settings: FleetSettings,
-    /// Whether a controller has a Ready pod, if the user may read its Deployment.
-    pub has_ready_controller: Option<bool>,
+    pub controller: Controller,
+}
+
+/// What the controller's Deployment shows.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Controller {
+    /// The user may not read the Deployment, so the chart's values are not known either.
+    #[default]
+    Unreadable,
+    /// No pod is Ready.
+    Down,
+    Ready,
 }
 
 /// A node whose shadow is readable and has a status.
@@ -72,7 +83,7 @@ impl Fleet {
     /// Reads the controller's Deployment. A user who may not do that still gets everything else.
     pub async fn read_controller(&mut self, cluster: &Cluster) {
         if let Ok(controllers) = cluster.controllers().await {
-            self.has_ready_controller = Some(controllers.iter().any(has_ready_pod));
+            self.controller = if controllers.iter().any(has_ready_pod) { Controller::Ready } else { Controller::Down };
             self.settings = fleet_settings::read(controllers);
         }
     }
@@ -147,15 +158,15 @@ impl Fleet {
 }
 
 impl<'a> ManagedNode<'a> {
-    /// Whether neither the kubelet nor an agent has told the node's Bottlerocket version. Its shadow then says 0.0.0.
+    /// Whether neither the kubelet nor an agent has told the node's Bottlerocket version.
     pub fn has_no_version(&self) -> bool {
-        self.status.current_version == "0.0.0"
+        self.status.current_version == version::UNKNOWN.to_string()
     }
 
     fn of(shadow: &'a BottlerocketShadow) -> Option<Self> {
         let name = match shadow::owner(&shadow.metadata) {
             Some(node) => node.name.as_str(),
-            None => shadow.metadata.name.as_deref()?.strip_prefix("brs-")?,
+            None => shadow.metadata.name.as_deref()?.strip_prefix(names::SHADOW_PREFIX)?,
         };
         Some(Self { name, status: shadow.status.as_ref()? })
     }

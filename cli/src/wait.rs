@@ -64,8 +64,8 @@ fn measure(fleet: &Fleet, version: &Version, policy: Option<&str>) -> Result<Pro
     let total = selected.len() + unknown;
 
     let stored = fleet.ledger()?;
-    let state = match stored.ledger.halt(version) {
-        Some(halt) => State::Halted { cause: planner::halt_cause(halt) },
+    let state = match stored.ledger.releases.get(version).filter(|release| release.halt.is_some()) {
+        Some(release) => State::Halted { cause: planner::halt_cause(release) },
         None if done == total && done > 0 => State::Done,
         None => State::Progressing,
     };

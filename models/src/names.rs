@@ -44,6 +44,8 @@ pub const DECOMMISSION_ANNOTATION: &str = "brupop.bottlerocket.aws/decommission"
 
 /// The policy that the controller generates from the chart's values.
 pub const DEFAULT_POLICY: &str = "default";
+/// What comes before the name of a node in that of its shadow.
+pub const SHADOW_PREFIX: &str = "brs-";
 /// The ConfigMap that holds the ledger.
 pub const LEDGER: &str = "brupop-ledger";
 /// The ConfigMap that holds the CA certificates by which agents trust the apiserver, under [`TRUST_KEY`].
@@ -67,7 +69,7 @@ pub fn is_managed(labels: &BTreeMap<String, String>) -> bool {
 
 /// The name of a node's shadow.
 pub fn shadow_name(node: &str) -> String {
-    let name = ["brs-", node].concat();
+    let name = [SHADOW_PREFIX, node].concat();
     // The planner asks this for every node in every pass, so a name that fits is not copied again.
     if name.len() <= MAX_NAME_BYTES { name } else { shorten(&name, MAX_NAME_BYTES) }
 }

@@ -9,6 +9,8 @@ use semver::VersionReq;
 
 use crate::text::BadValue;
 
+/// What is stored in place of a version that nobody knows.
+pub const UNKNOWN: Version = Version::new(0, 0, 0);
 /// The most bytes that a version may have.
 pub const LONGEST: usize = 64;
 

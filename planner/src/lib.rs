@@ -36,5 +36,5 @@ pub use analysis::rollback::is_rolled_back;
 pub use cluster::ClusterState;
 pub use pipeline::plan;
 pub use plan::{Plan, Write};
-pub use render::{describe_pause, halt_cause, without_ledger};
+pub use render::{advice_to_label, describe_pause, halt_cause, without_ledger};
 pub use snapshot::POLICY_LOST;

@@ -15,6 +15,7 @@ use service::decommission;
 use self::{direct::DirectCleanup, remaining::Remaining};
 use crate::{
     cluster::Cluster,
+    display::DRY_RUN,
     output::{Output, Style, exit_code},
     steer::Consent,
 };
@@ -41,7 +42,7 @@ pub(crate) async fn run(cluster: &Cluster, options: Options) -> Result<Output> {
         for line in &effects {
             output.line(Style::Plain, line);
         }
-        output.line(Style::Plain, "Nothing was changed, because of --dry-run.");
+        output.line(Style::Plain, DRY_RUN);
         return Ok(output);
     }
     // A user who may not list Nodes can still have the controller clean up.

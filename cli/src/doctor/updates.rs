@@ -24,14 +24,16 @@ pub(super) async fn check(cluster: &Cluster) -> Result<Vec<Finding>> {
     let fleet = Fleet::read(cluster).await?;
     let mut findings = Vec::new();
     for (version, release) in &fleet.ledger()?.ledger.releases {
-        let Some(halt) = &release.halt else { continue };
+        if release.halt.is_none() {
+            continue;
+        }
         // A halt needs nobody once every node has moved past it, or has finished the rollback that caused it.
         let is_concerned = |node: &ManagedNode| {
             let runs_it = node.status.current_version == version.to_string();
             if is_rolled_back(release) { runs_it } else { node.status.runs_or_awaits(version) }
         };
         if let Some(node) = fleet.nodes().find(is_concerned) {
-            findings.push(Finding::new(format!("{version} is halted {}", halt_cause(halt)), run_why(node.name)));
+            findings.push(Finding::new(format!("{version} is halted {}", halt_cause(release)), run_why(node.name)));
         }
     }
     for policy in fleet.checked_policies() {

@@ -21,14 +21,14 @@ use super::{
 };
 use crate::{
     display::{NO_CONTROLLER, some_names},
-    fleet::{Fleet, ManagedNode},
+    fleet::{Controller, Fleet, ManagedNode},
     output::{Format, Output, Style},
 };
 
 pub(crate) fn run(fleet: &Fleet, format: Option<Format>, now: Time) -> Output {
     let mut output = Output::default();
 
-    if fleet.has_ready_controller == Some(false) {
+    if fleet.controller == Controller::Down {
         output.line(Style::Alarm, NO_CONTROLLER);
     }
     let parsed = fleet.ledger();
@@ -86,7 +86,7 @@ pub(crate) fn run(fleet: &Fleet, format: Option<Format>, now: Time) -> Output {
 
     output.json = json!({
         "error": ledger_error,
-        "controllerReady": fleet.has_ready_controller,
+        "controllerReady": (fleet.controller != Controller::Unreadable).then_some(fleet.controller == Controller::Ready),
         "paused": paused.map(|pause| pause.reason),
         "decommissioned": decommissioned,
         "halts": halts_json(&stored.ledger),
@@ -103,7 +103,7 @@ fn show_halts(output: &mut Output, fleet: &Fleet, ledger: &Ledger, clock: Clock)
         let concerns_a_node = fleet.nodes().any(|node| node.status.runs_or_awaits(version));
         if concerns_a_node {
             let since = clock.show(halt.since);
-            output.line(Style::Alarm, format!("{version} is halted since {since}, {}", halt_cause(halt)));
+            output.line(Style::Alarm, format!("{version} is halted since {since}, {}", halt_cause(release)));
         }
     }
 }

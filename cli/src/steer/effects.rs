@@ -4,14 +4,13 @@
 use std::collections::BTreeMap;
 
 use models::version::Version;
-use planner::forecast::{Next, Outlook};
+use planner::forecast::{Next, Outlook, Outlooks};
 
 use super::change::Scope;
 
 /// The most sentences that are printed about the nodes that a change leaves as they are.
 const MOST_UNCHANGED_GROUPS: usize = 3;
 
-type Outlooks = BTreeMap<String, Outlook>;
 /// The names of nodes, by the sentence that tells of them.
 type Groups = BTreeMap<String, Vec<String>>;
 
@@ -127,11 +126,7 @@ fn describe(outlook: &Outlook) -> String {
             Some(version) => format!("{}, but not now: {}", update(version), wait.message),
             None => format!("no update: {}", wait.message),
         },
-        Next::Stays(message) => {
-            // The time of the host's last check differs from node to node.
-            let (why, _checked) = message.split_once(" (checked ").unwrap_or((message, ""));
-            format!("no update: {why}")
-        }
+        Next::Stays(why) => format!("no update: {why}"),
         Next::Continues(version) => format!("the update to {version} goes on"),
         Next::Cancelled(version) => format!("the update to {version} is cancelled, before the reboot"),
         Next::Committed(version) => format!("the update to {version} is past its commit, and finishes"),
@@ -152,14 +147,14 @@ mod tests {
         nexts.into_iter().enumerate().map(|(index, next)| (format!("db-{index}"), outlook(next))).collect()
     }
 
-    fn stays(checked: &str) -> Next {
-        Next::Stays(format!("runs 1.21.1 (checked {checked})"))
+    fn stays() -> Next {
+        Next::Stays("runs 1.21.1".into())
     }
 
     #[test]
     fn a_mistyped_version_is_called_a_downgrade() {
         let typo = Next::Starts { version: Version::new(1, 12, 1), is_rollback: false };
-        let effects = Effects::between(&fleet(vec![stays("now"); 3]), &fleet(vec![typo; 3]), &Scope::Fleet);
+        let effects = Effects::between(&fleet(vec![stays(); 3]), &fleet(vec![typo; 3]), &Scope::Fleet);
         assert_eq!(
             effects.lines(),
             ["3 nodes: 1.21.1 to 1.12.1, a downgrade, from now on, under the limit and the canary."]
@@ -169,7 +164,7 @@ mod tests {
 
     #[test]
     fn a_change_with_no_effect_says_so_and_why() {
-        let nodes = fleet(vec![stays("10:00"), stays("10:05"), Next::Committed(Version::new(1, 22, 0))]);
+        let nodes = fleet(vec![stays(), stays(), Next::Committed(Version::new(1, 22, 0))]);
         let effects = Effects::between(&nodes, &nodes, &Scope::Policies(vec!["db".into()]));
         let expected = [
             "This changes nothing for any node now.",

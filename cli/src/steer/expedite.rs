@@ -17,7 +17,7 @@ use super::{
     change::{Change, Scope, choose_policies, crossed_freeze},
     edit::{Annotation, Edit, Object},
 };
-use crate::fleet::Fleet;
+use crate::fleet::{Controller, Fleet};
 
 pub(super) fn expedite(fleet: &Fleet, options: ExpediteOptions, now: Time) -> Result<Change> {
     let names = choose_policies(fleet, options.policy)?;
@@ -59,7 +59,7 @@ pub(super) fn expedite(fleet: &Fleet, options: ExpediteOptions, now: Time) -> Re
 
     if let Some(version) = &options.version {
         change.may_downgrade = true;
-        if options.cross_freezes && fleet.has_ready_controller.is_none() {
+        if options.cross_freezes && fleet.controller == Controller::Unreadable {
             change.risks.push("this crosses any freeze in the chart's values.".into());
         }
         if !is_known_to_a_host(fleet, version) {

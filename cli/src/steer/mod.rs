@@ -24,7 +24,8 @@ pub(crate) use self::arguments::{Command, Consent};
 use self::{change::Change, edit::Annotation, effects::Effects};
 use crate::{
     cluster::Cluster,
-    fleet::Fleet,
+    display::DRY_RUN,
+    fleet::{Controller, Fleet},
     output::{Format, Output, Style, exit_code},
     terminal,
 };
@@ -44,7 +45,8 @@ pub(crate) async fn run(cluster: &Cluster, command: Command, format: Option<Form
         Ok(fleet) => by(deadline, fleet.with_nodes(cluster)).await,
         Err(error) => Err(anyhow!("{}", service::describe(error.as_ref()))),
     };
-    let has_ready_controller = fleet.as_ref().ok().map(|fleet| fleet.has_ready_controller);
+    let before = state.as_ref().map(|state| forecast::outlook(state, now)).unwrap_or_default();
+    let controller_warning = fleet.as_ref().ok().and_then(|fleet| warn_of_controller(fleet.controller));
 
     let mut change = match command {
         Command::Hold { node, reason, lasts, .. } => pause::hold(node, &reason, lasts, now),
@@ -58,23 +60,16 @@ pub(crate) async fn run(cluster: &Cluster, command: Command, format: Option<Form
         Command::Retry { version, .. } => retry::retry(&fleet?, version)?,
         Command::Expedite(options) => expedite::expedite(&fleet?, options, now)?,
         Command::Rollback(options) => match &state {
-            Ok(state) => rollback::rollback(state, options, now)?,
+            Ok(state) => rollback::rollback(state, &before, options, now)?,
             Err(error) => bail!("nothing was rolled back: {}", service::describe(error.as_ref())),
         },
     };
-    match has_ready_controller {
-        Some(Some(false)) => {
-            change.warn("No controller is running, so nothing happens until one does. `kubectl brs doctor` says why.");
-        }
-        Some(None) => {
-            change.warn("You may not read the chart's values, so its pause and its freezes are left out above.")
-        }
-        _ => {}
+    if let Some(warning) = controller_warning {
+        change.warn(warning);
     }
 
     let effects = match state {
         Ok(mut state) => {
-            let before = forecast::outlook(&state, now);
             for edit in &change.edits {
                 change.risks.extend(pause::cuts_short(edit, &state, now));
                 edit.apply_to(&mut state);
@@ -92,6 +87,18 @@ pub(crate) async fn run(cluster: &Cluster, command: Command, format: Option<Form
         consent::ask_if_risky(&change, consent)?;
     }
     write(cluster, &change, &effects, consent).await
+}
+
+fn warn_of_controller(controller: Controller) -> Option<&'static str> {
+    match controller {
+        Controller::Ready => None,
+        Controller::Down => {
+            Some("No controller is running, so nothing happens until one does. `kubectl brs doctor` says why.")
+        }
+        Controller::Unreadable => {
+            Some("You may not read the chart's values, so its pause and its freezes are left out above.")
+        }
+    }
 }
 
 /// Gives a read a deadline, if there is one.
@@ -141,7 +148,7 @@ async fn write(cluster: &Cluster, change: &Change, effects: &Effects, consent: C
         }
     }
     if consent.dry_run {
-        output.line(Style::Plain, "Nothing was changed, because of --dry-run.");
+        output.line(Style::Plain, DRY_RUN);
     }
     let warnings: Vec<&String> = change.warnings.iter().chain(&change.risks).collect();
     output.json = json!({"changed": changed, "effects": effects.lines(), "warnings": warnings});

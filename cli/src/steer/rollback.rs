@@ -14,7 +14,7 @@ use kube::ResourceExt;
 use models::{names, rollback::RollbackRequests, time::Time, version::Version};
 use planner::{
     ClusterState,
-    forecast::{self, Next, Outlook},
+    forecast::{Next, Outlooks},
 };
 use tokio::time::timeout;
 
@@ -28,10 +28,12 @@ use crate::{cluster::Cluster, display::some_names};
 /// A running controller records a request within a second, and a standby takes over within this time.
 const RECORD_TIMEOUT: Duration = Duration::from_secs(30);
 
-type Outlooks = BTreeMap<String, Outlook>;
-
-pub(super) fn rollback(state: &ClusterState, options: RollbackOptions, now: Time) -> Result<Change> {
-    let outlooks = forecast::outlook(state, now);
+pub(super) fn rollback(
+    state: &ClusterState,
+    outlooks: &Outlooks,
+    options: RollbackOptions,
+    now: Time,
+) -> Result<Change> {
     let mut requests = RollbackRequests::default();
     let mut change = Change::default();
     if let Some(policy) = options.policy {
@@ -40,12 +42,12 @@ pub(super) fn rollback(state: &ClusterState, options: RollbackOptions, now: Time
             Some(version) => version,
             None => latest_rollout(state, &policy)?,
         };
-        check_policy_nodes(&mut change, &outlooks, &policy, version)?;
+        check_policy_nodes(&mut change, outlooks, &policy, version)?;
         requests.by_version.entry(version.clone()).or_default().policies.insert(policy.clone());
         change.scope = Scope::Policies(vec![policy]);
     } else {
         for node in &options.node {
-            let version = version_to_leave(&outlooks, node)?;
+            let version = version_to_leave(outlooks, node)?;
             requests.by_version.entry(version.clone()).or_default().nodes.insert(node.clone());
         }
         for node in &options.node {

@@ -16,7 +16,7 @@ use models::{
     shadow::{BottlerocketShadow, BottlerocketShadowStatus, Reason},
     time::{Span, Time},
 };
-use planner::describe_pause;
+use planner::{advice_to_label, describe_pause};
 use serde_json::json;
 use service::client;
 
@@ -24,7 +24,7 @@ use self::chain::Waits;
 use crate::{
     cluster::Cluster,
     display::{NO_CONTROLLER, describe_failure, object_reference, rounded},
-    fleet::Fleet,
+    fleet::{Controller, Fleet},
     output::{Output, Style},
 };
 
@@ -73,7 +73,7 @@ pub(crate) async fn run(cluster: &Cluster, name: &str) -> Result<Output> {
         "remedy": remedy,
         "status": status,
     }));
-    if fleet.as_ref().is_some_and(|fleet| fleet.has_ready_controller == Some(false)) {
+    if fleet.as_ref().is_some_and(|fleet| fleet.controller == Controller::Down) {
         output.line(Style::Alarm, NO_CONTROLLER);
     }
     let style = if status.reason.is_some_and(Reason::needs_attention) { Style::Alarm } else { Style::Heading };
@@ -135,7 +135,7 @@ fn explain_missing_reason(name: &str, node: &Node) -> Explanation {
         Explanation {
             reason: "NotManaged".into(),
             message: "it is not labelled for updates".into(),
-            remedy: format!("Run `kubectl label node {name} {}={}`.", names::INTERFACE_LABEL, names::INTERFACE_VERSION),
+            remedy: advice_to_label(name),
         }
     }
 }

@@ -67,14 +67,14 @@ fn report_admissions(outputs: &Outputs, old: &Ledger, new: &Ledger) {
 fn report_halt(outputs: &Outputs, old: &Ledger, version: &Version, release: &Release) {
     let was_halted = old.halt(version).is_some();
     match &release.halt {
-        Some(halt) if !was_halted => {
-            tracing::warn!(%version, "halted {}", halt_cause(halt));
+        Some(_) if !was_halted => {
+            tracing::warn!(%version, "halted {}", halt_cause(release));
             outputs.notifier.send(Notification {
                 event: "RolloutHalted",
                 version: Some(version),
                 policy: None,
                 node: None,
-                message: format!("Bottlerocket {version} is halted {}", halt_cause(halt)),
+                message: format!("Bottlerocket {version} is halted {}", halt_cause(release)),
             });
         }
         None if was_halted => tracing::info!(%version, "the halt is lifted"),

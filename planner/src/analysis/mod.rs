@@ -28,7 +28,6 @@ use std::collections::BTreeMap;
 
 pub(crate) use baseline::record_admission;
 pub(crate) use node_failures::add_node_failure;
-pub(crate) use requests::ROLLED_BACK_MESSAGE;
 pub(crate) use result::{Analysis, Analyzed, Regression};
 pub(crate) use rollback::ROLLED_BACK;
 

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// The message of a requested rollback's failure and of its halt. Release 2.0 shows it after "is halted after a failure on".
-pub(crate) const ROLLED_BACK_MESSAGE: &str = "the nodes that somebody has asked to roll back";
+const ROLLED_BACK_MESSAGE: &str = "the nodes that somebody has asked to roll back";
 
 /// Applies the requests. A rollback goes last, so that it wins over a retry of the same version.
 pub(super) fn apply(snapshot: &Snapshot, draft: &mut LedgerDraft) {
@@ -99,12 +99,14 @@ fn record_rollback(snapshot: &Snapshot, draft: &mut LedgerDraft, version: &Versi
     }
 
     let release = draft.release_mut(version);
+    let was_rolled_back = rollback::is_rolled_back(release);
+    match &mut release.halt {
+        None => release.halt = Some(Halt { since: now, message: ROLLED_BACK_MESSAGE.into() }),
+        Some(halt) if !was_rolled_back => halt.message += &format!("; {ROLLED_BACK_MESSAGE}"),
+        Some(_) => {}
+    }
     let failure = Failure::new(Cause::HandedBack, ROLLED_BACK_MESSAGE);
     release.failures.insert(ROLLED_BACK.into(), Blame { failure, policy: String::new(), revision: None });
-    let halt = release.halt.get_or_insert(Halt { since: now, message: ROLLED_BACK_MESSAGE.into() });
-    if !halt.message.ends_with(ROLLED_BACK_MESSAGE) {
-        halt.message += &format!("; {ROLLED_BACK_MESSAGE}");
-    }
     // After a retry, the policies that name these in `version.after` must wait for them to finish again.
     for policy in affected_policies {
         if let Some(rollout) = release.rollouts.get_mut(policy) {

@@ -71,7 +71,7 @@ impl ClusterState {
         let mut shadows = Cursor::new(&self.shadows);
         self.nodes.iter().map(move |(name, node)| {
             // The next shadow is nearly always the node's, and then its name need not be built.
-            let next = shadows.next_if(|shadow_name| shadow_name.strip_prefix("brs-") == Some(name));
+            let next = shadows.next_if(|shadow_name| shadow_name.strip_prefix(names::SHADOW_PREFIX) == Some(name));
             let stored = next.or_else(|| shadows.get(&names::shadow_name(name)));
             (name, node, stored.and_then(|shadow| shadow.as_ref().ok()))
         })

@@ -4,7 +4,8 @@
 //! message in `render/blockers.rs`. The compiler points to that place.
 
 use models::{
-    ledger::Halt, marks::BadRecord, pause::Pause, policy::PrometheusGate, shadow::Failure, time::Time, version::Version,
+    ledger::Release, marks::BadRecord, pause::Pause, policy::PrometheusGate, shadow::Failure, time::Time,
+    version::Version,
 };
 
 use crate::{
@@ -71,6 +72,8 @@ pub(crate) enum Blocker<'a> {
     /// No agent has reported, and the kubelet names another OS.
     NotBottlerocket,
     NoAgent,
+    /// The agent has not had one answer from the host's API, and this is its error.
+    HostNeverReached(&'a str),
     /// The host's check for updates has failed with this error.
     CheckFailed(&'a str),
     NotChecked,
@@ -78,7 +81,7 @@ pub(crate) enum Blocker<'a> {
     // target.rs: the version may not go to this node.
     Halted {
         version: &'a Version,
-        halt: &'a Halt,
+        release: &'a Release,
     },
     /// Another node has yet to roll back from the version.
     RollbackPending {

@@ -9,7 +9,7 @@ use models::{
 };
 
 use super::{Blocker, Eligibility, Idle, Target, Urgency, context::Context};
-use crate::{analysis::rollback, rollout::RolloutState, snapshot::NodeView, timed::Timers};
+use crate::{analysis::rollback, snapshot::NodeView, timed::Timers};
 
 /// Which versions the policy wants at this time.
 #[derive(Clone, Copy)]
@@ -43,8 +43,11 @@ pub(super) fn select<'a>(context: &Context<'a>, node: &'a NodeView<'a>, timers: 
     if let Some(error) = &report.check_error
         && node.admission().is_none()
     {
+        // The flavor is in the host's first answer.
+        let blocker =
+            if report.flavor.is_empty() { Blocker::HostNeverReached(error) } else { Blocker::CheckFailed(error) };
         // The node stays due the same version, and so keeps its place in the queue and a trigger that has fired.
-        return Eligibility::Blocked(node.due(), Blocker::CheckFailed(error));
+        return Eligibility::Blocked(node.due(), blocker);
     }
     let Some(checked_at) = report.checked_at else { return Eligibility::Blocked(None, Blocker::NotChecked) };
 
@@ -135,8 +138,10 @@ fn candidates<'a>(
 /// Blocks a version that has failed, on this node or on others.
 fn check_failures<'a>(context: &Context<'a>, node: &NodeView, version: &'a Version) -> Option<Blocker<'a>> {
     let rollouts = context.rollouts;
-    if let RolloutState::Halted(halt) = RolloutState::of(&rollouts.draft.ledger, version, node.policy_name()) {
-        return Some(Blocker::Halted { version, halt });
+    if let Some(release) = rollouts.draft.release(version)
+        && release.halt.is_some()
+    {
+        return Some(Blocker::Halted { version, release });
     }
     if let Some(node) = rollouts.rollbacks.node_leaving(version) {
         return Some(Blocker::RollbackPending { version, node });

@@ -4,14 +4,13 @@ use std::collections::BTreeSet;
 
 use models::{pause::Pause, shadow::Reason, time::Time};
 
+use super::first_stages::with_eligibility;
 use crate::{
-    analysis::{self, Analyzed},
     cluster::ClusterState,
-    eligibility::{self, Blocker, Checkpoint, Eligibility},
+    eligibility::{Blocker, Checkpoint, Eligibility, FleetEligibility},
     render::{blocker_status, describe_obstacle},
-    rollout,
     scheduler::{DrainObstacle, PdbIndex},
-    snapshot,
+    snapshot::{self, Snapshot},
 };
 
 /// A node that is not up to date and gets no update.
@@ -27,7 +26,7 @@ pub struct LeftOut {
 
 /// Finds the nodes that are blocked by something that the forecast cannot play forward, and puts a hold on each.
 pub(super) fn hold_blocked_nodes(cluster: &mut ClusterState, now: Time) -> Vec<LeftOut> {
-    let blocked = blocked_nodes(cluster, now);
+    let blocked = with_eligibility(cluster, now, |snapshot, _, eligibility| blocked_nodes(snapshot, eligibility));
     for left_out in &blocked {
         if let Some(node) = cluster.nodes.get_mut(&left_out.node) {
             node.hold = Some(Pause::default());
@@ -54,11 +53,8 @@ pub(super) fn waiting_nodes(cluster: &ClusterState, blocked: &[LeftOut], now: Ti
 ///
 /// A forecast is made from one look at the cluster, and reads no gate. So it takes the running controller's word, from each
 /// shadow's status, for what is closed and what has lasted.
-fn blocked_nodes(cluster: &ClusterState, now: Time) -> Vec<LeftOut> {
-    let snapshot = snapshot::take(cluster, now);
-    let Analyzed { analysis, draft } = analysis::analyze(&snapshot).value;
-    let rollouts = rollout::advance(&snapshot, &analysis, draft).value;
-    let eligibility = eligibility::assess(&snapshot, &analysis, &rollouts).value;
+fn blocked_nodes<'a>(snapshot: &'a Snapshot<'a>, eligibility: &FleetEligibility<'a>) -> Vec<LeftOut> {
+    let cluster = snapshot.cluster;
     let mut pdbs = PdbIndex::new(cluster);
 
     let mut blocked = Vec::new();
@@ -71,7 +67,7 @@ fn blocked_nodes(cluster: &ClusterState, now: Time) -> Vec<LeftOut> {
 
         let gate = eligibility.closed_gate(node, target);
         if let Some(blocker) = gate.as_ref().filter(|blocker| is_lasting_pod(blocker)) {
-            let blocked_status = blocker_status(blocker, node.clock(now));
+            let blocked_status = blocker_status(blocker, node.clock(snapshot.now));
             blocked.push(LeftOut {
                 node: node.name.into(),
                 reason: blocked_status.reason,

@@ -3,6 +3,7 @@
 
 mod assumptions;
 mod estimate;
+mod first_stages;
 mod left_out;
 mod outlook;
 mod play;
@@ -20,7 +21,7 @@ use models::{
     time::{Span, Time},
     version::Version,
 };
-pub use outlook::{Awaited, Next, Outlook, Wait, outlook};
+pub use outlook::{Awaited, Next, Outlook, Outlooks, Wait, outlook};
 pub use play::{apply_write, finish_reboot};
 pub use windows::{Window, next_windows};
 

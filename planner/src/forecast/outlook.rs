@@ -7,13 +7,15 @@ use std::collections::BTreeMap;
 
 use models::{shadow::Reason, time::Time, version::Version};
 
+use super::first_stages::with_eligibility;
 use crate::{
-    analysis::{self, Analyzed, rollback},
+    analysis::rollback,
     cluster::ClusterState,
-    eligibility::{self, Blocker, Checkpoint, Eligibility, FleetEligibility, Urgency},
+    eligibility::{Blocker, Checkpoint, Eligibility, FleetEligibility, Urgency},
     ledger_draft::LedgerDraft,
-    render, rollout,
-    snapshot::{self, NodeView, Snapshot},
+    render,
+    rollout::Rollouts,
+    snapshot::{NodeView, Snapshot},
 };
 
 /// One node's present and its next step.
@@ -77,16 +79,18 @@ pub enum Awaited {
 }
 
 /// The outlook of each managed node, by name.
-pub fn outlook(cluster: &ClusterState, now: Time) -> BTreeMap<String, Outlook> {
-    let snapshot = snapshot::take(cluster, now);
-    let Analyzed { analysis, draft } = analysis::analyze(&snapshot).value;
-    let rollouts = rollout::advance(&snapshot, &analysis, draft).value;
-    let eligibility = eligibility::assess(&snapshot, &analysis, &rollouts).value;
+pub type Outlooks = BTreeMap<String, Outlook>;
 
+/// Works out what is next for each managed node.
+pub fn outlook(cluster: &ClusterState, now: Time) -> Outlooks {
+    with_eligibility(cluster, now, outlooks)
+}
+
+fn outlooks<'a>(snapshot: &'a Snapshot<'a>, rollouts: &Rollouts, eligibility: &FleetEligibility<'a>) -> Outlooks {
     let mut outlooks = BTreeMap::new();
     for node in snapshot.nodes.iter().filter(|node| node.object.managed) {
         let draft = &rollouts.draft;
-        let next = next(&snapshot, &eligibility, draft, node);
+        let next = next(snapshot, eligibility, draft, node);
         let way_back = match (&next, node.admission().and_then(|admission| admission.from_version.as_ref())) {
             (Next::Committed(version), Some(from)) => {
                 rollback::check_requested_return(draft, node, Some(version), from)
@@ -112,7 +116,7 @@ fn next<'a>(snapshot: &Snapshot, fleet: &FleetEligibility<'a>, draft: &LedgerDra
         Some(admission) => return next_in_update(fleet, node, &admission.order.attempt, &admission.order.version),
     };
     match fleet.at(node, checkpoint).value.eligibility {
-        Eligibility::Idle(idle) => Next::Stays(render::idle_status(&idle, clock).message),
+        Eligibility::Idle(idle) => Next::Stays(render::describe_idle(&idle)),
         Eligibility::Eligible(target) => {
             Next::Starts { version: target.version.clone(), is_rollback: target.urgency == Urgency::Rollback }
         }
@@ -128,7 +132,7 @@ fn next<'a>(snapshot: &Snapshot, fleet: &FleetEligibility<'a>, draft: &LedgerDra
                 reason: status.reason,
                 message: status.message,
                 advice: render::advice(&blocker, node, version, draft),
-                awaited: awaited(&blocker, snapshot, draft),
+                awaited: awaited(&blocker, snapshot),
             })
         }
     }
@@ -148,17 +152,17 @@ fn next_in_update<'a>(fleet: &FleetEligibility<'a>, node: &'a NodeView<'a>, atte
     }
 }
 
-fn awaited(blocker: &Blocker, snapshot: &Snapshot, draft: &LedgerDraft) -> Option<Awaited> {
+fn awaited(blocker: &Blocker, snapshot: &Snapshot) -> Option<Awaited> {
     match blocker {
         Blocker::AwaitingPolicy { policy, exists: true, .. } => Some(Awaited::Policy((*policy).into())),
         Blocker::RollbackPending { node, .. } => Some(Awaited::Node((*node).into())),
-        Blocker::Halted { version, .. } => {
+        Blocker::Halted { version, release } => {
             // Only a node that still runs the version can recover, and no recovery lifts the halt of a rollback.
-            let failures = &draft.release(version)?.failures;
-            if failures.contains_key(analysis::ROLLED_BACK) {
+            if rollback::is_rolled_back(release) {
                 return None;
             }
-            let failed = failures.keys().find(|name| snapshot.node(name).is_some_and(|node| node.runs(version)))?;
+            let failed =
+                release.failures.keys().find(|name| snapshot.node(name).is_some_and(|node| node.runs(version)))?;
             Some(Awaited::Node(failed.clone()))
         }
         _ => None,

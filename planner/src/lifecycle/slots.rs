@@ -42,7 +42,7 @@ pub(super) fn adopt(snapshot: &Snapshot, draft: &mut LedgerDraft) {
         }
 
         let ordered = shadow.spec.version.as_deref().and_then(|text| version::parse(text).ok());
-        let version = ordered.or_else(|| node.running.clone()).unwrap_or(Version::new(0, 0, 0));
+        let version = ordered.or_else(|| node.running.clone()).unwrap_or(version::UNKNOWN);
         let mut slot = new_slot(snapshot, node, shadow, version);
         if let Some(admission) = node.admission() {
             slot.id = admission.id.clone();

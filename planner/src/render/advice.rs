@@ -1,7 +1,7 @@
 //! What ends a blocker. A [`Blocker`] and its node go in, and sentences for `kubectl brs why` come out, with any command
 //! ready to paste.
 
-use models::{names, time::Span, version::Version};
+use models::{names, version::Version};
 
 use crate::{
     eligibility::Blocker,
@@ -15,14 +15,12 @@ pub(crate) fn advice(blocker: &Blocker, node: &NodeView, due: Option<&Version>, 
     use Blocker::*;
     let name = node.name;
     let policy = node.policy_name();
-    let or_expedite = |flags: &str| match due.filter(|version| is_safe_to_expedite(node, version, draft)) {
+    let or_expedite = |flags: &str| match due.filter(|version| has_failed_nowhere(version, draft)) {
         Some(version) => format!(" If it cannot wait, run `kubectl brs expedite {version} --policy {policy}{flags}`."),
         None => String::new(),
     };
     match blocker {
-        Unmanaged => {
-            format!("Run `kubectl label node {name} {}={}`.", names::INTERFACE_LABEL, names::INTERFACE_VERSION)
-        }
+        Unmanaged => advice_to_label(name),
         NoPolicy => {
             "Add an UpdatePolicy that selects the node, or set the chart's defaultPolicy.enabled to true.".into()
         }
@@ -35,10 +33,8 @@ pub(crate) fn advice(blocker: &Blocker, node: &NodeView, due: Option<&Version>, 
         NoAgent => "Get an agent running on it. If the node is tainted, add the taint to the chart's \
                     placement.agent.tolerations."
             .into(),
-        CheckFailed(error) if error.contains("the host's socket") => {
-            "The agent cannot reach the host's API socket. Is this a Bottlerocket node?".into()
-        }
-        CheckFailed(_) => "Let the host reach its update repository. The agent checks again by itself.".into(),
+        HostNeverReached(_) => "The agent cannot reach the host's API socket. Is this a Bottlerocket node?".into(),
+        CheckFailed(_) => "Fix that error on the host. The agent checks again by itself.".into(),
         NotChecked => "Wait for the agent's first check. If that does not come, read the agent's log.".into(),
 
         Halted { version, .. } => {
@@ -53,10 +49,8 @@ pub(crate) fn advice(blocker: &Blocker, node: &NodeView, due: Option<&Version>, 
              `kubectl brs expedite VERSION --policy {policy}`."
         ),
         ReleaseHasNoAge(version) => format!("Check that {version} is published for this variant of Bottlerocket."),
-        // An expedite would skip the soak too, and that is checked only after the age.
-        ReleaseTooNew { .. } if node.policy.is_some_and(|policy| policy.extensions.after_soak > Span::ZERO) => {
-            "Wait until then.".into()
-        }
+        // An expedite would skip the wait for earlier policies too, which is checked only after the age.
+        ReleaseTooNew { .. } if !node.rules().after.is_empty() => "Wait until then.".into(),
         ReleaseTooNew { .. } => format!("Wait until then.{}", or_expedite("")),
         AwaitingPolicy { policy: awaited, exists: true, .. } => {
             format!(
@@ -108,11 +102,12 @@ pub(crate) fn advice(blocker: &Blocker, node: &NodeView, due: Option<&Version>, 
     }
 }
 
-/// An expedite skips `version.after` too. So it is advised only for a release that has failed nowhere, and that the
-/// policies in `version.after` have finished with.
-fn is_safe_to_expedite(node: &NodeView, version: &Version, draft: &LedgerDraft) -> bool {
-    let has_failed = draft.release(version).is_some_and(|release| !release.failures.is_empty());
-    let has_finished =
-        |policy: &String| draft.ledger.rollout(version, policy).is_some_and(|rollout| rollout.finished.is_some());
-    !has_failed && node.rules().after.iter().all(has_finished)
+/// The advice for a node that is not labelled for updates.
+pub fn advice_to_label(node: &str) -> String {
+    format!("Run `kubectl label node {node} {}={}`.", names::INTERFACE_LABEL, names::INTERFACE_VERSION)
+}
+
+/// An expedite is never advised for a release that is suspect.
+fn has_failed_nowhere(version: &Version, draft: &LedgerDraft) -> bool {
+    draft.release(version).is_none_or(|release| release.failures.is_empty())
 }

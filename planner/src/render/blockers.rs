@@ -2,13 +2,19 @@
 //!
 //! `Reason` is released, and cannot gain a variant. A new blocker takes the nearest reason, with a message of its own.
 
-use models::{clock::Clock, ledger::Halt, pause::Pause, shadow::Reason, text::one_line, time::Time, version::Version};
+use models::{
+    clock::Clock, ledger::Release, pause::Pause, shadow::Reason, text::one_line, time::Time, version::Version,
+};
 
 use super::status::NodeStatus;
 use crate::{
-    analysis::{ROLLED_BACK_MESSAGE, rollback::NoWayBack},
+    analysis::{
+        ROLLED_BACK,
+        rollback::{NoWayBack, is_rolled_back},
+    },
     cluster::Remover,
     eligibility::{Blocker, Idle},
+    ledger_draft::halt_message,
     snapshot::Standstill,
 };
 
@@ -19,38 +25,43 @@ pub(crate) fn status<'a>(blocker: &Blocker, clock: Clock) -> NodeStatus<'a> {
 }
 
 pub(crate) fn idle_status<'a>(idle: &Idle, clock: Clock) -> NodeStatus<'a> {
+    let why = describe_idle(idle);
+    let with_check = |checked_at: Time| format!("{why} (checked {})", clock.show(checked_at));
     match *idle {
-        Idle::UpToDate { running, not_allowed, checked_at } => {
-            let checked = clock.show(checked_at);
-            let message = match not_allowed {
-                Some(version) => format!("runs {running}; the policy does not allow {version} (checked {checked})"),
-                None => format!("runs {running} (checked {checked})"),
-            };
-            NodeStatus::new(Reason::UpToDate, message)
-        }
-        Idle::NotOffered { wanted, checked_at } => {
-            let causes = "its release wave has not come, or it is not published";
-            let message =
-                format!("{wanted} is not offered to this host: {causes} (checked {})", clock.show(checked_at));
-            NodeStatus::new(Reason::NotOffered, message)
-        }
-        Idle::LockedByHost(lock) => {
-            NodeStatus::new(Reason::LockedByHost, format!("the host's own version-lock is {lock}"))
-        }
+        Idle::UpToDate { checked_at, .. } => NodeStatus::new(Reason::UpToDate, with_check(checked_at)),
+        Idle::NotOffered { checked_at, .. } => NodeStatus::new(Reason::NotOffered, with_check(checked_at)),
+        Idle::LockedByHost(_) => NodeStatus::new(Reason::LockedByHost, why),
     }
 }
 
-pub(super) fn describe_halt(version: &Version, halt: &Halt) -> String {
-    format!("{version} is halted {}", halt_cause(halt))
+/// Why a node gets no version, without the time of its host's last check.
+pub(crate) fn describe_idle(idle: &Idle) -> String {
+    match *idle {
+        Idle::UpToDate { running, not_allowed: None, .. } => format!("runs {running}"),
+        Idle::UpToDate { running, not_allowed: Some(version), .. } => {
+            format!("runs {running}; the policy does not allow {version}")
+        }
+        Idle::NotOffered { wanted, .. } => {
+            format!("{wanted} is not offered to this host: its release wave has not come, or it is not published")
+        }
+        Idle::LockedByHost(lock) => format!("the host's own version-lock is {lock}"),
+    }
 }
 
-/// The cause of a halt, in words that follow "is halted".
-pub fn halt_cause(halt: &Halt) -> String {
+pub(super) fn describe_halt(version: &Version, release: &Release) -> String {
+    format!("{version} is halted {}", halt_cause(release))
+}
+
+/// The cause of a release's halt, in words that follow "is halted".
+pub fn halt_cause(release: &Release) -> String {
     const REQUEST: &str = "because somebody has asked to roll back from it";
-    match halt.message.strip_suffix(ROLLED_BACK_MESSAGE) {
-        None => format!("after a failure on {}", halt.message),
-        Some("") => REQUEST.into(),
-        Some(failure) => format!("after a failure on {failure}and {REQUEST}"),
+    if !is_rolled_back(release) {
+        let failure = release.halt.as_ref().map_or("", |halt| &halt.message);
+        return format!("after a failure on {failure}");
+    }
+    match release.failures.iter().find(|(node, _)| *node != ROLLED_BACK) {
+        Some((node, blame)) => format!("after a failure on {}; and {REQUEST}", halt_message(node, blame)),
+        None => REQUEST.into(),
     }
 }
 
@@ -71,7 +82,7 @@ fn reason(blocker: &Blocker) -> Reason {
         Unmanaged | NoPolicy | PolicyLost { .. } => Reason::NoPolicy,
         InvalidPolicy { .. } | Standstill(self::Standstill::BadValues(_)) => Reason::InvalidPolicy,
         NotBottlerocket | NoAgent => Reason::NoAgent,
-        CheckFailed(_) => Reason::CheckFailed,
+        HostNeverReached(_) | CheckFailed(_) => Reason::CheckFailed,
         NotChecked | DownloadToRepeat(_) => Reason::Queued,
         Halted { .. } | RollbackPending { .. } | FailedOnThisNode(_) | CannotRollBack(_) => Reason::Halted,
         ReleaseHasNoAge(_) => Reason::NotOffered,
@@ -110,10 +121,10 @@ fn message(blocker: &Blocker, clock: Clock) -> String {
             let advice = "see whether its pod runs, and tolerates the node's taints";
             format!("no agent of this operator has reported from the node; {advice}")
         }
-        CheckFailed(error) => (*error).into(),
+        HostNeverReached(error) | CheckFailed(error) => (*error).into(),
         NotChecked => "the host has not checked for updates yet".into(),
 
-        Halted { version, halt } => describe_halt(version, halt),
+        Halted { version, release } => describe_halt(version, release),
         RollbackPending { version, node } => {
             format!("{version} goes to no other node until {node} has rolled back from it")
         }

@@ -25,7 +25,8 @@ mod waits;
 use std::collections::BTreeSet;
 
 pub(crate) use advice::advice;
-pub(crate) use blockers::{describe_no_way_back, idle_status, status as blocker_status};
+pub use advice::advice_to_label;
+pub(crate) use blockers::{describe_idle, describe_no_way_back, status as blocker_status};
 pub use blockers::{describe_pause, halt_cause};
 pub(crate) use decisions::Decisions;
 use models::ledger::Leftovers;

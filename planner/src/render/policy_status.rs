@@ -4,7 +4,13 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use models::{
-    ledger::Leftovers, names, policy::UpdatePolicyStatus, shadow::Reason, text::one_line, time::Time, version::Version,
+    ledger::Leftovers,
+    names,
+    policy::UpdatePolicyStatus,
+    shadow::Reason,
+    text::one_line,
+    time::Time,
+    version::{self, Version},
 };
 
 use super::{
@@ -49,8 +55,7 @@ pub(super) fn of<'a>(
         status.nodes += 1;
         status.up_to_date += u32::from(*reason == Reason::UpToDate);
         newest_due = newest_due.max(*due);
-        // The shadow of a node whose version nobody knows says 0.0.0.
-        if let Some(running) = node.running.as_ref().filter(|running| running.major > 0 || running.minor > 0) {
+        if let Some(running) = node.running.as_ref().filter(|running| **running != version::UNKNOWN) {
             *versions.entry(running).or_default() += 1;
         }
         groups.entry(*reason).or_insert(ReasonGroup { count: 0, first_node: node.name, message }).count += 1;
@@ -126,13 +131,15 @@ fn fault<'a>(decisions: &Decisions, policy: &Policy, statuses: &PerNode<Option<N
         return Some(blockers::status(&Blocker::Standstill(standstill), policy.clock(snapshot.now)));
     }
     for (version, release) in &decisions.assignments.draft.ledger.releases {
-        let Some(halt) = &release.halt else { continue };
+        if release.halt.is_none() {
+            continue;
+        }
         // Nodes that run the version count too. It may have reached every node of a small policy, so that none is due it.
         let is_affected = snapshot.nodes_in(&policy.name).any(|node| {
             node.runs(version) || statuses[node].as_ref().is_some_and(|status| status.due == Some(version))
         });
         if is_affected {
-            return Some(NodeStatus::new(Reason::Halted, blockers::describe_halt(version, halt)));
+            return Some(NodeStatus::new(Reason::Halted, blockers::describe_halt(version, release)));
         }
     }
     None

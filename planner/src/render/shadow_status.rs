@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use models::{
     names,
     shadow::{BottlerocketShadowStatus, Due, Reason},
-    version::Version,
+    version,
 };
 
 use super::{
@@ -30,7 +30,7 @@ pub(super) fn if_changed(
     let shadow = node.shadow?;
     let mut status = match &shadow.status {
         Some(stored) => Cow::Borrowed(stored),
-        None => Cow::Owned(BottlerocketShadowStatus::running(node.running.as_ref().unwrap_or(&Version::new(0, 0, 0)))),
+        None => Cow::Owned(BottlerocketShadowStatus::running(&node.running.clone().unwrap_or(version::UNKNOWN))),
     };
 
     if let Some(attempt) = history::unrecorded_attempt(node, shadow, now) {

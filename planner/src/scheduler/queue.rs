@@ -246,7 +246,7 @@ impl<'a> PolicyQueue<'a> {
         self.limit.min(self.fleet_limit).min(grown).saturating_add(1)
     }
 
-    fn rollout_state<'d>(&self, draft: &'d LedgerDraft, version: &Version) -> RolloutState<'d> {
+    fn rollout_state(&self, draft: &LedgerDraft, version: &Version) -> RolloutState {
         RolloutState::of(&draft.ledger, version, &self.policy.name)
     }
 

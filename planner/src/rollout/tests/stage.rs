@@ -48,7 +48,10 @@ fn a_failure_in_the_ledger_halts_the_release() {
     cluster.run_until_stable();
     let blame = Blame { failure: Failure::new(Cause::FellBack, "no boot"), policy: "all".into(), revision: None };
     cluster.state.ledger.ledger.releases.get_mut(&v("1.21.0")).unwrap().failures.insert("a".into(), blame);
-    advance(&cluster, |state, _| assert!(matches!(state, RolloutState::Halted(halt) if halt.message == "a: no boot")));
+    advance(&cluster, |state, rollouts| {
+        assert_eq!(state, RolloutState::Halted);
+        assert_eq!(rollouts.value.draft.ledger.halt(&v("1.21.0")).unwrap().message, "a: no boot");
+    });
 }
 
 #[test]
