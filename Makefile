@@ -14,7 +14,7 @@ demo: build ## Show a rollout on six simulated nodes
 sandbox: build ## The same cluster, left running
 	@$(BIN)/brupop-sandbox up
 
-test: build ## Unit tests, the simulations and the sandbox scenarios; ONLY=name picks some
+test: build $(TOOLS)/alertmanager ## Unit tests, the simulations and the sandbox scenarios; ONLY=name picks some
 	scripts/build-released
 	cargo test --locked --workspace --all-targets --no-fail-fast -- --test-threads=$(JOBS) $(ONLY)
 	scripts/test-alerts
@@ -70,3 +70,11 @@ tools:
 # conda-forge's etcd is too old to carry a thousand nodes. Without this one, only the parts that have so many fail.
 $(TOOLS)/etcd-3.5:
 	-scripts/unpack-deb --suite=trixie $@ etcd etcd-server
+
+# conda-forge has no Alertmanager. Without this one, only the scenarios that use it fail.
+# Debian's build reads its templates from a fixed path, which only root can write. This copy gets a relative path of the
+# same length instead.
+$(TOOLS)/alertmanager:
+	-scripts/unpack-deb $@.debian prometheus-alertmanager prometheus-alertmanager && \
+	LC_ALL=C sed -i 's|/usr/share/prometheus/alertmanager|usr/share/prometheus//alertmanager|g' $@.debian && \
+	mv $@.debian $@

@@ -115,6 +115,26 @@ tests:
               description: "`kubectl brs status` says what it waits for."
       - {alertname: BrupopUpdateOverdue, eval_time: 22m, exp_alerts: []}
 
+  - name: late nodes fire for their policy, also across a change of leader
+    interval: 1m
+    input_series:
+      - series: brupop_late_nodes{policy="web",pod="a"}
+        values: 0x4 2x9 stale
+      - series: brupop_late_nodes{policy="web",pod="b"}
+        values: _x17 2x12 0x10
+      - series: brupop_late_nodes{policy="db",pod="a"}
+        values: 0x40
+    alert_rule_test:
+      - {alertname: BrupopNodesLate, eval_time: 19m, exp_alerts: []}
+      - alertname: BrupopNodesLate
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: {severity: warning, policy: web}
+            exp_annotations:
+              summary: Nodes of the policy web have missed its deadline.
+              description: "`kubectl brs report --late` names them, and says what they wait for."
+      - {alertname: BrupopNodesLate, eval_time: 36m, exp_alerts: []}
+
   - name: a lasting lack of a leader fires, and a change of leader does not
     interval: 1m
     input_series:

@@ -1124,6 +1124,34 @@ spec:
                   closed or cannot be read.
                 nullable: true
                 properties:
+                  alertmanager:
+                    description: "Gates that are closed while a matching alert fires that is neither silenced nor inhibited. Default: none."
+                    items:
+                      description: A gate that is closed while a matching alert fires.
+                      properties:
+                        matchers:
+                          description: "An alert must match all of these, such as `severity=\"page\"`. Default: none, so every alert counts."
+                          items:
+                            type: string
+                          nullable: true
+                          type: array
+                        name:
+                          description: The name of the gate, which is shown in the status of the nodes that wait.
+                          type: string
+                        secretName:
+                          description: "A Secret with a `token`, a `ca.crt` or both, as for a Prometheus gate. Default: none."
+                          nullable: true
+                          type: string
+                        url:
+                          description: The URL of the Alertmanager, such as `http://alertmanager.monitoring:9093`.
+                          type: string
+                      required:
+                      - name
+                      - url
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
+                    type: array
                   blockingPods:
                     description: "A running pod that matches any of these selectors holds back the update of the node that it runs on. Default: none."
                     items:
@@ -1212,6 +1240,12 @@ spec:
                   `failure.healthTimeout` and its own `activeDeadlineSeconds`.
                 nullable: true
                 properties:
+                  afterCancel:
+                    description: "The hooks that undo those of `beforeDrain`. They run when an update is cancelled or fails after its `beforeDrain` hooks have begun, before the next node gets its slot. Default: none."
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
                   afterReboot:
                     description: "The hooks to run once the node is back and healthy, before it returns to service. A failure counts against the release, unless the Job never had a pod. Default: none."
                     items:
@@ -1391,6 +1425,28 @@ spec:
                     type: array
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              silences:
+                description: "The Alertmanagers in which a node's alerts are silenced, from its drain until two minutes after it is back in service or has failed. Default: none."
+                items:
+                  description: An Alertmanager in which nodes are silenced.
+                  properties:
+                    nodeLabel:
+                      description: "The label of an alert whose value is the name of its node. Default: node."
+                      nullable: true
+                      type: string
+                    secretName:
+                      description: "A Secret with a `token`, a `ca.crt` or both, as for a Prometheus gate. Default: none."
+                      nullable: true
+                      type: string
+                    url:
+                      description: The URL of the Alertmanager, such as `http://alertmanager.monitoring:9093`.
+                      type: string
+                  required:
+                  - url
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                nullable: true
+                type: array
               version:
                 description: "Which version to install. Default: the version that each host chooses."
                 nullable: true
@@ -1401,13 +1457,53 @@ spec:
                       type: string
                     nullable: true
                     type: array
+                  afterClusters:
+                    description: "The policies in other clusters that must have finished with a version first. A halt there holds the version back here, and so does a cluster that cannot be read. Default: none."
+                    items:
+                      description: A policy in another cluster.
+                      properties:
+                        name:
+                          description: The name of the cluster, which is shown in the status of the nodes that wait.
+                          type: string
+                        policy:
+                          description: The name of the UpdatePolicy in that cluster.
+                          type: string
+                        secretName:
+                          description: >-
+                            A Secret in the operator's namespace with a kubeconfig that may `get` the
+                            policy. The chart's `gates.secrets` must list it.
+                          type: string
+                      required:
+                      - name
+                      - secretName
+                      - policy
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
+                    type: array
                   afterSoak:
-                    description: "How long to wait after the policies in `after` have finished with a version, such as `48h`. Default: 0s."
+                    description: "How long to wait after the policies in `after` and `afterClusters` have finished with a version, such as `48h`. Default: 0s."
                     x-kubernetes-int-or-string: true
                   allow:
                     description: "The versions to allow. A range such as `~1.21` or `1.20.x` means the newest version within it, and an older one only if the running one is recalled. A bare version such as `1.21.0` means exactly that one, even as a downgrade. Default: the version that the host chooses."
                     nullable: true
                     type: string
+                  approval:
+                    description: "Whether a version waits for a person. With `Required`, it waits until it is in `approved`, or until somebody runs `kubectl brs approve`. Default: None."
+                    enum:
+                    - None
+                    - Required
+                    nullable: true
+                    type: string
+                  approved:
+                    description: "The versions that are approved, beside those of `kubectl brs approve`. Default: none."
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  deadline:
+                    description: "A node that has been offered a newer version for longer than this is late, such as `14d`. That is reported, and hurries no update. Default: none, so no node is late."
+                    x-kubernetes-int-or-string: true
                   ignoreWaves:
                     description: "Do not wait for the waves in which Bottlerocket offers a release to hosts. Default: false."
                     nullable: true
@@ -1760,6 +1856,126 @@ rules:
   - apiGroups: [brupop.bottlerocket.aws]
     resources: [updatepolicies/status]
     verbs: [patch]
+  # To know whether the names of users can be trusted.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [brupop-attribution]
+    verbs: [get]
+---
+# Source: bottlerocket-update-operator/templates/user-roles.yaml
+# These two roles are for people, and the chart binds them to nobody. The viewer may run the commands of `kubectl brs` that
+# only read, except `doctor`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: brupop-viewer
+  labels:
+    app.kubernetes.io/name: bottlerocket-update-operator
+    app.kubernetes.io/part-of: brupop
+    app.kubernetes.io/component: controller
+    brupop.bottlerocket.aws/component: brupop-controller
+rules:
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [updatepolicies, bottlerocketshadows]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [brupop-ledger, brupop-trust]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: ["brupop-audit","brupop-audit-0","brupop-audit-1","brupop-audit-2","brupop-audit-3","brupop-audit-4","brupop-audit-5","brupop-audit-6","brupop-audit-7","brupop-audit-8","brupop-audit-9","brupop-audit-10","brupop-audit-11","brupop-audit-12","brupop-audit-13","brupop-audit-14","brupop-audit-15","brupop-audit-16","brupop-audit-17","brupop-audit-18","brupop-audit-19","brupop-audit-20","brupop-audit-21","brupop-audit-22","brupop-audit-23","brupop-audit-24","brupop-audit-25","brupop-audit-26","brupop-audit-27","brupop-audit-28","brupop-audit-29","brupop-audit-30","brupop-audit-31","brupop-audit-32","brupop-audit-33","brupop-audit-34","brupop-audit-35","brupop-audit-36","brupop-audit-37","brupop-audit-38","brupop-audit-39","brupop-audit-40","brupop-audit-41","brupop-audit-42","brupop-audit-43","brupop-audit-44","brupop-audit-45","brupop-audit-46","brupop-audit-47","brupop-audit-48","brupop-audit-49","brupop-audit-50","brupop-audit-51","brupop-audit-52","brupop-audit-53","brupop-audit-54","brupop-audit-55","brupop-audit-56","brupop-audit-57","brupop-audit-58","brupop-audit-59","brupop-audit-60","brupop-audit-61","brupop-audit-62","brupop-audit-63","brupop-audit-64","brupop-audit-65","brupop-audit-66","brupop-audit-67","brupop-audit-68","brupop-audit-69","brupop-audit-70","brupop-audit-71","brupop-audit-72","brupop-audit-73","brupop-audit-74","brupop-audit-75","brupop-audit-76","brupop-audit-77","brupop-audit-78","brupop-audit-79","brupop-audit-80","brupop-audit-81","brupop-audit-82","brupop-audit-83","brupop-audit-84","brupop-audit-85","brupop-audit-86","brupop-audit-87","brupop-audit-88","brupop-audit-89","brupop-audit-90","brupop-audit-91","brupop-audit-92","brupop-audit-93","brupop-audit-94","brupop-audit-95","brupop-audit-96","brupop-audit-97","brupop-audit-98","brupop-audit-99","brupop-audit-100","brupop-audit-101","brupop-audit-102","brupop-audit-103","brupop-audit-104","brupop-audit-105","brupop-audit-106","brupop-audit-107","brupop-audit-108","brupop-audit-109","brupop-audit-110","brupop-audit-111","brupop-audit-112","brupop-audit-113","brupop-audit-114","brupop-audit-115","brupop-audit-116","brupop-audit-117","brupop-audit-118","brupop-audit-119","brupop-audit-120","brupop-audit-121","brupop-audit-122","brupop-audit-123","brupop-audit-124","brupop-audit-125","brupop-audit-126","brupop-audit-127"]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [brupop-controller-service-account]
+    verbs: [get]
+  # To find the operator's namespace, and to read the chart's values from the controller's Deployment.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list]
+  # For `plan`.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  - apiGroups: [batch]
+    resources: [cronjobs]
+    verbs: [list]
+---
+# Source: bottlerocket-update-operator/templates/user-roles.yaml
+# On-call may also run `doctor`, and the commands that steer.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: brupop-on-call
+  labels:
+    app.kubernetes.io/name: bottlerocket-update-operator
+    app.kubernetes.io/part-of: brupop
+    app.kubernetes.io/component: controller
+    brupop.bottlerocket.aws/component: brupop-controller
+rules:
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [updatepolicies, bottlerocketshadows]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [brupop-ledger, brupop-trust]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: ["brupop-audit","brupop-audit-0","brupop-audit-1","brupop-audit-2","brupop-audit-3","brupop-audit-4","brupop-audit-5","brupop-audit-6","brupop-audit-7","brupop-audit-8","brupop-audit-9","brupop-audit-10","brupop-audit-11","brupop-audit-12","brupop-audit-13","brupop-audit-14","brupop-audit-15","brupop-audit-16","brupop-audit-17","brupop-audit-18","brupop-audit-19","brupop-audit-20","brupop-audit-21","brupop-audit-22","brupop-audit-23","brupop-audit-24","brupop-audit-25","brupop-audit-26","brupop-audit-27","brupop-audit-28","brupop-audit-29","brupop-audit-30","brupop-audit-31","brupop-audit-32","brupop-audit-33","brupop-audit-34","brupop-audit-35","brupop-audit-36","brupop-audit-37","brupop-audit-38","brupop-audit-39","brupop-audit-40","brupop-audit-41","brupop-audit-42","brupop-audit-43","brupop-audit-44","brupop-audit-45","brupop-audit-46","brupop-audit-47","brupop-audit-48","brupop-audit-49","brupop-audit-50","brupop-audit-51","brupop-audit-52","brupop-audit-53","brupop-audit-54","brupop-audit-55","brupop-audit-56","brupop-audit-57","brupop-audit-58","brupop-audit-59","brupop-audit-60","brupop-audit-61","brupop-audit-62","brupop-audit-63","brupop-audit-64","brupop-audit-65","brupop-audit-66","brupop-audit-67","brupop-audit-68","brupop-audit-69","brupop-audit-70","brupop-audit-71","brupop-audit-72","brupop-audit-73","brupop-audit-74","brupop-audit-75","brupop-audit-76","brupop-audit-77","brupop-audit-78","brupop-audit-79","brupop-audit-80","brupop-audit-81","brupop-audit-82","brupop-audit-83","brupop-audit-84","brupop-audit-85","brupop-audit-86","brupop-audit-87","brupop-audit-88","brupop-audit-89","brupop-audit-90","brupop-audit-91","brupop-audit-92","brupop-audit-93","brupop-audit-94","brupop-audit-95","brupop-audit-96","brupop-audit-97","brupop-audit-98","brupop-audit-99","brupop-audit-100","brupop-audit-101","brupop-audit-102","brupop-audit-103","brupop-audit-104","brupop-audit-105","brupop-audit-106","brupop-audit-107","brupop-audit-108","brupop-audit-109","brupop-audit-110","brupop-audit-111","brupop-audit-112","brupop-audit-113","brupop-audit-114","brupop-audit-115","brupop-audit-116","brupop-audit-117","brupop-audit-118","brupop-audit-119","brupop-audit-120","brupop-audit-121","brupop-audit-122","brupop-audit-123","brupop-audit-124","brupop-audit-125","brupop-audit-126","brupop-audit-127"]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [brupop-controller-service-account]
+    verbs: [get]
+  # To find the operator's namespace, and to read the chart's values from the controller's Deployment.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list]
+  # For `plan`.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  - apiGroups: [batch]
+    resources: [cronjobs]
+    verbs: [list]
+  # The commands write only annotations, but RBAC cannot limit a patch to those.
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [updatepolicies, bottlerocketshadows]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [brupop-ledger]
+    verbs: [patch]
+  # For `doctor`.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [bottlerocketshadows.brupop.bottlerocket.aws, updatepolicies.brupop.bottlerocket.aws]
+    verbs: [get]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [brupop-agent]
+    verbs: [get]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+
 ---
 # Source: bottlerocket-update-operator/templates/agent-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1900,6 +2116,10 @@ rules:
     resources: [configmaps]
     resourceNames: [brupop-ledger]
     verbs: [list, watch, create, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: ["brupop-audit","brupop-audit-0","brupop-audit-1","brupop-audit-2","brupop-audit-3","brupop-audit-4","brupop-audit-5","brupop-audit-6","brupop-audit-7","brupop-audit-8","brupop-audit-9","brupop-audit-10","brupop-audit-11","brupop-audit-12","brupop-audit-13","brupop-audit-14","brupop-audit-15","brupop-audit-16","brupop-audit-17","brupop-audit-18","brupop-audit-19","brupop-audit-20","brupop-audit-21","brupop-audit-22","brupop-audit-23","brupop-audit-24","brupop-audit-25","brupop-audit-26","brupop-audit-27","brupop-audit-28","brupop-audit-29","brupop-audit-30","brupop-audit-31","brupop-audit-32","brupop-audit-33","brupop-audit-34","brupop-audit-35","brupop-audit-36","brupop-audit-37","brupop-audit-38","brupop-audit-39","brupop-audit-40","brupop-audit-41","brupop-audit-42","brupop-audit-43","brupop-audit-44","brupop-audit-45","brupop-audit-46","brupop-audit-47","brupop-audit-48","brupop-audit-49","brupop-audit-50","brupop-audit-51","brupop-audit-52","brupop-audit-53","brupop-audit-54","brupop-audit-55","brupop-audit-56","brupop-audit-57","brupop-audit-58","brupop-audit-59","brupop-audit-60","brupop-audit-61","brupop-audit-62","brupop-audit-63","brupop-audit-64","brupop-audit-65","brupop-audit-66","brupop-audit-67","brupop-audit-68","brupop-audit-69","brupop-audit-70","brupop-audit-71","brupop-audit-72","brupop-audit-73","brupop-audit-74","brupop-audit-75","brupop-audit-76","brupop-audit-77","brupop-audit-78","brupop-audit-79","brupop-audit-80","brupop-audit-81","brupop-audit-82","brupop-audit-83","brupop-audit-84","brupop-audit-85","brupop-audit-86","brupop-audit-87","brupop-audit-88","brupop-audit-89","brupop-audit-90","brupop-audit-91","brupop-audit-92","brupop-audit-93","brupop-audit-94","brupop-audit-95","brupop-audit-96","brupop-audit-97","brupop-audit-98","brupop-audit-99","brupop-audit-100","brupop-audit-101","brupop-audit-102","brupop-audit-103","brupop-audit-104","brupop-audit-105","brupop-audit-106","brupop-audit-107","brupop-audit-108","brupop-audit-109","brupop-audit-110","brupop-audit-111","brupop-audit-112","brupop-audit-113","brupop-audit-114","brupop-audit-115","brupop-audit-116","brupop-audit-117","brupop-audit-118","brupop-audit-119","brupop-audit-120","brupop-audit-121","brupop-audit-122","brupop-audit-123","brupop-audit-124","brupop-audit-125","brupop-audit-126","brupop-audit-127"]
+    verbs: [get, create, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [brupop-controller]
@@ -2420,3 +2640,52 @@ webhooks:
         namespace: "brupop-bottlerocket-aws"
         path: /validate-policy
         port: 443
+
+---
+# Source: bottlerocket-update-operator/templates/attribution.yaml
+# The audit trail names who approved, expedited or rolled back. This lets nobody record any name but their own.
+# A name is bound to its object's UID, which nobody can know in advance, so only updates need the check.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: brupop-attribution
+  labels:
+    app.kubernetes.io/name: bottlerocket-update-operator
+    app.kubernetes.io/part-of: brupop
+    app.kubernetes.io/component: controller
+    brupop.bottlerocket.aws/component: brupop-controller
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [brupop.bottlerocket.aws]
+        apiVersions: ["*"]
+        resources: [updatepolicies]
+        operations: [UPDATE]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [configmaps]
+        resourceNames: [brupop-ledger]
+        operations: [UPDATE]
+  validations:
+    - expression: >-
+        !has(object.metadata.annotations) || object.metadata.annotations.all(key,
+        !key.startsWith('by.brupop.bottlerocket.aws/')
+        || object.metadata.annotations[key] == request.userInfo.username
+        || (has(oldObject.metadata.annotations) && key in oldObject.metadata.annotations
+        && oldObject.metadata.annotations[key] == object.metadata.annotations[key]))
+      message: an annotation under by.brupop.bottlerocket.aws/ may name only the user who sets it; leave it out
+---
+# Source: bottlerocket-update-operator/templates/attribution.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: brupop-attribution
+  labels:
+    app.kubernetes.io/name: bottlerocket-update-operator
+    app.kubernetes.io/part-of: brupop
+    app.kubernetes.io/component: controller
+    brupop.bottlerocket.aws/component: brupop-controller
+spec:
+  policyName: brupop-attribution
+  validationActions: [Deny]

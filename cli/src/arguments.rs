@@ -11,7 +11,7 @@ use models::{
 };
 use service::settings::name;
 
-use crate::{cleanup, output::Format, plan, steer};
+use crate::{cleanup, output::Format, plan, report, steer};
 
 /// See and steer the updates of Bottlerocket nodes.
 #[derive(Parser)]
@@ -53,6 +53,8 @@ pub(crate) enum Command {
     Plan(plan::Options),
     /// The last updates, with the time that each step took
     History { node: Option<String> },
+    /// Which node ran what from when, and who allowed it, also for nodes that are gone
+    Report(report::Options),
     #[command(flatten)]
     Steer(steer::Command),
     /// Wait until the nodes run a version. Exits with 3 on a timeout, and with 4 if the version is halted

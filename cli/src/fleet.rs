@@ -16,6 +16,7 @@ use models::{
 use planner::{
     ClusterState,
     cluster::{FleetSettings, Policy, Shadow, StoredLedger},
+    forecast::assume_last_readings,
 };
 use service::{
     Checked,
@@ -153,6 +154,7 @@ impl Fleet {
             let shadow = Arc::as_ref(shared).clone().whole();
             state.store_shadow(name.clone(), shadow.and_then(Shadow::read));
         }
+        assume_last_readings(&mut state);
         state
     }
 }

@@ -16,6 +16,7 @@ mod history;
 mod manifest;
 mod output;
 mod plan;
+mod report;
 mod status;
 mod steer;
 mod terminal;
@@ -25,7 +26,7 @@ mod why;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser, error::ErrorKind};
 
 use self::{
     arguments::{Arguments, Command},
@@ -43,6 +44,9 @@ pub fn main() -> ExitCode {
         };
     }
     let arguments = Arguments::parse();
+    if arguments.output == Some(Format::Csv) && !matches!(arguments.command, Command::Report(_)) {
+        Arguments::command().error(ErrorKind::InvalidValue, "only report prints CSV; use -o json").exit();
+    }
     service::warn_on_stderr();
     service::crypto();
     match run_blocking(arguments) {
@@ -96,6 +100,18 @@ async fn run(arguments: Arguments) -> Result<ExitCode> {
             let cluster = Cluster::connect(connection).await?;
             let fleet = Fleet::read(&cluster).await?;
             history::run(&fleet, node.as_deref(), list_format(format))?
+        }
+        Command::Report(options) => {
+            let cluster = Cluster::connect(connection).await?;
+            let table = report::read(&cluster, &options).await?;
+            for warning in &table.warnings {
+                eprintln!("warning: {warning}");
+            }
+            if format == Some(Format::Csv) {
+                terminal::print(&table.csv()?)?;
+                return Ok(ExitCode::SUCCESS);
+            }
+            table.output(list_format(format))
         }
         Command::Steer(command) => {
             let cluster = Cluster::connect(connection).await?;

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use models::text::one_line;
 use serde_json::Value;
 use tabwriter::TabWriter;
@@ -30,6 +30,8 @@ pub(crate) enum Format {
     Yaml,
     /// Every row, and no line cut short
     Wide,
+    /// For report only
+    Csv,
 }
 
 /// The result of a command, in every format.
@@ -92,6 +94,7 @@ impl Output {
         let rendered = match format {
             Some(Format::Json) => escape_non_ascii(&format!("{:#}\n", self.json)),
             Some(Format::Yaml) => serde_saphyr::to_string(&self.json)?,
+            Some(Format::Csv) => bail!("only report prints CSV"),
             Some(Format::Wide) => self.text(None, terminal::supports_colour()),
             None => {
                 let width = terminal::size().map(|size| size.columns);

@@ -2,16 +2,18 @@
 
 use std::{cell::Cell, time::Instant};
 
-use models::{policy::PrometheusGate, time::Time};
-use planner::Plan;
+use models::{policy::ClusterSpec, time::Time};
+use planner::{Plan, cluster::Gate};
 use service::now;
-use tokio::sync::watch;
 
 use crate::{
+    audit::AuditTrail,
     cache::{Cache, LedgerFault},
     lease::Election,
     metrics::Gauges,
+    poller::Poller,
     prerequisites::Prerequisites,
+    silences::Silences,
     watches::Watches,
     writer::Writer,
 };
@@ -19,8 +21,10 @@ use crate::{
 pub(crate) struct ControlLoop {
     pub cache: Cache,
     pub watches: Watches,
-    /// The Prometheus gates that some node waits behind. Only these are polled.
-    pub wanted_gates: watch::Sender<Vec<PrometheusGate>>,
+    pub gates: Poller<Gate>,
+    pub clusters: Poller<ClusterSpec>,
+    pub silences: Silences,
+    pub audit_trail: AuditTrail,
     pub prerequisites: Prerequisites,
     pub writer: Writer,
     pub gauges: Gauges,
@@ -32,6 +36,7 @@ impl ControlLoop {
     /// The standby runs the loop too, with empty plans, so that its gauges are current and it can take over at once.
     pub async fn run(&mut self, election: &Election, is_ready: &Cell<bool>) {
         let mut wake_at = None;
+        let mut was_leader = false;
         loop {
             self.watch(election, wake_at).await;
             if !self.cache.is_synced() {
@@ -39,12 +44,18 @@ impl ControlLoop {
             }
 
             let started = Instant::now();
-            self.gauges.update(&self.cache.cluster);
+            let next_late_at = self.gauges.update(&self.cache.cluster);
             is_ready.set(true);
-            let plan = if election.is_leader() { self.plan() } else { Plan::default() };
+            let is_leader = election.is_leader();
+            if is_leader && !was_leader {
+                self.audit_trail.catch_up(&self.cache.cluster);
+            }
+            was_leader = is_leader;
+            let plan = if is_leader { self.plan() } else { Plan::default() };
             let planning_time = started.elapsed();
 
-            wake_at = self.write_and_report(election, plan).await;
+            let next_plan_at = self.write_and_report(election, plan).await;
+            wake_at = [next_plan_at, next_late_at].into_iter().flatten().min();
 
             // In a large, busy cluster something has always changed. This wait limits planning to half of the time.
             let next_pass = started + planning_time * 2;
@@ -77,18 +88,11 @@ impl ControlLoop {
 
     /// Carries out a plan, and returns when to plan again if nothing changes sooner. The writer reports each write.
     async fn write_and_report(&mut self, election: &Election, plan: Plan) -> Option<Time> {
-        self.set_wanted_gates(plan.gates);
+        self.gates.set_wanted(plan.gates);
+        self.clusters.set_wanted(plan.clusters);
+        self.silences.set_wanted(plan.silences);
         let retry_at = if election.is_leader() { self.prerequisites.reconcile(&self.cache).await } else { None };
         let next_write_at = self.writer.write(&mut self.cache, plan.writes).await;
         [plan.wake_at, retry_at, next_write_at].into_iter().flatten().min()
-    }
-
-    /// Wakes the task that polls the gates only if the list has changed.
-    fn set_wanted_gates(&self, gates: Vec<PrometheusGate>) {
-        self.wanted_gates.send_if_modified(|wanted| {
-            let is_changed = *wanted != gates;
-            *wanted = gates;
-            is_changed
-        });
     }
 }

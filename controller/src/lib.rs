@@ -8,7 +8,9 @@
 //! `runner` starts all of these from the `settings`. This crate is internal; its Rust interface may change in any
 //! release.
 
+mod audit;
 mod cache;
+mod clusters;
 mod control_loop;
 mod default_policy;
 mod events;
@@ -17,10 +19,13 @@ mod hooks;
 mod lease;
 mod machines;
 mod metrics;
+mod monitoring;
+mod poller;
 mod pre_delete;
 mod prerequisites;
 mod runner;
 mod settings;
+mod silences;
 mod watches;
 mod writer;
 

@@ -11,12 +11,11 @@ use service::{
     http::{self, Page},
     metrics::Metrics,
 };
-use tokio::sync::watch;
 
 use crate::{
-    cache::Cache, control_loop::ControlLoop, default_policy, events::Reporter, gates, hooks, lease::Election,
-    machines::ManagementCluster, metrics::Gauges, pre_delete, prerequisites::Prerequisites, settings::Settings,
-    watches::Watches, writer::Writer,
+    audit::AuditTrail, cache::Cache, clusters, control_loop::ControlLoop, default_policy, events::Reporter, gates,
+    hooks, lease::Election, machines::ManagementCluster, metrics::Gauges, poller::Poller, pre_delete,
+    prerequisites::Prerequisites, settings::Settings, silences::Silences, watches::Watches, writer::Writer,
 };
 
 /// Runs the controller until it is asked to stop.
@@ -70,18 +69,24 @@ async fn run_controller(
     } else {
         None
     };
-    let (wanted_gates, gates_to_poll) = watch::channel(Vec::new());
     let secrets = Api::namespaced(client.clone(), namespace);
-    watches.forward(gates::poll(secrets, gates_to_poll));
+    let gate_secrets = secrets.clone();
+    let read_gate = async move |gate: &_| gates::why_closed(&gate_secrets, gate).await;
+    let cluster_secrets = secrets.clone();
+    let read_cluster = async move |cluster: &_| clusters::read(&cluster_secrets, cluster).await;
+    let audit_trail = AuditTrail::start(client.clone(), namespace);
 
     let election = Rc::new(Election::new(client.clone(), settings));
     let metrics = Metrics::new()?;
     let is_ready = Rc::new(Cell::new(false));
-    let reporter = Reporter::start(settings, client.clone(), &metrics);
+    let reporter = Reporter::start(settings, client.clone(), &metrics, audit_trail.clone());
     let mut control_loop = ControlLoop {
         cache,
+        gates: Poller::start(watches.sender(), |cluster| &mut cluster.gates, read_gate),
+        clusters: Poller::start(watches.sender(), |cluster| &mut cluster.clusters, read_cluster),
+        silences: Silences::start(secrets, &settings.cluster_name),
+        audit_trail,
         watches,
-        wanted_gates,
         prerequisites: Prerequisites::new(client, namespace),
         writer: Writer::new(client.clone(), namespace, management, reporter),
         gauges: Gauges::new(&metrics),
@@ -94,6 +99,7 @@ async fn run_controller(
         () = election.run() => Ok(()),
         stopped = service::terminated() => stopped,
     };
+    control_loop.audit_trail.flush().await;
     election.release().await;
     stopped
 }

@@ -108,6 +108,14 @@ pub struct Settings {
     #[arg(long, env = "NOTIFICATION_URL_FILE")]
     pub(crate) notification_url_file: Option<PathBuf>,
 
+    /// Whether each node that has been updated is notified too
+    #[arg(long, env = "NOTIFY_NODE_UPDATED", default_value = "false", value_parser = boolean, action = Set)]
+    pub(crate) notify_node_updated: bool,
+
+    /// The name of this cluster, for notifications and silences
+    #[arg(long, env = "CLUSTER_NAME", default_value = "", value_parser = cluster_name)]
+    pub(crate) cluster_name: String,
+
     /// This replica's name in the Lease. Without it: a name made from the process ID
     #[arg(long, env = "POD_NAME", value_parser = settings::name)]
     pub(crate) pod_name: Option<String>,
@@ -218,6 +226,13 @@ fn seconds(text: &str) -> Result<Span, BadValue> {
     let seconds = text.trim().parse::<u32>().map_err(|_| BadValue::new(text, "is not a number of seconds", "30"))?;
     // The parser of durations applies their upper bound.
     format!("{seconds}s").parse()
+}
+
+fn cluster_name(text: &str) -> Result<String, BadValue> {
+    if text.len() > 253 {
+        return Err(BadValue::new(text, "is longer than 253 bytes", "production-eu"));
+    }
+    Ok(one_line(text))
 }
 
 fn adopt_after(text: &str) -> Result<AdoptAfter, BadValue> {

@@ -35,7 +35,7 @@ pub use control_plane::ControlPlane;
 pub use observer::Observer;
 pub use pace::Pace;
 pub use sandbox::{Process, Sandbox};
-pub use scenario::{Scenario, scenario};
+pub use scenario::{Scenario, scenario, scenario_beside};
 pub use tools::{checkout_root, program, released, released_program, tool};
 pub use view::View;
 pub use workload::Workload;

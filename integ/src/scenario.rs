@@ -37,6 +37,12 @@ pub fn scenario(nodes: usize) -> Scenario {
     Scenario { nodes, pace: Pace::FAST, values, installs_charts: true }
 }
 
+/// Runs `story` in a second cluster, from within the story of another scenario. That cluster is gone afterwards.
+pub async fn scenario_beside(nodes: usize, story: impl AsyncFnOnce(&Sandbox) -> Result<()>) -> Result<()> {
+    // The tasks of a sandbox own its processes, and end with their `LocalSet`.
+    LocalSet::new().run_until(Box::pin(scenario(nodes).run_in_new_sandbox(story))).await
+}
+
 impl Scenario {
     /// Sets a chart value, such as `controller.retryBackoff`.
     pub fn set(mut self, path: &str, value: impl Into<Value>) -> Self {

@@ -13,8 +13,10 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::{
+    audit::Authors,
     ledger::BadLedger,
     policy::Rules,
+    promotion::RemotePolicy,
     rollback::RecordedRollbacks,
     time::{Span, Time},
     version::Version,
@@ -41,6 +43,10 @@ pub struct LedgerExtensions {
     /// The details of each release, by version.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub releases: BTreeMap<Version, ReleaseExtension>,
+    /// The last reading of each policy in another cluster that some node depends on, by
+    /// [`ClusterSpec::key`](crate::policy::ClusterSpec::key). The controller stores it for the plugin, and never acts on it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub clusters: BTreeMap<String, RemotePolicy>,
     /// The sections that a later release of the operator has added, which are written back unchanged.
     #[serde(flatten)]
     unknown: serde_json::Map<String, serde_json::Value>,
@@ -72,6 +78,31 @@ pub struct SlotExtension {
     /// Whether the node became unhealthy only after the time in which a failure leads to a rollback.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub failed_late: bool,
+    /// Who allowed the slot's attempt, for the audit trail.
+    #[serde(skip_serializing_if = "Authors::is_empty")]
+    pub authors: Authors,
+    /// The hooks to run if the attempt does not succeed. Present from just before its first `beforeDrain` hook.
+    pub cancel_hooks: Option<CancelHooks>,
+}
+
+/// The `afterCancel` hooks of one attempt. They are stored because the attempt may outlive its policy and its Node.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct CancelHooks {
+    /// The ID of the attempt.
+    pub attempt: String,
+    /// The policy's `hooks.beforeDrain`, which must have ended first.
+    pub before_drain: Vec<String>,
+    /// The policy's `hooks.afterCancel`.
+    pub after_cancel: Vec<String>,
+    /// The policy's `failure.healthTimeout`.
+    pub timeout: Span,
+    /// When the first of the hooks became due.
+    pub due_since: Option<Time>,
+    /// Why one of the hooks has failed, if one has.
+    pub failure: Option<String>,
 }
 
 /// The settings of a policy that decide whether a node is healthy after its commit, and what happens if it is not.
@@ -114,6 +145,9 @@ pub struct ReleaseExtension {
     /// the policies that another one's `version.afterSoak` waits for are listed.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub launched_with: BTreeMap<String, Time>,
+    /// The policies in which the release has waited for an approval that it still lacks. Each is notified once.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub awaits_approval: BTreeSet<String>,
 }
 
 /// The details of one failure that counts against a release.

@@ -6,6 +6,8 @@
 //! The public items of this crate are released, and so are their serialized forms. Add new items, but do not rename
 //! one, or add a field or a variant to a type that is not `#[non_exhaustive]`.
 
+pub mod attribution;
+pub mod audit;
 pub mod clock;
 pub mod drain;
 pub mod ledger;
@@ -15,6 +17,7 @@ pub mod names;
 pub mod pause;
 pub mod pdb;
 pub mod policy;
+pub mod promotion;
 pub mod protocol;
 pub mod rollback;
 pub mod schedule;

@@ -31,8 +31,13 @@ pub const HOLD_ANNOTATION: &str = "brupop.bottlerocket.aws/hold";
 pub const PAUSE_ANNOTATION: &str = "brupop.bottlerocket.aws/paused";
 /// The annotation that gives a policy an `expedite` section, as JSON, without a change to its spec.
 pub const EXPEDITE_ANNOTATION: &str = "brupop.bottlerocket.aws/expedite";
+/// With a version after it, the annotation of a policy that approves that version. The value is the time of the approval,
+/// or `true`.
+pub const APPROVAL_PREFIX: &str = "approved.brupop.bottlerocket.aws/";
 /// The annotation on the ledger that asks to lift a halt. The value is the halted version. The controller removes the
 /// annotation once it has lifted the halt.
+///
+/// On a shadow, the annotation ends the back-off after one attempt. The value is that attempt's ID.
 pub const RETRY_ANNOTATION: &str = "brupop.bottlerocket.aws/retry";
 /// The annotation on the ledger that asks to roll nodes back. The value is the JSON of
 /// [`RollbackRequests`](crate::rollback::RollbackRequests). The controller removes the annotation once it has recorded

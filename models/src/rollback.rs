@@ -45,6 +45,9 @@ pub struct RecordedRollbacks {
     /// The rollbacks of whole policies, by name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub policies: BTreeMap<String, Time>,
+    /// Who asked for the rollbacks that were recorded at each time, where that is known.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub authors: BTreeMap<Time, String>,
 }
 
 impl RollbackRequests {

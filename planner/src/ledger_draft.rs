@@ -20,6 +20,8 @@ const FULL_FOR_FAILURES: usize = 896 << 10;
 const ENTRY_BYTES: usize = 200;
 /// The bytes that a slot's resource or CSI driver takes apart from its name, rounded up.
 const ITEM_BYTES: usize = 32;
+/// The most bytes that a slot takes to name whoever allowed its update.
+const AUTHOR_BYTES: usize = 250;
 
 #[derive(Clone)]
 pub(crate) struct LedgerDraft {
@@ -63,10 +65,18 @@ impl LedgerDraft {
         self.bytes < FULL_FOR_SLOTS
     }
 
+    /// Counts bytes that a later pass will write.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.bytes += bytes;
+    }
+
     pub fn add_slot(&mut self, node: &str, slot: Slot, extension: SlotExtension) {
         self.bytes += ENTRY_BYTES + node.len() + slot.policy.len();
         if let Some((namespace, name)) = &slot.machine {
             self.bytes += namespace.len() + name.len();
+        }
+        if !extension.authors.is_empty() {
+            self.bytes += AUTHOR_BYTES;
         }
         for name in extension.resources.keys().chain(&extension.drivers) {
             self.bytes += ITEM_BYTES + name.len();

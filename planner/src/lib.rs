@@ -17,11 +17,13 @@
 //! object that it was planned from. So any write may be lost, and the controller's caches may be stale in any mix.
 
 mod analysis;
+pub mod audit;
 pub mod cluster;
 mod eligibility;
 #[cfg(test)]
 mod fixture;
 pub mod forecast;
+pub mod lateness;
 mod ledger_draft;
 mod lifecycle;
 mod pipeline;
@@ -35,6 +37,6 @@ mod timed;
 pub use analysis::rollback::is_rolled_back;
 pub use cluster::ClusterState;
 pub use pipeline::plan;
-pub use plan::{Plan, Write};
+pub use plan::{Plan, Silence, Write};
 pub use render::{advice_to_label, describe_pause, halt_cause, without_ledger};
 pub use snapshot::POLICY_LOST;

@@ -5,22 +5,35 @@ use models::{
     ledger::Ledger,
     ledger_extensions::LedgerExtensions,
     marks::Marks,
-    policy::{PrometheusGate, UpdatePolicyStatus},
+    policy::{ClusterSpec, SilenceSpec, UpdatePolicyStatus},
     shadow::{BottlerocketShadowSpec, BottlerocketShadowStatus, Reason, Step},
     time::Time,
 };
 
-use crate::cluster::{ClusterState, MachineName};
+use crate::cluster::{ClusterState, Gate, MachineName};
 
 /// What the controller is to do now.
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     /// At most one write for each object, the most urgent first. No write depends on another.
     pub writes: Vec<Write>,
-    /// The Prometheus gates that some node waits for. The controller must keep reading these.
-    pub gates: Vec<PrometheusGate>,
+    /// The gates that some node waits for. The controller must keep reading these.
+    pub gates: Vec<Gate>,
+    /// The policies in other clusters that some node depends on. The controller must keep reading these too.
+    pub clusters: Vec<ClusterSpec>,
+    /// The silences that the controller must keep up. No write waits for them.
+    pub silences: Vec<Silence>,
     /// When to plan again, unless an object changes sooner.
     pub wake_at: Option<Time>,
+}
+
+/// The silence of one node in one Alertmanager.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Silence {
+    /// The node's name.
+    pub node: String,
+    /// The entry of the policy's `silences`.
+    pub spec: SilenceSpec,
 }
 
 /// One request to Kubernetes. It is conditional on the version of its object in the [`ClusterState`].

@@ -3,6 +3,7 @@
 //!
 //! This crate is internal; its interface may change in any release.
 
+pub mod audit;
 mod checked;
 pub mod client;
 mod clock;

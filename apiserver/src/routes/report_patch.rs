@@ -40,8 +40,8 @@ pub(super) fn next_report_patch(reported: &BottlerocketShadowStatus, node_uid: &
     set_fields(&mut operations, REPORT, &REPORT_FIELDS, &json!(report));
     match &report.progress {
         None => set_fields(&mut operations, REPORT, &["progress"], &Value::Null),
-        // An attempt begins with one of these steps, and a JSON patch cannot set a field of an object that is absent.
-        Some(progress) if matches!(progress.step, Step::Downloading | Step::Downloaded) => {
+        // An attempt begins with this step, and a JSON patch cannot set a field of an object that is absent.
+        Some(progress) if progress.step == Step::Downloading => {
             operations.push(test(PROGRESS, Value::Null));
             set_fields(&mut operations, REPORT, &["progress"], &json!(report));
         }

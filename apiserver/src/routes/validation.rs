@@ -12,7 +12,7 @@ use kube::{
 };
 use models::{names, policy::UpdatePolicy, text::one_line};
 use serde_json::{Value, json};
-use service::policy::StoredPolicy;
+use service::policy::{ReadPolicy, StoredPolicy};
 use tokio::{sync::Semaphore, time::timeout};
 
 use super::{
@@ -42,7 +42,7 @@ struct Review {
     /// The policy before the change, unless it is being created.
     old: Option<UpdatePolicy>,
     /// The policy after the change, unless it is being deleted.
-    new: Option<UpdatePolicy>,
+    new: Option<ReadPolicy>,
     /// Whether the new policy has been checked, and is valid.
     is_valid_edit: bool,
     response: AdmissionResponse,
@@ -104,15 +104,13 @@ fn decide(body: &[u8]) -> Result<Review, Error> {
     response.audit_annotations = audit::annotations(old.as_ref(), new.as_ref());
     response.audit_annotations.insert("decision".into(), decision.into());
     let old = old.map(|old| old.policy);
-    let new = new.map(|new| new.policy);
     Ok(Review { old, new, is_valid_edit, response, warnings })
 }
 
 /// Adds the warnings that need a look at the cluster. A lookup that fails or takes too long adds none.
 async fn add_cluster_warnings(state: &AppState, review: &mut Review) {
-    let new = review.new.as_ref();
     if review.is_valid_edit
-        && let Some(new) = new
+        && let Some(new) = &review.new
     {
         let lookup = warnings::for_policy(&state.client, &state.namespace, new);
         if let Ok(Ok(found)) = timeout(LOOKUP_TIMEOUT, lookup).await {
@@ -121,6 +119,7 @@ async fn add_cluster_warnings(state: &AppState, review: &mut Review) {
     }
 
     let Some(old) = &review.old else { return };
+    let new = review.new.as_ref().map(|new| &new.policy);
     let may_lose_nodes = new.is_none_or(|new| new.spec.node_selector != old.spec.node_selector);
     if may_lose_nodes && review.response.allowed {
         let lookup = warnings::for_nodes_left_to_default(&state.client, old, new);

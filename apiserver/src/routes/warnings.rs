@@ -12,11 +12,12 @@ use models::{
 };
 use service::{
     client::{has_code, list_some},
-    policy::StoredPolicy,
+    policy::{ReadPolicy, StoredPolicy},
 };
 
 /// The warnings for a policy that is being created or edited. `namespace` is the operator's, which holds the hooks.
-pub(super) async fn for_policy(client: &Client, namespace: &str, policy: &UpdatePolicy) -> kube::Result<Vec<String>> {
+pub(super) async fn for_policy(client: &Client, namespace: &str, read: &ReadPolicy) -> kube::Result<Vec<String>> {
+    let policy = &read.policy;
     if policy.is_generated() {
         return Ok(vec!["this policy follows the chart's values, and any edit but a pause is undone".into()]);
     }
@@ -31,7 +32,7 @@ pub(super) async fn for_policy(client: &Client, namespace: &str, policy: &Update
     if let Some(key) = unused_topology_key(policy, &nodes) {
         warnings.push(format!("no node of this policy has the label {key}, so spec.rollout.topologyKey does nothing"));
     }
-    warnings.extend(missing_hooks(client, namespace, policy).await);
+    warnings.extend(missing_hooks(client, namespace, read).await);
     if waits_for_itself(policy, &stored_policies) {
         warnings.push("spec.version.after leads back to this policy, so it will wait for ever".into());
     }
@@ -115,11 +116,12 @@ fn unused_topology_key<'a>(policy: &'a UpdatePolicy, nodes: &[Labels]) -> Option
 }
 
 /// A warning for each hook that is not a suspended CronJob in `namespace`.
-async fn missing_hooks(client: &Client, namespace: &str, policy: &UpdatePolicy) -> Vec<String> {
-    let hooks = policy.spec.hooks.clone().unwrap_or_default();
+async fn missing_hooks(client: &Client, namespace: &str, read: &ReadPolicy) -> Vec<String> {
+    let hooks = read.policy.spec.hooks.clone().unwrap_or_default();
     let mut hook_names: BTreeSet<String> = BTreeSet::new();
     hook_names.extend(hooks.before_drain.unwrap_or_default());
     hook_names.extend(hooks.after_reboot.unwrap_or_default());
+    hook_names.extend(read.extensions.rules().unwrap_or_default().after_cancel);
     if hook_names.is_empty() {
         return Vec::new();
     }

@@ -1,15 +1,21 @@
 //! The check of the updates themselves. The policies, the shadows and the ledger go in, and a finding comes out for
 //! everything in them that needs a person.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use models::{policy::UpdatePolicy, shadow::Reason};
-use planner::{halt_cause, is_rolled_back};
+use planner::{
+    cluster::{Policy, StoredLedger},
+    halt_cause, is_rolled_back, lateness,
+};
 
 use super::finding::Finding;
 use crate::{
     cluster::Cluster,
     display::object_reference,
     fleet::{Fleet, ManagedNode},
+    status::awaits_approval,
 };
 
 /// The reasons that a node keeps until somebody acts, each with the words for it. Other checks cover `NoAgent`, `Halted`
@@ -23,7 +29,8 @@ const STUCK: [(Reason, &str); 3] = [
 pub(super) async fn check(cluster: &Cluster) -> Result<Vec<Finding>> {
     let fleet = Fleet::read(cluster).await?;
     let mut findings = Vec::new();
-    for (version, release) in &fleet.ledger()?.ledger.releases {
+    let ledger = fleet.ledger()?;
+    for (version, release) in &ledger.ledger.releases {
         if release.halt.is_none() {
             continue;
         }
@@ -42,6 +49,7 @@ pub(super) async fn check(cluster: &Cluster) -> Result<Vec<Finding>> {
             let objects = vec![object_reference::<UpdatePolicy>(&policy.name)];
             findings.push(Finding { objects, ..Finding::new(problem, "Correct that field.") });
         }
+        findings.extend(check_promotion(&fleet, &ledger, &policy));
     }
     for (reason, problem) in STUCK {
         let stuck = fleet.nodes().filter(|node| node.status.reason == Some(reason));
@@ -50,12 +58,43 @@ pub(super) async fn check(cluster: &Cluster) -> Result<Vec<Finding>> {
             findings.push(Finding::for_nodes(&nodes, problem, &run_why(first)));
         }
     }
+    if fleet.checked_policies().any(|policy| policy.extensions.deadline.is_some()) {
+        let state = fleet.with_nodes(cluster).await?;
+        let late: Vec<String> =
+            lateness::find(&state, service::now()).nodes.iter().map(|late| late.name.into()).collect();
+        if !late.is_empty() {
+            findings.push(Finding::for_nodes(
+                &late,
+                "nodes have missed their deadline",
+                "Run `kubectl brs report --late`.",
+            ));
+        }
+    }
     for (name, shadow) in &fleet.shadows {
         if shadow.as_whole().is_none() {
             findings.push(Finding::new(format!("the shadow {name} cannot be read"), "Repair or delete it."));
         }
     }
     Ok(findings)
+}
+
+/// Finds the versions that wait for a policy's approval, and the other clusters that it cannot read.
+fn check_promotion(fleet: &Fleet, ledger: &StoredLedger, policy: &Policy) -> Vec<Finding> {
+    let name = &policy.name;
+    let mut findings = Vec::new();
+    let nodes = fleet.nodes().filter(|node| node.status.policy.as_ref() == Some(name));
+    let due: BTreeSet<_> = nodes.filter_map(|node| Some(&node.status.due.as_ref()?.version)).collect();
+    for version in due.into_iter().filter(|version| awaits_approval(policy, version, ledger)) {
+        let fix = format!("Run `kubectl brs approve {version} --policy {name}`, or add the version to version.skip.");
+        findings.push(Finding::new(format!("{version} waits for approval in policy {name}"), &fix));
+    }
+    for cluster in &policy.extensions.after_clusters {
+        if let Some(error) = ledger.extensions.clusters.get(&cluster.key()).and_then(|remote| remote.error.as_ref()) {
+            let problem = format!("policy {name} waits for cluster {}, which cannot be read: {error}", cluster.name);
+            findings.push(Finding::new(problem, &format!("Check the kubeconfig in Secret {}.", cluster.secret_name)));
+        }
+    }
+    findings
 }
 
 fn run_why(node: &str) -> String {

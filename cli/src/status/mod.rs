@@ -7,4 +7,4 @@ mod steering;
 mod summary;
 mod watch;
 
-pub(crate) use self::{summary::run, watch::watch};
+pub(crate) use self::{steering::awaits_approval, summary::run, watch::watch};

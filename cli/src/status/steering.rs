@@ -1,5 +1,7 @@
 //! What people have asked of one policy. The policy, its nodes and the ledger go in, and sentences for `status` come out.
 
+use std::collections::BTreeSet;
+
 use models::{
     shadow::Reason,
     time::Time,
@@ -12,7 +14,7 @@ use planner::{
 
 use crate::{display::some_names, fleet::ManagedNode};
 
-/// A sentence each for a pause, an expedite, a rollback, and a newer version that the policy does not allow.
+/// A sentence each for a pause, an expedite, a rollback, a missing approval, and a newer version that the policy does not allow.
 pub(super) fn notes(policy: &Policy, nodes: &[ManagedNode], ledger: &StoredLedger, now: Time) -> Vec<String> {
     let clock = policy.clock(now);
     let mut notes = Vec::new();
@@ -30,10 +32,20 @@ pub(super) fn notes(policy: &Policy, nodes: &[ManagedNode], ledger: &StoredLedge
             notes.push(format!("rolling back from {version}: {}", some_names(&leaving)));
         }
     }
+    let due: BTreeSet<&Version> = nodes.iter().filter_map(|node| Some(&node.status.due.as_ref()?.version)).collect();
+    for version in due.into_iter().filter(|version| awaits_approval(policy, version, ledger)) {
+        notes.push(format!("{version} waits for `kubectl brs approve {version} --policy {}`", policy.name));
+    }
     if let Some(version) = nodes.iter().filter_map(|node| newer_version_not_allowed(node, policy)).max() {
         notes.push(format!("{version} is on offer, but version.allow or version.skip rules it out"));
     }
     notes
+}
+
+/// Whether nothing but an approval has kept a version from the policy's nodes.
+pub(crate) fn awaits_approval(policy: &Policy, version: &Version, ledger: &StoredLedger) -> bool {
+    let release = ledger.extensions.releases.get(version).filter(|_| ledger.ledger.halt(version).is_none());
+    policy.lacks_approval(version) && release.is_some_and(|release| release.awaits_approval.contains(&policy.name))
 }
 
 /// Whether a node runs `version`, and is due the one that it ran before because of a request or a failure.

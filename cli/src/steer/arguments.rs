@@ -30,15 +30,20 @@ pub(crate) enum Command {
         #[command(flatten)]
         consent: Consent,
     },
-    /// Lift a halt. The release begins again with a canary
+    /// Let a version go to the nodes of a policy that has version.approval: Required
+    Approve(ApproveOptions),
+    /// Lift a halt. The release begins again with a canary. With --node, try a node again now, after a failure
     Retry {
         /// Needed only if several are halted
         #[arg(value_parser = version::parse)]
         version: Option<Version>,
+        /// End this node's back-off, and lift no halt
+        #[arg(long, value_parser = name, conflicts_with = "version")]
+        node: Option<String>,
         #[command(flatten)]
         consent: Consent,
     },
-    /// Install a version now, skipping waves, age, windows and gates. PodDisruptionBudgets, the limit and the canary
+    /// Install a version now, skipping waves, age, promotion, approval, windows and gates. PodDisruptionBudgets, the limit and the canary
     /// still hold
     Expedite(ExpediteOptions),
     /// Return nodes to the version that each ran before, and halt the one that they leave. This skips windows, freezes
@@ -64,6 +69,21 @@ pub(crate) enum Command {
         #[command(flatten)]
         consent: Consent,
     },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ApproveOptions {
+    /// The version
+    #[arg(value_parser = version::parse)]
+    pub version: Version,
+    /// Needed only if several policies require approval
+    #[arg(long, value_parser = name)]
+    pub policy: Vec<String>,
+    /// Take the approval back. This cancels the updates that have not committed to a reboot
+    #[arg(long)]
+    pub revoke: bool,
+    #[command(flatten)]
+    consent: Consent,
 }
 
 #[derive(clap::Args)]
@@ -131,6 +151,7 @@ impl Command {
             | Self::Retry { consent, .. }
             | Self::Hold { consent, .. }
             | Self::Unhold { consent, .. } => *consent,
+            Self::Approve(options) => options.consent,
             Self::Expedite(options) => options.consent,
             Self::Rollback(options) => options.consent,
         }

@@ -1,7 +1,7 @@
 //! What one command is about to do. A command's module fills a [`Change`] in, and `steer` shows it and writes it.
 
 use anyhow::{Result, ensure};
-use models::time::Time;
+use models::{time::Time, version::Version};
 use planner::cluster::{FleetSettings, Policy};
 
 use super::edit::Edit;
@@ -67,4 +67,12 @@ pub(super) fn crossed_freeze(settings: &FleetSettings, policy: &Policy, now: Tim
     let reason = if freeze.reason.is_empty() { String::new() } else { format!(" ({})", freeze.reason) };
     let end = policy.clock(now).show_end(freeze.until);
     Some(format!("this crosses a freeze of policy {}{reason}, which lasts {end}.", policy.name))
+}
+
+/// Warns of a version that no host has heard of, which is most often a typo. `advice` is the warning's second sentence.
+pub(super) fn warn_if_not_offered(change: &mut Change, fleet: &Fleet, version: &Version, advice: &str) {
+    let mut reports = fleet.nodes().filter_map(|node| node.status.agent.as_ref());
+    if !reports.any(|report| report.available.contains(version) || report.held_by_waves.contains(version)) {
+        change.warn(format!("No host is offered {version}. {advice}"));
+    }
 }

@@ -1,20 +1,27 @@
 //! A change to one annotation. An [`Edit`] is first made in a copy of the cluster's state, to find its effects, and then
 //! in the cluster.
 
-use std::fmt::Debug;
-
 use anyhow::{Context, Result, anyhow};
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::{
-    Api, Resource, ResourceExt,
+    Api, ResourceExt,
     api::{Patch, PatchParams},
 };
-use models::{names, pause::Pause, policy::UpdatePolicy, rollback::RollbackRequests, version::Version};
+use models::{
+    attribution::author,
+    names,
+    pause::Pause,
+    policy::UpdatePolicy,
+    rollback::RollbackRequests,
+    shadow::BottlerocketShadow,
+    time::{self, Time},
+    version::Version,
+};
 use planner::{ClusterState, cluster::Policy};
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use service::client::{has_code, with_timeout};
+use service::client::{self, has_code, with_timeout};
 
+use super::attribution;
 use crate::{cluster::Cluster, display::object_reference};
 
 /// How often a request is added to those of the ledger. The controller writes the ledger too, but not all the time.
@@ -30,6 +37,7 @@ pub(super) struct Edit {
 pub(super) enum Object {
     Node(String),
     Policy(String),
+    Shadow(String),
     Ledger,
 }
 
@@ -39,7 +47,11 @@ pub(super) enum Annotation {
     Pause(Option<Pause>),
     /// The policy as it is with its new `expedite` annotation.
     Expedite(Box<Policy>, Option<String>),
+    /// The approval of a version, with its time.
+    Approval(Version, Option<Time>),
     Retry(Version),
+    /// The end of the back-off after the attempt with this ID.
+    RetryAttempt(String),
     /// These requests are added to any that the controller has yet to record.
     Rollback(RollbackRequests),
     NoDecommission,
@@ -50,6 +62,7 @@ impl Object {
         match self {
             Self::Node(name) => object_reference::<Node>(name),
             Self::Policy(name) => object_reference::<UpdatePolicy>(name),
+            Self::Shadow(name) => object_reference::<BottlerocketShadow>(name),
             Self::Ledger => object_reference::<ConfigMap>(names::LEDGER),
         }
     }
@@ -73,6 +86,20 @@ impl Edit {
             (Annotation::Expedite(policy, _), _) => {
                 state.policies.insert(policy.name.clone(), (**policy).clone());
             }
+            (Annotation::Approval(version, at), Object::Policy(name)) => {
+                if let Some(policy) = state.policies.get_mut(name) {
+                    match at {
+                        Some(_) => policy.approvals.insert(version.clone(), String::new()),
+                        None => policy.approvals.remove(version),
+                    };
+                }
+            }
+            (Annotation::RetryAttempt(attempt), Object::Shadow(name)) => {
+                if let Some(Ok(shadow)) = state.shadows.get_mut(name) {
+                    shadow.retried = Some(attempt.as_str().into());
+                }
+            }
+            (Annotation::Pause(_) | Annotation::Approval(..) | Annotation::RetryAttempt(_), _) => {}
             (Annotation::Retry(version), _) => state.ledger.retry = Some(version.to_string()),
             (Annotation::Rollback(requests), _) => {
                 let pending = state.ledger.rollback.take().and_then(Result::ok).unwrap_or_default();
@@ -84,6 +111,7 @@ impl Edit {
 
     /// Makes the edit in the cluster. In a dry run Kubernetes checks it, the user's rights included, and stores nothing.
     pub async fn write(&self, cluster: &Cluster, dry_run: bool) -> Result<()> {
+        let approval_key;
         let (key, value) = match &self.annotation {
             Annotation::Pause(pause) => {
                 let is_hold = matches!(self.object, Object::Node(_));
@@ -91,14 +119,27 @@ impl Edit {
                 (key, pause.as_ref().map(Pause::to_annotation))
             }
             Annotation::Expedite(_, value) => (names::EXPEDITE_ANNOTATION, value.clone()),
+            Annotation::Approval(version, at) => {
+                approval_key = format!("{}{version}", names::APPROVAL_PREFIX);
+                (approval_key.as_str(), at.map(time::show))
+            }
             Annotation::Retry(version) => (names::RETRY_ANNOTATION, Some(version.to_string())),
+            Annotation::RetryAttempt(attempt) => (names::RETRY_ANNOTATION, Some(attempt.clone())),
             Annotation::Rollback(requests) => return add_rollback(cluster, requests, dry_run).await,
             Annotation::NoDecommission => (names::DECOMMISSION_ANNOTATION, None),
         };
         let metadata = json!({"annotations": {key: value}});
         match &self.object {
             Object::Node(name) => patch(&cluster.all::<Node>(), name, metadata, dry_run).await?,
+            Object::Policy(name) if matches!(self.annotation, Annotation::Expedite(..) | Annotation::Approval(..)) => {
+                let policies = cluster.all::<UpdatePolicy>();
+                let stored = with_timeout(policies.get_metadata(name)).await?.metadata;
+                let user = attribution::own_name(cluster).await;
+                let annotations = attribution::annotations(&stored, key, value.as_deref(), user.as_deref());
+                patch(&policies, name, json!({"annotations": annotations}), dry_run).await?;
+            }
             Object::Policy(name) => patch(&cluster.all::<UpdatePolicy>(), name, metadata, dry_run).await?,
+            Object::Shadow(name) => patch(&cluster.namespaced::<BottlerocketShadow>(), name, metadata, dry_run).await?,
             Object::Ledger => patch(&cluster.namespaced::<ConfigMap>(), names::LEDGER, metadata, dry_run).await?,
         }
         Ok(())
@@ -108,6 +149,7 @@ impl Edit {
 /// Adds requests to the ledger's annotation. The write is conditional, so that it loses no request of somebody else's.
 async fn add_rollback(cluster: &Cluster, requests: &RollbackRequests, dry_run: bool) -> Result<()> {
     let config_maps = cluster.namespaced::<ConfigMap>();
+    let user = attribution::own_name(cluster).await;
     for _ in 0..MAX_TRIES {
         let ledger = with_timeout(config_maps.get_metadata(names::LEDGER)).await?;
         let stored = ledger.annotations().get(names::ROLLBACK_ANNOTATION);
@@ -116,7 +158,10 @@ async fn add_rollback(cluster: &Cluster, requests: &RollbackRequests, dry_run: b
         // The controller would drop a request that is beyond its limits.
         RollbackRequests::parse(&value).map_err(|mistake| anyhow!(mistake)).context("cannot ask for this rollback")?;
 
-        let annotations = json!({names::ROLLBACK_ANNOTATION: value});
+        // One name would stand for somebody else's request too, so then there is none.
+        let is_own = stored.is_none() || Some(author(&ledger.metadata, names::ROLLBACK_ANNOTATION)) == user;
+        let user = user.as_deref().filter(|_| is_own);
+        let annotations = attribution::annotations(&ledger.metadata, names::ROLLBACK_ANNOTATION, Some(&value), user);
         let metadata = json!({"resourceVersion": ledger.resource_version(), "annotations": annotations});
         match patch(&config_maps, names::LEDGER, metadata, dry_run).await {
             Err(error) if has_code(&error, 409) => {}
@@ -136,10 +181,7 @@ fn merged(mut pending: RollbackRequests, more: &RollbackRequests) -> RollbackReq
 }
 
 /// Only the metadata is read back, so an object that is otherwise unreadable can still be paused or held.
-async fn patch<K>(api: &Api<K>, name: &str, metadata: Value, dry_run: bool) -> kube::Result<()>
-where
-    K: Resource + Clone + DeserializeOwned + Debug,
-{
+async fn patch<K: client::Object>(api: &Api<K>, name: &str, metadata: Value, dry_run: bool) -> kube::Result<()> {
     let params = PatchParams { field_manager: Some("kubectl-brs".into()), dry_run, ..PatchParams::default() };
     with_timeout(api.patch_metadata(name, &params, &Patch::Merge(json!({"metadata": metadata})))).await?;
     Ok(())

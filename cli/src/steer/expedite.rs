@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::{
     arguments::ExpediteOptions,
-    change::{Change, Scope, choose_policies, crossed_freeze},
+    change::{Change, Scope, choose_policies, crossed_freeze, warn_if_not_offered},
     edit::{Annotation, Edit, Object},
 };
 use crate::fleet::{Controller, Fleet};
@@ -46,6 +46,13 @@ pub(super) fn expedite(fleet: &Fleet, options: ExpediteOptions, now: Time) -> Re
         if options.cross_freezes {
             change.risks.extend(crossed_freeze(&fleet.settings, &policy, now, until));
         }
+        if let Some(version) = &options.version {
+            for cluster in halted_elsewhere(fleet, &policy, version) {
+                change
+                    .risks
+                    .push(format!("{version} is halted in cluster {cluster}, and this goes ahead all the same."));
+            }
+        }
         let outcome = match &options.version {
             Some(version) => {
                 format!("{version} is expedited in policy {name} until {}.", policy.clock(now).show(until))
@@ -62,17 +69,18 @@ pub(super) fn expedite(fleet: &Fleet, options: ExpediteOptions, now: Time) -> Re
         if options.cross_freezes && fleet.controller == Controller::Unreadable {
             change.risks.push("this crosses any freeze in the chart's values.".into());
         }
-        if !is_known_to_a_host(fleet, version) {
-            change.warn(format!(
-                "No host is offered {version}. Unless it is a release whose first wave is still to come, \
-                 every download will fail and no node will get it."
-            ));
-        }
+        let advice = "Unless it is a release whose first wave is still to come, \
+                      every download will fail and no node will get it.";
+        warn_if_not_offered(&mut change, fleet, version, advice);
     }
     Ok(change)
 }
 
-fn is_known_to_a_host(fleet: &Fleet, version: &Version) -> bool {
-    let mut reports = fleet.nodes().filter_map(|node| node.status.agent.as_ref());
-    reports.any(|report| report.available.contains(version) || report.held_by_waves.contains(version))
+/// The names of the clusters in the policy's `version.afterClusters` that had halted `version` when they were last read.
+fn halted_elsewhere<'p>(fleet: &Fleet, policy: &'p Policy, version: &Version) -> Vec<&'p str> {
+    let readings = fleet.ledger().map(|ledger| ledger.extensions.clusters).unwrap_or_default();
+    let clusters = policy.extensions.after_clusters.iter();
+    let halted =
+        clusters.filter(|cluster| readings.get(&cluster.key()).is_some_and(|remote| remote.halted.contains(version)));
+    halted.map(|cluster| cluster.name.as_str()).collect()
 }

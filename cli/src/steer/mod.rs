@@ -1,9 +1,11 @@
-//! The commands that steer updates: `pause`, `resume`, `hold`, `unhold`, `retry`, `expedite` and `rollback`. A command
-//! goes in. What it will do to nodes is printed, annotations are set or removed, and the changed objects come out.
+//! The commands that steer updates: `pause`, `resume`, `hold`, `unhold`, `approve`, `retry`, `expedite` and
+//! `rollback`. A command goes in. What it will do to nodes is printed, annotations are set or removed, and the changed objects come out.
 //!
 //! The commands write annotations and never a spec, because GitOps tools would revert an edit of the spec.
 
+mod approve;
 mod arguments;
+mod attribution;
 mod change;
 mod consent;
 mod edit;
@@ -57,6 +59,8 @@ pub(crate) async fn run(cluster: &Cluster, command: Command, format: Option<Form
         }
         Command::Resume { scope, .. } if scope.all => pause::resume_fleet(&fleet?, now),
         Command::Resume { scope, .. } => pause::resume_policies(&fleet?, scope.policy, now)?,
+        Command::Approve(options) => approve::approve(&fleet?, options, now)?,
+        Command::Retry { node: Some(node), .. } => retry::retry_node(&fleet?, node)?,
         Command::Retry { version, .. } => retry::retry(&fleet?, version)?,
         Command::Expedite(options) => expedite::expedite(&fleet?, options, now)?,
         Command::Rollback(options) => match &state {

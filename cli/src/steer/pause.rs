@@ -95,6 +95,7 @@ pub(super) fn cuts_short(edit: &Edit, state: &ClusterState, now: Time) -> Option
         Object::Node(name) => (format!("the hold of {name}"), state.nodes.get(name)?.hold.as_ref()?),
         Object::Policy(name) => (format!("the pause of policy {name}"), state.policies.get(name)?.paused.as_ref()?),
         Object::Ledger => ("the pause of the fleet".to_owned(), state.ledger.paused.as_ref()?),
+        Object::Shadow(_) => return None,
     };
     let lasts_longer = standing.is_in_force(*new_end);
     lasts_longer.then(|| format!("this cuts short {}.", describe_pause(&what, standing, Clock::new(Tz::UTC, now))))

@@ -1,7 +1,8 @@
 //! The command `retry`. A version goes in, or none if only one is halted, and a [`Change`] comes out that lifts its halt.
+//! With `--node`, the change ends that node's back-off.
 
-use anyhow::{Result, bail, ensure};
-use models::{ledger::Ledger, shadow::Reason, version::Version};
+use anyhow::{Context, Result, bail, ensure};
+use models::{ledger::Ledger, names, shadow::Reason, version::Version};
 
 use super::{
     change::{Change, Scope},
@@ -30,6 +31,20 @@ pub(super) fn retry(fleet: &Fleet, named: Option<Version>) -> Result<Change> {
 
     let outcome = format!("{version} is no longer halted.");
     change.edits.push(Edit { object: Object::Ledger, annotation: Annotation::Retry(version), outcome });
+    Ok(change)
+}
+
+pub(super) fn retry_node(fleet: &Fleet, name: String) -> Result<Change> {
+    let node = fleet.nodes().find(|node| node.name == name);
+    let node = node.with_context(|| format!("there is no node {name} that is labelled for updates"))?;
+    let failed = node.status.history.last().filter(|attempt| attempt.failure.is_some());
+    let failed =
+        failed.with_context(|| format!("the last attempt of {name} has not failed, so there is nothing to retry"))?;
+
+    let mut change = Change::new(Scope::Nodes(vec![name.clone()]));
+    let outcome = format!("The back-off of {name} has ended.");
+    let annotation = Annotation::RetryAttempt(failed.attempt.clone());
+    change.edits.push(Edit { object: Object::Shadow(names::shadow_name(&name)), annotation, outcome });
     Ok(change)
 }
 

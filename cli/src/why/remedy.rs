@@ -26,25 +26,32 @@ pub(super) fn for_node(node: &str, reason: Reason, status: &BottlerocketShadowSt
         Reason::Updating | Reason::Unhealthy if is_failing_to_deactivate(status) => String::from(
             "The host must reach its update repository to deactivate the image. Do not reboot the node before then.",
         ),
-        Reason::Updating if outlook.is_some_and(|outlook| matches!(outlook.next, Next::Committed(_))) => {
+        Reason::Updating
+            if has_committed(status) || outlook.is_some_and(|outlook| matches!(outlook.next, Next::Committed(_))) =>
+        {
             "Nothing is needed. The node has committed to its reboot, and finishes by itself.".into()
         }
         Reason::Updating | Reason::Downloading => {
             format!("Nothing is needed. To cancel its update, run `kubectl brs hold {node}`.")
         }
-        Reason::Queued => "Nothing is needed. `kubectl brs plan` says when its turn comes.".into(),
+        Reason::Queued => "It waits for other nodes. `kubectl brs plan` says when its turn comes.".into(),
         Reason::NotOffered => format!(
             "Wait for the host's wave, which takes up to six days. Or set version.ignoreWaves in policy {policy}."
         ),
         Reason::LockedByHost => "Set settings.updates.version-lock on the host back to latest.".into(),
         Reason::Blocked => String::from(
-            "Let that pod go: add a replica, loosen its PodDisruptionBudget, or move it by hand. \
+            "Clear what the message names. For a PodDisruptionBudget, add a replica or loosen it. \
              The node is then tried again.",
         ),
         Reason::GateClosed => format!("Clear what the message names, or edit the gates or hooks of policy {policy}."),
         Reason::Unhealthy => format!("Fix what the message names, or replace the node.{rollback}"),
+        Reason::Held => format!("If that is a hold, run `kubectl brs unhold {node}`."),
         _ => "Fix what the message names, or wait until the time that it gives.".into(),
     }
+}
+
+fn has_committed(status: &BottlerocketShadowStatus) -> bool {
+    matches!(status.step, Some(Step::Rebooting | Step::Rebooted | Step::Verifying | Step::Soaking))
 }
 
 /// Whether the attempt has failed after its commit, and the agent has not managed to deactivate the image.
@@ -52,4 +59,69 @@ fn is_failing_to_deactivate(status: &BottlerocketShadowStatus) -> bool {
     let Some(commit) = &status.commit else { return false };
     let Some(progress) = status.progress(&commit.attempt) else { return false };
     progress.step == Step::Rebooting && progress.detail.is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use models::{
+        shadow::{Commit, Progress, Report},
+        time::Time,
+    };
+
+    use super::*;
+
+    const GENERAL_ADVICE: &str = "Fix what the message names, or wait until the time that it gives.";
+
+    /// The table has every reason, so that a new arm cannot go unnoticed.
+    #[test]
+    fn each_reason_has_advice_for_a_user_who_may_not_read_the_fleet() {
+        use Reason::*;
+        let table: &[(&[Reason], &str)] = &[
+            (&[UpToDate], "Nothing is needed. It is updated when policy web allows a newer release."),
+            (&[Updating, Downloading], "Nothing is needed. To cancel its update, run `kubectl brs hold node-1`."),
+            (&[Queued], "It waits for other nodes. `kubectl brs plan` says when its turn comes."),
+            (
+                &[NotOffered],
+                "Wait for the host's wave, which takes up to six days. Or set version.ignoreWaves in policy web.",
+            ),
+            (&[LockedByHost], "Set settings.updates.version-lock on the host back to latest."),
+            (
+                &[Blocked],
+                "Clear what the message names. For a PodDisruptionBudget, add a replica or loosen it. \
+                 The node is then tried again.",
+            ),
+            (&[GateClosed], "Clear what the message names, or edit the gates or hooks of policy web."),
+            (&[Unhealthy], "Fix what the message names, or replace the node."),
+            (&[CheckFailed, Halted, Unavailable, NoAgent, NoPolicy, InvalidPolicy], GENERAL_ADVICE),
+            (&[TooNew, AwaitingPolicy, OutsideWindow, Frozen, Paused, BackingOff], GENERAL_ADVICE),
+            (&[Held], "If that is a hold, run `kubectl brs unhold node-1`."),
+        ];
+        let status = BottlerocketShadowStatus { policy: Some("web".into()), ..BottlerocketShadowStatus::default() };
+        for &(reasons, advice) in table {
+            for &reason in reasons {
+                assert_eq!(for_node("node-1", reason, &status, None), advice, "{reason:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_node_whose_image_cannot_be_deactivated_is_not_to_be_rebooted() {
+        let progress = Progress {
+            attempt: "1".into(),
+            step: Step::Rebooting,
+            detail: Some("cannot deactivate the image".into()),
+            reboot_asked_at: None,
+            failure: None,
+        };
+        let status = BottlerocketShadowStatus {
+            commit: Some(Commit { attempt: "1".into(), boot_id: "0".into(), at: Time::UNIX_EPOCH }),
+            agent: Some(Report { progress: Some(progress), ..Report::default() }),
+            ..BottlerocketShadowStatus::default()
+        };
+        let advice =
+            "The host must reach its update repository to deactivate the image. Do not reboot the node before then.";
+        for reason in [Reason::Updating, Reason::Unhealthy] {
+            assert_eq!(for_node("node-1", reason, &status, None), advice, "{reason:?}");
+        }
+    }
 }

@@ -33,12 +33,17 @@ pub(super) struct Notification<'a> {
 }
 
 impl Notification<'_> {
-    fn body(&self) -> Value {
+    fn body(&self, cluster_name: Option<&str>) -> Value {
+        let text = match cluster_name {
+            Some(name) => format!("[{name}] {}", self.message),
+            None => self.message.clone(),
+        };
         // Slack shows `text`, and would take a host's "<!channel>" in it as a call to everybody.
-        let text = self.message.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
         json!({
             "text": text,
             "message": self.message,
+            "clusterName": cluster_name,
             "event": self.event,
             "version": self.version,
             "policy": self.policy,
@@ -50,20 +55,22 @@ impl Notification<'_> {
 pub(super) struct Notifier {
     /// `None` if no webhook is configured.
     queue: Option<mpsc::Sender<Value>>,
+    cluster_name: Option<String>,
 }
 
 impl Notifier {
-    pub fn start(url_file: Option<PathBuf>) -> Self {
-        let Some(url_file) = url_file else { return Self { queue: None } };
+    pub fn start(url_file: Option<PathBuf>, cluster_name: String) -> Self {
+        let cluster_name = Some(cluster_name).filter(|name| !name.is_empty());
+        let Some(url_file) = url_file else { return Self { queue: None, cluster_name } };
         let (queue, receiver) = mpsc::channel(QUEUE_LENGTH);
         tokio::task::spawn_local(deliver(url_file, receiver));
-        Self { queue: Some(queue) }
+        Self { queue: Some(queue), cluster_name }
     }
 
     pub fn send(&self, notification: Notification) {
         if let Some(queue) = &self.queue {
             // A full queue drops the notification.
-            let _ = queue.try_send(notification.body());
+            let _ = queue.try_send(notification.body(self.cluster_name.as_deref()));
         }
     }
 }

@@ -1,8 +1,6 @@
 //! Where reports go, and how the end of an attempt is reported. An attempt's outcome goes in, and its log line, Event,
 //! metrics, spans and notification come out.
 
-use std::path::PathBuf;
-
 use kube::Client;
 use models::{
     shadow::{Cause, Failure, Past},
@@ -18,18 +16,20 @@ use super::{
     notifications::{Notification, Notifier},
     recorder::{EventRecorder, NodeRef},
 };
+use crate::settings::Settings;
 
 const DURATION_BUCKETS: [f64; 12] = [1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1200.0, 3600.0, 86400.0];
 
 pub(super) struct Outputs {
     pub recorder: EventRecorder,
     pub notifier: Notifier,
+    notifies_each_node: bool,
     outcomes: Counter<u64>,
     step_durations: Histogram<f64>,
 }
 
 impl Outputs {
-    pub fn start(client: Client, notification_url_file: Option<PathBuf>, metrics: &Metrics) -> Self {
+    pub fn start(client: Client, settings: &Settings, metrics: &Metrics) -> Self {
         let meter = metrics.meter();
         let outcomes = meter.u64_counter("brupop_updates_total").with_description("Attempts that have ended").build();
         // Every series starts at 0, since one that first appears at 1 shows no increase.
@@ -44,7 +44,8 @@ impl Outputs {
             .build();
         Self {
             recorder: EventRecorder::start(client),
-            notifier: Notifier::start(notification_url_file),
+            notifier: Notifier::start(settings.notification_url_file.clone(), settings.cluster_name.clone()),
+            notifies_each_node: settings.notify_node_updated,
             outcomes,
             step_durations,
         }
@@ -70,10 +71,19 @@ impl Outputs {
         }
     }
 
-    pub fn update_succeeded(&self, node: NodeRef, version: &Version) {
+    pub fn update_succeeded(&self, node: NodeRef, policy: Option<&str>, version: &Version) {
         tracing::info!(node = node.name, %version, "updated");
         self.outcomes.add(1, &[success_label()]);
         self.recorder.normal(node, "Updated", &format!("runs {version}"));
+        if self.notifies_each_node {
+            self.notifier.send(Notification {
+                event: "NodeUpdated",
+                version: Some(version),
+                policy,
+                node: Some(node.name),
+                message: format!("{} now runs Bottlerocket {version}", node.name),
+            });
+        }
     }
 
     /// Reports an update that failed or was cancelled. A cancelled one needs nobody, so it sends no notification.

@@ -114,7 +114,7 @@ fn report_ended_attempt(outputs: &Outputs, change: &StatusChange) {
         Some(failure) if failure.cause == Cause::WorkloadsFailed => {}
         Some(failure) => outputs.update_failed(node, new.policy.as_deref(), &attempt.to, failure),
         None => {
-            outputs.update_succeeded(node, &attempt.to);
+            outputs.update_succeeded(node, new.policy.as_deref(), &attempt.to);
             // The trace covers the wait for the node's turn too.
             let start = match &new.due {
                 Some(due) => due.since.min(attempt.started),

@@ -16,7 +16,7 @@ use models::{
     shadow::{BottlerocketShadowStatus, Reason, State},
     time::Time,
 };
-use planner::{ClusterState, cluster::Node};
+use planner::{ClusterState, cluster::Node, lateness};
 use service::metrics::Metrics;
 
 use self::count_gauge::CountGauge;
@@ -30,6 +30,7 @@ pub(crate) struct Gauges {
     nodes: CountGauge,
     halts: CountGauge,
     blocked: CountGauge,
+    late: CountGauge,
     /// When the update that has waited longest became due, as a Unix time.
     oldest_due: Arc<AtomicI64>,
 }
@@ -45,12 +46,14 @@ impl Gauges {
             nodes: gauge("brupop_nodes", "Nodes by policy, version and reason", &["policy", "version", "reason"]),
             halts: gauge("brupop_halted", "Whether a release that some node runs or is due is halted", &["version"]),
             blocked: gauge("brupop_blocked_drains", "Nodes with a pod that cannot be evicted", &[]),
+            late: gauge("brupop_late_nodes", "Nodes that have missed their policy's version.deadline", &["policy"]),
             states,
             oldest_due,
         }
     }
 
-    pub fn update(&mut self, cluster: &ClusterState) {
+    /// Returns when the gauges are next to be updated, even if nothing changes.
+    pub fn update(&mut self, cluster: &ClusterState) -> Option<Time> {
         let counts = NodeCounts::of(cluster);
         let oldest_due = counts.oldest_due.map_or(NONE_DUE, |since| since.timestamp());
         self.oldest_due.store(oldest_due, Relaxed);
@@ -59,6 +62,15 @@ impl Gauges {
         self.nodes.set(counts.by_status.into_iter().map(|(labels, count)| (labels.values(), count)));
         self.versions.set(counts.by_version.into_iter().map(|(version, count)| (vec![version], count)));
         self.states.set(counts.by_state.into_iter().map(|(state, count)| (vec![format!("{state:?}")], count)));
+
+        let lateness = lateness::find(cluster, service::now());
+        let with_deadline = cluster.policies.values().filter(|policy| policy.extensions.deadline.is_some());
+        let mut late_by_policy: BTreeMap<&String, u64> = with_deadline.map(|policy| (&policy.name, 0)).collect();
+        for late in &lateness.nodes {
+            *late_by_policy.entry(&late.policy.name).or_default() += 1;
+        }
+        self.late.set(late_by_policy.into_iter().map(|(policy, count)| (vec![policy.clone()], count)));
+        lateness.next_at
     }
 }
 

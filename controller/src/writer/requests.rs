@@ -90,7 +90,10 @@ impl Requests {
         extensions: &LedgerExtensions,
         version: &str,
     ) -> kube::Result<Change> {
-        let requests = json!({names::RETRY_ANNOTATION: null, names::ROLLBACK_ANNOTATION: null});
+        let mut requests = json!({names::RETRY_ANNOTATION: null, names::ROLLBACK_ANNOTATION: null});
+        for key in &cluster.ledger.attributions {
+            requests[key] = json!(null);
+        }
         let patch = json!({
             "metadata": {"resourceVersion": version, "annotations": requests},
             "data": cluster.ledger.data(ledger, extensions),

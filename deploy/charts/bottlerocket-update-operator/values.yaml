@@ -51,7 +51,8 @@ hooks:
   enabled: true
 
 gates:
-  # The Secrets that Prometheus gates may name. Whoever can write a policy can have them sent to any URL.
+  # The Secrets that gates, silences and afterClusters may name.
+  # Whoever can write a policy can have them sent to any URL.
   secrets: []
 
 # Keep MachineHealthChecks off the Machines of nodes that are being updated.
@@ -153,9 +154,14 @@ grafana:
   dashboard:
     enabled: false
 
+# The name of this cluster, which notifications and silences carry.
+clusterName: ""
+
 notifications:
   # A Secret with a webhook's URL under the key `url`.
   secretName: ""
+  # Send a notification for each node that has been updated, too.
+  nodeUpdated: false
 
 tracing:
   # The base URL of a receiver of OTLP over HTTP, such as http://collector.monitoring:4318.

@@ -189,3 +189,33 @@ fn a_hook_that_fails_or_is_overdue_fails_its_step() -> Result<()> {
         s.until("the release is halted", |view| view.is_halted(NEW)).await
     })
 }
+
+#[test]
+fn a_cancelled_update_is_undone_by_its_hook_and_a_failure_of_that_is_reported() -> Result<()> {
+    scenario(1).run(async |s| {
+        hook(s, "set", "lingers").await?;
+        hook(s, "unset", "lingers").await?;
+        hook(s, "broken", "fails").await?;
+        s.apply_policy("all", "{hooks: {beforeDrain: [set], afterCancel: [unset, broken]}}").await?;
+        s.deploy(anchor("node-1")).await?;
+        s.publish(NEW)?;
+        s.until("the first hook runs", |view| view.ready_pods("set") == 1).await?;
+        s.kubectl("annotate pods -l app=set sandbox/lingers-").await?;
+        wait_until_anchor_is_evicted(s).await?;
+
+        hold(s, "node-1").await?;
+        s.until("the undoing hook runs", |view| view.ready_pods("unset") == 1).await?;
+        s.wait_for_reason("node-1", "Updating", "running hook unset").await?;
+        assert!(!s.view().is_cordoned("node-1"));
+        s.kubectl("annotate pods -l app=unset sandbox/lingers-").await?;
+
+        s.wait_for_reason("node-1", "Held", "").await?;
+        s.poll("the failure is an Event", async || {
+            let described = s.kubectl("describe node node-1").await?;
+            Ok(described.contains("AfterCancelFailed") && described.contains("hook broken"))
+        })
+        .await?;
+        assert_eq!(s.reboots(), [0]);
+        release_anchor(s).await
+    })
+}

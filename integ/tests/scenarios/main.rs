@@ -6,8 +6,10 @@
 //!
 //! `prelude`, `caller` and `mid_update` hold shared helpers. `charts`, `settings` and `simulation` need no cluster.
 
+mod alertmanager;
 mod analysis;
 mod api;
+mod audit_trail;
 mod bad_objects;
 mod bad_values;
 mod caller;
@@ -30,6 +32,7 @@ mod pdbs;
 mod plugin;
 mod policies;
 mod prelude;
+mod promotion;
 mod proxies;
 mod released;
 mod rollout;

@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use crate::prelude::*;
 
 /// Runs the plugin with `-ojson`, and returns what it printed, whatever its exit code.
-async fn json_output(s: &Sandbox, arguments: &str) -> Result<Value> {
+pub async fn json_output(s: &Sandbox, arguments: &str) -> Result<Value> {
     let output = s.plugin()?.args(arguments.split(' ')).arg("-ojson").output().await?;
     Ok(serde_json::from_slice(&output.stdout)?)
 }

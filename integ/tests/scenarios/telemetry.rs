@@ -44,7 +44,7 @@ async fn keep_body(request: Request<Incoming>, bodies: Bodies) -> Result<Respons
 }
 
 /// Installs the operator with one more top-level chart value, and waits until it is up.
-async fn install_with(s: &Sandbox, key: &str, value: Value) -> Result<()> {
+pub async fn install_with(s: &Sandbox, key: &str, value: Value) -> Result<()> {
     s.install(CRD_CHART).await?;
     s.upgrade(key, value).await?;
     s.wait_for_operator().await
@@ -113,7 +113,7 @@ pub async fn notify_at(s: &Sandbox, url: &str) -> Result<()> {
 }
 
 /// Waits until `bodies` has a notification of `event` whose text contains `text`.
-async fn wait_for_notification(s: &Sandbox, bodies: &Bodies, event: &str, text: &str) -> Result<()> {
+pub async fn wait_for_notification(s: &Sandbox, bodies: &Bodies, event: &str, text: &str) -> Result<()> {
     let is_match = |body: &Vec<u8>| {
         let notification: Value = serde_json::from_slice(body).unwrap_or_default();
         notification["event"] == event && string_contains(&notification["text"], text)

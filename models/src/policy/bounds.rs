@@ -41,7 +41,7 @@ fn max_bytes(field_name: &str) -> usize {
 fn max_entries(field_name: &str) -> usize {
     match field_name {
         "values" => 5000,
-        "skip" => 1000,
+        "skip" | "approved" => 1000,
         "freezes" => 200,
         _ => 100,
     }

@@ -14,7 +14,10 @@ mod spec;
 mod status;
 mod validate;
 
-pub use extensions::{PolicyExtensions, RolloutExtensions, VersionExtensions};
+pub use extensions::{
+    AlertmanagerGate, Approval, ClusterSpec, GatesExtensions, HooksExtensions, PolicyExtensions, RolloutExtensions,
+    SilenceSpec, VersionExtensions,
+};
 pub use invalid::Invalid;
 pub use limit::{IntOrString, Limit};
 pub use precedence::Precedence;

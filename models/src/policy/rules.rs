@@ -2,7 +2,11 @@
 //!
 //! `UpdatePolicySpec::rules`, in `validate/mod.rs`, makes [`Rules`] from a spec. The controller decides from the rules.
 
-use super::{limit::Limit, spec::PrometheusGate};
+use super::{
+    extensions::{AlertmanagerGate, ClusterSpec, SilenceSpec},
+    limit::Limit,
+    spec::PrometheusGate,
+};
 use crate::{
     drain::DrainRules,
     schedule::Schedule,
@@ -46,8 +50,15 @@ pub struct Rules {
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the spec documents each field, and a second text would drift")]
 pub struct ExtensionRules {
+    pub needs_approval: bool,
+    pub approved: Vec<Version>,
+    pub after_clusters: Vec<ClusterSpec>,
     pub after_soak: Span,
+    pub deadline: Option<Span>,
     pub growth: Option<usize>,
+    pub alertmanager: Vec<AlertmanagerGate>,
+    pub silences: Vec<SilenceSpec>,
+    pub after_cancel: Vec<String>,
 }
 
 impl ExtensionRules {

@@ -1,9 +1,12 @@
 //! What people ask for through the ledger's annotations. A retry and rollbacks go in, and the draft's releases change.
 
+use std::collections::BTreeSet;
+
 use models::{
     ledger::{Blame, Halt},
     rollback::{MOST_NAMES, RollbackScope},
     shadow::{Cause, Failure},
+    time::Time,
     version::{self, Version},
 };
 
@@ -97,6 +100,10 @@ fn record_rollback(snapshot: &Snapshot, draft: &mut LedgerDraft, version: &Versi
         recorded.policies.insert(policy.clone(), now);
         affected_policies.push(policy);
     }
+
+    recorded.authors.insert(now, snapshot.cluster.ledger.rollback_by.clone());
+    let times: BTreeSet<Time> = recorded.nodes.values().chain(recorded.policies.values()).copied().collect();
+    recorded.authors.retain(|at, _| times.contains(at));
 
     let release = draft.release_mut(version);
     let was_rolled_back = rollback::is_rolled_back(release);

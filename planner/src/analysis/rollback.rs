@@ -5,6 +5,7 @@
 //! `healthTimeout` plus the soak. It counts from the node's return to service, and again from its first replica's arrival.
 
 use models::{
+    attribution,
     drain::Role,
     ledger::{Blame, Release},
     shadow::{Cause, Past},
@@ -33,8 +34,9 @@ pub(crate) enum NoWayBack<'a> {
     HasFailed(&'a Version),
     Withdrawn(&'a Version),
     Halted(&'a Version),
-    /// The node was downgraded from this version, or its policy skips it. So somebody has wanted the node off it.
-    Unwanted(&'a Version),
+    /// The node was downgraded from this version, so somebody has wanted the node off it.
+    Newer(&'a Version),
+    Skipped(&'a Version),
 }
 
 /// The version that a node is to return to, if a person has asked for that, or if the version that it runs has failed on
@@ -71,8 +73,11 @@ pub(crate) fn check_requested_return<'a>(
     if draft.ledger.halt(previous).is_some() {
         return Err(NoWayBack::Halted(previous));
     }
-    if from < Some(previous) || node.rules().skip.contains(previous) {
-        return Err(NoWayBack::Unwanted(previous));
+    if from < Some(previous) {
+        return Err(NoWayBack::Newer(previous));
+    }
+    if node.rules().skip.contains(previous) {
+        return Err(NoWayBack::Skipped(previous));
     }
     Ok(previous)
 }
@@ -91,6 +96,14 @@ pub(super) fn is_requested(draft: &LedgerDraft, node: &NodeView) -> bool {
     // Release 2.0 carries out a retry without clearing the record.
     let still_stands = draft.failure(running, ROLLED_BACK).is_some();
     still_stands && node.last_update().is_some_and(|update| update.started <= recorded_at)
+}
+
+/// Who has asked the node to leave the version that it runs, if anybody has.
+pub(crate) fn requested_by<'d>(draft: &'d LedgerDraft, node: &NodeView) -> Option<&'d str> {
+    let running = node.running.as_ref().filter(|_| is_requested(draft, node))?;
+    let recorded = &draft.extensions.releases.get(running)?.rollbacks;
+    let recorded_at = recorded.recorded_at(node.name, node.policy_name())?;
+    Some(recorded.authors.get(&recorded_at).map_or(attribution::UNKNOWN, String::as_str))
 }
 
 fn previous_version<'a>(node: &NodeView<'a>) -> Result<&'a Version, NoWayBack<'a>> {

@@ -1,12 +1,50 @@
-//! What the controller has last read from a Prometheus gate.
+//! What the controller polls: gates, and policies in other clusters. Each comes with the time at which it was read.
 
-use models::time::Time;
+use models::{
+    policy::{AlertmanagerGate, PrometheusGate},
+    promotion::RemotePolicy,
+    time::{Span, Time},
+};
 
-/// One reading of a Prometheus gate.
+/// How long a reading counts. The controller reads more often, while a node depends on the reading.
+const READING_LIFETIME: Span = Span::seconds(30);
+
+/// A gate that is read from a server.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Gate {
+    /// One of `gates.prometheus`.
+    Prometheus(PrometheusGate),
+    /// One of `gates.alertmanager`.
+    Alertmanager(AlertmanagerGate),
+}
+
+impl Gate {
+    /// The name that the policy gives the gate.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Prometheus(gate) => &gate.name,
+            Self::Alertmanager(gate) => &gate.name,
+        }
+    }
+}
+
+/// What a server answered.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct GateReading {
-    /// When the gate was read.
+pub struct Reading<T> {
+    /// When the server was asked.
     pub at: Time,
-    /// Why the gate is closed, if it is.
-    pub closed: Option<String>,
+    /// What was read.
+    pub value: T,
+}
+
+/// The value says why the gate is closed, if it is.
+pub type GateReading = Reading<Option<String>>;
+/// The reading of a policy in another cluster.
+pub type ClusterReading = Reading<RemotePolicy>;
+
+impl<T> Reading<T> {
+    /// The value, unless it is too old to count.
+    pub(crate) fn fresh(&self, now: Time) -> Option<&T> {
+        (now < self.at + READING_LIFETIME).then_some(&self.value)
+    }
 }

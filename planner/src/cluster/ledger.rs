@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use models::{
+    attribution,
     ledger::{self, BadLedger, Ledger},
     ledger_extensions::{self, LedgerExtensions},
     names,
@@ -33,6 +34,10 @@ pub struct StoredLedger {
     pub retry: Option<String>,
     /// The rollbacks that somebody has asked for, or why their annotation cannot be read.
     pub rollback: Option<Result<RollbackRequests, String>>,
+    /// Who has asked for those rollbacks.
+    pub rollback_by: String,
+    /// The keys of the annotations that say so.
+    pub attributions: Vec<String>,
     /// The installation that somebody has asked to decommission.
     pub decommission: Option<String>,
 }
@@ -57,6 +62,8 @@ impl TryFrom<&ConfigMap> for StoredLedger {
             paused: annotations.get(names::PAUSE_ANNOTATION).map(|text| Pause::parse(text)),
             retry: annotations.get(names::RETRY_ANNOTATION).cloned(),
             rollback: annotations.get(names::ROLLBACK_ANNOTATION).map(|text| RollbackRequests::parse(text)),
+            rollback_by: attribution::author(&stored.metadata, names::ROLLBACK_ANNOTATION),
+            attributions: annotations.keys().filter(|key| key.starts_with(attribution::PREFIX)).cloned().collect(),
             decommission: annotations.get(names::DECOMMISSION_ANNOTATION).cloned(),
         })
     }

@@ -20,7 +20,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-pub use gate::GateReading;
+pub use gate::{ClusterReading, Gate, GateReading, Reading};
 pub use hook::{HookRefusal, HookRun};
 pub use ledger::StoredLedger;
 pub use machines::{Machine, MachineName, Machines};

@@ -8,6 +8,7 @@ use models::{
     names,
     pause::Pause,
     selector::Labels,
+    text::one_line,
     time::{self, Time},
     version::{self, Version},
 };
@@ -21,6 +22,8 @@ pub struct Node {
     pub resource_version: String,
     /// The Node's UID.
     pub uid: String,
+    /// The Node's `spec.providerID`.
+    pub provider_id: Option<Box<str>>,
     /// When the Node joined the cluster.
     pub created: Time,
     /// The Node's labels.
@@ -78,6 +81,7 @@ impl From<&core::Node> for Node {
         Self {
             resource_version: node.resource_version().unwrap_or_default(),
             uid: node.uid().unwrap_or_default(),
+            provider_id: node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref()).map(|id| one_line(id).into()),
             created: node.metadata.creation_timestamp.as_ref().map(time::from_kubernetes).unwrap_or_default(),
             labels: node.labels().into(),
             managed: names::is_managed(node.labels()),

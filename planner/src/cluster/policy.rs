@@ -1,7 +1,10 @@
 //! An UpdatePolicy goes in, and comes out checked, with its defaults filled in.
 
+use std::collections::BTreeMap;
+
 use kube::ResourceExt;
 use models::{
+    attribution,
     clock::Clock,
     names,
     pause::Pause,
@@ -12,7 +15,10 @@ use models::{
     selector::Selector,
     text::fingerprint,
     time::Time,
+    version::{self, Version},
 };
+
+use super::Gate;
 
 /// An UpdatePolicy.
 #[derive(Clone, Debug, PartialEq)]
@@ -37,6 +43,12 @@ pub struct Policy {
     pub rules: Result<Rules, String>,
     /// The rules of the policy's newer fields.
     pub extensions: ExtensionRules,
+    /// The policy's Prometheus and Alertmanager gates.
+    pub gates: Vec<Gate>,
+    /// The versions that the policy's annotations approve, each with who did.
+    pub approvals: BTreeMap<Version, String>,
+    /// Who set the policy's `expedite`, if it has one.
+    pub expedited_by: String,
     /// A fingerprint of the policy's windows, by which an edit of them is noticed.
     pub windows: u32,
     /// The policy's stored status.
@@ -52,7 +64,10 @@ impl Policy {
             return policy;
         }
         match extensions.rules() {
-            Ok(rules) => policy.extensions = rules,
+            Ok(rules) => {
+                policy.gates.extend(rules.alertmanager.iter().cloned().map(Gate::Alertmanager));
+                policy.extensions = rules;
+            }
             Err(invalid) => policy.rules = policy.rules.and(Err(invalid.to_string())),
         }
         if let Some(fault) = fault {
@@ -70,6 +85,17 @@ impl Policy {
     /// The policy's `expedite`, unless it has lapsed.
     pub fn expedite(&self, now: Time) -> Option<&Expedite> {
         self.valid_rules()?.expedite.as_ref().filter(|expedite| now < expedite.until)
+    }
+
+    /// Who has approved a version, if anybody has. Nothing tells who edited the spec.
+    pub fn approver(&self, version: &Version) -> Option<&str> {
+        let in_spec = self.extensions.approved.contains(version).then_some(attribution::UNKNOWN);
+        self.approvals.get(version).map(String::as_str).or(in_spec)
+    }
+
+    /// Whether a version needs an approval that it does not have.
+    pub fn lacks_approval(&self, version: &Version) -> bool {
+        self.extensions.needs_approval && self.approver(version).is_none()
     }
 
     pub(crate) fn is_paused(&self, now: Time) -> bool {
@@ -93,6 +119,13 @@ impl Policy {
 impl From<UpdatePolicy> for Policy {
     fn from(policy: UpdatePolicy) -> Self {
         let spec = policy.effective_spec();
+        let rules = spec.rules().map_err(|invalid| invalid.to_string());
+        let gates = rules.iter().flat_map(|rules| &rules.prometheus).cloned().map(Gate::Prometheus).collect();
+        let expedited_by = if spec.expedite == policy.spec.expedite {
+            attribution::UNKNOWN.into()
+        } else {
+            attribution::author(&policy.metadata, names::EXPEDITE_ANNOTATION)
+        };
         Self {
             name: policy.name_any(),
             resource_version: policy.resource_version().unwrap_or_default(),
@@ -102,12 +135,29 @@ impl From<UpdatePolicy> for Policy {
             selector: spec.node_selector.as_ref().map(Selector::widest).unwrap_or_default(),
             paused: policy.annotations().get(names::PAUSE_ANNOTATION).map(|text| Pause::parse(text)),
             paused_by_spec: spec.paused == Some(true),
-            rules: spec.rules().map_err(|invalid| invalid.to_string()),
+            rules,
+            gates,
+            approvals: approvals(&policy),
+            expedited_by,
             extensions: ExtensionRules::default(),
             windows: windows_fingerprint(&spec),
             status: policy.status,
         }
     }
+}
+
+/// An annotation with any other value than a time or `true`, such as `false`, approves nothing.
+fn approvals(policy: &UpdatePolicy) -> BTreeMap<Version, String> {
+    let mut approvals = BTreeMap::new();
+    for (key, value) in policy.annotations() {
+        if let Some(text) = key.strip_prefix(names::APPROVAL_PREFIX)
+            && let Ok(version) = version::parse(text)
+            && (value == "true" || value.parse::<Time>().is_ok())
+        {
+            approvals.insert(version, attribution::author(&policy.metadata, key));
+        }
+    }
+    approvals
 }
 
 fn windows_fingerprint(spec: &UpdatePolicySpec) -> u32 {

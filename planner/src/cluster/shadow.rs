@@ -2,7 +2,9 @@
 
 use std::{collections::HashSet, sync::Arc};
 
+use kube::ResourceExt;
 use models::{
+    names,
     shadow::{self, BottlerocketShadow, BottlerocketShadowSpec, BottlerocketShadowStatus, State},
     version::Version,
 };
@@ -18,6 +20,8 @@ pub struct Shadow {
     pub generation: i64,
     /// The UID of the Node that owns the shadow.
     pub node_uid: Option<String>,
+    /// The ID of the failed attempt whose back-off somebody has ended.
+    pub retried: Option<Box<str>>,
     /// What the controller asks of the node.
     pub spec: BottlerocketShadowSpec,
     /// What is known of the node.
@@ -33,6 +37,7 @@ impl From<BottlerocketShadow> for Shadow {
         }
         Self {
             node_uid: shadow::owner(&shadow.metadata).map(|owner| owner.uid.clone()),
+            retried: shadow.annotations().get(names::RETRY_ANNOTATION).map(|attempt| attempt.as_str().into()),
             resource_version: shadow.metadata.resource_version.unwrap_or_default(),
             uid: shadow.metadata.uid.unwrap_or_default(),
             generation: shadow.metadata.generation.unwrap_or_default(),

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use models::{names, policy::PrometheusGate, shadow::BottlerocketShadowStatus};
+use models::{names, policy::ClusterSpec, shadow::BottlerocketShadowStatus};
 
 use super::{
-    FleetSettings, GateReading, HookRefusal, HookRun, Machines, Node, Pdb, Pods, Policy, Shadow, StoredLedger,
-    VersionLists, cursor::Cursor,
+    ClusterReading, FleetSettings, Gate, GateReading, HookRefusal, HookRun, Machines, Node, Pdb, Pods, Policy, Shadow,
+    StoredLedger, VersionLists, cursor::Cursor,
 };
 
 /// The observed state of the cluster.
@@ -40,8 +40,10 @@ pub struct ClusterState {
     pub hooks: BTreeMap<String, HookRun>,
     /// The hooks' Jobs that could not be created, by name.
     pub refused_hooks: BTreeMap<String, HookRefusal>,
-    /// The last reading of each Prometheus gate.
-    pub gates: BTreeMap<PrometheusGate, GateReading>,
+    /// The last reading of each gate.
+    pub gates: BTreeMap<Gate, GateReading>,
+    /// The last reading of each policy in another cluster.
+    pub clusters: BTreeMap<ClusterSpec, ClusterReading>,
     /// The Cluster API Machines, if that integration is on.
     pub machines: Option<Machines>,
     /// The IDs of the slots whose Node this process has released or found gone. Only such a slot may be freed.

@@ -14,7 +14,7 @@ use crate::{
 
 const LONGEST_BACKOFF: Span = Span::minutes(24 * 60);
 
-/// Blocks a node whose last attempt has failed, until enough time has passed or the cause has gone.
+/// Blocks a node whose last attempt has failed, until enough time has passed, the cause has gone or somebody retries it.
 pub(super) fn check<'a>(
     snapshot: &Snapshot,
     node: &NodeView<'a>,
@@ -23,8 +23,9 @@ pub(super) fn check<'a>(
 ) -> Option<Blocker<'a>> {
     let attempt = node.last_attempt()?;
     let failure = attempt.failure.as_ref().filter(|failure| failure.cause.is_setback())?;
+    let is_retried = node.shadow?.retried.as_deref() == Some(&attempt.attempt);
     // A back-off belongs to one version. A mistyped `expedite` must not delay the version that was meant.
-    if attempt.to != *target.version || has_pdb_given_way(snapshot, failure) {
+    if attempt.to != *target.version || is_retried || has_pdb_given_way(snapshot, failure) {
         return None;
     }
 

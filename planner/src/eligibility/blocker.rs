@@ -4,13 +4,12 @@
 //! message in `render/blockers.rs`. The compiler points to that place.
 
 use models::{
-    ledger::Release, marks::BadRecord, pause::Pause, policy::PrometheusGate, shadow::Failure, time::Time,
-    version::Version,
+    ledger::Release, marks::BadRecord, pause::Pause, policy::ClusterSpec, shadow::Failure, time::Time, version::Version,
 };
 
 use crate::{
     analysis::rollback::NoWayBack,
-    cluster::{MachineName, Pod, Remover},
+    cluster::{Gate, MachineName, Pod, Remover},
     snapshot::Standstill,
 };
 
@@ -91,6 +90,8 @@ pub(crate) enum Blocker<'a> {
     FailedOnThisNode(&'a Version),
     /// A person has asked the node to roll back, and it has no other version to go to either.
     CannotRollBack(NoWayBack<'a>),
+
+    // promotion.rs: the version has not been promoted to the node's policy.
     /// The policy has a `minAge`, and no host has been offered the version.
     ReleaseHasNoAge(&'a Version),
     ReleaseTooNew {
@@ -108,6 +109,16 @@ pub(crate) enum Blocker<'a> {
         version: &'a Version,
         policy: &'a str,
         until: Time,
+    },
+    /// A policy in `version.afterClusters` holds the version back.
+    AwaitingCluster {
+        version: &'a Version,
+        cluster: &'a ClusterSpec,
+        why: ClusterWait<'a>,
+    },
+    AwaitingApproval {
+        version: &'a Version,
+        policy: &'a str,
     },
 
     // permission.rs: somebody has said no.
@@ -173,9 +184,23 @@ pub(crate) enum Blocker<'a> {
     /// This pod matches `gates.blockingPods`.
     BlockingPod(&'a Pod),
     /// `why` is absent if the gate has no fresh reading.
-    PrometheusGate {
-        gate: &'a PrometheusGate,
+    ClosedGate {
+        gate: &'a Gate,
         why: Option<&'a str>,
+    },
+}
+
+/// Why a policy in another cluster holds a version back.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum ClusterWait<'a> {
+    /// The cluster has no fresh reading.
+    NotReadYet,
+    Unreadable(&'a str),
+    Halted,
+    Unfinished,
+    /// The policy has finished, and `version.afterSoak` has not passed.
+    Soaking {
+        until: Time,
     },
 }
 

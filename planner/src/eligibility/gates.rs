@@ -1,17 +1,12 @@
-//! The last checks before a node is eligible. The node's pods and the readings of Prometheus go in, and the first closed
+//! The last checks before a node is eligible. The node's pods and the readings of its gates go in, and the first closed
 //! gate comes out.
-
-use models::{policy::PrometheusGate, time::Span};
 
 use super::{Blocker, Eligibility, Target, Urgency, context::Context};
 use crate::{
-    cluster::{Pod, PodHealth},
+    cluster::{Gate, Pod, PodHealth},
     snapshot::NodeView,
     timed::Timers,
 };
-
-/// How long a reading of a Prometheus gate counts. The controller reads a gate more often, while a node waits for it.
-const READING_LIFETIME: Span = Span::seconds(30);
 
 pub(super) fn check<'a>(
     context: &Context<'a>,
@@ -23,7 +18,8 @@ pub(super) fn check<'a>(
     if let Some(blocker) = check_protected_pods(context, node, timers) {
         return Some(blocker);
     }
-    let mut hooks = rules.before_drain.iter().chain(&rules.after_reboot);
+    let policy = node.policy?;
+    let mut hooks = rules.before_drain.iter().chain(&rules.after_reboot).chain(&policy.extensions.after_cancel);
     if let Some(hook) = hooks.find(|hook| !context.snapshot.cluster.hook_templates.contains(*hook)) {
         return Some(Blocker::MissingHook(hook));
     }
@@ -36,14 +32,14 @@ pub(super) fn check<'a>(
     if let Some(pod) = node.pods.iter().find(is_blocking) {
         return Some(Blocker::BlockingPod(pod));
     }
-    check_prometheus(context, node, target, timers)
+    check_readings(context, node, target, timers)
 }
 
-/// The Prometheus gates that must be read for an idle node, because it has passed every check before them.
-pub(super) fn to_read<'a>(node: &NodeView<'a>, eligibility: &Eligibility) -> &'a [PrometheusGate] {
+/// The gates that must be read for an idle node, because it has passed every check before them.
+pub(super) fn to_read<'a>(node: &NodeView<'a>, eligibility: &Eligibility) -> &'a [Gate] {
     match eligibility {
         Eligibility::Eligible(Target { urgency: Urgency::Ordinary, .. })
-        | Eligibility::Blocked(_, Blocker::PrometheusGate { .. }) => &node.rules().prometheus,
+        | Eligibility::Blocked(_, Blocker::ClosedGate { .. }) => node.policy.map_or(&[], |policy| &policy.gates),
         _ => &[],
     }
 }
@@ -67,22 +63,22 @@ fn check_protected_pods<'a>(context: &Context, node: &NodeView<'a>, timers: &mut
     None
 }
 
-fn check_prometheus<'a>(
+fn check_readings<'a>(
     context: &Context<'a>,
     node: &NodeView<'a>,
     target: Target,
     timers: &mut Timers,
 ) -> Option<Blocker<'a>> {
     let snapshot = context.snapshot;
-    for gate in &node.rules().prometheus {
+    for gate in &node.policy?.gates {
         // A reading from before the firing does not count. Another policy may have had the same gate read just then.
         let firing = timers.take(context.triggers.firing(&context.calendar, node, Some(target.version)));
         let reading = snapshot.cluster.gates.get(gate).filter(|reading| Some(reading.at) >= firing);
-        let Some(reading) = reading.filter(|reading| snapshot.now < reading.at + READING_LIFETIME) else {
-            return Some(Blocker::PrometheusGate { gate, why: None });
+        let Some(closed) = reading.and_then(|reading| reading.fresh(snapshot.now)) else {
+            return Some(Blocker::ClosedGate { gate, why: None });
         };
-        if let Some(why) = &reading.closed {
-            return Some(Blocker::PrometheusGate { gate, why: Some(why) });
+        if let Some(why) = closed {
+            return Some(Blocker::ClosedGate { gate, why: Some(why) });
         }
     }
     None

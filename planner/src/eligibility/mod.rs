@@ -14,6 +14,7 @@ mod checks;
 mod context;
 mod gates;
 mod permission;
+mod promotion;
 mod schedule;
 mod target;
 #[cfg(test)]
@@ -23,17 +24,17 @@ mod trigger_clock;
 
 use std::collections::BTreeSet;
 
-pub(crate) use blocker::{Blocker, Eligibility, Idle, Target, Urgency};
+pub(crate) use blocker::{Blocker, ClusterWait, Eligibility, Idle, Target, Urgency};
 pub(crate) use calendar::WindowState;
 pub(crate) use checks::{Assessment, Checkpoint};
-use models::{policy::PrometheusGate, shadow::Order, version::Version};
+use models::{policy::ClusterSpec, shadow::Order, version::Version};
 pub(crate) use trigger::TriggerUpdate;
 pub(crate) use trigger_clock::TriggerRecords;
 
 use self::context::Context;
 use crate::{
     analysis::Analysis,
-    cluster::Policy,
+    cluster::{Gate, Policy},
     rollout::Rollouts,
     snapshot::{NodeView, PerNode, Snapshot, TriggerState, download_failure},
     timed::{Timed, Timers},
@@ -43,8 +44,10 @@ use crate::{
 pub(crate) struct FleetEligibility<'a> {
     context: Context<'a>,
     idle_nodes: PerNode<Option<Assessment<'a>>>,
-    /// The Prometheus gates that some node has reached, and that the controller must therefore read.
-    pub gates: Vec<&'a PrometheusGate>,
+    /// The gates that some node has reached, and that the controller must therefore read.
+    pub gates: Vec<&'a Gate>,
+    /// The policies in other clusters that some node's version depends on. The controller must read these too.
+    pub clusters: BTreeSet<&'a ClusterSpec>,
 }
 
 /// Assesses every managed node that is not being updated.
@@ -75,7 +78,25 @@ pub(crate) fn assess<'a>(
         }
         idle_nodes[node] = Some(assessment);
     }
-    timers.attach(FleetEligibility { context, idle_nodes, gates })
+    let clusters = clusters_to_read(snapshot, &idle_nodes);
+    timers.attach(FleetEligibility { context, idle_nodes, gates, clusters })
+}
+
+fn clusters_to_read<'a>(
+    snapshot: &Snapshot<'a>,
+    idle_nodes: &PerNode<Option<Assessment>>,
+) -> BTreeSet<&'a ClusterSpec> {
+    let has_work = |node: &NodeView| {
+        node.has_slot || idle_nodes[node].as_ref().is_some_and(|assessment| assessment.eligibility.due().is_some())
+    };
+    let mut clusters = BTreeSet::new();
+    for policy in snapshot.cluster.policies.values() {
+        let awaited = &policy.extensions.after_clusters;
+        if !awaited.is_empty() && snapshot.nodes_in(&policy.name).any(has_work) {
+            clusters.extend(awaited);
+        }
+    }
+    clusters
 }
 
 impl<'a> FleetEligibility<'a> {

@@ -4,11 +4,11 @@
 use models::{
     policy::{Expedite, Rules},
     shadow::{Order, Report},
-    time::{Span, Time},
+    time::Time,
     version::{Allow, Version},
 };
 
-use super::{Blocker, Eligibility, Idle, Target, Urgency, context::Context};
+use super::{Blocker, Eligibility, Idle, Target, Urgency, context::Context, promotion};
 use crate::{analysis::rollback, snapshot::NodeView, timed::Timers};
 
 /// Which versions the policy wants at this time.
@@ -76,7 +76,7 @@ pub(super) fn select<'a>(context: &Context<'a>, node: &'a NodeView<'a>, timers: 
         if expedite.is_some() {
             return Eligibility::Eligible(Target { version, urgency: Urgency::Expedited });
         }
-        let Some(blocker) = check_promotion(context, node, version, timers) else {
+        let Some(blocker) = promotion::check(context, node, version, timers) else {
             return Eligibility::Eligible(Target { version, urgency: Urgency::Ordinary });
         };
         wait_for_newest.get_or_insert(Eligibility::Blocked(Some(version), blocker));
@@ -148,43 +148,6 @@ fn check_failures<'a>(context: &Context<'a>, node: &NodeView, version: &'a Versi
     }
     if rollback::has_left(&rollouts.draft, node, version) {
         return Some(Blocker::FailedOnThisNode(version));
-    }
-    None
-}
-
-/// Blocks a version until it meets the policy's `version.minAge`, `after` and `afterSoak`.
-fn check_promotion<'a>(
-    context: &Context<'a>,
-    node: &NodeView<'a>,
-    version: &'a Version,
-    timers: &mut Timers,
-) -> Option<Blocker<'a>> {
-    let rules = node.rules();
-    if rules.min_age > Span::ZERO {
-        let Some(release) = context.rollouts.draft.release(version) else {
-            return Some(Blocker::ReleaseHasNoAge(version));
-        };
-        let until = release.first_seen + rules.min_age;
-        if context.snapshot.now < until {
-            timers.wake_at(until);
-            return Some(Blocker::ReleaseTooNew { version, until });
-        }
-    }
-
-    let mut last_to_finish = None;
-    for policy in &rules.after {
-        let Some(finished_at) = context.finished_at(policy, version) else {
-            let exists = context.snapshot.cluster.policies.contains_key(policy);
-            return Some(Blocker::AwaitingPolicy { version, policy, exists });
-        };
-        last_to_finish = last_to_finish.max(Some((finished_at, policy)));
-    }
-    let (finished_at, policy) = last_to_finish?;
-    let soak = node.policy?.extensions.after_soak;
-    let until = finished_at + soak;
-    if soak > Span::ZERO && context.snapshot.now < until {
-        timers.wake_at(until);
-        return Some(Blocker::SoakingInPolicy { version, policy, until });
     }
     None
 }

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use models::version::{self, Version};
+use models::{
+    time::Time,
+    version::{self, Version},
+};
 
-use crate::cluster::ClusterState;
+use crate::cluster::{ClusterState, Reading};
 
 /// Has every host be offered `version`, and choose it if it is the newest.
 pub fn assume_offered(cluster: &mut ClusterState, version: &Version) {
@@ -31,5 +34,14 @@ pub fn assume_resumed(cluster: &mut ClusterState) {
     for policy in cluster.policies.values_mut() {
         policy.paused = None;
         policy.paused_by_spec = false;
+    }
+}
+
+/// Takes the policies of other clusters to stay as the controller last read them.
+pub fn assume_last_readings(cluster: &mut ClusterState) {
+    for spec in cluster.policies.values().flat_map(|policy| &policy.extensions.after_clusters) {
+        if let Some(remote) = cluster.ledger.extensions.clusters.get(&spec.key()) {
+            cluster.clusters.insert(spec.clone(), Reading { at: Time::MAX_UTC, value: remote.clone() });
+        }
     }
 }

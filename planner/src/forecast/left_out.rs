@@ -49,7 +49,7 @@ pub(super) fn waiting_nodes(cluster: &ClusterState, blocked: &[LeftOut], now: Ti
     waiting
 }
 
-/// The nodes whose drain would be refused, that have a pod which holds them back, or that wait for a Prometheus gate.
+/// The nodes whose drain would be refused, that have a pod which holds them back, or that wait for a gate.
 ///
 /// A forecast is made from one look at the cluster, and reads no gate. So it takes the running controller's word, from each
 /// shadow's status, for what is closed and what has lasted.
@@ -83,7 +83,7 @@ fn blocked_nodes<'a>(snapshot: &'a Snapshot<'a>, eligibility: &FleetEligibility<
         if let Some(obstacle) = pdbs.obstacle(node).filter(lasts) {
             let message = describe_obstacle(obstacle);
             blocked.push(LeftOut { node: node.name.into(), reason: Reason::Blocked, message });
-        } else if status.reason == Some(Reason::GateClosed) && matches!(gate, Some(Blocker::PrometheusGate { .. })) {
+        } else if status.reason == Some(Reason::GateClosed) && matches!(gate, Some(Blocker::ClosedGate { .. })) {
             let message = status.message.clone().unwrap_or_default();
             blocked.push(LeftOut { node: node.name.into(), reason: Reason::GateClosed, message });
         }

@@ -116,12 +116,12 @@ fn next<'a>(snapshot: &Snapshot, fleet: &FleetEligibility<'a>, draft: &LedgerDra
         Some(admission) => return next_in_update(fleet, node, &admission.order.attempt, &admission.order.version),
     };
     match fleet.at(node, checkpoint).value.eligibility {
-        Eligibility::Idle(idle) => Next::Stays(render::describe_idle(&idle)),
+        Eligibility::Idle(idle) => Next::Stays(idle.to_string()),
         Eligibility::Eligible(target) => {
             Next::Starts { version: target.version.clone(), is_rollback: target.urgency == Urgency::Rollback }
         }
         // Only the controller reads gates and hooks.
-        Eligibility::Blocked(Some(version), Blocker::PrometheusGate { .. } | Blocker::MissingHook(_)) => {
+        Eligibility::Blocked(Some(version), Blocker::ClosedGate { .. } | Blocker::MissingHook(_)) => {
             let is_rollback = rollback::target(draft, node).is_some();
             Next::Starts { version: version.clone(), is_rollback }
         }

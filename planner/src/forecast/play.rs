@@ -17,12 +17,10 @@ use crate::{
 /// More passes than one node's whole update needs, with every hook.
 const MOST_PASSES: usize = 100;
 
-/// Opens the Prometheus gates, finishes the downloads, and lets the nodes that are being verified pass.
+/// Opens the gates, finishes the downloads, and lets the nodes that are being verified pass.
 pub(super) fn assume_success(cluster: &mut ClusterState) {
     for policy in cluster.policies.values_mut() {
-        if let Ok(rules) = &mut policy.rules {
-            rules.prometheus.clear();
-        }
+        policy.gates.clear();
     }
     for shadow in cluster.shadows.values_mut().flatten() {
         finish_download(shadow);

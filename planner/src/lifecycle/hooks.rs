@@ -22,6 +22,34 @@ const MOST_JOBS: u32 = 10;
 pub(super) enum HookStage {
     BeforeDrain,
     AfterReboot,
+    AfterCancel,
+}
+
+/// One list of hooks, with the attempt that it runs for.
+#[derive(Clone, Copy)]
+pub(super) struct Hooks<'a> {
+    pub stage: HookStage,
+    pub names: &'a [String],
+    pub node: &'a str,
+    pub attempt: &'a str,
+    /// How long a hook may take, unless its Job's own deadline is later.
+    pub timeout: Span,
+}
+
+impl<'a> Hooks<'a> {
+    pub fn before_drain(attempt: &Attempt<'a>) -> Self {
+        Self {
+            stage: HookStage::BeforeDrain,
+            names: &attempt.node.rules().before_drain,
+            node: attempt.node.name,
+            attempt: &attempt.admission.order.attempt,
+            timeout: attempt.node.health_timeout(),
+        }
+    }
+
+    fn after_reboot(attempt: &Attempt<'a>) -> Self {
+        Self { stage: HookStage::AfterReboot, names: attempt.node.after_reboot_hooks(), ..Self::before_drain(attempt) }
+    }
 }
 
 /// How far a list of hooks has come.
@@ -35,24 +63,19 @@ pub(super) enum HookProgress<'a> {
     Done,
 }
 
-/// Runs the hooks of a stage, one after the other. The first has been due since `due_since`.
+/// Runs hooks one after the other. The first has been due since `due_since`.
 pub(super) fn run<'a>(
     inputs: &Inputs<'a>,
-    attempt: &Attempt<'a>,
-    stage: HookStage,
+    hooks: Hooks<'a>,
     mut due_since: Time,
     effects: &mut Effects<'a>,
 ) -> HookProgress<'a> {
-    let hooks = match stage {
-        HookStage::BeforeDrain => &attempt.node.rules().before_drain,
-        HookStage::AfterReboot => attempt.node.after_reboot_hooks(),
-    };
-    for hook in hooks {
-        let job = present_job(inputs, attempt, stage, hook);
+    for hook in hooks.names {
+        let job = present_job(inputs, hooks, hook);
         match inputs.snapshot.cluster.hooks.get(&job) {
             Some(HookRun::Succeeded { at }) => due_since = due_since.max(*at),
-            Some(run) => return effects.timers.take(follow_job(inputs, attempt, hook, job, run)),
-            None => return create_job(inputs, attempt, hook, job, due_since, effects),
+            Some(run) => return effects.timers.take(follow_job(inputs, hooks, hook, job, run)),
+            None => return create_job(inputs, hooks, hook, job, due_since, effects),
         }
     }
     HookProgress::Done
@@ -65,36 +88,39 @@ pub(super) fn run_after_reboot<'a>(
     healthy_since: Time,
     effects: &mut Effects<'a>,
 ) -> HookProgress<'a> {
-    run(inputs, attempt, HookStage::AfterReboot, healthy_since.max(attempt.rebooted_at()), effects)
+    run(inputs, Hooks::after_reboot(attempt), healthy_since.max(attempt.rebooted_at()), effects)
 }
 
 /// Why one of the `afterReboot` hooks has failed, if one has. This starts no Job.
 pub(super) fn failure_after_reboot(inputs: &Inputs, attempt: &Attempt, effects: &mut Effects) -> Option<String> {
-    for hook in attempt.node.after_reboot_hooks() {
-        let job = present_job(inputs, attempt, HookStage::AfterReboot, hook);
-        if let Some(run) = inputs.snapshot.cluster.hooks.get(&job)
-            && let HookProgress::Failed(message) = effects.timers.take(follow_job(inputs, attempt, hook, job, run))
-        {
+    for progress in existing_jobs(inputs, Hooks::after_reboot(attempt), effects) {
+        if let HookProgress::Failed(message) = progress {
             return Some(message);
         }
     }
     None
 }
 
-fn follow_job<'a>(
-    inputs: &Inputs,
-    attempt: &Attempt,
-    hook: &'a str,
-    job: String,
-    run: &HookRun,
-) -> Timed<HookProgress<'a>> {
+/// The progress of each hook that has a Job. This starts none.
+pub(super) fn existing_jobs<'a>(inputs: &Inputs, hooks: Hooks<'a>, effects: &mut Effects) -> Vec<HookProgress<'a>> {
+    let mut all = Vec::new();
+    for hook in hooks.names {
+        let job = present_job(inputs, hooks, hook);
+        if let Some(run) = inputs.snapshot.cluster.hooks.get(&job) {
+            all.push(effects.timers.take(follow_job(inputs, hooks, hook, job, run)));
+        }
+    }
+    all
+}
+
+fn follow_job<'a>(inputs: &Inputs, hooks: Hooks, hook: &'a str, job: String, run: &HookRun) -> Timed<HookProgress<'a>> {
     let subject = format!("hook {hook} (Job {job})");
     let ended = match run {
         HookRun::Succeeded { .. } => HookProgress::Done,
         HookRun::Failed { why, had_pod: true } => HookProgress::Failed(format!("{subject} failed: {why}")),
         HookRun::Failed { why, had_pod: false } => HookProgress::CannotRun(format!("{subject} never had a pod: {why}")),
         HookRun::Running { since, allowed, has_pod } => {
-            let timeout = attempt.node.health_timeout().max(*allowed);
+            let timeout = hooks.timeout.max(*allowed);
             let deadline = *since + timeout;
             if inputs.now < deadline {
                 let wait = HookWait { hook, job, refusal: None };
@@ -113,7 +139,7 @@ fn follow_job<'a>(
 
 fn create_job<'a>(
     inputs: &Inputs<'a>,
-    attempt: &Attempt,
+    hooks: Hooks,
     hook: &'a str,
     job: String,
     due_since: Time,
@@ -130,7 +156,7 @@ fn create_job<'a>(
     } else {
         effects.timers.wake_at(retry_at);
     }
-    let deadline = due_since + attempt.node.health_timeout();
+    let deadline = due_since + hooks.timeout;
     if deadline <= inputs.now {
         return HookProgress::CannotRun(format!("cannot create Job {job} for hook {hook}: {}", refusal.why));
     }
@@ -139,24 +165,25 @@ fn create_job<'a>(
 }
 
 /// The name of a hook's Job. A Job that fails before it has a pod is followed by another, up to [`MOST_JOBS`].
-fn present_job(inputs: &Inputs, attempt: &Attempt, stage: HookStage, hook: &str) -> String {
-    let stage = match stage {
+fn present_job(inputs: &Inputs, hooks: Hooks, hook: &str) -> String {
+    let stage = match hooks.stage {
         HookStage::BeforeDrain => "before",
         HookStage::AfterReboot => "after",
+        HookStage::AfterCancel => "cancel",
     };
-    let mut job = job_name(attempt, stage, hook);
+    let mut job = job_name(hooks, stage, hook);
     for number in 2..=MOST_JOBS {
         let never_ran = matches!(inputs.snapshot.cluster.hooks.get(&job), Some(HookRun::Failed { had_pod: false, .. }));
         if !never_ran {
             break;
         }
-        job = job_name(attempt, &format!("{stage} {number}"), hook);
+        job = job_name(hooks, &format!("{stage} {number}"), hook);
     }
     job
 }
 
 /// The name is the same after a restart of the controller, so that a hook runs once for each attempt.
-fn job_name(attempt: &Attempt, stage: &str, hook: &str) -> String {
-    let run = fingerprint(&[stage, attempt.node.name, &attempt.admission.order.attempt]) as u32;
+fn job_name(hooks: Hooks, stage: &str, hook: &str) -> String {
+    let run = fingerprint(&[stage, hooks.node, hooks.attempt]) as u32;
     format!("{}-{run:08x}", names::shorten(hook, 54))
 }

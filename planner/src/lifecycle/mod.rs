@@ -14,6 +14,8 @@
 
 mod abort;
 mod admit;
+mod authors;
+mod cancel_hooks;
 mod early_uncordon;
 mod health;
 mod hooks;
@@ -78,11 +80,11 @@ pub(crate) fn advance<'a>(
     timers.attach(Lifecycle { draft, transitions })
 }
 
-fn advance_slot<'a>(inputs: &Inputs<'a>, name: &str, slot: &'a Slot) -> Transition<'a> {
+fn advance_slot<'a>(inputs: &Inputs<'a>, name: &'a str, slot: &'a Slot) -> Transition<'a> {
     let extension = inputs.rollouts.draft.extensions.slots.get(&slot.id).cloned().unwrap_or_default();
     let mut effects = Effects::new(inputs.now, extension);
     let decision = match slot_state(inputs.snapshot, name, slot) {
-        SlotState::NodeGone => release::of_deleted_node(inputs, slot, &mut effects),
+        SlotState::NodeGone => release::of_deleted_node(inputs, name, slot, &mut effects),
         SlotState::UnreadableMarks(bad) => Decision::stay(Activity::UnreadableMarks(bad)),
         SlotState::ShadowUnknown => Decision::default(),
         SlotState::NotAdmitted(holder) => admit::claim_and_admit(inputs, holder, &mut effects),

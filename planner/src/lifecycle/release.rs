@@ -8,6 +8,7 @@ use models::{
 };
 
 use super::{
+    cancel_hooks,
     inputs::Inputs,
     machine,
     transition::{Activity, Decision, Effects, NodeRelease, Outcome},
@@ -15,7 +16,7 @@ use super::{
 use crate::snapshot::{Attempt, Holder};
 
 /// `Releasing`: frees the slot of an attempt that has ended, once the attempt is in the shadow's history.
-pub(super) fn after_attempt<'a>(inputs: &Inputs, attempt: &Attempt<'a>, effects: &mut Effects<'a>) -> Decision<'a> {
+pub(super) fn after_attempt<'a>(inputs: &Inputs<'a>, attempt: &Attempt<'a>, effects: &mut Effects<'a>) -> Decision<'a> {
     let Attempt { node, shadow, marks, slot, admission } = *attempt;
     let outcome = if admission.failure.is_none() { Outcome::Updated } else { Outcome::NotUpdated };
     let outcome = node.is_recorded(&admission.order).then_some(outcome);
@@ -23,36 +24,49 @@ pub(super) fn after_attempt<'a>(inputs: &Inputs, attempt: &Attempt<'a>, effects:
 }
 
 /// Frees a slot whose admission is lost, and that has nothing to revert.
-pub(super) fn without_admission<'a>(inputs: &Inputs, holder: Holder<'a>, effects: &mut Effects<'a>) -> Decision<'a> {
+pub(super) fn without_admission<'a>(
+    inputs: &Inputs<'a>,
+    holder: Holder<'a>,
+    effects: &mut Effects<'a>,
+) -> Decision<'a> {
     release(inputs, holder, Some(Outcome::NotUpdated), effects)
 }
 
 /// Frees the slot of a Node that has been deleted, once the API server has confirmed that.
-pub(super) fn of_deleted_node<'a>(inputs: &Inputs, slot: &'a Slot, effects: &mut Effects<'a>) -> Decision<'a> {
+pub(super) fn of_deleted_node<'a>(
+    inputs: &Inputs<'a>,
+    node: &'a str,
+    slot: &'a Slot,
+    effects: &mut Effects<'a>,
+) -> Decision<'a> {
     let is_machine_clear = machine::set_protection(inputs, slot, false, effects);
     if !is_released(inputs, slot) {
         effects.release = Some(NodeRelease::ConfirmGone);
-    } else if is_machine_clear {
+    } else if is_machine_clear && cancel_hooks::run(inputs, node, slot, effects).is_none() {
         effects.outcome = Some(if effects.extension.down { Outcome::Vanished } else { Outcome::NotUpdated });
     }
     Decision::default()
 }
 
-/// Takes the marks off the Node and its Machine. After that the slot ends with `outcome`, unless that is `None`.
+/// Takes the marks off the Node and its Machine, and runs any `afterCancel` hooks. After that the slot ends with `outcome`, unless that is `None`.
 fn release<'a>(
-    inputs: &Inputs,
+    inputs: &Inputs<'a>,
     holder: Holder<'a>,
     outcome: Option<Outcome>,
     effects: &mut Effects<'a>,
 ) -> Decision<'a> {
     let is_machine_clear = machine::set_protection(inputs, holder.slot, false, effects);
+    let mut activity = if is_machine_clear { Activity::ReleasingSlot } else { Activity::UnprotectingMachine };
     if !is_released(inputs, holder.slot) {
         let marks = if owns_marks(holder) { without_update(inputs, holder.marks) } else { holder.marks.clone() };
         effects.release = Some(NodeRelease::WriteMarks(marks.into()));
+    } else if outcome == Some(Outcome::NotUpdated)
+        && let Some(wait) = cancel_hooks::run(inputs, holder.node.name, holder.slot, effects)
+    {
+        activity = wait;
     } else if is_machine_clear {
         effects.outcome = outcome;
     }
-    let activity = if is_machine_clear { Activity::ReleasingSlot } else { Activity::UnprotectingMachine };
     Decision { due: Some(&holder.slot.version), ..Decision::stay(activity) }
 }
 

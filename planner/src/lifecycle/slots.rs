@@ -7,10 +7,11 @@ use models::{
     version::{self, Version},
 };
 
-use super::transition::Outcome;
+use super::{authors, cancel_hooks, transition::Outcome};
 use crate::{
     analysis::add_node_failure,
     cluster::Shadow,
+    eligibility::Target,
     ledger_draft::LedgerDraft,
     snapshot::{NodeView, Snapshot},
 };
@@ -18,16 +19,19 @@ use crate::{
 /// A release has failed once this many nodes in a row are deleted while they are down after their reboot.
 const VANISHED_IN_A_ROW: u32 = 3;
 
-/// Gives an idle node a slot in which to get `version`.
+/// Gives an idle node a slot in which to get its target.
 pub(crate) fn give_slot(
     snapshot: &Snapshot,
     draft: &mut LedgerDraft,
     node: &NodeView,
     shadow: &Shadow,
-    version: &Version,
+    target: Target,
 ) {
-    let slot = new_slot(snapshot, node, shadow, version.clone());
-    draft.add_slot(node.name, slot, new_extension(snapshot, node));
+    let slot = new_slot(snapshot, node, shadow, target.version.clone());
+    let mut extension = new_extension(snapshot, node);
+    extension.authors = authors::of(draft, node, target);
+    draft.add_slot(node.name, slot, extension);
+    draft.reserve(cancel_hooks::record_bytes(node));
 }
 
 /// Gives a slot to every node that is in the middle of an update and has none. The limit does not apply, because such a

@@ -6,8 +6,8 @@ use models::{
 };
 
 use super::{
-    health,
-    hooks::{self, HookProgress, HookStage},
+    authors, cancel_hooks, health,
+    hooks::{self, HookProgress, Hooks},
     inputs::Inputs,
     machine, replacement,
     transition::{Abort, Activity, Decision, Effects, Next},
@@ -57,7 +57,10 @@ pub(super) fn prepare<'a>(
         }
     }
 
-    match hooks::run(inputs, attempt, HookStage::BeforeDrain, order.since, effects) {
+    if !cancel_hooks::record(inputs, attempt, effects) {
+        return Ok(Decision::default());
+    }
+    match hooks::run(inputs, Hooks::before_drain(attempt), order.since, effects) {
         HookProgress::Starting(wait) | HookProgress::Running(wait) => Ok(Decision::stay(Activity::RunningHook(wait))),
         HookProgress::CannotRun(message) | HookProgress::Failed(message) => {
             Err(Failure::new(Cause::HookFailed, message).into())
@@ -174,6 +177,7 @@ fn check_still_wanted<'a>(
         return Err(Failure::new(Cause::Superseded, format!("it is to get {} instead", target.version)).into());
     }
     effects.trigger = assessment.trigger;
+    effects.extension.authors = authors::of(&inputs.rollouts.draft, attempt.node, target);
     if checkpoint == Checkpoint::Cordon && attempt.node.is_cordoned_by_another() {
         return Err(Failure::new(Cause::HandedBack, "somebody else has cordoned it").into());
     }

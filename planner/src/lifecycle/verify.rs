@@ -60,6 +60,8 @@ pub(super) fn soak<'a>(
     returned_at: Time,
     effects: &mut Effects<'a>,
 ) -> Result<Decision<'a>, Abort<'a>> {
+    // The `afterReboot` hooks have passed, so nothing is left to undo.
+    effects.extension.cancel_hooks = None;
     let healthy = match effects.timers.take(health::check(inputs, attempt)) {
         Ok(healthy) => healthy,
         Err(shortfall) => {

@@ -10,7 +10,7 @@ use crate::lifecycle::{Abort, Activity, HookWait, KeptOut};
 
 pub(super) fn status<'a>(activity: &Activity, clock: Clock) -> NodeStatus<'a> {
     let (step, message) = match activity {
-        Activity::CheckingImage(version) => (Step::Downloading, format!("making sure of the image of {version}")),
+        Activity::CheckingImage(version) => (Step::Downloading, format!("checking the image of {version}")),
         Activity::ProtectingMachine => (Step::Downloaded, "protecting its Machine from remediation".into()),
         Activity::AwaitingAnalysis(regression) if regression.is_starting() => {
             (Step::Downloaded, describe_starting(regression))
@@ -31,7 +31,7 @@ pub(super) fn status<'a>(activity: &Activity, clock: Clock) -> NodeStatus<'a> {
             (Step::Rebooting, format!("rebooting into {version}; due by {}", clock.show(*deadline)))
         }
 
-        Activity::Rebooted(version) => (Step::Rebooted, format!("back on {version}")),
+        Activity::Rebooted(version) => (Step::Rebooted, format!("rebooted into {version}")),
         Activity::AwaitingHealth(shortfall) => (Step::Rebooted, format!("waiting, as {shortfall}")),
         Activity::ReturningToService => (Step::Rebooted, "returning to service".into()),
         Activity::AwaitingOwnPod(regression) if regression.is_starting() => {
@@ -49,23 +49,30 @@ pub(super) fn status<'a>(activity: &Activity, clock: Clock) -> NodeStatus<'a> {
                 None => (Step::Verifying, wait),
             }
         }
-        Activity::Recovering { until } => {
-            (Step::Soaking, format!("healthy again; its failure stands until {}", clock.show(*until)))
-        }
+        Activity::Recovering { until } => (
+            Step::Soaking,
+            format!("healthy again; its failure counts against the release until {}", clock.show(*until)),
+        ),
         Activity::Soaking { until } => (Step::Soaking, format!("healthy, and watched until {}", clock.show(*until))),
         Activity::WithdrawingFailure => (Step::Soaking, "healthy again".into()),
         Activity::Succeeded => (Step::Verifying, "healthy".into()),
 
-        Activity::Aborting(why) => (Step::Undone, failure_of(why, clock).message),
+        Activity::Aborting(why) => {
+            let failure = failure_of(why, clock);
+            let verb = if failure.cause.is_setback() { "has failed" } else { "is cancelled" };
+            (Step::Undone, format!("the update {verb}: {}", failure.message))
+        }
         Activity::KeptOut(kept_out) if kept_out.needs_a_person => {
             return NodeStatus::new(Reason::Unhealthy, describe_kept_out(kept_out));
         }
         Activity::KeptOut(kept_out) => (Step::Undone, describe_kept_out(kept_out)),
         Activity::Recovered => (Step::Rebooted, "recovered".into()),
-        Activity::Repairing(version) => (Step::Downloading, format!("repairing with {version}")),
+        Activity::Repairing(version) => (Step::Downloading, format!("installing {version} to repair the node")),
         Activity::RevertingLostUpdate => (Step::Undone, "undoing an update whose shadow was lost".into()),
 
-        Activity::UnprotectingMachine => return NodeStatus::new(Reason::Updating, "taking the mark off its Machine"),
+        Activity::UnprotectingMachine => {
+            return NodeStatus::new(Reason::Updating, "allowing remediation of its Machine again");
+        }
         Activity::ReleasingSlot => return NodeStatus::new(Reason::Updating, "releasing its slot"),
         Activity::UnreadableMarks(bad) => return NodeStatus::new(Reason::Unhealthy, bad.to_string()),
     };

@@ -2,8 +2,11 @@
 //!
 //! `Reason` is released, and cannot gain a variant. A new blocker takes the nearest reason, with a message of its own.
 
+use std::fmt;
+
 use models::{
-    clock::Clock, ledger::Release, pause::Pause, shadow::Reason, text::one_line, time::Time, version::Version,
+    clock::Clock, ledger::Release, pause::Pause, policy::ClusterSpec, shadow::Reason, text::one_line, time::Time,
+    version::Version,
 };
 
 use super::status::NodeStatus;
@@ -13,7 +16,7 @@ use crate::{
         rollback::{NoWayBack, is_rolled_back},
     },
     cluster::Remover,
-    eligibility::{Blocker, Idle},
+    eligibility::{Blocker, ClusterWait, Idle},
     ledger_draft::halt_message,
     snapshot::Standstill,
 };
@@ -25,26 +28,27 @@ pub(crate) fn status<'a>(blocker: &Blocker, clock: Clock) -> NodeStatus<'a> {
 }
 
 pub(crate) fn idle_status<'a>(idle: &Idle, clock: Clock) -> NodeStatus<'a> {
-    let why = describe_idle(idle);
-    let with_check = |checked_at: Time| format!("{why} (checked {})", clock.show(checked_at));
+    let with_check = |checked_at: Time| format!("{idle} (checked {})", clock.show(checked_at));
     match *idle {
         Idle::UpToDate { checked_at, .. } => NodeStatus::new(Reason::UpToDate, with_check(checked_at)),
         Idle::NotOffered { checked_at, .. } => NodeStatus::new(Reason::NotOffered, with_check(checked_at)),
-        Idle::LockedByHost(_) => NodeStatus::new(Reason::LockedByHost, why),
+        Idle::LockedByHost(_) => NodeStatus::new(Reason::LockedByHost, idle.to_string()),
     }
 }
 
 /// Why a node gets no version, without the time of its host's last check.
-pub(crate) fn describe_idle(idle: &Idle) -> String {
-    match *idle {
-        Idle::UpToDate { running, not_allowed: None, .. } => format!("runs {running}"),
-        Idle::UpToDate { running, not_allowed: Some(version), .. } => {
-            format!("runs {running}; the policy does not allow {version}")
+impl fmt::Display for Idle<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Self::UpToDate { running, not_allowed: None, .. } => write!(f, "runs {running}"),
+            Self::UpToDate { running, not_allowed: Some(version), .. } => {
+                write!(f, "runs {running}; the policy does not allow {version}")
+            }
+            Self::NotOffered { wanted, .. } => {
+                write!(f, "{wanted} is not offered to this host: its release wave has not come, or it is not published")
+            }
+            Self::LockedByHost(lock) => write!(f, "the host's own version-lock is {lock}"),
         }
-        Idle::NotOffered { wanted, .. } => {
-            format!("{wanted} is not offered to this host: its release wave has not come, or it is not published")
-        }
-        Idle::LockedByHost(lock) => format!("the host's own version-lock is {lock}"),
     }
 }
 
@@ -72,7 +76,8 @@ pub(crate) fn describe_no_way_back(why: NoWayBack) -> String {
         NoWayBack::HasFailed(version) => format!("{version}, which it ran before, has failed on it too"),
         NoWayBack::Withdrawn(version) => format!("{version}, which it ran before, can no longer be downloaded"),
         NoWayBack::Halted(version) => format!("{version}, which it ran before, is halted"),
-        NoWayBack::Unwanted(version) => format!("{version}, which it ran before, is newer or is in version.skip"),
+        NoWayBack::Newer(version) => format!("{version}, which it ran before, is newer"),
+        NoWayBack::Skipped(version) => format!("{version}, which it ran before, is in version.skip"),
     }
 }
 
@@ -87,7 +92,9 @@ fn reason(blocker: &Blocker) -> Reason {
         Halted { .. } | RollbackPending { .. } | FailedOnThisNode(_) | CannotRollBack(_) => Reason::Halted,
         ReleaseHasNoAge(_) => Reason::NotOffered,
         ReleaseTooNew { .. } | NodeTooNew { .. } => Reason::TooNew,
+        AwaitingCluster { why: ClusterWait::Halted, .. } => Reason::Halted,
         AwaitingPolicy { .. } | SoakingInPolicy { .. } => Reason::AwaitingPolicy,
+        AwaitingCluster { .. } | AwaitingApproval { .. } => Reason::AwaitingPolicy,
         Decommissioned | FleetPaused(_) | FleetPausedByChart | PolicyPaused { .. } => Reason::Paused,
         PolicyPausedBySpec(_) | PolicyLimitIsZero(_) | FleetLimitIsZero => Reason::Paused,
         Standstill(self::Standstill::OldController) => Reason::Paused,
@@ -98,7 +105,7 @@ fn reason(blocker: &Blocker) -> Reason {
         Frozen { .. } => Reason::Frozen,
         BackingOff { is_drain_blocked: false, .. } | DownloadFailed(_) => Reason::BackingOff,
         BackingOff { is_drain_blocked: true, .. } | ProtectedPod { .. } => Reason::Blocked,
-        MissingHook(_) | BlockingPod(_) | PrometheusGate { .. } => Reason::GateClosed,
+        MissingHook(_) | BlockingPod(_) | ClosedGate { .. } => Reason::GateClosed,
     }
 }
 
@@ -130,7 +137,9 @@ fn message(blocker: &Blocker, clock: Clock) -> String {
         }
         FailedOnThisNode(version) => format!("{version} has failed on this node, which waits for a newer version"),
         CannotRollBack(why) => format!("the node is to roll back, but cannot: {}", describe_no_way_back(*why)),
-        ReleaseHasNoAge(version) => format!("no host has been offered {version}, so it has no age yet"),
+        ReleaseHasNoAge(version) => {
+            format!("no host has been offered {version}, so version.minAge has not begun to count")
+        }
         ReleaseTooNew { version, until } => format!("{version} is too new until {}", clock.show(*until)),
         AwaitingPolicy { version, policy, exists: true } => format!("policy {policy} has not finished with {version}"),
         AwaitingPolicy { version, policy, exists: false } => {
@@ -139,6 +148,8 @@ fn message(blocker: &Blocker, clock: Clock) -> String {
         SoakingInPolicy { version, policy, until } => {
             format!("{version} soaks in policy {policy} until {}", clock.show(*until))
         }
+        AwaitingCluster { version, cluster, why } => describe_cluster(version, cluster, *why, clock),
+        AwaitingApproval { version, policy } => format!("{version} waits for approval in policy {policy}"),
 
         Decommissioned => "the operator is decommissioned".into(),
         FleetPaused(pause) => describe_pause("the whole fleet is paused", pause, clock),
@@ -185,9 +196,22 @@ fn message(blocker: &Blocker, clock: Clock) -> String {
             format!("hook {hook} is not a suspended CronJob in the operator's namespace, or hooks.enabled is off")
         }
         BlockingPod(pod) => format!("pod {} matches gates.blockingPods", pod.path()),
-        PrometheusGate { gate, why } => {
-            one_line(&format!("gate {} is closed: {}", gate.name, why.unwrap_or("it has not been read yet")))
+        ClosedGate { gate, why } => {
+            one_line(&format!("gate {} is closed: {}", gate.name(), why.unwrap_or("it has not been read yet")))
         }
+    }
+}
+
+fn describe_cluster(version: &Version, cluster: &ClusterSpec, why: ClusterWait, clock: Clock) -> String {
+    let ClusterSpec { name, policy, .. } = cluster;
+    match why {
+        ClusterWait::NotReadYet => format!("{version} waits for cluster {name}, which has not been read yet"),
+        ClusterWait::Unreadable(error) => {
+            one_line(&format!("{version} waits for cluster {name}, which cannot be read: {error}"))
+        }
+        ClusterWait::Halted => format!("{version} is halted in cluster {name}"),
+        ClusterWait::Unfinished => format!("policy {policy} in cluster {name} has not finished with {version}"),
+        ClusterWait::Soaking { until } => format!("{version} soaks in cluster {name} until {}", clock.show(until)),
     }
 }
 

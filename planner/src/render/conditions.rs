@@ -4,6 +4,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use models::{
+    promotion::FINISHED_PREFIX,
     shadow::Reason,
     time::{self, Time},
 };
@@ -20,7 +21,8 @@ pub(super) const DECOMMISSIONED: &str = "Decommissioned";
 /// The stored conditions that somebody else has written. The planner keeps them as they are.
 pub(super) fn of_others(stored: &[Condition]) -> impl Iterator<Item = Condition> {
     let own = [READY, UP_TO_DATE, DECOMMISSIONED, POLICY_LOST, ELIGIBLE, HELD_BACK, ROLLBACK_WINDOW];
-    stored.iter().filter(move |condition| !own.contains(&condition.type_.as_str())).cloned()
+    let is_own = move |kind: &str| own.contains(&kind) || kind.starts_with(FINISHED_PREFIX);
+    stored.iter().filter(move |condition| !is_own(&condition.type_)).cloned()
 }
 
 /// What the summary conditions of one object have in common.

@@ -15,7 +15,9 @@ mod ledger;
 mod ledger_size;
 mod node_status;
 mod policy_status;
+mod promotion;
 mod shadow_status;
+mod silences;
 mod spec;
 mod status;
 #[cfg(test)]
@@ -26,7 +28,7 @@ use std::collections::BTreeSet;
 
 pub(crate) use advice::advice;
 pub use advice::advice_to_label;
-pub(crate) use blockers::{describe_idle, describe_no_way_back, status as blocker_status};
+pub(crate) use blockers::{describe_no_way_back, status as blocker_status};
 pub use blockers::{describe_pause, halt_cause};
 pub(crate) use decisions::Decisions;
 use models::ledger::Leftovers;
@@ -55,11 +57,16 @@ pub(crate) fn render(decisions: Decisions) -> Timed<Plan> {
     let gates = decisions.eligibility.gates.iter().map(|&gate| gate.clone()).collect();
     let triggers = decisions.eligibility.trigger_records(&policies_with_a_firing(&decisions));
     let wake_at = triggers.renew_at;
-    let mut writes = Vec::from_iter(ledger::write(snapshot, decisions.assignments.draft, triggers, leftovers));
+    let clusters = decisions.eligibility.clusters.iter().map(|&cluster| cluster.clone()).collect();
+    let silences = silences::wanted(&decisions);
+
+    let mut draft = decisions.assignments.draft;
+    promotion::record_waits(snapshot, decisions.eligibility, &mut draft);
+    let mut writes = Vec::from_iter(ledger::write(snapshot, draft, triggers, leftovers));
     writes.extend(object_writes);
     // No node's update waits for a shadow's status or for a new shadow, and there may be thousands, so those go last.
     writes.sort_by_key(|write| matches!(write, Write::Status(..) | Write::CreateShadow(_)));
-    timers.attach(Plan { writes, gates, wake_at })
+    timers.attach(Plan { writes, gates, clusters, silences, wake_at })
 }
 
 /// The writes to every object but the ledger. Those of shadows' specs come first.

@@ -16,6 +16,7 @@ use models::{
 use super::{
     Decisions, blockers,
     conditions::{self, DECOMMISSIONED, READY, Summary, UP_TO_DATE},
+    promotion,
     status::NodeStatus,
 };
 use crate::{
@@ -64,6 +65,7 @@ pub(super) fn of<'a>(
         status.updating += u32::from(snapshot.node(name).is_some_and(|node| node.is_in(&policy.name)));
     }
     status.target_version = newest_due.cloned();
+    let running = versions.keys().copied().collect();
     status.versions = versions.into_iter().map(|(version, count)| (version.to_string(), count)).collect();
     status.next_opening = match timers.take(decisions.eligibility.window(policy)) {
         WindowState::Open => None,
@@ -85,6 +87,7 @@ pub(super) fn of<'a>(
         let summary = Summary { reason: Reason::Paused, message: &leftovers.to_string(), ..summary };
         status.conditions.push(summary.condition(DECOMMISSIONED, leftovers.nodes == 0));
     }
+    status.conditions.extend(promotion::conditions(decisions, policy, &running, &summary));
     status.conditions.extend(conditions::of_others(stored));
     status.reason = Some(reason);
     status.message = Some(message);

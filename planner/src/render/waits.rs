@@ -13,21 +13,20 @@ pub(super) fn status<'a>(node: &NodeView, wait: &Wait, clock: Clock) -> NodeStat
     let Wait { version, limit, .. } = wait;
     // While other nodes drain, a spent PodDisruptionBudget is normal, so only a node that was blocked before says so.
     let was_not_blocked = node.status().is_some_and(|status| status.reason != Some(Reason::Blocked));
-    let reason = match wait.reason {
-        WaitReason::Drain { others_are_draining: true, .. } if was_not_blocked => WaitReason::PolicyLimit,
-        reason => reason,
-    };
+    if let WaitReason::Drain { obstacle, others_are_draining } = wait.reason
+        && !(others_are_draining && was_not_blocked)
+    {
+        let message = format!("{}; it is tried after the other nodes", describe_obstacle(obstacle));
+        return NodeStatus::new(Reason::Blocked, message);
+    }
 
-    let message = match reason {
-        WaitReason::Drain { obstacle, .. } => {
-            let message = format!("{}; it is tried after the other nodes", describe_obstacle(obstacle));
-            return NodeStatus::new(Reason::Blocked, message);
-        }
+    let message = match wait.reason {
         // What holds up the head of the queue changes with every batch, and must not cost a write for each node behind it.
         _ if wait.is_far_back && limit.unhealthy_node.is_none() => {
             format!("waiting behind other nodes (limit {})", limit.max_unavailable)
         }
         _ if wait.is_far_back => describe_limit(limit),
+        WaitReason::Drain { .. } => "waiting for other nodes to finish draining".into(),
         WaitReason::Canary => format!("waiting for the canary of {version}"),
         WaitReason::CanarySoak { until } => format!("the canary of {version} soaks until {}", clock.show(until)),
         WaitReason::Analysis(regression) if regression.is_starting() => describe_starting(regression),
@@ -36,9 +35,8 @@ pub(super) fn status<'a>(node: &NodeView, wait: &Wait, clock: Clock) -> NodeStat
         WaitReason::Growth(size) => format!("waiting for a slot (rollout.growth allows {size} so far)"),
         WaitReason::FleetLimit(most) => format!("waiting for a slot (at most {most} in the whole fleet)"),
         WaitReason::FullLedger => "waiting for a slot (the ledger has no room for more)".into(),
-        WaitReason::Topology { key, value } => {
-            format!("waiting for the nodes with {key}={}", value.unwrap_or_default())
-        }
+        WaitReason::Topology { key, value: Some(value) } => format!("waiting for the nodes with {key}={value}"),
+        WaitReason::Topology { key, value: None } => format!("waiting for the nodes without the label {key}"),
         WaitReason::Pdb(name) => format!("waiting for its turn under PodDisruptionBudget {name}"),
         WaitReason::Download => "waiting to download".into(),
     };
@@ -68,7 +66,7 @@ fn describe_limit(limit: &SlotLimit) -> String {
     match limit.unhealthy_node {
         Some(node) => format!("waiting for a slot (limit {most}); {node} is unhealthy and keeps one"),
         None if limit.counts_other_nodes => {
-            format!("waiting for a slot (limit {most}, and nodes that others took out count)")
+            format!("waiting for a slot (limit {most}, and nodes that are down for other reasons count too)")
         }
         None => format!("waiting for a slot (limit {most})"),
     }

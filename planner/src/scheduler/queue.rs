@@ -225,7 +225,7 @@ impl<'a> PolicyQueue<'a> {
         if target.urgency != Urgency::Rollback {
             timers.take(analysis::record_admission(snapshot, draft, &self.policy.name, target.version));
         }
-        lifecycle::give_slot(snapshot, draft, node, shadow, target.version);
+        lifecycle::give_slot(snapshot, draft, node, shadow, target);
         self.taken.push(TakenSlot { node: Some(node), version: target.version.clone(), has_failed: false });
         self.busy_topologies.insert(topology(self.rules, node));
     }

@@ -115,6 +115,16 @@ mod tests {
             (json!({"rollout": {"growth": 1.5}}), "spec.rollout.growth: invalid type"),
             (json!({"rollout": {"growth": 1}}), "spec.rollout.growth: \"1\" is not a whole number from 2 to 100"),
             (json!({"version": {"afterSoak": "2 sleeps"}}), "spec.version.afterSoak: "),
+            (json!({"version": {"approval": "required"}}), "spec.version.approval: unknown variant"),
+            (json!({"version": {"approved": ["1.22"]}}), "spec.version.approved[0]: "),
+            (json!({"version": {"deadline": "0s"}}), "spec.version.deadline: "),
+            (
+                json!({"version": {"afterClusters": [{"name": "a", "policy": "b"}]}}),
+                "spec.version.afterClusters[0]: missing",
+            ),
+            (json!({"gates": {"alertmanager": [{"name": "a", "url": "am:9093"}]}}), "spec.gates.alertmanager[0]: "),
+            (json!({"silences": [{"url": "http://am", "nodeLabel": "kubernetes.io/hostname"}]}), "spec.silences[0]: "),
+            (json!({"hooks": {"afterCancel": ["Un do"]}}), "spec.hooks.afterCancel[0]: "),
             (json!({"schedule": {"window": {}}}), "spec.schedule.window: unknown field"),
             (json!({"schedule": {"windows": [{"cron": "@daily", "day": "Sat"}]}}), "spec.schedule.windows[0].day: "),
         ] {

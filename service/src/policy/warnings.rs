@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::ReadPolicy;
 
 /// The fields of a policy that hold a duration end with one of these, in some letter case.
-const DURATION_SUFFIXES: [&str; 6] = ["age", "soak", "duration", "timeout", "wait", "waitforjobs"];
+const DURATION_SUFFIXES: [&str; 7] = ["age", "deadline", "soak", "duration", "timeout", "wait", "waitforjobs"];
 
 /// What is legal in a policy, but probably not meant. Each item is the path of a field below `spec`, and its warning.
 pub fn warnings(read: &ReadPolicy, rules: &Rules, now: Time) -> Vec<(String, String)> {
@@ -37,13 +37,25 @@ pub fn warnings(read: &ReadPolicy, rules: &Rules, now: Time) -> Vec<(String, Str
         warnings.push(("expedite".into(), warning.into()));
     }
     let extensions = read.extensions.rules().unwrap_or_default();
-    if extensions.after_soak > Span::ZERO && rules.after.is_empty() {
-        let warning = "spec.version.afterSoak does nothing without version.after; for a wait of its own, set minAge";
+    if extensions.after_soak > Span::ZERO && rules.after.is_empty() && extensions.after_clusters.is_empty() {
+        let warning = "spec.version.afterSoak does nothing without version.after or afterClusters; for a wait of its own, set minAge";
         warnings.push(("version.afterSoak".into(), warning.into()));
     }
     if extensions.growth.is_some() && rules.max_unavailable == Limit::Count(1) {
         let warning = "spec.rollout.growth does nothing while rollout.maxUnavailable is 1";
         warnings.push(("rollout.growth".into(), warning.into()));
+    }
+    if !extensions.approved.is_empty() && !extensions.needs_approval {
+        let warning = "spec.version.approved holds no other version back unless version.approval is Required";
+        warnings.push(("version.approved".into(), warning.into()));
+    }
+    if !extensions.after_cancel.is_empty() && rules.before_drain.is_empty() {
+        let warning = "spec.hooks.afterCancel never runs without hooks.beforeDrain";
+        warnings.push(("hooks.afterCancel".into(), warning.into()));
+    }
+    if extensions.deadline.is_some_and(|deadline| deadline <= rules.min_age + extensions.after_soak) {
+        let warning = "spec.version.deadline ends before minAge and afterSoak do, so every node will be late";
+        warnings.push(("version.deadline".into(), warning.into()));
     }
     warnings
 }
@@ -104,11 +116,25 @@ mod tests {
             ),
             (
                 json!({"version": {"afterSoak": "2d"}}),
-                Some("spec.version.afterSoak does nothing without version.after; for a wait of its own, set minAge"),
+                Some(
+                    "spec.version.afterSoak does nothing without version.after or afterClusters; for a wait of its own, set minAge",
+                ),
             ),
             (
                 json!({"rollout": {"growth": 2}}),
                 Some("spec.rollout.growth does nothing while rollout.maxUnavailable is 1"),
+            ),
+            (
+                json!({"version": {"approved": ["1.22.0"]}}),
+                Some("spec.version.approved holds no other version back unless version.approval is Required"),
+            ),
+            (
+                json!({"hooks": {"afterCancel": ["undo"]}}),
+                Some("spec.hooks.afterCancel never runs without hooks.beforeDrain"),
+            ),
+            (
+                json!({"version": {"deadline": "2d", "minAge": "3d"}}),
+                Some("spec.version.deadline ends before minAge and afterSoak do, so every node will be late"),
             ),
             (json!({"version": {"minAge": "1m", "skip": []}, "nodeSelector": {"matchLabels": {"stage": "1M"}}}), None),
         ] {

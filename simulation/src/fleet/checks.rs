@@ -3,9 +3,18 @@
 
 use std::collections::BTreeSet;
 
-use models::{shadow::Admission, time::Span};
+use models::{
+    shadow::Admission,
+    time::{Span, Time},
+};
+use semver::Version;
 
-use super::{cluster::Cluster, machine::BlockedDrain, pod::Pod};
+use super::{
+    cluster::Cluster,
+    machine::BlockedDrain,
+    pod::Pod,
+    script::{SET_HOOK, UNSET_HOOK},
+};
 
 /// An agent's own rate limit is 1,800 writes an hour. Only a loop comes near even this many.
 const MAX_WRITES_PER_HOUR: usize = 150;
@@ -57,6 +66,34 @@ impl Cluster {
             let name = &self.nodes[node].name;
             let message = format!("one PDB has cost the other pods of {name} a move at every attempt");
             self.report_violation("few moves", message);
+        }
+    }
+
+    /// Notes that the controller asks for a hook's Job. An `afterCancel` hook must not overlap with the hook that it undoes.
+    pub fn check_hook(&mut self, hook: &str, node: &str, ends_at: Time) {
+        let Some(machine) = self.nodes.iter_mut().find(|machine| machine.name == node) else { return };
+        if hook == SET_HOOK && !self.refuses_jobs {
+            machine.checks.set_hook_ends_at = Some(ends_at);
+        }
+        if hook != UNSET_HOOK {
+            return;
+        }
+        let is_too_soon = machine.checks.set_hook_ends_at.take().is_some_and(|ends_at| self.now < ends_at);
+        let admission = machine.shadow.as_ref().and_then(|shadow| shadow.spec.admission.as_ref());
+        if is_too_soon || admission.is_some_and(|admission| admission.failure.is_none()) {
+            self.report_violation(
+                "hooks undone",
+                format!("the afterCancel hook of {node} ran too soon, or after a success"),
+            );
+        }
+    }
+
+    /// Checks a slot that is freed: the node has its version, or else its `afterCancel` hook has run.
+    pub fn check_hooks_are_undone(&mut self, node: &str, version: &Version) {
+        let Some(machine) = self.nodes.iter_mut().find(|machine| machine.name == node) else { return };
+        let was_updated = machine.host.version == *version || machine.admission_has_succeeded();
+        if machine.checks.set_hook_ends_at.take().is_some() && !was_updated {
+            self.report_violation("hooks undone", format!("{node} was handed back without its afterCancel hook"));
         }
     }
 

@@ -7,14 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod as PodObject};
-use models::{shadow::BottlerocketShadow, time::Time};
+use kube::core::ObjectMeta;
+use models::{audit::Record, shadow::BottlerocketShadow, time::Time};
 use semver::Version;
 use serde_json::{Value, json};
 
 use super::{machine::Machine, pod::Pod, script::Cue, workload::Workload};
 use crate::{
     host::{Defect, Repository},
-    oracle::Violation,
+    oracle::{OtherCluster, Violation},
 };
 
 /// The operator's namespace.
@@ -40,8 +41,12 @@ pub(super) struct Cluster {
     pub recalled_at: BTreeMap<Version, Time>,
     /// Whether a quota refuses new Jobs.
     pub refuses_jobs: bool,
-    /// Whether an alert closes every Prometheus gate.
+    /// Whether an alert closes every gate.
     pub gates_closed: bool,
+    pub other_cluster: OtherCluster,
+    /// The nodes that the controller's last plan silences.
+    pub silenced: BTreeSet<String>,
+    pub audit_trail: Vec<Record>,
     pub changes: Changes,
     /// Whether the workloads' controllers and the scheduler have anything new to look at.
     pub needs_reconciling: bool,
@@ -104,12 +109,18 @@ impl Cluster {
             workloads: Vec::new(),
             pods: Vec::new(),
             policies: BTreeMap::new(),
-            ledger: ConfigMap::default(),
+            ledger: ConfigMap {
+                metadata: ObjectMeta { uid: Some("ledger".into()), ..ObjectMeta::default() },
+                ..ConfigMap::default()
+            },
             jobs: BTreeMap::new(),
             bad_releases: 0,
             recalled_at: BTreeMap::new(),
             refuses_jobs: false,
             gates_closed: false,
+            other_cluster: OtherCluster::default(),
+            silenced: BTreeSet::new(),
+            audit_trail: Vec::new(),
             changes: Changes::default(),
             needs_reconciling: true,
             needs_recording: true,
@@ -206,7 +217,7 @@ pub(super) fn policy_object(name: &str, spec: &Value) -> Value {
     json!({
         "apiVersion": "brupop.bottlerocket.aws/v1",
         "kind": "UpdatePolicy",
-        "metadata": {"name": name},
+        "metadata": {"name": name, "uid": name},
         "spec": spec,
     })
 }

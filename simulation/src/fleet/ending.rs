@@ -18,6 +18,8 @@ impl Run<'_> {
         let versions: Vec<Version> = cluster.repository.releases.keys().cloned().collect();
         for version in &versions {
             self.fix_release(cluster, version);
+            self.approve_everywhere(cluster, version);
+            cluster.finish_in_other_cluster(version);
         }
         for workload in &mut cluster.workloads {
             workload.revisions.fill(None);

@@ -27,6 +27,8 @@ const WARM_UP: Span = Span::minutes(10);
 const CUE_TIMEOUT: Span = Span::minutes(8 * 24 * 60);
 /// How long the cluster runs after the last event has ended, so that the last events have time to do harm.
 const COOL_DOWN: Span = Span::minutes(3 * 60);
+/// How long the controller has to act on advice that has been followed.
+const TIME_FOR_ADVICE: Span = Span::seconds(3);
 /// How many days the operator has to finish once every blocker has been removed.
 const DAYS_TO_FINISH: usize = 84;
 /// No run needs this many steps, unless something spins.
@@ -60,10 +62,17 @@ pub(super) fn simulate(script: &Script, logging: Logging) -> Outcome {
         }
         run.run_for(&shared, step.delay, None);
         run.apply_event(&mut shared.borrow_mut(), &step.event);
+        if let Some(followed) = run.followed_advice.take() {
+            run.run_for(&shared, TIME_FOR_ADVICE, None);
+            run.check_advice(&mut shared.borrow_mut(), followed);
+        }
     }
-    run.finish(&shared);
+    if run.finish(&shared) && script.checks_forecast {
+        run.check_forecast(&shared);
+    }
 
     let mut cluster = shared.borrow_mut();
+    run.check_audit_trail(&mut cluster);
     let mut violations = run.recorder.history.review();
     violations.append(&mut cluster.violations);
     violations.sort();
@@ -72,18 +81,22 @@ pub(super) fn simulate(script: &Script, logging: Logging) -> Outcome {
 }
 
 impl Run<'_> {
-    /// Lets every event end, removes every blocker, and gives the operator time to finish.
-    fn finish(&mut self, shared: &Rc<RefCell<Cluster>>) {
+    /// Lets every event end, removes every blocker, and gives the operator time to finish. Returns whether it has.
+    fn finish(&mut self, shared: &Rc<RefCell<Cluster>>) -> bool {
         let now = shared.borrow().now;
         let last_revert = self.pending_reverts.iter().map(|pending| pending.at).max().unwrap_or(now);
         self.run_for(shared, Span::between(now, last_revert) + COOL_DOWN, None);
         self.remove_blockers(&mut shared.borrow_mut());
+        self.run_until_complete(shared)
+    }
 
+    /// Returns whether the operator has finished in the time that it gets.
+    pub fn run_until_complete(&mut self, shared: &Rc<RefCell<Cluster>>) -> bool {
         for _ in 0..DAYS_TO_FINISH {
             self.run_for(shared, DAY, None);
             let mut cluster = shared.borrow_mut();
             if self.check_completion(&cluster).is_ok() || self.steps_taken == MAX_STEPS {
-                return;
+                return self.steps_taken < MAX_STEPS;
             }
             self.retry_halted_release(&mut cluster);
         }
@@ -91,10 +104,11 @@ impl Run<'_> {
         if let Err(violation) = self.check_completion(&cluster) {
             cluster.violations.push(violation);
         }
+        false
     }
 
     /// Lets time pass, until `span` is over or the operator gives the cue.
-    fn run_for(&mut self, shared: &Rc<RefCell<Cluster>>, span: Span, cue: Option<Cue>) {
+    pub fn run_for(&mut self, shared: &Rc<RefCell<Cluster>>, span: Span, cue: Option<Cue>) {
         let end = shared.borrow().now + span;
         while self.steps_taken < MAX_STEPS {
             let mut cluster = shared.borrow_mut();
@@ -202,6 +216,8 @@ impl Run<'_> {
             cluster.needs_recording = true;
             self.controller = None;
             self.revert_at(cluster.now + Span::seconds(2), Revert::StartController);
+        } else {
+            self.check_plan(cluster);
         }
     }
 }

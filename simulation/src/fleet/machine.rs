@@ -50,6 +50,8 @@ pub(super) struct CheckState {
     pub recent_writes: VecDeque<Time>,
     /// The attempt for which the host was last asked to reboot.
     pub rebooted_for: Option<String>,
+    /// When the hook that an `afterCancel` hook must undo ends, if that hook has begun and is not undone.
+    pub set_hook_ends_at: Option<Time>,
     /// Whether the current drain has evicted a pod that has no PDB.
     pub evicted_pod_without_pdb: bool,
     /// How many drains since the last reboot have evicted such a pod, and have then timed out on a PDB.
@@ -98,6 +100,12 @@ impl Machine {
     pub fn admission(&self) -> Option<&Admission> {
         let admission = self.shadow.as_ref()?.spec.admission.as_deref()?;
         if admission.ended { None } else { Some(admission) }
+    }
+
+    /// Whether the shadow has an admission that has ended well.
+    pub fn admission_has_succeeded(&self) -> bool {
+        let admission = self.shadow.as_ref().and_then(|shadow| shadow.spec.admission.as_ref());
+        admission.is_some_and(|admission| admission.ended && admission.failure.is_none())
     }
 
     /// When the admitted attempt was committed to its reboot.

@@ -10,7 +10,7 @@
 //! | What Kubernetes and the hosts do | `node`, `kubelet`, `pod_object`, `reconcile`, `pdb`, `power` |
 //! | The operator's processes | `controller`, `agent`, `drain` |
 //! | One run | `run`, `event_loop`, `events`, `ending` |
-//! | Checking the promises | `checks`, `facts`, `completion` |
+//! | Checking the promises | `checks`, `facts`, `completion`, `reports`, `forecast` |
 //! | Many runs, and the story of one | `report` |
 //!
 //! A seed's story depends on the order of every draw from a random number generator and of every iteration.
@@ -25,6 +25,7 @@ mod ending;
 mod event_loop;
 mod events;
 mod facts;
+mod forecast;
 mod kubelet;
 mod machine;
 mod node;
@@ -34,6 +35,7 @@ mod pod_object;
 mod power;
 mod reconcile;
 mod report;
+mod reports;
 mod run;
 mod script;
 mod workload;

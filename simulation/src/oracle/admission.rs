@@ -5,12 +5,13 @@
 
 use chrono::TimeDelta;
 
-use super::{attempts::Attempt, history::History};
+use super::{attempts::Attempt, history::History, policy::Policy};
 
 /// A node gets its slot before its admission. Lost writes can put this much time between the two.
 const MAX_ADMISSION_DELAY: TimeDelta = TimeDelta::minutes(1);
 
-/// Checks that the node was as old as `rollout.minNodeAge`. A rollback and a repair need not wait for that.
+/// Checks that the node was as old as `rollout.minNodeAge`, that its gates were open, and that any cluster which it waits for
+/// could be reached. A rollback and a repair need not wait for those.
 pub(super) fn check(history: &History, attempts: &[Attempt], attempt: &Attempt) -> Result<(), String> {
     if attempt.is_repair || attempt.is_rollback(history, attempts) {
         return Ok(());
@@ -26,6 +27,20 @@ pub(super) fn check(history: &History, attempts: &[Attempt], attempt: &Attempt) 
     let min_age = policies.iter().map(|policy| policy.min_node_age()).min().unwrap_or_default();
     if attempt.admitted + history.lag < created + min_age {
         return Err("after an admission for which the node was too new".into());
+    }
+
+    let latest = attempt.admitted + history.lag;
+    let is_expedited = |policy: &&Policy| policy.expedite(attempt.version, earliest).is_some();
+    if policies.is_empty() || policies.iter().any(is_expedited) {
+        return Ok(());
+    }
+    let was_unreachable = history.other_cluster.during(earliest, latest).all(|other| other.unreachable);
+    if was_unreachable && policies.iter().all(|policy| policy.waits_for_other_cluster()) {
+        return Err("after an admission while the other cluster could not be reached".into());
+    }
+    let was_closed = history.gates_closed.during(earliest, latest).all(|is_closed| *is_closed);
+    if was_closed && policies.iter().all(|policy| policy.has_gate()) {
+        return Err("after an admission while its gate was closed".into());
     }
     Ok(())
 }

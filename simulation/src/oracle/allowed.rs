@@ -1,5 +1,6 @@
-//! The oracle `only when allowed`: no node is cordoned at a time that a schedule, a freeze, a pause, a hold, a halt or
-//! the loss of a policy rules out. One cordon goes in, and the rule that it breaks comes out.
+//! The oracle `only when allowed`: no node is cordoned at a time that a schedule, a freeze, a pause, a hold, a halt,
+//! a missing approval, another cluster or the loss of a policy rules out.
+//! One cordon goes in, and the rule that it breaks comes out.
 
 use chrono::TimeDelta;
 use chrono_tz::Tz;
@@ -122,6 +123,25 @@ impl Cordon<'_> {
             if !soak.is_zero() && !self.has_soaked(earlier_policy, time - soak) {
                 return Err(format!("before that version had soaked in policy {earlier_policy}"));
             }
+        }
+        if policy.waits_for_other_cluster() {
+            self.check_other_cluster(policy, time)?;
+        }
+        if policy.lacks_approval(version) {
+            return Err("while that version was not approved".into());
+        }
+        Ok(())
+    }
+
+    fn check_other_cluster(&self, policy: &Policy, time: Time) -> Result<(), String> {
+        let other = self.history.other_cluster.at(time);
+        // A cluster that cannot be reached cancels no update. `admission.rs` checks that it lets none begin.
+        if other.unreachable {
+            return Ok(());
+        }
+        let finished = other.finished.get(self.attempt.version);
+        if finished.is_none_or(|finished| time < *finished + policy.after_soak()) {
+            return Err("before that version had finished and soaked in the other cluster".into());
         }
         Ok(())
     }
@@ -250,6 +270,7 @@ impl Cordon<'_> {
         times.extend(history.fleet_paused.change_times());
         times.extend(history.controller_down.change_times());
         times.extend(history.gates_closed.change_times());
+        times.extend(history.other_cluster.change_times());
         if let Some(release) = history.releases.get(self.attempt.version) {
             times.extend(release.halted.change_times());
         }

@@ -37,8 +37,21 @@ pub struct History {
     pub fleet_paused: Timeline<bool>,
     /// Whether no controller runs.
     pub controller_down: Timeline<bool>,
-    /// Whether the query of every Prometheus gate returns a series.
+    /// Whether an alert closes every gate.
     pub gates_closed: Timeline<bool>,
+    /// The cluster that every `version.afterClusters` names.
+    pub other_cluster: Timeline<OtherCluster>,
+}
+
+/// The policy in another cluster, at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct OtherCluster {
+    /// Since when the policy has been finished with each version.
+    pub finished: BTreeMap<Version, Time>,
+    /// The versions that are halted there.
+    pub halted: BTreeSet<Version>,
+    /// Whether the cluster cannot be reached.
+    pub unreachable: bool,
 }
 
 /// A node at one moment. The default is a node that does not exist.
@@ -137,6 +150,13 @@ impl History {
         let node = self.nodes.get(node)?;
         let policy = self.policy_at(node, Time::MAX_UTC)?;
         Some(&policy.name)
+    }
+
+    /// Whether a node's policy required approval for the whole of a period.
+    pub fn needed_approval(&self, node: &str, start: Time, end: Time) -> bool {
+        let Some(node) = self.nodes.get(node) else { return false };
+        let times = self.config_changes(start - self.lag, end);
+        times.into_iter().all(|time| self.policy_at(node, time).is_some_and(Policy::needs_approval))
     }
 
     /// The policy that governed a node at a time.

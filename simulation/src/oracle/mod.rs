@@ -32,7 +32,7 @@ mod violation;
 #[cfg(test)]
 mod tests;
 
-pub use history::{AdmittedAttempt, History, Node, Release, RollbackOf, RollbackRequest};
+pub use history::{AdmittedAttempt, History, Node, OtherCluster, Release, RollbackOf, RollbackRequest};
 pub use policy::{Policy, is_pause_in_force};
 pub use timeline::Timeline;
 pub use violation::Violation;

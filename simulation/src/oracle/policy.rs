@@ -14,6 +14,7 @@ use super::{json, schedule, timeline::Time};
 const GENERATED_LABEL: &str = "brupop.bottlerocket.aws/generated";
 const EXPEDITE_ANNOTATION: &str = "brupop.bottlerocket.aws/expedite";
 const PAUSE_ANNOTATION: &str = "brupop.bottlerocket.aws/paused";
+const APPROVAL_PREFIX: &str = "approved.brupop.bottlerocket.aws/";
 const LAST_APPLIED_ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// An UpdatePolicy, as the oracles read it.
@@ -26,6 +27,8 @@ pub struct Policy {
     spec: Value,
     /// The `expedite` of the annotation and that of the spec.
     expedites: Vec<Value>,
+    /// The versions that the annotations and the spec approve.
+    approved: Vec<Version>,
 }
 
 /// Of the policies that select a node, the one with the lowest rank governs it. The fields compare in this order.
@@ -61,7 +64,13 @@ impl Policy {
         }
         expedites.push(spec["expedite"].clone());
 
+        let keys = annotations.as_object().into_iter().flatten().map(|(key, _)| key);
+        let mut approved: Vec<Version> =
+            keys.filter_map(|key| key.strip_prefix(APPROVAL_PREFIX)?.parse().ok()).collect();
+        approved.extend(json::list(&spec["version"]["approved"]).filter_map(json::version));
+
         Self {
+            approved,
             name: metadata["name"].as_str().unwrap_or_default().into(),
             generated,
             paused: spec["paused"] == true
@@ -120,7 +129,20 @@ impl Policy {
     }
 
     pub(super) fn has_gate(&self) -> bool {
-        json::list(&self.spec["gates"]["prometheus"]).next().is_some()
+        let gates = &self.spec["gates"];
+        json::list(&gates["prometheus"]).chain(json::list(&gates["alertmanager"])).next().is_some()
+    }
+
+    pub(super) fn needs_approval(&self) -> bool {
+        self.spec["version"]["approval"] == "Required"
+    }
+
+    pub(super) fn lacks_approval(&self, version: &Version) -> bool {
+        self.needs_approval() && !self.approved.contains(version)
+    }
+
+    pub(super) fn waits_for_other_cluster(&self) -> bool {
+        json::list(&self.spec["version"]["afterClusters"]).next().is_some()
     }
 
     pub(super) fn load_balancer_wait(&self) -> TimeDelta {

@@ -5,7 +5,7 @@
 use models::{
     marks::Mark,
     shadow::{Cause, Failure, Step},
-    time::{self, Span, Time},
+    time::{Span, Time},
 };
 
 use super::{dry_run, refusals, volumes};
@@ -60,7 +60,8 @@ fn wait_for_load_balancers(state: &DrainState, now: Time) -> Option<DrainAction>
     if until <= now {
         return None;
     }
-    let detail = format!("leaving load balancers until {}", time::show(until));
+    let detail =
+        format!("leaving load balancers, for {} (drain.loadBalancerWait)", state.permit.rules.load_balancer_wait);
     Some(DrainAction::Wait { step: Step::LeavingLoadBalancers, detail, until, awaited: Vec::new() })
 }
 

@@ -1,10 +1,6 @@
 //! The wait for Jobs. The state of a cordoned node goes in, and a wait or the start of the evictions comes out.
 
-use models::{
-    drain::Role,
-    shadow::Step,
-    time::{self, Time},
-};
+use models::{drain::Role, shadow::Step, time::Time};
 
 use crate::drain::{DrainAction, DrainState};
 
@@ -17,7 +13,8 @@ pub(super) fn wait_for_jobs(state: &DrainState, cordoned_at: Time, now: Time) ->
         && let Some(&first) = job_pods.first()
     {
         let name = state.pods[first].namespaced_name();
-        let detail = format!("letting pod {name} finish, until {}", time::show(until));
+        let detail =
+            format!("letting pod {name} finish, for up to {} (drain.waitForJobs)", state.permit.rules.wait_for_jobs);
         return DrainAction::Wait { step: Step::WaitingForJobs, detail, until, awaited: job_pods };
     }
 

@@ -179,6 +179,34 @@ spec:
                   closed or cannot be read.
                 nullable: true
                 properties:
+                  alertmanager:
+                    description: "Gates that are closed while a matching alert fires that is neither silenced nor inhibited. Default: none."
+                    items:
+                      description: A gate that is closed while a matching alert fires.
+                      properties:
+                        matchers:
+                          description: "An alert must match all of these, such as `severity=\"page\"`. Default: none, so every alert counts."
+                          items:
+                            type: string
+                          nullable: true
+                          type: array
+                        name:
+                          description: The name of the gate, which is shown in the status of the nodes that wait.
+                          type: string
+                        secretName:
+                          description: "A Secret with a `token`, a `ca.crt` or both, as for a Prometheus gate. Default: none."
+                          nullable: true
+                          type: string
+                        url:
+                          description: The URL of the Alertmanager, such as `http://alertmanager.monitoring:9093`.
+                          type: string
+                      required:
+                      - name
+                      - url
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
+                    type: array
                   blockingPods:
                     description: "A running pod that matches any of these selectors holds back the update of the node that it runs on. Default: none."
                     items:
@@ -267,6 +295,12 @@ spec:
                   `failure.healthTimeout` and its own `activeDeadlineSeconds`.
                 nullable: true
                 properties:
+                  afterCancel:
+                    description: "The hooks that undo those of `beforeDrain`. They run when an update is cancelled or fails after its `beforeDrain` hooks have begun, before the next node gets its slot. Default: none."
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
                   afterReboot:
                     description: "The hooks to run once the node is back and healthy, before it returns to service. A failure counts against the release, unless the Job never had a pod. Default: none."
                     items:
@@ -446,6 +480,28 @@ spec:
                     type: array
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              silences:
+                description: "The Alertmanagers in which a node's alerts are silenced, from its drain until two minutes after it is back in service or has failed. Default: none."
+                items:
+                  description: An Alertmanager in which nodes are silenced.
+                  properties:
+                    nodeLabel:
+                      description: "The label of an alert whose value is the name of its node. Default: node."
+                      nullable: true
+                      type: string
+                    secretName:
+                      description: "A Secret with a `token`, a `ca.crt` or both, as for a Prometheus gate. Default: none."
+                      nullable: true
+                      type: string
+                    url:
+                      description: The URL of the Alertmanager, such as `http://alertmanager.monitoring:9093`.
+                      type: string
+                  required:
+                  - url
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                nullable: true
+                type: array
               version:
                 description: "Which version to install. Default: the version that each host chooses."
                 nullable: true
@@ -456,13 +512,53 @@ spec:
                       type: string
                     nullable: true
                     type: array
+                  afterClusters:
+                    description: "The policies in other clusters that must have finished with a version first. A halt there holds the version back here, and so does a cluster that cannot be read. Default: none."
+                    items:
+                      description: A policy in another cluster.
+                      properties:
+                        name:
+                          description: The name of the cluster, which is shown in the status of the nodes that wait.
+                          type: string
+                        policy:
+                          description: The name of the UpdatePolicy in that cluster.
+                          type: string
+                        secretName:
+                          description: >-
+                            A Secret in the operator's namespace with a kubeconfig that may `get` the
+                            policy. The chart's `gates.secrets` must list it.
+                          type: string
+                      required:
+                      - name
+                      - secretName
+                      - policy
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
+                    type: array
                   afterSoak:
-                    description: "How long to wait after the policies in `after` have finished with a version, such as `48h`. Default: 0s."
+                    description: "How long to wait after the policies in `after` and `afterClusters` have finished with a version, such as `48h`. Default: 0s."
                     x-kubernetes-int-or-string: true
                   allow:
                     description: "The versions to allow. A range such as `~1.21` or `1.20.x` means the newest version within it, and an older one only if the running one is recalled. A bare version such as `1.21.0` means exactly that one, even as a downgrade. Default: the version that the host chooses."
                     nullable: true
                     type: string
+                  approval:
+                    description: "Whether a version waits for a person. With `Required`, it waits until it is in `approved`, or until somebody runs `kubectl brs approve`. Default: None."
+                    enum:
+                    - None
+                    - Required
+                    nullable: true
+                    type: string
+                  approved:
+                    description: "The versions that are approved, beside those of `kubectl brs approve`. Default: none."
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  deadline:
+                    description: "A node that has been offered a newer version for longer than this is late, such as `14d`. That is reported, and hurries no update. Default: none, so no node is late."
+                    x-kubernetes-int-or-string: true
                   ignoreWaves:
                     description: "Do not wait for the waves in which Bottlerocket offers a release to hosts. Default: false."
                     nullable: true

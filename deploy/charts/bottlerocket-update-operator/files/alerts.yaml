@@ -40,6 +40,14 @@ groups:
           summary: An update has waited over 14 days.
           description: "`kubectl brs status` says what it waits for."
 
+      - alert: BrupopNodesLate
+        expr: max by (policy) (max_over_time(brupop_late_nodes[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Nodes of the policy {{ $labels.policy }} have missed its deadline.
+          description: "`kubectl brs report --late` names them, and says what they wait for."
+
       # A leader reports this gauge even with no nodes; a standby never does.
       - alert: BrupopNoLeader
         expr: absent(brupop_blocked_drains)

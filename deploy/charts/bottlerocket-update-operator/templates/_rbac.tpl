@@ -28,3 +28,12 @@ subjects:
     namespace: {{ quote $root.Values.namespace }}
 {{- end }}
 {{- end }}
+
+{{/* The names of the audit trail's ConfigMaps, as JSON. The number of pages is fixed in the programs. */}}
+{{- define "brupop.auditConfigMaps" -}}
+{{- $names := list "brupop-audit" }}
+{{- range until 128 }}
+  {{- $names = append $names (printf "brupop-audit-%d" .) }}
+{{- end }}
+{{- toJson $names }}
+{{- end }}

@@ -29,7 +29,8 @@ networkPolicy: {enabled, metricsFrom}
 certManager: {enabled}
 prometheus: {controller: {serviceMonitor: {enabled, labels}}, apiserver: {serviceMonitor: {enabled, labels}}, rules: {enabled, labels}}
 grafana: {dashboard: {enabled}}
-notifications: {secretName}
+clusterName:
+notifications: {secretName, nodeUpdated}
 tracing: {endpoint}
 logging: {formatter, ansi_enabled, agent: {tracing_filter}, controller: {tracing_filter}, apiserver: {tracing_filter}}
 podLabels:

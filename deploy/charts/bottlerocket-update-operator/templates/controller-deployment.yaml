@@ -19,6 +19,12 @@
   "HOOKS_ENABLED" .Values.hooks.enabled
   "CLUSTER_API_ENABLED" .Values.clusterApi.enabled
 }}
+{{- with .Values.clusterName }}
+  {{- $_ := set $settings "CLUSTER_NAME" . }}
+{{- end }}
+{{- with .Values.notifications.nodeUpdated }}
+  {{- $_ := set $settings "NOTIFY_NODE_UPDATED" . }}
+{{- end }}
 {{- /* The Secrets to mount, by their folder in /etc. */}}
 {{- $secrets := dict }}
 {{- with .Values.clusterApi.kubeconfigSecret }}

@@ -38,6 +38,11 @@ rules:
   - apiGroups: [brupop.bottlerocket.aws]
     resources: [updatepolicies/status]
     verbs: [patch]
+  # To know whether the names of users can be trusted.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [brupop-attribution]
+    verbs: [get]
   {{- if and (include "brupop.isTrue" .Values.clusterApi.enabled) (not .Values.clusterApi.kubeconfigSecret) }}
   - apiGroups: [cluster.x-k8s.io]
     resources: [machines]
@@ -61,6 +66,10 @@ rules:
     resources: [configmaps]
     resourceNames: [brupop-ledger]
     verbs: [list, watch, create, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: {{ include "brupop.auditConfigMaps" . }}
+    verbs: [get, create, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [brupop-controller]

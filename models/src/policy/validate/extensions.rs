@@ -3,9 +3,16 @@
 
 use super::field;
 use crate::{
-    policy::{bounds, extensions::PolicyExtensions, invalid::Invalid, rules::ExtensionRules},
-    text::BadValue,
+    names,
+    policy::{
+        bounds,
+        extensions::{AlertmanagerGate, Approval, ClusterSpec, PolicyExtensions, SilenceSpec},
+        invalid::Invalid,
+        rules::ExtensionRules,
+    },
+    text::{BadValue, cut_short, one_line},
     time::Span,
+    version,
 };
 
 const GROWTH: std::ops::RangeInclusive<usize> = 2..=100;
@@ -16,9 +23,31 @@ impl PolicyExtensions {
         bounds::check(self)?;
         let version = self.version.clone().unwrap_or_default();
         let rollout = self.rollout.clone().unwrap_or_default();
+        let gates = self.gates.clone().unwrap_or_default();
+        let hooks = self.hooks.clone().unwrap_or_default();
         Ok(ExtensionRules {
+            needs_approval: version.approval == Some(Approval::Required),
+            approved: field::list("version.approved", &version.approved, |text| version::parse(text))?,
+            after_clusters: field::list("version.afterClusters", &version.after_clusters, ClusterSpec::check)?,
+            deadline: field::nonzero_duration("version.deadline", &version.deadline)?,
+            alertmanager: field::list("gates.alertmanager", &gates.alertmanager, AlertmanagerGate::check)?,
+            silences: field::list("silences", &self.silences, SilenceSpec::check)?,
+            after_cancel: field::list("hooks.afterCancel", &hooks.after_cancel, |name| names::check(name))?,
             after_soak: field::parse("version.afterSoak", &version.after_soak, Span::ZERO)?,
             growth: rollout.growth.map(check_growth).transpose().map_err(field::invalid_at("rollout.growth"))?,
+        })
+    }
+}
+
+impl ClusterSpec {
+    fn check(&self) -> Result<Self, BadValue> {
+        if self.name.trim().is_empty() {
+            return Err(BadValue::new(&self.name, "is not a name for a cluster", "staging"));
+        }
+        Ok(Self {
+            name: cut_short(&one_line(&self.name)),
+            secret_name: names::check(&self.secret_name)?,
+            policy: names::check(&self.policy)?,
         })
     }
 }

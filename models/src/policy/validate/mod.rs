@@ -2,6 +2,7 @@
 //!
 //! Both structs are released, and cannot gain a field. `docs/extending.md` says how to add a field to a policy.
 
+mod alertmanager;
 mod extensions;
 mod field;
 

@@ -4,6 +4,7 @@
 
 mod blockers;
 mod lost_policies;
+mod promotion;
 mod stage;
 mod triggers;
 mod versions;

@@ -30,9 +30,8 @@ fn gated_on_saturdays() -> Value {
 
 /// Stores a reading, taken at `at`, which found the gate of the policy `all` open.
 fn open_gate(cluster: &mut Cluster, at: Time) {
-    let rules = cluster.state.policies["all"].rules.as_ref().unwrap();
-    let gate = rules.prometheus[0].clone();
-    cluster.state.gates.insert(gate, GateReading { at, closed: None });
+    let gate = cluster.state.policies["all"].gates[0].clone();
+    cluster.state.gates.insert(gate, GateReading { at, value: None });
 }
 
 #[test]

@@ -77,7 +77,7 @@ fn frequent_releases_do_not_starve_a_policy_that_lets_them_age() {
 #[test]
 fn a_version_that_nobody_was_offered_has_no_age_and_causes_no_writes() {
     let mut cluster = Cluster::new(1, json!({"version": {"allow": "9.9.9", "ignoreWaves": true, "minAge": "1h"}}));
-    cluster.assert_reason("a", Reason::NotOffered, "no age yet");
+    cluster.assert_reason("a", Reason::NotOffered, "has not begun to count");
     assert_eq!(plan(&cluster.state, cluster.now + DAY).writes, []);
 }
 

@@ -117,7 +117,7 @@ fn a_closed_schedule_gives_local_times_and_the_expedite_that_gets_past_it() {
     assert_advice(
         Cluster::new(1, policy.clone()),
         "outside the window; next window Sat 6 Jun 01:00 America/New_York",
-        "Wait for the next window. If it cannot wait, run `kubectl brs expedite 1.21.0 --policy all`.",
+        "Wait for the next window. To update the whole policy now, run `kubectl brs expedite 1.21.0 --policy all`.",
         expedited(policy.clone(), false),
     );
 
@@ -125,7 +125,7 @@ fn a_closed_schedule_gives_local_times_and_the_expedite_that_gets_past_it() {
     assert_advice(
         Cluster::new(1, policy.clone()),
         "frozen through 8 Jun (launch); next window Sat 13 Jun 01:00 America/New_York",
-        "Wait for the freeze to end. If it cannot wait, run `kubectl brs expedite 1.21.0 --policy all --cross-freezes`.",
+        "Wait until then. To update the whole policy now, run `kubectl brs expedite 1.21.0 --policy all --cross-freezes`.",
         expedited(policy, true),
     );
 }

@@ -88,7 +88,7 @@ fn a_node_that_recovers_serves_at_once_and_its_failure_stands_for_15_minutes() {
     cluster.assert_reason("a", Reason::Unhealthy, "stays cordoned");
     cluster.pod("daemon2", "b", PodState::Ready);
     cluster.pod("daemon1", "a", PodState::Ready);
-    cluster.assert_reason("a", Reason::Updating, "healthy again; its failure stands until");
+    cluster.assert_reason("a", Reason::Updating, "healthy again; its failure counts against the release until");
     assert!(!cluster.has_mark("a", Mark::Cordon));
     assert_eq!(cluster.run_for(Span::minutes(14)), "a");
     assert_eq!(cluster.run_for(Span::minutes(1)), "b");

@@ -4,6 +4,7 @@
 
 mod decommission;
 mod ledger_size;
+mod messages;
 mod stage;
 mod statuses;
 mod stored_formats;

@@ -4,12 +4,13 @@
 use kube::ResourceExt;
 use models::{
     names,
-    policy::PrometheusGate,
+    policy::ClusterSpec,
+    promotion::RemotePolicy,
     time::{Span, Time},
 };
 use planner::{
     ClusterState,
-    cluster::{GateReading, HookRun, Machine as ClusterApiMachine, Machines, Pods, Policy, StoredLedger},
+    cluster::{Gate, HookRun, Machine as ClusterApiMachine, Machines, Pods, Policy, Reading, StoredLedger},
 };
 use service::policy::{ReadPolicy, StoredPolicy};
 
@@ -70,12 +71,28 @@ pub(super) fn catch_up(state: &mut ClusterState, cluster: &mut Cluster) {
     store_jobs(state, cluster);
 }
 
-/// Reads these Prometheus gates, and forgets the readings of all others.
-pub(super) fn read_gates(state: &mut ClusterState, cluster: &Cluster, gates: &[PrometheusGate]) {
+/// Reads these gates, and forgets the readings of all others.
+pub(super) fn read_gates(state: &mut ClusterState, cluster: &Cluster, gates: &[Gate]) {
     state.gates.clear();
     for gate in gates {
         let closed = cluster.gates_closed.then(|| "an alert fires".to_owned());
-        state.gates.insert(gate.clone(), GateReading { at: cluster.now, closed });
+        state.gates.insert(gate.clone(), Reading { at: cluster.now, value: closed });
+    }
+}
+
+/// Reads these policies of the other cluster, and forgets the readings of all others.
+pub(super) fn read_clusters(state: &mut ClusterState, cluster: &Cluster, wanted: &[ClusterSpec]) {
+    state.clusters.clear();
+    for spec in wanted {
+        let other = &cluster.other_cluster;
+        let mut remote = RemotePolicy::default();
+        if other.unreachable {
+            remote.error = Some("connection refused".into());
+        } else {
+            remote.finished = other.finished.clone();
+            remote.halted = other.halted.clone();
+        }
+        state.clusters.insert(spec.clone(), Reading { at: cluster.now, value: remote });
     }
 }
 

@@ -7,18 +7,21 @@ mod writes;
 
 use fastrand::Rng;
 use models::{
-    policy::PrometheusGate,
+    policy::ClusterSpec,
     time::{Span, Time},
 };
-use planner::{ClusterState, Write};
+use planner::{ClusterState, Write, cluster::Gate, forecast};
 use serde_json::Value;
 
-use super::cluster::Cluster;
+use super::{
+    cluster::Cluster,
+    script::{SET_HOOK, UNSET_HOOK},
+};
 
 /// The time from a change to the plan that follows it, and from a plan to its writes.
 const LATENCY: Span = Span::millis(40);
 /// The CronJobs that the scripts' policies name as hooks.
-const HOOK_TEMPLATES: [&str; 3] = ["prepare", "verify", "announce"];
+const HOOK_TEMPLATES: [&str; 5] = ["prepare", "verify", "announce", SET_HOOK, UNSET_HOOK];
 
 /// One run of the controller's process.
 pub(super) struct Controller {
@@ -27,7 +30,9 @@ pub(super) struct Controller {
     /// The writes of the last plan, which are on their way to the API server.
     pending_writes: Vec<Write>,
     /// The gates that the last plan wants read.
-    gates: Vec<PrometheusGate>,
+    gates: Vec<Gate>,
+    /// The policies in other clusters that the last plan wants read.
+    clusters: Vec<ClusterSpec>,
     wake_at: Option<Time>,
     /// When the watch of Cluster API Machines finishes its first list, if that integration is on.
     machines_listed_at: Option<Time>,
@@ -70,6 +75,7 @@ impl Controller {
             state,
             pending_writes: Vec::new(),
             gates: Vec::new(),
+            clusters: Vec::new(),
             wake_at: Some(cluster.now),
             machines_listed_at: uses_cluster_api.then_some(cluster.now + list_time),
         };
@@ -88,6 +94,22 @@ impl Controller {
         if cluster.changes.any && self.wake_at.is_none_or(|wake_at| soon < wake_at) {
             self.wake_at = Some(soon);
         }
+    }
+
+    /// The controller's cache, as of its last step.
+    pub fn state(&self) -> &ClusterState {
+        &self.state
+    }
+
+    /// What the plugin would read from the cluster now. It knows nothing that only the controller polls or watches.
+    pub fn plugin_view(&self) -> ClusterState {
+        let mut state = self.state.clone();
+        state.gates.clear();
+        state.clusters.clear();
+        state.hooks.clear();
+        state.machines = None;
+        forecast::assume_last_readings(&mut state);
+        state
     }
 
     /// When the next step is due.
@@ -111,6 +133,7 @@ impl Controller {
 
         cache::catch_up(&mut self.state, cluster);
         cache::read_gates(&mut self.state, cluster, &self.gates);
+        cache::read_clusters(&mut self.state, cluster, &self.clusters);
         if let Some(listed_at) = self.machines_listed_at {
             cache::list_machines(&mut self.state, cluster, listed_at);
         }
@@ -124,12 +147,14 @@ impl Controller {
         if plan.wake_at == Some(Time::MAX_UTC) {
             cluster.report_violation("never is not a time", "the controller waits for the end of time".into());
         }
-        let has_work = !plan.writes.is_empty() || plan.gates != self.gates;
+        let has_work = !plan.writes.is_empty() || plan.gates != self.gates || plan.clusters != self.clusters;
         let work_due = has_work.then_some(now + LATENCY);
         let wake_times = [plan.wake_at, work_due, self.next_watch_event(cluster)];
         self.wake_at = wake_times.into_iter().flatten().min();
         self.pending_writes = plan.writes;
         self.gates = plan.gates;
+        self.clusters = plan.clusters;
+        cluster.silenced = plan.silences.into_iter().map(|silence| silence.node).collect();
     }
 
     /// The next time at which a watch delivers something with no edit behind it: a Job ends or expires, or the first

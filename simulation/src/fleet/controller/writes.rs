@@ -73,7 +73,13 @@ fn write_ledger(state: &ClusterState, cluster: &mut Cluster, content: &Ledger, e
         stored.data = Some(data);
         stored.annotations_mut().remove(names::RETRY_ANNOTATION);
         stored.annotations_mut().remove(names::ROLLBACK_ANNOTATION);
+        stored.annotations_mut().retain(|key, _| !state.ledger.attributions.contains(key));
     });
+    for (node, slot) in &state.ledger.ledger.slots {
+        if !content.slots.contains_key(node) {
+            cluster.check_hooks_are_undone(node, &slot.version);
+        }
+    }
     cluster.needs_recording = true;
 }
 
@@ -121,6 +127,7 @@ fn write_status(state: &ClusterState, cluster: &mut Cluster, name: &str, status:
     if old.is_none_or(|old| old.reason != status.reason) {
         cluster.needs_recording = true;
     }
+    cluster.audit_trail.extend(planner::audit::new_records(state, name, &status));
     cluster.edit_shadow(node, |shadow| shadow.status = Some(status));
 }
 
@@ -134,6 +141,9 @@ fn write_marks(state: &ClusterState, cluster: &mut Cluster, name: &str, marks: &
 }
 
 fn start_hook(state: &mut ClusterState, cluster: &mut Cluster, job_name: String, cron_job: &str, node_name: &str) {
+    if !cluster.jobs.contains_key(&job_name) {
+        cluster.check_hook(cron_job, node_name, cluster.now + HOOK_TIME);
+    }
     if cluster.refuses_jobs {
         state.refused_hooks.insert(job_name, HookRefusal { at: cluster.now, why: "exceeded quota".into() });
         return;

@@ -52,6 +52,11 @@ impl Run<'_> {
                     self.revert_at(now + lasts, Revert::StartController);
                 }
             }
+            ClusterEvent::OtherClusterDown { lasts } => {
+                cluster.other_cluster.unreachable = true;
+                cluster.changes.any = true;
+                self.revert_at(now + lasts, Revert::ReachOtherCluster);
+            }
             ClusterEvent::Relist => {
                 if let Some(controller) = &mut self.controller {
                     controller.relist(cluster);

@@ -3,6 +3,7 @@
 //!
 //! In the story, each line that comes from the script begins with `>`.
 
+mod advice;
 mod cluster;
 mod node;
 mod policy;
@@ -10,6 +11,9 @@ mod release;
 mod revert;
 mod workload;
 
+pub(super) use self::advice::Followed;
+pub(super) use self::policy::{APPROVER, EXPEDITER};
+pub(super) use self::release::ROLLBACK_REQUESTER;
 use super::{cluster::Cluster, run::Run, script::Event};
 
 impl Run<'_> {
@@ -32,6 +36,7 @@ impl Run<'_> {
                 }
             }
             Event::Cluster(event) => self.apply_cluster_event(cluster, event),
+            Event::FollowAdvice { choice } => self.followed_advice = self.follow_advice(cluster, *choice),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The events that affect one UpdatePolicy. An event goes in, and the policy's JSON changes.
 
 use models::{
-    names,
+    attribution, names,
     time::{self, Span},
 };
 use semver::Version;
@@ -13,6 +13,10 @@ use crate::fleet::{
     script::PolicyEvent,
 };
 use crate::oracle::RollbackOf;
+
+/// The users whom the audit trail must name.
+pub(in crate::fleet) const APPROVER: &str = "alice";
+pub(in crate::fleet) const EXPEDITER: &str = "bob";
 
 impl Run<'_> {
     pub fn apply_policy_event(&mut self, cluster: &mut Cluster, name: &'static str, event: &PolicyEvent) {
@@ -47,18 +51,17 @@ impl Run<'_> {
             }
             PolicyEvent::Pin { release_choice } => pin(cluster, name, release_choice),
             PolicyEvent::Expedite { release_choice, lasts, cross_freezes } => {
-                expedite(cluster, name, release_choice, lasts, cross_freezes);
+                if let Some(version) = choose_release(cluster, release_choice) {
+                    expedite(cluster, name, &version, lasts, cross_freezes);
+                }
             }
         }
         self.policies_changed(cluster);
     }
 
     pub fn resume_policy(&mut self, cluster: &mut Cluster, name: &str) {
-        if !self.script.pauses_lapse
-            && let Some(policy) = cluster.policies.get_mut(name)
-            && let Some(annotations) = policy["metadata"]["annotations"].as_object_mut()
-        {
-            annotations.remove(names::PAUSE_ANNOTATION);
+        if !self.script.pauses_lapse {
+            remove_annotation(cluster, name, names::PAUSE_ANNOTATION);
         }
         self.policies_changed(cluster);
     }
@@ -71,14 +74,27 @@ fn pin(cluster: &mut Cluster, name: &str, release_choice: usize) {
     cluster.log(|_| format!("> {version} becomes the version.allow of policy {name}"));
 }
 
-fn expedite(cluster: &mut Cluster, name: &str, release_choice: usize, lasts: Span, cross_freezes: bool) {
-    let Some(version) = choose_release(cluster, release_choice) else { return };
+/// Approves a version in one policy, as `kubectl brs approve` does.
+pub(super) fn approve(cluster: &mut Cluster, name: &str, version: &Version) {
+    let key = format!("{}{version}", names::APPROVAL_PREFIX);
+    annotate_as(APPROVER, cluster, name, &key, time::show(cluster.now));
+}
+
+pub(super) fn remove_annotation(cluster: &mut Cluster, name: &str, key: &str) {
+    if let Some(policy) = cluster.policies.get_mut(name)
+        && let Some(annotations) = policy["metadata"]["annotations"].as_object_mut()
+    {
+        annotations.remove(key);
+    }
+}
+
+pub(super) fn expedite(cluster: &mut Cluster, name: &str, version: &Version, lasts: Span, cross_freezes: bool) {
     cluster.log(|_| {
         format!("> \"{version}\" is expedited in policy {name} for {lasts}, with crossFreezes: {cross_freezes}")
     });
     let until = time::show(cluster.now + lasts);
     let request = json!({"version": version, "until": until, "crossFreezes": cross_freezes});
-    annotate(cluster, name, names::EXPEDITE_ANNOTATION, request.to_string());
+    annotate_as(EXPEDITER, cluster, name, names::EXPEDITE_ANNOTATION, request.to_string());
 }
 
 /// Picks one of the three newest releases.
@@ -88,10 +104,16 @@ fn choose_release(cluster: &Cluster, choice: usize) -> Option<Version> {
 }
 
 /// The spec of a policy, unless it is the generated one. In the model, only the generated policy has labels.
-fn user_spec<'c>(cluster: &'c mut Cluster, name: &str) -> Option<&'c mut Value> {
+pub(super) fn user_spec<'c>(cluster: &'c mut Cluster, name: &str) -> Option<&'c mut Value> {
     let policy = cluster.policies.get_mut(name)?;
     let is_generated = !policy["metadata"]["labels"].is_null();
     if is_generated { None } else { Some(&mut policy["spec"]) }
+}
+
+/// Annotates a policy and names the user, as the plugin does. In the model, a policy's UID is its name.
+fn annotate_as(user: &str, cluster: &mut Cluster, name: &str, key: &str, value: String) {
+    annotate(cluster, name, &attribution::key(name, key, &value), user.into());
+    annotate(cluster, name, key, value);
 }
 
 /// Annotates a policy, if it exists.

@@ -1,10 +1,11 @@
 //! The events that affect releases. An event goes in, and the repository or the ledger's annotation changes.
 
 use kube::ResourceExt;
-use models::{names, time::Span};
+use models::{attribution, names, time::Span};
 use semver::Version;
 use serde_json::{Value, json};
 
+use super::policy;
 use crate::{
     fleet::{
         cluster::Cluster,
@@ -17,6 +18,8 @@ use crate::{
 
 /// The waves of a release reach every host within this many minutes.
 const MAX_WAVE_MINUTES: u64 = 3 * 24 * 60;
+/// The user whom the audit trail must name for a rollback.
+pub(in crate::fleet) const ROLLBACK_REQUESTER: &str = "carol";
 
 impl Run<'_> {
     pub fn publish_release(&mut self, cluster: &mut Cluster, new: NewRelease) {
@@ -48,7 +51,29 @@ impl Run<'_> {
             ReleaseEvent::Recall => self.recall_release(cluster, &version),
             ReleaseEvent::Fix => self.fix_release(cluster, &version),
             ReleaseEvent::Retry => cluster.request_retry(&version),
+            ReleaseEvent::Approve => self.approve_everywhere(cluster, &version),
+            ReleaseEvent::Revoke => {
+                for name in Vec::from_iter(cluster.policies.keys().cloned()) {
+                    policy::remove_annotation(cluster, &name, &format!("{}{version}", names::APPROVAL_PREFIX));
+                }
+                self.policies_changed(cluster);
+            }
+            ReleaseEvent::FinishInOtherCluster => cluster.finish_in_other_cluster(&version),
+            ReleaseEvent::HaltInOtherCluster => {
+                cluster.other_cluster.finished.remove(&version);
+                cluster.other_cluster.halted.insert(version);
+                cluster.changes.any = true;
+            }
         }
+    }
+
+    /// Approves a release in each policy that requires approval.
+    pub fn approve_everywhere(&mut self, cluster: &mut Cluster, version: &Version) {
+        let waiting = cluster.policies.iter().filter(|(_, policy)| policy["spec"]["version"]["approval"] == "Required");
+        for name in Vec::from_iter(waiting.map(|(name, _)| name.clone())) {
+            policy::approve(cluster, &name, version);
+        }
+        self.policies_changed(cluster);
     }
 
     /// Takes the defect out of a release, and lets the nodes that run the release recover.
@@ -79,6 +104,9 @@ impl Run<'_> {
             let mut all_names = names.as_array().cloned().unwrap_or_default();
             all_names.push(json!(name));
             *names = json!(all_names);
+            let name_key =
+                attribution::key(&ledger.uid().unwrap_or_default(), names::ROLLBACK_ANNOTATION, &requests.to_string());
+            ledger.annotations_mut().insert(name_key, ROLLBACK_REQUESTER.into());
             ledger.annotations_mut().insert(names::ROLLBACK_ANNOTATION.into(), requests.to_string());
         });
         self.recorder.release(version).rollbacks.push(RollbackRequest { at: cluster.now, of });
@@ -93,6 +121,13 @@ impl Run<'_> {
 }
 
 impl Cluster {
+    pub fn finish_in_other_cluster(&mut self, version: &Version) {
+        self.other_cluster.halted.remove(version);
+        self.other_cluster.finished.entry(version.clone()).or_insert(self.now);
+        self.changes.any = true;
+        self.needs_recording = true;
+    }
+
     /// Asks the operator to retry a release, by the annotation on the ledger.
     pub fn request_retry(&mut self, version: &Version) {
         self.edit_ledger(|ledger| {

@@ -41,6 +41,7 @@ impl Run<'_> {
             Revert::AllowScheduling { workload } => cluster.workloads[workload].unschedulable = false,
             Revert::EndPod { workload } => cluster.workloads[workload].spec.replicas = 0,
             Revert::OpenGates => cluster.gates_closed = false,
+            Revert::ReachOtherCluster => cluster.other_cluster.unreachable = false,
             Revert::AcceptJobs => cluster.refuses_jobs = false,
             Revert::StartController => self.start_controller(cluster),
             Revert::EndWaves(version) => {
@@ -60,7 +61,13 @@ impl Run<'_> {
             self.revert_at(cluster.now + Span::minutes(60), Revert::Uncordon { node });
             return;
         }
-        cluster.edit_node(node, |object| {
+        cluster.uncordon_with_kubectl(node);
+    }
+}
+
+impl Cluster {
+    pub fn uncordon_with_kubectl(&mut self, node: usize) {
+        self.edit_node(node, |object| {
             object.spec.get_or_insert_default().unschedulable = None;
             object.metadata.managed_fields = None;
         });
@@ -84,6 +91,7 @@ fn describe(revert: &Revert, cluster: &Cluster) -> String {
         Revert::AllowScheduling { workload } => format!("{} can be scheduled", workload_name(workload)),
         Revert::EndPod { .. } => "that pod ends".into(),
         Revert::OpenGates => "the alert ends".into(),
+        Revert::ReachOtherCluster => "the other cluster can be reached".into(),
         Revert::AcceptJobs => "the quota lets Jobs through".into(),
         Revert::StartController => "the controller starts".into(),
         Revert::EndWaves(version) => format!("the waves of {version} reach every host"),

@@ -62,6 +62,9 @@ impl Recorder {
         let now = cluster.now;
         self.history.controller_down.set(now, controller_down);
         self.history.gates_closed.set(now, cluster.gates_closed);
+        if *self.history.other_cluster.latest() != cluster.other_cluster {
+            self.history.other_cluster.set(now, cluster.other_cluster.clone());
+        }
         let pause = cluster.ledger.annotations().get(names::PAUSE_ANNOTATION);
         self.history.fleet_paused.set(now, pause.is_some_and(|text| is_pause_in_force(text, now)));
         for (version, release) in &cluster.repository.releases {

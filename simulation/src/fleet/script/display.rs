@@ -80,6 +80,10 @@ impl Display for ReleaseEvent {
             Self::Recall => write!(f, "is recalled"),
             Self::Fix => write!(f, "loses any defect"),
             Self::Retry => write!(f, "is retried"),
+            Self::Approve => write!(f, "is approved"),
+            Self::Revoke => write!(f, "is no longer approved"),
+            Self::FinishInOtherCluster => write!(f, "finishes in the other cluster"),
+            Self::HaltInOtherCluster => write!(f, "is halted in the other cluster"),
         }
     }
 }
@@ -131,6 +135,7 @@ impl Display for ClusterEvent {
             Self::CloseGates { lasts } => write!(f, "an alert fires for {lasts}"),
             Self::RefuseJobs { lasts } => write!(f, "a quota refuses Jobs for {lasts}"),
             Self::StopController { lasts } => write!(f, "the controller stops for {lasts}"),
+            Self::OtherClusterDown { lasts } => write!(f, "the other cluster cannot be reached for {lasts}"),
             Self::Relist => write!(f, "the controller lists everything anew"),
             Self::RepositoryDown { lasts } => write!(f, "the update repository is down for {lasts}"),
         }

@@ -47,7 +47,17 @@ impl Script {
                 policies::add_promotion(rng, &mut policy.spec);
             }
         }
-        Self { seed, values, nodes, workloads, policies, flaky, pauses_lapse, steps }
+        // These draws are for a quarter of the seeds too, half of which have those above.
+        if matches!(seed % 8, 2 | 4) {
+            for policy in &mut policies {
+                policies::add_oversight(rng, &mut policy.spec);
+            }
+            for _ in 0..rng.usize(4..10) {
+                steps.insert(rng.usize(1..=steps.len()), oversight(rng));
+            }
+        }
+        let checks_forecast = matches!(seed % 8, 2 | 3);
+        Self { seed, values, nodes, workloads, policies, flaky, pauses_lapse, checks_forecast, steps }
     }
 }
 
@@ -148,6 +158,19 @@ fn rollback(rng: &mut Rng) -> Step {
         Event::Policy { name: one_of(rng, POLICY_NAMES), event: PolicyEvent::RollBack }
     } else {
         Event::Node { among: Candidates::Updated, choice: rng.usize(..60), event: NodeEvent::RollBack }
+    };
+    Step { event, ..step(rng) }
+}
+
+/// Draws a step for the fields of [`policies::add_oversight`], or one that follows advice.
+fn oversight(rng: &mut Rng) -> Step {
+    let event = match rng.u8(..14) {
+        0..3 => Event::Release(ReleaseEvent::Approve),
+        3 => Event::Release(ReleaseEvent::Revoke),
+        4..7 => Event::Release(ReleaseEvent::FinishInOtherCluster),
+        7 => Event::Release(ReleaseEvent::HaltInOtherCluster),
+        8 => Event::Cluster(ClusterEvent::OtherClusterDown { lasts: span(rng) }),
+        _ => Event::FollowAdvice { choice: rng.usize(..60) },
     };
     Step { event, ..step(rng) }
 }

@@ -21,6 +21,10 @@ pub(super) const START: Time = match Time::from_timestamp(1_777_852_800, 0) {
 };
 /// The minor version that hosts start with. One older release is on offer too.
 pub(super) const FIRST_MINOR: u64 = 20;
+/// The `beforeDrain` hook of every policy that has an `afterCancel` hook.
+pub(super) const SET_HOOK: &str = "set-noout";
+/// The `afterCancel` hook that undoes it.
+pub(super) const UNSET_HOOK: &str = "unset-noout";
 
 /// The description of one run. The same script always gives the same story.
 #[derive(Clone, Debug)]
@@ -36,6 +40,8 @@ pub struct Script {
     pub(super) flaky: bool,
     /// Whether pauses and holds lapse by themselves, as with `--for`. Otherwise somebody removes them.
     pub(super) pauses_lapse: bool,
+    /// Whether the run ends with one more rollout, which must go as `kubectl brs plan` says.
+    pub(super) checks_forecast: bool,
     pub(super) steps: Vec<Step>,
 }
 
@@ -136,6 +142,10 @@ pub(super) enum Event {
         event: WorkloadEvent,
     },
     Cluster(ClusterEvent),
+    /// Somebody asks `kubectl brs why` about a node that waits, and does as it says.
+    FollowAdvice {
+        choice: usize,
+    },
 }
 
 /// A release with the next minor version.
@@ -152,6 +162,12 @@ pub(super) enum ReleaseEvent {
     /// The release loses its defect, as when the cause is put right on the nodes.
     Fix,
     Retry,
+    /// Somebody approves the release in every policy.
+    Approve,
+    /// Somebody takes those approvals back.
+    Revoke,
+    FinishInOtherCluster,
+    HaltInOtherCluster,
 }
 
 /// A `release_choice` picks one of the three newest releases.
@@ -267,6 +283,9 @@ pub(super) enum ClusterEvent {
     /// The controller's watches expire, and it lists everything again.
     Relist,
     RepositoryDown {
+        lasts: Span,
+    },
+    OtherClusterDown {
         lasts: Span,
     },
 }

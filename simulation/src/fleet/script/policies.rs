@@ -7,7 +7,7 @@ use models::time::{self, Span};
 use serde_json::{Value, json};
 
 use super::{
-    START,
+    SET_HOOK, START, UNSET_HOOK,
     random::{one_in, one_of},
 };
 
@@ -77,6 +77,31 @@ pub(super) fn add_promotion(rng: &mut Rng, spec: &mut Value) {
     }
     if !spec["version"]["after"].is_null() && rng.bool() {
         spec["version"]["afterSoak"] = json!(one_of(rng, ["20m", "2d"]));
+    }
+}
+
+/// Adds some of approval, promotion from another cluster, a deadline, Alertmanager and `afterCancel` hooks.
+pub(super) fn add_oversight(rng: &mut Rng, spec: &mut Value) {
+    if one_in(rng, 3) {
+        spec["version"]["approval"] = json!("Required");
+        spec["version"]["approved"] = json!(one_in(rng, 3).then_some(["1.21.0"]));
+    }
+    if one_in(rng, 3) {
+        spec["version"]["afterClusters"] = json!([{"name": "other", "secretName": "kubeconfig", "policy": "default"}]);
+        spec["version"]["afterSoak"] = json!(one_of(rng, ["0s", "0s", "20m", "2d"]));
+    }
+    if rng.bool() {
+        spec["version"]["deadline"] = json!(one_of(rng, ["1h", "3d"]));
+    }
+    if one_in(rng, 3) {
+        spec["gates"]["alertmanager"] = json!([{"name": "pages", "url": "http://alertmanager"}]);
+    }
+    if rng.bool() {
+        spec["silences"] = json!([{"url": "http://alertmanager"}]);
+    }
+    if rng.bool() {
+        spec["hooks"]["beforeDrain"] = json!([SET_HOOK]);
+        spec["hooks"]["afterCancel"] = json!([UNSET_HOOK]);
     }
 }
 

@@ -63,8 +63,8 @@ fn smaller_objects(object: &Value) -> Vec<Value> {
     let mut copies = Vec::new();
     for (key, section) in sections {
         copies.push(without_key(object, key));
-        // An `expedite` is invalid without all of its fields.
-        if key == "expedite" {
+        // An `expedite` is invalid without all of its fields, and the oracles expect `afterCancel` beside its other hook.
+        if key == "expedite" || !section["afterCancel"].is_null() {
             continue;
         }
         let Some(fields) = section.as_object() else { continue };

@@ -103,7 +103,7 @@ fn a_node_leaves_its_load_balancers_and_waits_before_the_cordon() {
     assert!(state.marks.has(Mark::LoadBalancerExclusion));
     assert!(!state.marks.has(Mark::Cordon));
 
-    let detail = "leaving load balancers until 1970-01-01T00:01:00Z";
+    let detail = "leaving load balancers, for 1m (drain.loadBalancerWait)";
     assert_eq!(next_action(&state, at(59)), wait(Step::LeavingLoadBalancers, detail, at(60), &[]));
 
     let record = write_marks(&mut state, at(60));
@@ -162,7 +162,7 @@ fn cordoned_with_a_job() -> DrainState {
 fn no_pod_is_evicted_until_the_wait_for_jobs_is_over() {
     let mut state = cordoned_with_a_job();
     assert!(state.marks.has(Mark::Cordon));
-    let detail = "letting pod shop/report finish, until 1970-01-01T00:10:00Z";
+    let detail = "letting pod shop/report finish, for up to 10m (drain.waitForJobs)";
     assert_eq!(next_action(&state, at(599)), wait(Step::WaitingForJobs, detail, at(600), &[1]));
 
     assert_eq!(write_marks(&mut state, at(600)).evicting_since, Some(at(600)));

@@ -1,0 +1,122 @@
+//! Which nodes have missed their policy's `version.deadline`. The cluster's state goes in, and the late nodes come out.
+//!
+//! Lateness is only reported. No stage reads it.
+
+use models::{
+    shadow::BottlerocketShadowStatus,
+    time::Time,
+    version::{self, Version},
+};
+
+use crate::cluster::{ClusterState, Node, Policy};
+
+/// The late nodes at one time.
+#[derive(Default)]
+pub struct Lateness<'a> {
+    /// The nodes that are late, in order of name.
+    pub nodes: Vec<LateNode<'a>>,
+    /// When the next node becomes late, unless something changes.
+    pub next_at: Option<Time>,
+}
+
+/// A node that has been offered a newer version for longer than its policy's deadline.
+pub struct LateNode<'a> {
+    /// The node's name.
+    pub name: &'a str,
+    /// The Node.
+    pub node: &'a Node,
+    /// The status of its shadow.
+    pub status: &'a BottlerocketShadowStatus,
+    /// The node's policy.
+    pub policy: &'a Policy,
+    /// The newer version that it has been offered for longest.
+    pub version: &'a Version,
+    /// Since when it has been offered that version.
+    pub offered: Time,
+    /// Since when it has been late.
+    pub deadline: Time,
+}
+
+/// Finds the late nodes.
+pub fn find(cluster: &ClusterState, now: Time) -> Lateness<'_> {
+    let mut lateness = Lateness::default();
+    if cluster.policies.values().all(|policy| policy.extensions.deadline.is_none()) {
+        return lateness;
+    }
+    for (name, node, shadow) in cluster.nodes_with_shadows() {
+        let Some(status) = shadow.and_then(|shadow| shadow.status.as_ref()) else { continue };
+        let Some(policy) = status.policy.as_ref().and_then(|name| cluster.policies.get(name)) else { continue };
+        let Some(allowed) = policy.extensions.deadline else { continue };
+        let Some((offered, version)) = oldest_offer(cluster, node, status, policy) else { continue };
+        let deadline = offered + allowed;
+        if deadline <= now {
+            lateness.nodes.push(LateNode { name, node, status, policy, version, offered, deadline });
+        } else if lateness.next_at.is_none_or(|next_at| deadline < next_at) {
+            lateness.next_at = Some(deadline);
+        }
+    }
+    lateness
+}
+
+/// The earliest offer of a newer version. A still newer release does not start the time again, and a version counts
+/// whether or not the policy allows it. Only `version.skip` takes one out.
+fn oldest_offer<'a>(
+    cluster: &ClusterState,
+    node: &Node,
+    status: &'a BottlerocketShadowStatus,
+    policy: &Policy,
+) -> Option<(Time, &'a Version)> {
+    let running = version::parse(&status.current_version).ok()?;
+    let is_skipped = |version| policy.valid_rules().is_some_and(|rules| rules.skip.contains(version));
+    let offered_since = |version: &Version| match &status.due {
+        Some(due) if due.version == *version => Some(due.since),
+        // Only the ledger remembers any other version. It has the time at which the first host was offered it.
+        _ => Some(cluster.ledger.ledger.releases.get(version)?.first_seen.max(node.created)),
+    };
+    let newer = status.agent.as_ref()?.available.iter().filter(|version| **version > running && !is_skipped(*version));
+    newer.filter_map(|version| Some((offered_since(version)?, version))).min()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixture::{Cluster, DAY, HOUR};
+
+    fn late(cluster: &Cluster) -> Vec<String> {
+        find(&cluster.state, cluster.now).nodes.iter().map(|late| format!("{} {}", late.name, late.version)).collect()
+    }
+
+    #[test]
+    fn a_node_is_late_from_its_deadline_until_its_update_whatever_is_released_meanwhile() {
+        let mut cluster = Cluster::new(1, json!({"paused": true, "version": {"deadline": "2d"}}));
+        cluster.run_until_stable();
+        assert_eq!(find(&cluster.state, cluster.now).next_at, Some(cluster.now + DAY.times(2)));
+
+        cluster.wait(DAY);
+        cluster.offer(&["1.22.0", "1.21.0", "1.20.0"]);
+        cluster.join("b", json!({}));
+        cluster.run_for(HOUR.times(23));
+        assert_eq!(late(&cluster), [""; 0]);
+        cluster.wait(HOUR);
+        assert_eq!(late(&cluster), ["a 1.21.0"]);
+
+        cluster.hold("b");
+        cluster.policy("all", json!({"version": {"deadline": "2d"}}));
+        cluster.run_until_stable();
+        cluster.reboot("a");
+        assert_eq!(late(&cluster), [""; 0]);
+    }
+
+    #[test]
+    fn a_pinned_node_is_late_and_one_that_skips_the_version_is_not() {
+        for (version, expected) in [(json!({"allow": "1.20.0"}), 1), (json!({"skip": ["1.21.0"]}), 0)] {
+            let mut policy = json!({"version": version});
+            policy["version"]["deadline"] = json!("1d");
+            let mut cluster = Cluster::new(1, policy);
+            cluster.run_for(DAY);
+            assert_eq!(late(&cluster).len(), expected);
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! Who allows an update. A node and its target go in, and the names for the audit trail come out.
+//!
+//! The names are noted in the slot until the commit. An approval or an expedite may be gone by the end of the update.
+
+use models::{attribution, audit::Authors};
+
+use crate::{
+    analysis::rollback,
+    eligibility::{Target, Urgency},
+    ledger_draft::LedgerDraft,
+    snapshot::NodeView,
+};
+
+pub(super) fn of(draft: &LedgerDraft, node: &NodeView, target: Target) -> Authors {
+    let mut authors = Authors::default();
+    match target.urgency {
+        Urgency::Rollback => {
+            authors.rolled_back_by = Some(rollback::requested_by(draft, node).unwrap_or(attribution::OPERATOR).into());
+        }
+        Urgency::Expedited => authors.expedited_by = node.policy.map(|policy| policy.expedited_by.clone()),
+        Urgency::Ordinary => {
+            let policy = node.policy.filter(|policy| policy.extensions.needs_approval);
+            authors.approved_by = policy.and_then(|policy| policy.approver(target.version)).map(String::from);
+        }
+    }
+    authors
+}

@@ -1,0 +1,72 @@
+//! The cases of the scheduler. Each [`WaitReason`] and each [`SlotLimit`] goes in, and its line comes out.
+
+use models::{
+    policy::Limit,
+    shadow::{Cause, Failure},
+};
+use serde_json::json;
+
+use super::examples::{self, OTHER_NODE, PDB};
+use crate::{
+    cluster::Pdb,
+    fixture::{Cluster, HOUR, v},
+    render::waits,
+    scheduler::{DrainObstacle, SlotLimit, Wait, WaitReason},
+    snapshot,
+};
+
+const PLAIN_LIMIT: SlotLimit<'static> =
+    SlotLimit { max_unavailable: Limit::Count(2), unhealthy_node: None, counts_other_nodes: false };
+const LIMITS: [SlotLimit<'static>; 5] = [
+    PLAIN_LIMIT,
+    SlotLimit { max_unavailable: Limit::Percent(10), ..PLAIN_LIMIT },
+    SlotLimit { max_unavailable: Limit::Unlimited, ..PLAIN_LIMIT },
+    SlotLimit { unhealthy_node: Some(OTHER_NODE), ..PLAIN_LIMIT },
+    SlotLimit { counts_other_nodes: true, ..PLAIN_LIMIT },
+];
+
+pub(super) fn lines() -> Vec<String> {
+    let cluster = &examples::cluster(json!({}));
+    let pod = examples::pod(cluster);
+    let pdb = cluster.state.pdbs.values().next().unwrap();
+    let unready_pdb = Pdb { none_is_ready: true, ..pdb.clone() };
+    let last_drain = Failure::new(Cause::Blocked, format!("pod {} cannot be evicted: denied by a webhook", pod.path()));
+    let starting = examples::regression(cluster, OTHER_NODE, false);
+    let crashing = examples::regression(cluster, OTHER_NODE, true);
+    let drain = |obstacle, others_are_draining| WaitReason::Drain { obstacle, others_are_draining };
+    let key = "topology.kubernetes.io/zone";
+    let cases = [
+        drain(DrainObstacle::TwoPdbs { pod, first: PDB, second: "shop-wide" }, false),
+        drain(DrainObstacle::SpentPdb { pod, name: PDB, pdb }, false),
+        drain(DrainObstacle::SpentPdb { pod, name: PDB, pdb: &unready_pdb }, false),
+        drain(DrainObstacle::LastDrain(&last_drain), false),
+        // This obstacle shows as the policy's limit, because the other drains may have spent the budget.
+        drain(DrainObstacle::SpentPdb { pod, name: PDB, pdb }, true),
+        WaitReason::Canary,
+        WaitReason::CanarySoak { until: cluster.now + HOUR },
+        WaitReason::Analysis(&starting),
+        WaitReason::Analysis(&crashing),
+        WaitReason::Growth(4),
+        WaitReason::FleetLimit(10),
+        WaitReason::FullLedger,
+        WaitReason::Topology { key, value: Some("us-east-1a") },
+        WaitReason::Topology { key, value: None },
+        WaitReason::Pdb(PDB),
+        WaitReason::Download,
+    ];
+    let mut lines = Vec::from(cases.map(|reason| show(cluster, reason, PLAIN_LIMIT, false)));
+    lines.extend(LIMITS.map(|limit| show(cluster, WaitReason::PolicyLimit, limit, false)));
+    lines
+}
+
+pub(super) fn far_back_lines() -> Vec<String> {
+    let cluster = examples::cluster(json!({}));
+    LIMITS.map(|limit| show(&cluster, WaitReason::PolicyLimit, limit, true)).into()
+}
+
+fn show(cluster: &Cluster, reason: WaitReason, limit: SlotLimit, is_far_back: bool) -> String {
+    let snapshot = snapshot::take(&cluster.state, cluster.now);
+    let version = v("1.21.0");
+    let wait = Wait { version: &version, reason, download: None, is_far_back, limit };
+    examples::line(&waits::status(&snapshot.nodes[0], &wait, examples::clock(cluster)))
+}
