@@ -64,7 +64,7 @@ impl AuditTrail {
         }
     }
 
-    /// Adds what an earlier leader has not. Call it when this controller starts to lead.
+    /// Adds the attempts in the shadows' histories that the trail lacks.
     pub fn catch_up(&self, cluster: &ClusterState) {
         let since = service::now() - CATCH_UP.duration();
         self.send(Message::CatchUp(planner::audit::records_since(cluster, since)));
@@ -104,7 +104,9 @@ impl Writer {
                 message = queue.recv() => match message {
                     Some(Message::Add(records)) => {
                         self.pending.extend(records);
-                        self.pending.drain(..self.pending.len().saturating_sub(MOST_PENDING));
+                        for lost in self.pending.drain(..self.pending.len().saturating_sub(MOST_PENDING)) {
+                            tracing::warn!(?lost, "the audit trail cannot be written, so this record is dropped");
+                        }
                         continue;
                     }
                     Some(Message::CatchUp(records)) => {

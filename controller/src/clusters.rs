@@ -1,6 +1,8 @@
 //! Reads a policy in another cluster, for `version.afterClusters`. A Secret with a kubeconfig goes in, and the versions that
 //! the policy has finished with come out.
 
+use std::{cell::RefCell, collections::BTreeMap};
+
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
@@ -13,12 +15,40 @@ use tokio::time::timeout;
 
 use crate::monitoring::{TIMEOUT, read_secret};
 
-pub(crate) async fn read(secrets: &Api<Secret>, cluster: &ClusterSpec) -> RemotePolicy {
-    match timeout(TIMEOUT, read_policy(secrets, cluster)).await {
-        Ok(Ok(policy)) => policy,
-        Ok(Err(error)) => RemotePolicy::unreadable(&describe(error.as_ref())),
-        Err(_) => RemotePolicy::unreadable("it did not answer in time"),
+pub(crate) struct ClusterReader {
+    secrets: Api<Secret>,
+    /// The error that is shown for each cluster that cannot be read.
+    errors: RefCell<BTreeMap<String, String>>,
+}
+
+impl ClusterReader {
+    pub fn new(secrets: Api<Secret>) -> Self {
+        Self { secrets, errors: RefCell::default() }
     }
+
+    pub async fn read(&self, cluster: &ClusterSpec) -> RemotePolicy {
+        let error = match timeout(TIMEOUT, read_policy(&self.secrets, cluster)).await {
+            Ok(Ok(policy)) => {
+                self.errors.borrow_mut().remove(&cluster.key());
+                return policy;
+            }
+            Ok(Err(error)) => describe(error.as_ref()),
+            Err(_) => "it did not answer in time".into(),
+        };
+        let mut errors = self.errors.borrow_mut();
+        let shown = errors.entry(cluster.key()).or_default();
+        if !is_same_error(shown, &error) {
+            *shown = error;
+        }
+        RemotePolicy::unreadable(shown)
+    }
+}
+
+/// Whether two errors differ at most in their numbers, as that of an expired certificate does from second to second.
+/// Each new text costs a write for every node that waits.
+fn is_same_error(one: &str, other: &str) -> bool {
+    let words = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
+    words(one) == words(other)
 }
 
 async fn read_policy(secrets: &Api<Secret>, cluster: &ClusterSpec) -> Result<RemotePolicy> {
@@ -56,6 +86,12 @@ fn parse(text: &str) -> Result<Kubeconfig> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_error_that_only_counts_the_seconds_is_the_same_error() {
+        assert!(is_same_error("expired (9 seconds ago)", "expired (14 seconds ago)"));
+        assert!(!is_same_error("Unauthorized (401)", "Forbidden (403)"));
+    }
 
     #[test]
     fn a_kubeconfig_that_reaches_outside_itself_is_refused_and_none_is_quoted() {

@@ -2,7 +2,10 @@
 
 use std::{cell::Cell, time::Instant};
 
-use models::{policy::ClusterSpec, time::Time};
+use models::{
+    policy::ClusterSpec,
+    time::{Span, Time},
+};
 use planner::{Plan, cluster::Gate};
 use service::now;
 
@@ -17,6 +20,9 @@ use crate::{
     watches::Watches,
     writer::Writer,
 };
+
+/// The watch has this long to bring a write that had no answer, before the audit trail looks for it.
+const CATCH_UP_DELAY: Span = Span::minutes(1);
 
 pub(crate) struct ControlLoop {
     pub cache: Cache,
@@ -36,7 +42,7 @@ impl ControlLoop {
     /// The standby runs the loop too, with empty plans, so that its gauges are current and it can take over at once.
     pub async fn run(&mut self, election: &Election, is_ready: &Cell<bool>) {
         let mut wake_at = None;
-        let mut was_leader = false;
+        let mut catch_up_at = Some(Time::UNIX_EPOCH);
         loop {
             self.watch(election, wake_at).await;
             if !self.cache.is_synced() {
@@ -47,15 +53,12 @@ impl ControlLoop {
             let next_late_at = self.gauges.update(&self.cache.cluster);
             is_ready.set(true);
             let is_leader = election.is_leader();
-            if is_leader && !was_leader {
-                self.audit_trail.catch_up(&self.cache.cluster);
-            }
-            was_leader = is_leader;
+            catch_up_at = self.catch_up_audit_trail(is_leader, catch_up_at);
             let plan = if is_leader { self.plan() } else { Plan::default() };
             let planning_time = started.elapsed();
 
             let next_plan_at = self.write_and_report(election, plan).await;
-            wake_at = [next_plan_at, next_late_at].into_iter().flatten().min();
+            wake_at = [next_plan_at, next_late_at, catch_up_at.filter(|_| is_leader)].into_iter().flatten().min();
 
             // In a large, busy cluster something has always changed. This wait limits planning to half of the time.
             let next_pass = started + planning_time * 2;
@@ -71,6 +74,22 @@ impl ControlLoop {
             () = service::sleep_until(wake_at) => {}
         }
         self.watches.apply_pending(&mut self.cache);
+    }
+
+    /// Has the audit trail make up for missed records, if that is due at `due_at`, and returns when it is next due. It is
+    /// due when this controller starts to lead, and a while after a write that had no answer.
+    fn catch_up_audit_trail(&mut self, is_leader: bool, due_at: Option<Time>) -> Option<Time> {
+        if !is_leader {
+            return Some(Time::UNIX_EPOCH);
+        }
+        let mut next_due_at = due_at;
+        if next_due_at.take_if(|due_at| *due_at <= now()).is_some() {
+            self.audit_trail.catch_up(&self.cache.cluster);
+        }
+        if std::mem::take(&mut self.writer.has_unreported_status) {
+            next_due_at = Some(now() + CATCH_UP_DELAY);
+        }
+        next_due_at
     }
 
     fn plan(&self) -> Plan {

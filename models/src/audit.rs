@@ -6,8 +6,10 @@ use serde_with::skip_serializing_none;
 
 use crate::{attribution, time::Time};
 
-/// The outcome of a good update. Any other outcome is the name of a [`Cause`](crate::shadow::Cause).
+/// The outcome of a good update.
 pub const SUCCEEDED: &str = "Succeeded";
+/// The outcome of an attempt whose Node was deleted before it had any other.
+pub const NODE_DELETED: &str = "NodeDeleted";
 
 /// One attempt to update one node. A later record of the same attempt corrects its outcome.
 #[skip_serializing_none]
@@ -32,7 +34,7 @@ pub struct Record {
     pub offered: Option<Time>,
     /// When the attempt ended.
     pub finished: Time,
-    /// [`SUCCEEDED`], or the cause of the failure.
+    /// [`SUCCEEDED`], [`NODE_DELETED`], or the name of the failure's [`Cause`](crate::shadow::Cause).
     pub outcome: String,
     /// Who allowed the attempt. Absent if that was no longer known when the record was made.
     pub authors: Option<Authors>,

@@ -141,8 +141,7 @@ pub struct ReleaseExtension {
     pub rollbacks: RecordedRollbacks,
     /// When the release's last halt ended. `version.afterSoak` and `rollout.growth` count nothing from before then.
     pub halt_ended: Option<Time>,
-    /// When each policy that never rolled the release out was first seen with all its nodes on it, by policy name. Only
-    /// the policies that another one's `version.afterSoak` waits for are listed.
+    /// When each policy that never rolled the release out was first seen with all its nodes on it, by policy name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub launched_with: BTreeMap<String, Time>,
     /// The policies in which the release has waited for an approval that it still lacks. Each is notified once.

@@ -4,7 +4,8 @@
 //! The trail is only written. No stage reads it.
 
 use models::{
-    audit::{Authors, Record, SUCCEEDED},
+    audit::{Authors, NODE_DELETED, Record, SUCCEEDED},
+    ledger::{Ledger, Slot},
     names,
     shadow::{BottlerocketShadowStatus, Past},
     time::Time,
@@ -19,6 +20,28 @@ pub fn new_records(cluster: &ClusterState, node: &str, new: &BottlerocketShadowS
     // An attempt that has ended is in the history before its node is due anything else.
     let status = old.unwrap_or(new);
     worth_keeping(&new.history).filter(is_new).map(|past| record(cluster, node, status, past)).collect()
+}
+
+/// The records that a write of the ledger `new` adds, for the slots that it frees because their Nodes are gone. A shadow
+/// goes with its Node, so no history tells of those attempts.
+pub fn records_of_deleted_nodes(cluster: &ClusterState, new: &Ledger, now: Time) -> Vec<Record> {
+    let mut records = Vec::new();
+    for (node, slot) in &cluster.ledger.ledger.slots {
+        let is_freed = new.slots.get(node).is_none_or(|new_slot| new_slot.id != slot.id);
+        if !is_freed || cluster.nodes.get(node).is_some_and(|object| object.uid == slot.node_uid) {
+            continue;
+        }
+        let mut record = Record::default();
+        record.attempt = slot.id.clone();
+        record.node = node.clone();
+        record.policy = Some(slot.policy.clone());
+        record.to = slot.version.to_string();
+        record.finished = now;
+        record.outcome = NODE_DELETED.into();
+        record.authors = Some(slot_authors(cluster, slot));
+        records.push(record);
+    }
+    records
 }
 
 /// The records of the attempts that have ended since a time, for a controller that may have missed some.
@@ -74,5 +97,84 @@ fn authors(cluster: &ClusterState, node: &str, past: &Past) -> Option<Authors> {
     if shadow.spec.order()?.attempt != past.attempt {
         return None;
     }
-    Some(cluster.ledger.extensions.slots.get(&slot.id).map(|extension| extension.authors.clone()).unwrap_or_default())
+    Some(slot_authors(cluster, slot))
+}
+
+fn slot_authors(cluster: &ClusterState, slot: &Slot) -> Authors {
+    cluster.ledger.extensions.slots.get(&slot.id).map(|extension| extension.authors.clone()).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use models::{attribution, shadow::Cause, time::Span};
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        Write,
+        fixture::{Cluster, DAY},
+    };
+
+    /// Runs the planner until it is stable, and returns the outcome and the approver of each record that its writes add.
+    fn recorded(cluster: &mut Cluster) -> Vec<(String, Option<String>)> {
+        let mut records = Vec::new();
+        for _ in 0..20 {
+            let plan = cluster.plan();
+            for write in &plan.writes {
+                match write {
+                    Write::Status(node, new) => records.extend(new_records(&cluster.state, node, new)),
+                    Write::Ledger(new, _) => records.extend(records_of_deleted_nodes(&cluster.state, new, cluster.now)),
+                    _ => {}
+                }
+            }
+            cluster.apply(plan);
+        }
+        records.into_iter().map(|record| (record.outcome, record.authors.unwrap().approved_by)).collect()
+    }
+
+    fn draining() -> Cluster {
+        let mut cluster = Cluster::new(1, json!({"version": {"approval": "Required", "approved": ["1.21.0"]}}));
+        assert_eq!(recorded(&mut cluster), []);
+        cluster
+    }
+
+    fn approved(outcome: &str) -> [(String, Option<String>); 1] {
+        [(outcome.into(), Some(attribution::UNKNOWN.into()))]
+    }
+
+    #[test]
+    fn an_update_keeps_its_approval_although_that_is_revoked_after_the_commit() {
+        let mut cluster = draining();
+        cluster.finish_reboot("a");
+        cluster.policy("all", json!({"version": {"approval": "Required"}}));
+        assert_eq!(recorded(&mut cluster), approved(SUCCEEDED));
+    }
+
+    #[test]
+    fn an_expedite_that_lapses_during_the_drain_is_still_recorded() {
+        let mut cluster = Cluster::new(1, json!({"expedite": {"version": "1.21.0", "until": "2026-06-01T12:01:00Z"}}));
+        cluster.run_until_stable();
+        cluster.cordon("a");
+        assert_eq!(cluster.wait(Span::minutes(2)), "a");
+        let slot = &cluster.ledger().slots["a"];
+        assert!(slot_authors(&cluster.state, slot).expedited_by.is_some());
+    }
+
+    #[test]
+    fn a_node_that_is_deleted_during_its_update_has_a_record() {
+        let mut cluster = draining();
+        cluster.state.nodes.remove("a");
+        assert_eq!(recorded(&mut cluster), approved(NODE_DELETED));
+    }
+
+    #[test]
+    fn a_failure_that_repeats_has_one_record() {
+        let mut cluster = draining();
+        cluster.report_failure("a", Cause::DrainTimedOut, "too slow");
+        assert_eq!(recorded(&mut cluster), approved("DrainTimedOut"));
+        assert_eq!(cluster.wait(DAY), "a");
+        cluster.report_failure("a", Cause::DrainTimedOut, "too slow");
+        assert_eq!(recorded(&mut cluster), []);
+        assert_eq!(cluster.status("a").history.len(), 2);
+    }
 }

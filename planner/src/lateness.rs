@@ -8,7 +8,10 @@ use models::{
     version::{self, Version},
 };
 
-use crate::cluster::{ClusterState, Node, Policy};
+use crate::{
+    cluster::{ClusterState, Node, Policy},
+    snapshot::NodeConditions,
+};
 
 /// The late nodes at one time.
 #[derive(Default)]
@@ -47,7 +50,7 @@ pub fn find(cluster: &ClusterState, now: Time) -> Lateness<'_> {
         let Some(status) = shadow.and_then(|shadow| shadow.status.as_ref()) else { continue };
         let Some(policy) = status.policy.as_ref().and_then(|name| cluster.policies.get(name)) else { continue };
         let Some(allowed) = policy.extensions.deadline else { continue };
-        let Some((offered, version)) = oldest_offer(cluster, node, status, policy) else { continue };
+        let Some((offered, version)) = oldest_offer(cluster, status, policy) else { continue };
         let deadline = offered + allowed;
         if deadline <= now {
             lateness.nodes.push(LateNode { name, node, status, policy, version, offered, deadline });
@@ -62,19 +65,17 @@ pub fn find(cluster: &ClusterState, now: Time) -> Lateness<'_> {
 /// whether or not the policy allows it. Only `version.skip` takes one out.
 fn oldest_offer<'a>(
     cluster: &ClusterState,
-    node: &Node,
     status: &'a BottlerocketShadowStatus,
     policy: &Policy,
 ) -> Option<(Time, &'a Version)> {
     let running = version::parse(&status.current_version).ok()?;
     let is_skipped = |version| policy.valid_rules().is_some_and(|rules| rules.skip.contains(version));
-    let offered_since = |version: &Version| match &status.due {
-        Some(due) if due.version == *version => Some(due.since),
-        // Only the ledger remembers any other version. It has the time at which the first host was offered it.
-        _ => Some(cluster.ledger.ledger.releases.get(version)?.first_seen.max(node.created)),
-    };
     let newer = status.agent.as_ref()?.available.iter().filter(|version| **version > running && !is_skipped(*version));
-    newer.filter_map(|version| Some((offered_since(version)?, version))).min()
+    let with_age = newer.filter_map(|version| Some((cluster.ledger.ledger.releases.get(version)?.first_seen, version)));
+    let (first_seen, version) = with_age.min()?;
+    // The ledger knows when the first host was offered the version. This one may be in a later wave, or have joined since.
+    let offered_to_node = NodeConditions::read(&status.conditions).update_offered?;
+    Some((first_seen.max(offered_to_node), version))
 }
 
 #[cfg(test)]
@@ -107,6 +108,18 @@ mod tests {
         cluster.run_until_stable();
         cluster.reboot("a");
         assert_eq!(late(&cluster), [""; 0]);
+    }
+
+    #[test]
+    fn a_node_in_a_late_wave_counts_from_its_own_offer() {
+        let mut cluster = Cluster::new(2, json!({"paused": true, "version": {"deadline": "2d"}}));
+        cluster.offer_to("b", &["1.20.0"]);
+        cluster.run_for(DAY.times(3));
+        cluster.offer(&["1.22.0", "1.21.0", "1.20.0"]);
+        cluster.run_for(DAY);
+        assert_eq!(late(&cluster), ["a 1.21.0"]);
+        cluster.wait(DAY);
+        assert_eq!(late(&cluster), ["a 1.21.0", "b 1.21.0"]);
     }
 
     #[test]

@@ -23,6 +23,8 @@ const RECORDS_IN_A_PAGE: usize = 1000;
 const BYTES_IN_A_PAGE: usize = 700 << 10;
 /// No page that a controller has written comes near this size.
 const MOST_BYTES_READ: u64 = 4 << 20;
+/// This many missing archives in a row are the end of the trail. Fewer are a gap that somebody has made.
+const MISSING_AT_THE_END: usize = 3;
 const NUMBER_KEY: &str = "page";
 const RECORDS_KEY: &str = "records.jsonl.gz";
 
@@ -138,8 +140,16 @@ fn read_records(page: &Page, name: &str, take: &mut impl FnMut(Record), gaps: &m
 /// The empty page with which a trail goes on if its head is new, or has been deleted.
 pub async fn page_after_archives(config_maps: &Api<ConfigMap>) -> kube::Result<Page> {
     let mut next = Page::default();
+    let mut missing_in_a_row = 0;
     for index in 0..ARCHIVES {
-        let Some(stored) = client::get(config_maps, &archive_name(index)).await? else { break };
+        let Some(stored) = client::get(config_maps, &archive_name(index)).await? else {
+            missing_in_a_row += 1;
+            if missing_in_a_row == MISSING_AT_THE_END {
+                break;
+            }
+            continue;
+        };
+        missing_in_a_row = 0;
         if let Ok(Some(page)) = Page::read(&stored)
             && page.number >= next.number
         {

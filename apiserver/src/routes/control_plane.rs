@@ -4,10 +4,12 @@
 //! kube-apiserver shows a webhook no token, and its address may be that of a proxy which others use too. But only
 //! somebody who may read shadows knows the UID of one.
 
+use std::time::Duration;
+
 use kube::{Api, ResourceExt};
 use models::{names, shadow::BottlerocketShadow};
 use serde::Deserialize;
-use service::client::with_timeout;
+use tokio::time::timeout;
 
 use super::{AppState, body::AnonymousBody};
 use crate::{Error, connections::Connection, fair_share::Source};
@@ -16,6 +18,8 @@ use crate::{Error, connections::Connection, fair_share::Source};
 const BYTES_WITHOUT_PROOF: usize = 32 << 10;
 /// A shadow has about 6 KiB, but Kubernetes allows it 256 KiB of annotations.
 const LARGEST_SHADOW_BYTES: usize = 320 << 10;
+/// If Kubernetes is slower than this, the conversion goes on with no proof.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 /// What comes before the first object, as kube-apiserver writes a review.
 const START_OF_OBJECTS: &[u8] = br#""objects":["#;
 
@@ -66,8 +70,8 @@ async fn exists(state: &AppState, claimed: &Identity) -> bool {
     // The name becomes part of a URL.
     let Ok(name) = names::check(&claimed.name) else { return false };
     let shadows = Api::<BottlerocketShadow>::namespaced(state.client.clone(), &state.namespace);
-    let shadow = with_timeout(shadows.get_metadata(&name)).await;
-    shadow.is_ok_and(|shadow| shadow.uid().as_ref() == Some(&claimed.uid))
+    let shadow = timeout(LOOKUP_TIMEOUT, shadows.get_metadata(&name)).await;
+    matches!(shadow, Ok(Ok(shadow)) if shadow.uid().as_ref() == Some(&claimed.uid))
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ use planner::{
     cluster::{Policy, StoredLedger},
     halt_cause, is_rolled_back, lateness,
 };
+use service::{audit, client};
 
 use super::finding::Finding;
 use crate::{
@@ -69,6 +70,12 @@ pub(super) async fn check(cluster: &Cluster) -> Result<Vec<Finding>> {
                 "Run `kubectl brs report --late`.",
             ));
         }
+    }
+    if let Some(head) = client::get(&cluster.namespaced(), audit::HEAD).await?
+        && let Err(error) = audit::Page::read(&head)
+    {
+        let problem = format!("the audit trail cannot be written: {}", service::describe(error.as_ref()));
+        findings.push(Finding::new(problem, "Restore that ConfigMap, or delete it and lose its records."));
     }
     for (name, shadow) in &fleet.shadows {
         if shadow.as_whole().is_none() {

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use anyhow::{Context, Result};
 use models::{
-    audit::{Authors, Record},
+    audit::{Authors, NODE_DELETED, Record},
     time::{self, Time},
 };
 use service::audit;
@@ -51,6 +51,10 @@ fn add(attempts: &mut Attempts, record: Record) {
         attempts.insert(key, record);
         return;
     };
+    // A Node may be deleted after its attempt has ended, while it still holds its slot.
+    if record.outcome == NODE_DELETED {
+        return;
+    }
     first.outcome = record.outcome;
     first.finished = record.finished;
     first.offered = first.offered.or(record.offered);

@@ -47,11 +47,7 @@ pub(super) fn expedite(fleet: &Fleet, options: ExpediteOptions, now: Time) -> Re
             change.risks.extend(crossed_freeze(&fleet.settings, &policy, now, until));
         }
         if let Some(version) = &options.version {
-            for cluster in halted_elsewhere(fleet, &policy, version) {
-                change
-                    .risks
-                    .push(format!("{version} is halted in cluster {cluster}, and this goes ahead all the same."));
-            }
+            warn_of_other_clusters(&mut change, fleet, &policy, version);
         }
         let outcome = match &options.version {
             Some(version) => {
@@ -76,11 +72,19 @@ pub(super) fn expedite(fleet: &Fleet, options: ExpediteOptions, now: Time) -> Re
     Ok(change)
 }
 
-/// The names of the clusters in the policy's `version.afterClusters` that had halted `version` when they were last read.
-fn halted_elsewhere<'p>(fleet: &Fleet, policy: &'p Policy, version: &Version) -> Vec<&'p str> {
+/// An expedite skips `version.afterClusters`. This warns of each cluster there that has halted `version`, or may have.
+fn warn_of_other_clusters(change: &mut Change, fleet: &Fleet, policy: &Policy, version: &Version) {
     let readings = fleet.ledger().map(|ledger| ledger.extensions.clusters).unwrap_or_default();
-    let clusters = policy.extensions.after_clusters.iter();
-    let halted =
-        clusters.filter(|cluster| readings.get(&cluster.key()).is_some_and(|remote| remote.halted.contains(version)));
-    halted.map(|cluster| cluster.name.as_str()).collect()
+    for cluster in &policy.extensions.after_clusters {
+        let name = &cluster.name;
+        match readings.get(&cluster.key()).filter(|remote| remote.error.is_none()) {
+            Some(remote) if remote.halted.contains(version) => {
+                change.risks.push(format!("{version} is halted in cluster {name}, and this goes ahead all the same."));
+            }
+            Some(_) => {}
+            None => {
+                change.warn(format!("This does not wait for cluster {name}. Check there that {version} is not halted."))
+            }
+        }
+    }
 }

@@ -37,7 +37,11 @@ pub(super) fn retry(fleet: &Fleet, named: Option<Version>) -> Result<Change> {
 pub(super) fn retry_node(fleet: &Fleet, name: String) -> Result<Change> {
     let node = fleet.nodes().find(|node| node.name == name);
     let node = node.with_context(|| format!("there is no node {name} that is labelled for updates"))?;
-    let failed = node.status.history.last().filter(|attempt| attempt.failure.is_some());
+    let failed = node
+        .status
+        .history
+        .last()
+        .filter(|attempt| attempt.failure.as_ref().is_some_and(|failure| failure.cause.is_setback()));
     let failed =
         failed.with_context(|| format!("the last attempt of {name} has not failed, so there is nothing to retry"))?;
 

@@ -36,6 +36,7 @@ impl Reporter {
             Write::Ledger(new, new_extensions) => {
                 ledger::publish(&self.outputs, cluster, new);
                 ledger_extensions::publish(&self.outputs, cluster, new_extensions);
+                self.audit_trail.add(planner::audit::records_of_deleted_nodes(cluster, new, service::now()));
             }
             Write::Status(node, new) => {
                 self.statuses.publish(&self.outputs, cluster, node, new);

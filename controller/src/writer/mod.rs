@@ -34,6 +34,8 @@ pub(crate) struct Writer {
     reporter: Reporter,
     /// For each kind of object, what limits the log lines about failed writes. The delays come from `queue`.
     failure_logs: HashMap<&'static str, RetryBackoff>,
+    /// Whether a write to a shadow's status has failed that may have landed all the same, and so was never reported.
+    pub has_unreported_status: bool,
 }
 
 impl Writer {
@@ -43,6 +45,7 @@ impl Writer {
             requests: Requests { client, namespace: namespace.into(), management },
             reporter,
             failure_logs: HashMap::new(),
+            has_unreported_status: false,
         }
     }
 
@@ -92,6 +95,7 @@ impl Writer {
             self.queue.retry_later(due, RetryReason::Conflict, now());
             return;
         }
+        self.has_unreported_status |= matches!(due.write, Write::Status(..));
         let cause = format!("{}: {}", due.target.name, describe(error));
         self.failure_log(due.target.kind).failed(&cause);
         self.queue.retry_later(due, RetryReason::Error, now());

@@ -98,6 +98,14 @@ impl Observer {
         }
     }
 
+    /// Notes that the cluster which `version.afterClusters` names may have finished with a version from now on.
+    pub fn other_cluster_finishes(&mut self, version: &str) -> anyhow::Result<()> {
+        let mut other = self.history.other_cluster.latest().clone();
+        other.finished.insert(version.parse()?, service::now());
+        self.history.other_cluster.set(service::now(), other);
+        Ok(())
+    }
+
     /// Adds the present state of a node to the history.
     pub(crate) fn record_node(&mut self, view: &View, node: &str, host: Option<&HostSnapshot>) {
         history::record_node(&mut self.history, view, node, host, self.halt_expected);

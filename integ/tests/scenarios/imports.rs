@@ -32,7 +32,7 @@ const CRATE_ROOTS: [&str; 11] = [
 ];
 
 /// The planner's top-level modules. Each may import only those before it.
-const PLANNER_ORDER: [&str; 13] = [
+const PLANNER_ORDER: [&str; 15] = [
     "timed",
     "cluster",
     "plan",
@@ -46,6 +46,8 @@ const PLANNER_ORDER: [&str; 13] = [
     "render",
     "pipeline",
     "forecast",
+    "lateness",
+    "audit",
 ];
 
 /// The segments of a Rust path. The path of a module starts below `crate`.

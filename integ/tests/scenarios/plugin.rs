@@ -201,7 +201,7 @@ fn validation_and_completion_need_no_cluster() -> Result<()> {
     let completer = folder.path().join("kubectl_complete-brs");
     std::os::unix::fs::symlink(&program, &completer)?;
     let complete = |words: &[&str]| std::process::Command::new(&completer).args(words).output();
-    assert_eq!(complete(&["re"])?.stdout, b"resume\nretry\n:4\n");
+    assert_eq!(complete(&["re"])?.stdout, b"report\nresume\nretry\n:4\n");
     assert_eq!(complete(&["wait", "--ti"])?.stdout, b"--timeout\n:4\n");
 
     // Output that cannot be written is a failure.

@@ -83,6 +83,8 @@ fn a_version_is_promoted_from_another_cluster_unless_that_halts_it_or_cannot_be_
             share_policy(staging, production).await?;
             waits("AwaitingPolicy", "policy default in cluster staging has not finished with 1.21.0").await?;
             staging.publish(NEW)?;
+            staging.wait_for_version(&["node-1"], NEW).await?;
+            production.observer().other_cluster_finishes(NEW)?;
             waits("AwaitingPolicy", "1.21.0 soaks in cluster staging until").await?;
             production.poll("the plan has the soak", async || Ok(production.brs("plan").await?.contains("BATCH"))).await?;
             production.apply_policy("all", &after_staging("0s")).await?;

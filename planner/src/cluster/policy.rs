@@ -146,12 +146,14 @@ impl From<UpdatePolicy> for Policy {
     }
 }
 
-/// An annotation with any other value than a time or `true`, such as `false`, approves nothing.
+/// An annotation with any other value than a time or `true`, such as `false`, approves nothing. Nor does one that spells
+/// its version otherwise, such as `v1.21.0`, since `kubectl brs approve --revoke` would not find it.
 fn approvals(policy: &UpdatePolicy) -> BTreeMap<Version, String> {
     let mut approvals = BTreeMap::new();
     for (key, value) in policy.annotations() {
         if let Some(text) = key.strip_prefix(names::APPROVAL_PREFIX)
             && let Ok(version) = version::parse(text)
+            && version.to_string() == text
             && (value == "true" || value.parse::<Time>().is_ok())
         {
             approvals.insert(version, attribution::author(&policy.metadata, key));

@@ -9,7 +9,7 @@ use models::{
     version::Version,
 };
 
-use super::{Blocker, ClusterWait, context::Context};
+use super::{Blocker, ClusterWait, Eligibility, context::Context};
 use crate::{cluster::Policy, snapshot::NodeView, timed::Timers};
 
 pub(super) fn check<'a>(
@@ -29,13 +29,27 @@ pub(super) fn check<'a>(
         let Some(why) = check_cluster(context, cluster, policy, version, timers) else { continue };
         // A controller that has just started has read nothing, and a drain often restarts the controller. So only an
         // answer cancels an update.
-        let has_no_answer = matches!(why, ClusterWait::NotReadYet | ClusterWait::Unreadable(_));
         let is_admitted = node.admission().is_some_and(|admission| admission.order.version == *version);
-        if !(has_no_answer && is_admitted) {
+        if !(is_no_answer(why) && is_admitted) {
             return Some(Blocker::AwaitingCluster { version, cluster, why });
         }
     }
     policy.lacks_approval(version).then_some(Blocker::AwaitingApproval { version, policy: &policy.name })
+}
+
+/// Whether the wait for an older `version` is the one to show, in place of the wait for a `newer` one.
+pub(super) fn outranks(node: &NodeView, version: &Version, blocker: &Blocker, newer: &Eligibility) -> bool {
+    match blocker {
+        // Releases may come faster than they mature, and then nobody would ever be asked.
+        Blocker::AwaitingApproval { .. } => !matches!(newer, Eligibility::Blocked(_, Blocker::AwaitingApproval { .. })),
+        // The node stays due the same version, and so keeps its place in the queue and a trigger that has fired.
+        Blocker::AwaitingCluster { why, .. } => is_no_answer(*why) && node.due() == Some(version),
+        _ => false,
+    }
+}
+
+fn is_no_answer(why: ClusterWait) -> bool {
+    matches!(why, ClusterWait::NotReadYet | ClusterWait::Unreadable(_))
 }
 
 fn check_age<'a>(context: &Context, node: &NodeView, version: &'a Version, timers: &mut Timers) -> Option<Blocker<'a>> {

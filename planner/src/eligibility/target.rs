@@ -63,15 +63,15 @@ pub(super) fn select<'a>(context: &Context<'a>, node: &'a NodeView<'a>, timers: 
     };
     let ignores_waves = expedite.is_some() || rules.ignore_waves;
 
-    // While the newest version is too new, an older one may go ahead. If none does, the node waits for the newest.
-    let mut wait_for_newest = None;
+    // While the newest version is too new, an older one may go ahead. If none does, the node mostly waits for the newest.
+    let mut wait = None;
     for version in candidates(context, report, running, wanted, ignores_waves) {
         if expedite.is_none() && rules.skip.contains(version) {
             continue;
         }
         if let Some(blocker) = check_failures(context, node, version) {
             // No older version is tried in place of a bad one, or one bad release would set off a second rollout.
-            return wait_for_newest.unwrap_or(Eligibility::Blocked(Some(version), blocker));
+            return wait.unwrap_or(Eligibility::Blocked(Some(version), blocker));
         }
         if expedite.is_some() {
             return Eligibility::Eligible(Target { version, urgency: Urgency::Expedited });
@@ -79,12 +79,14 @@ pub(super) fn select<'a>(context: &Context<'a>, node: &'a NodeView<'a>, timers: 
         let Some(blocker) = promotion::check(context, node, version, timers) else {
             return Eligibility::Eligible(Target { version, urgency: Urgency::Ordinary });
         };
-        wait_for_newest.get_or_insert(Eligibility::Blocked(Some(version), blocker));
+        if wait.as_ref().is_none_or(|newer| promotion::outranks(node, version, &blocker, newer)) {
+            wait = Some(Eligibility::Blocked(Some(version), blocker));
+        }
     }
     if let Some(why) = rollback::why_stuck(&context.rollouts.draft, node) {
-        return wait_for_newest.unwrap_or(Eligibility::Blocked(None, Blocker::CannotRollBack(why)));
+        return wait.unwrap_or(Eligibility::Blocked(None, Blocker::CannotRollBack(why)));
     }
-    wait_for_newest.unwrap_or_else(|| Eligibility::Idle(why_idle(context, rules, report, running, wanted, checked_at)))
+    wait.unwrap_or_else(|| Eligibility::Idle(why_idle(context, rules, report, running, wanted, checked_at)))
 }
 
 /// The order that puts `version` on the node's host.

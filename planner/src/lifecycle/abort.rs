@@ -7,7 +7,7 @@ use models::{
 };
 
 use super::{
-    early_uncordon, health,
+    authors, early_uncordon, health,
     hooks::{self, HookProgress},
     inputs::Inputs,
     machine,
@@ -85,6 +85,7 @@ pub(super) fn keep_out_or_repair<'a>(
     if let Eligibility::Eligible(target) = assessment.eligibility
         && attempt.is_reverted()
     {
+        effects.extension.authors = authors::of(&inputs.rollouts.draft, attempt.node, target);
         let order = inputs.eligibility.order(attempt.node, attempt.shadow.next_attempt(), target.version);
         return Decision { due, ..Decision::enter(Next::Repair(order), Activity::Repairing(target.version)) };
     }

@@ -25,3 +25,11 @@ pub(super) fn of(draft: &LedgerDraft, node: &NodeView, target: Target) -> Author
     }
     authors
 }
+
+/// Adds whoever allows an attempt now to those who have allowed it before. An expedite that lapses during the drain is
+/// still why the node was cordoned.
+pub(super) fn add(authors: &mut Authors, more: Authors) {
+    authors.approved_by = authors.approved_by.take().or(more.approved_by);
+    authors.expedited_by = authors.expedited_by.take().or(more.expedited_by);
+    authors.rolled_back_by = authors.rolled_back_by.take().or(more.rolled_back_by);
+}

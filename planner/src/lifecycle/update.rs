@@ -177,7 +177,7 @@ fn check_still_wanted<'a>(
         return Err(Failure::new(Cause::Superseded, format!("it is to get {} instead", target.version)).into());
     }
     effects.trigger = assessment.trigger;
-    effects.extension.authors = authors::of(&inputs.rollouts.draft, attempt.node, target);
+    authors::add(&mut effects.extension.authors, authors::of(&inputs.rollouts.draft, attempt.node, target));
     if checkpoint == Checkpoint::Cordon && attempt.node.is_cordoned_by_another() {
         return Err(Failure::new(Cause::HandedBack, "somebody else has cordoned it").into());
     }

@@ -11,7 +11,7 @@ use models::{
 
 use crate::snapshot::{
     HeldBackBy, NodeConditions, POLICY_LOST,
-    condition_names::{ELIGIBLE, GATE_CLOSED, HELD_BACK, ROLLBACK_WINDOW},
+    condition_names::{ELIGIBLE, GATE_CLOSED, HELD_BACK, ROLLBACK_WINDOW, UPDATE_OFFERED},
 };
 
 pub(super) const READY: &str = "Ready";
@@ -20,7 +20,7 @@ pub(super) const DECOMMISSIONED: &str = "Decommissioned";
 
 /// The stored conditions that somebody else has written. The planner keeps them as they are.
 pub(super) fn of_others(stored: &[Condition]) -> impl Iterator<Item = Condition> {
-    let own = [READY, UP_TO_DATE, DECOMMISSIONED, POLICY_LOST, ELIGIBLE, HELD_BACK, ROLLBACK_WINDOW];
+    let own = [READY, UP_TO_DATE, DECOMMISSIONED, POLICY_LOST, ELIGIBLE, HELD_BACK, ROLLBACK_WINDOW, UPDATE_OFFERED];
     let is_own = move |kind: &str| own.contains(&kind) || kind.starts_with(FINISHED_PREFIX);
     stored.iter().filter(move |condition| !is_own(&condition.type_)).cloned()
 }
@@ -72,6 +72,9 @@ pub(super) fn encode(node: &NodeConditions, now: Time) -> Vec<Condition> {
     if let Some(since) = node.rollback_window {
         conditions.push(timestamp(ROLLBACK_WINDOW, "True", "Returned", since));
     }
+    if let Some(since) = node.update_offered {
+        conditions.push(timestamp(UPDATE_OFFERED, "True", "NewerVersion", since));
+    }
     conditions
 }
 
@@ -88,6 +91,7 @@ fn in_whole_seconds(mut node: NodeConditions) -> NodeConditions {
     }
     node.policy_lost = node.policy_lost.map(truncate);
     node.rollback_window = node.rollback_window.map(truncate);
+    node.update_offered = node.update_offered.map(truncate);
     node
 }
 

@@ -7,13 +7,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use models::{
     promotion::{FINISHED_PREFIX, MOST_VERSIONS},
     shadow::Reason,
+    time::{self, Time},
     version::Version,
 };
 
 use super::{Decisions, conditions::Summary};
 use crate::{
     cluster::Policy,
-    eligibility::{Blocker, Eligibility, FleetEligibility},
+    eligibility::{Blocker, Checkpoint, Eligibility, FleetEligibility},
     ledger_draft::LedgerDraft,
     rollout,
     snapshot::Snapshot,
@@ -33,15 +34,20 @@ pub(super) fn conditions(
     let mut conditions = Vec::new();
     for (version, release) in draft.ledger.releases.iter().rev() {
         let has_met_version = release.rollouts.contains_key(&policy.name) || running.contains(version);
-        let reason = if release.halt.is_some() {
-            Reason::Halted
-        } else if has_met_version && rollout::finished_at(decisions.snapshot, draft, &policy.name, version).is_some() {
-            Reason::UpToDate
-        } else {
-            continue;
+        let condition = |reason| {
+            let summary = Summary { reason, message: "", ..*summary };
+            summary.condition(&format!("{FINISHED_PREFIX}{version}"), reason == Reason::UpToDate)
         };
-        let summary = Summary { reason, message: "", ..*summary };
-        conditions.push(summary.condition(&format!("{FINISHED_PREFIX}{version}"), reason == Reason::UpToDate));
+        if release.halt.is_some() {
+            conditions.push(condition(Reason::Halted));
+        } else if has_met_version
+            && let Some(since) = rollout::finished_at(decisions.snapshot, draft, &policy.name, version)
+        {
+            // Kubernetes keeps whole seconds, and a condition that differs from the stored one is written again.
+            let since = Time::from_timestamp(since.timestamp(), 0).unwrap_or(since);
+            conditions
+                .push(Condition { last_transition_time: time::to_kubernetes(since), ..condition(Reason::UpToDate) });
+        }
         if conditions.len() == MOST_VERSIONS {
             break;
         }
@@ -50,7 +56,11 @@ pub(super) fn conditions(
 }
 
 /// Notes in the ledger which versions wait for an approval, and what other clusters last said.
-pub(super) fn record_waits(snapshot: &Snapshot, eligibility: &FleetEligibility, draft: &mut LedgerDraft) {
+pub(super) fn record_waits<'a>(
+    snapshot: &'a Snapshot<'a>,
+    eligibility: &FleetEligibility<'a>,
+    draft: &mut LedgerDraft,
+) {
     record_approvals(snapshot, eligibility, draft);
 
     let mut earlier = std::mem::take(&mut draft.extensions.clusters);
@@ -66,15 +76,20 @@ pub(super) fn record_waits(snapshot: &Snapshot, eligibility: &FleetEligibility, 
 }
 
 /// A note stays while another blocker hides the wait, so that the same wait is not notified again.
-fn record_approvals(snapshot: &Snapshot, eligibility: &FleetEligibility, draft: &mut LedgerDraft) {
+fn record_approvals<'a>(snapshot: &'a Snapshot<'a>, eligibility: &FleetEligibility<'a>, draft: &mut LedgerDraft) {
     let policies = &snapshot.cluster.policies;
     for (version, release) in &mut draft.extensions.releases {
         release.awaits_approval.retain(|name| policies.get(name).is_some_and(|policy| policy.lacks_approval(version)));
     }
     for policy in policies.values().filter(|policy| policy.extensions.needs_approval) {
         let mut awaited = BTreeSet::new();
-        for assessment in snapshot.nodes_in(&policy.name).filter_map(|node| eligibility.of_idle(node)) {
-            if let Eligibility::Blocked(_, Blocker::AwaitingApproval { version, .. }) = assessment.eligibility {
+        for node in snapshot.nodes_in(&policy.name) {
+            // An unhealthy node may wait for the approval of the version that would repair it.
+            let has_failed = node.admission().is_some_and(|admission| admission.failure.is_some());
+            let for_repair = has_failed.then(|| eligibility.at(node, Checkpoint::Repair).value);
+            if let Some(assessment) = for_repair.as_ref().or(eligibility.of_idle(node))
+                && let Eligibility::Blocked(_, Blocker::AwaitingApproval { version, .. }) = assessment.eligibility
+            {
                 awaited.insert(version);
             }
         }

@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use models::{
     names,
     shadow::{BottlerocketShadowStatus, Due, Reason},
+    time::Time,
     version,
 };
 
@@ -106,5 +107,16 @@ fn node_conditions(decisions: &Decisions, node: &NodeView) -> NodeConditions {
         policy_lost: node.policy_lost,
         has_users_default: node.policy.is_some_and(|policy| !policy.generated && policy.name == names::DEFAULT_POLICY),
         rollback_window: decisions.rollouts.rollbacks.window_opened_at(node),
+        update_offered: update_offered(node, decisions.snapshot.now),
     }
+}
+
+fn update_offered(node: &NodeView, now: Time) -> Option<Time> {
+    let newest = node.report()?.available.first()?;
+    if newest <= node.running.as_ref()? {
+        return None;
+    }
+    // Release 2.0 stored only since when the node has been due a version.
+    let due_since = node.status()?.due.as_ref().map(|due| due.since);
+    Some(node.conditions.update_offered.or(due_since).unwrap_or(now))
 }

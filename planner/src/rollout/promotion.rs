@@ -2,7 +2,7 @@
 //! has been finished with the version comes out.
 
 use models::{
-    time::{Span, Time},
+    time::Time,
     version::{Allow, Version},
 };
 
@@ -34,19 +34,18 @@ pub(crate) fn finished_at(snapshot: &Snapshot, draft: &LedgerDraft, policy: &str
     Some(halt_ended.map_or(finished, |ended| ended.max(finished)))
 }
 
-/// Records when a policy that another one soaks in is first seen on a version which it never rolled out. The ages of its
-/// nodes would not do, since they may all be replaced more often than the soak lasts.
+/// Records when each policy is first seen on a version which it never rolled out, since a policy here or in another cluster
+/// may count its soak from then. The ages of the nodes would not do: they may all be replaced more often than a soak lasts.
 pub(super) fn record_launches(snapshot: &Snapshot, draft: &mut LedgerDraft) {
     let policies = &snapshot.cluster.policies;
     for extension in draft.extensions.releases.values_mut() {
         extension.launched_with.retain(|policy, _| policies.contains_key(policy));
     }
-    let soaking = policies.values().filter(|policy| policy.extensions.after_soak > Span::ZERO);
-    for earlier in soaking.filter_map(|policy| policy.valid_rules()).flat_map(|rules| &rules.after) {
-        if let Some(version) = common_version(snapshot, earlier)
-            && draft.release(version).is_some_and(|release| !release.rollouts.contains_key(earlier))
+    for policy in policies.keys() {
+        if let Some(version) = common_version(snapshot, policy)
+            && draft.release(version).is_some_and(|release| !release.rollouts.contains_key(policy))
         {
-            draft.release_extension_mut(version).launched_with.entry(earlier.clone()).or_insert(snapshot.now);
+            draft.release_extension_mut(version).launched_with.entry(policy.clone()).or_insert(snapshot.now);
         }
     }
 }

@@ -12,6 +12,7 @@ pub const POLICY_LOST: &str = "PolicyLost";
 pub(crate) mod names {
     pub const ELIGIBLE: &str = "Eligible";
     pub const HELD_BACK: &str = "HeldBack";
+    pub const UPDATE_OFFERED: &str = "UpdateOffered";
     pub const ROLLBACK_WINDOW: &str = "RollbackWindow";
     /// The reason of [`HELD_BACK`] that stands for [`HeldBackBy::Gate`](super::HeldBackBy::Gate).
     pub const GATE_CLOSED: &str = "GateClosed";
@@ -26,6 +27,8 @@ pub(crate) struct NodeConditions {
     pub has_users_default: bool,
     /// When the node returned to service, for as long as its rollback window is open.
     pub rollback_window: Option<Time>,
+    /// Since when the host has been offered some newer version than it runs.
+    pub update_offered: Option<Time>,
 }
 
 /// Which firings of its policy's triggers count for a node.
@@ -53,7 +56,7 @@ pub(crate) enum HeldBackBy {
 }
 
 impl NodeConditions {
-    pub(super) fn read(stored: &[Condition]) -> Self {
+    pub fn read(stored: &[Condition]) -> Self {
         let mut read = Self::default();
         for condition in stored {
             let since = || time::from_kubernetes(&condition.last_transition_time);
@@ -68,6 +71,7 @@ impl NodeConditions {
                 POLICY_LOST if is_true => read.policy_lost = Some(since()),
                 POLICY_LOST => read.has_users_default = true,
                 names::ROLLBACK_WINDOW if is_true => read.rollback_window = Some(since()),
+                names::UPDATE_OFFERED if is_true => read.update_offered = Some(since()),
                 _ => {}
             }
         }

@@ -61,8 +61,8 @@ pub(super) fn simulate(script: &Script, logging: Logging) -> Outcome {
             run.run_for(&shared, CUE_TIMEOUT, step.cue);
         }
         run.run_for(&shared, step.delay, None);
-        run.apply_event(&mut shared.borrow_mut(), &step.event);
-        if let Some(followed) = run.followed_advice.take() {
+        let followed_advice = run.apply_event(&mut shared.borrow_mut(), &step.event);
+        if let Some(followed) = followed_advice {
             run.run_for(&shared, TIME_FOR_ADVICE, None);
             run.check_advice(&mut shared.borrow_mut(), followed);
         }

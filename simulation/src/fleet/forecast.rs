@@ -4,10 +4,7 @@
 use std::{cell::RefCell, collections::BTreeSet, rc::Rc, time::Duration};
 
 use kube::ResourceExt;
-use models::{
-    names,
-    time::Span,
-};
+use models::{names, time::Span};
 use planner::forecast::{Batch, Forecast, assume_resumed, forecast};
 use semver::Version;
 
@@ -76,7 +73,9 @@ fn check_start(planned: &Forecast, cluster: &Cluster, history: &History) -> Resu
     let policies: Vec<_> = planned_nodes.map(|(name, _)| history.policy_of(name)).collect();
     let is_as_planned =
         |machine: &Machine| machine.is_cordoned() && policies.contains(&history.policy_of(&machine.name));
-    if cluster.present().any(|(_, machine)| is_as_planned(machine)) {
+    // Under a limit for the whole fleet, the downloads decide between policies too.
+    let policies_compete = !history.values.latest()["fleet"]["maxUnavailable"].is_null() && !policies.is_empty();
+    if policies_compete || cluster.present().any(|(_, machine)| is_as_planned(machine)) {
         return Ok(());
     }
     Err(format!("the rollout did not begin as planned, with {:?}", planned.batches.first()))

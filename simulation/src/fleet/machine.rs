@@ -52,6 +52,8 @@ pub(super) struct CheckState {
     pub rebooted_for: Option<String>,
     /// When the hook that an `afterCancel` hook must undo ends, if that hook has begun and is not undone.
     pub set_hook_ends_at: Option<Time>,
+    /// Whether the node has ever been due a version that its host was not offered.
+    pub was_due_unoffered: bool,
     /// Whether the current drain has evicted a pod that has no PDB.
     pub evicted_pod_without_pdb: bool,
     /// How many drains since the last reboot have evicted such a pod, and have then timed out on a PDB.

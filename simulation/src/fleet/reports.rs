@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{
     cluster::Cluster,
+    ending::limits_versions,
     events::{APPROVER, EXPEDITER, ROLLBACK_REQUESTER},
     machine::Machine,
     run::Run,
@@ -15,6 +16,9 @@ use super::{
 impl Run<'_> {
     /// Checks the plan that the controller has just made.
     pub fn check_plan(&self, cluster: &mut Cluster) {
+        for machine in &mut cluster.nodes {
+            machine.checks.was_due_unoffered |= is_due_unoffered(machine);
+        }
         if let Some(message) = self.wrong_silence(cluster) {
             cluster.report_violation("silenced", message);
         }
@@ -71,9 +75,9 @@ impl Run<'_> {
                     let Some(due) = status.due.as_ref().filter(|due| due.since + deadline <= cluster.now) else {
                         continue;
                     };
-                    let is_offered =
-                        status.agent.as_ref().is_some_and(|report| report.available.contains(&due.version));
-                    if is_offered && due.version > machine.host.version && spec["version"]["skip"].is_null() {
+                    // A node that is pinned, expedited or ignores waves is due a version before it is offered.
+                    let is_due_by_offer = !limits_versions(spec) && !machine.checks.was_due_unoffered;
+                    if due.version > machine.host.version && is_due_by_offer {
                         return Some(format!(
                             "{} has waited too long for {}, and is not late",
                             machine.name, due.version
@@ -115,4 +119,10 @@ impl Run<'_> {
             cluster.report_violation("audited", problem);
         }
     }
+}
+
+fn is_due_unoffered(machine: &Machine) -> bool {
+    let Some(status) = machine.shadow_status() else { return false };
+    let is_offered = |version| status.agent.as_ref().is_some_and(|report| report.available.contains(version));
+    status.due.as_ref().is_some_and(|due| !is_offered(&due.version))
 }

@@ -12,7 +12,6 @@ use super::{
     agent::Process,
     cluster::{Cluster, policy_object},
     controller::Controller,
-    events::Followed,
     facts::Recorder,
     power::HostTimers,
     script::{FIRST_MINOR, Kind, Script, WorkloadSpec},
@@ -39,8 +38,6 @@ pub(super) struct Run<'s> {
     /// The timers of each node's host.
     pub host_timers: Vec<HostTimers>,
     pub pending_reverts: Vec<PendingRevert>,
-    /// The advice that the last step has followed, until its effect is checked.
-    pub followed_advice: Option<Followed>,
     /// Whether the script is over, and every blocker has been removed.
     pub is_ending: bool,
     /// How many steps the event loop has taken.
@@ -82,7 +79,6 @@ impl<'s> Run<'s> {
             agents: Vec::new(),
             host_timers: Vec::new(),
             pending_reverts: Vec::new(),
-            followed_advice: None,
             is_ending: false,
             steps_taken: 0,
             recorder: Recorder::new(&script.values),

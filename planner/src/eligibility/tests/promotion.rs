@@ -61,6 +61,42 @@ fn nobody_is_asked_to_approve_a_version_that_is_too_new() {
     assert!(notified(&cluster, "1.21.0"));
 }
 
+#[test]
+fn a_version_that_is_ready_for_approval_is_not_hidden_by_one_that_is_too_new() {
+    let mut cluster = Cluster::new(1, json!({"version": {"approval": "Required", "minAge": "2h"}}));
+    cluster.run_for(HOUR);
+    cluster.offer(&["1.22.0", "1.21.0"]);
+    cluster.run_for(HOUR);
+    cluster.assert_reason("a", Reason::AwaitingPolicy, "1.21.0 waits for approval");
+    assert!(notified(&cluster, "1.21.0"));
+}
+
+#[test]
+fn the_version_that_would_repair_a_node_asks_for_its_approval() {
+    let mut cluster = Cluster::new(1, required(json!(["1.21.0"])));
+    cluster.run_until_stable();
+    cluster.set_not_ready("a");
+    cluster.reboot("a");
+    cluster.run_for(HOUR);
+    cluster.offer(&["1.22.0", "1.21.0"]);
+    cluster.assert_reason("a", Reason::Unhealthy, "");
+    assert!(notified(&cluster, "1.22.0"));
+}
+
+#[test]
+fn a_controller_with_no_reading_leaves_a_node_due_its_version() {
+    let mut cluster = after_staging("0s");
+    cluster.offer(&["1.22.0", "1.21.0"]);
+    read(&mut cluster, json!({"finished": {"1.21.0": "2026-05-01T00:00:00Z"}}));
+    assert_eq!(cluster.run_until_stable(), "a");
+    let due = cluster.status("b").due.clone();
+
+    cluster.state.clusters.clear();
+    cluster.wait(Span::seconds(5));
+    cluster.assert_reason("b", Reason::AwaitingPolicy, "1.21.0 waits for cluster staging");
+    assert_eq!(cluster.status("b").due, due);
+}
+
 fn after_staging(soak: &str) -> Cluster {
     let staging = json!({"name": "staging", "secretName": "kubeconfig", "policy": "web"});
     Cluster::new(2, json!({"version": {"afterClusters": [staging], "afterSoak": soak}}))

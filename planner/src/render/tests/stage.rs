@@ -54,6 +54,7 @@ fn the_snapshot_reads_back_the_times_that_are_stored_as_conditions() {
     let mut cluster = Cluster::new(1, json!({}));
     let at = |seconds: u64| Time::UNIX_EPOCH + Span::seconds(seconds) + Span::millis(500);
     let times = NodeConditions {
+        update_offered: Some(at(7)),
         trigger: TriggerState {
             eligible_since: Some(at(1)),
             held_back: Some(HeldBack { since: at(2), by: HeldBackBy::Gate }),

@@ -57,7 +57,8 @@ fn extensions_that_have_outlived_their_owners_are_dropped() {
     let mut cluster = Cluster::new(1, json!({"paused": true}));
     cluster.state.ledger.extensions = LedgerExtensions::parse(EXTENSIONS_1).unwrap();
     cluster.run_until_stable();
-    assert_eq!(cluster.state.ledger.extensions.to_json().unwrap(), r#"{"of_a_later_release":{"kept":true}}"#);
+    let launches = json!({"1.20.0": {"launched_with": {"all": cluster.now}}});
+    assert_eq!(json!(cluster.state.ledger.extensions), json!({"of_a_later_release": {"kept": true}, "releases": launches}));
 }
 
 #[test]

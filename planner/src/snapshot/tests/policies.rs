@@ -1,6 +1,6 @@
 //! Tests of which policy governs a node, and whose rules apply to an admitted node that has lost its policy.
 
-use models::{ledger_extensions::LedgerExtensions, time::Span};
+use models::{time::Span};
 use serde_json::json;
 
 use crate::fixture::{Cluster, HOUR};
@@ -47,7 +47,8 @@ fn a_committed_attempt_keeps_the_rules_of_a_policy_that_is_deleted_or_broken() {
         assert_eq!(cluster.run_for(Span::minutes(59)), "a");
         assert_eq!(cluster.state.hooks.len(), 1);
         assert_eq!(cluster.run_for(Span::minutes(1)), "");
-        assert_eq!(cluster.state.ledger.extensions, LedgerExtensions::default());
+        let extensions = &cluster.state.ledger.extensions;
+        assert!(extensions.policies.is_empty() && extensions.slots.is_empty());
     }
 }
 

@@ -25,6 +25,7 @@ const SPEC_EDITS: [(&str, &str); 5] = [
 pub(in crate::fleet) struct Followed {
     node: String,
     wait: Wait,
+    last_attempt: Option<String>,
 }
 
 impl Run<'_> {
@@ -38,11 +39,15 @@ impl Run<'_> {
         }
         cluster.log(|_| "> that advice is followed".into());
         self.policies_changed(cluster);
-        Some(Followed { node, wait })
+        Some(Followed { last_attempt: last_attempt(cluster, &node), node, wait })
     }
 
     pub fn check_advice(&self, cluster: &mut Cluster, followed: Followed) {
-        let Followed { node, wait } = followed;
+        let Followed { node, wait, last_attempt: attempt_before } = followed;
+        // A node that is tried again may fail again at once, since nothing here mends the cause.
+        if last_attempt(cluster, &node) != attempt_before {
+            return;
+        }
         if self.waits(cluster).is_some_and(|waits| waits.contains(&(node.clone(), wait.clone()))) {
             cluster.report_violation(
                 "true advice",
@@ -73,9 +78,8 @@ impl Run<'_> {
                 object.annotations_mut().remove(names::HOLD_ANNOTATION);
             }),
             ["kubectl", "brs", "retry", "--node", node] => {
-                let node = cluster.find_node(node)?;
-                let attempt = cluster.nodes[node].shadow_status()?.history.last()?.attempt.clone();
-                cluster.edit_shadow(node, |shadow| {
+                let attempt = last_attempt(cluster, node)?;
+                cluster.edit_shadow(cluster.find_node(node)?, |shadow| {
                     shadow.annotations_mut().insert(names::RETRY_ANNOTATION.into(), attempt);
                 });
             }
@@ -99,6 +103,10 @@ impl Run<'_> {
         }
         Some(())
     }
+}
+
+fn last_attempt(cluster: &Cluster, node: &str) -> Option<String> {
+    Some(cluster.nodes[cluster.find_node(node)?].shadow_status()?.history.last()?.attempt.clone())
 }
 
 /// Takes the field that the advice names out of its policy.

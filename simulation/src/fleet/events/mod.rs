@@ -11,13 +11,14 @@ mod release;
 mod revert;
 mod workload;
 
-pub(super) use self::advice::Followed;
+use self::advice::Followed;
 pub(super) use self::policy::{APPROVER, EXPEDITER};
 pub(super) use self::release::ROLLBACK_REQUESTER;
 use super::{cluster::Cluster, run::Run, script::Event};
 
 impl Run<'_> {
-    pub fn apply_event(&mut self, cluster: &mut Cluster, event: &Event) {
+    /// Returns the advice that the event has followed, if any, for the caller to check its effect.
+    pub fn apply_event(&mut self, cluster: &mut Cluster, event: &Event) -> Option<Followed> {
         cluster.needs_reconciling = true;
         cluster.needs_recording = true;
         match event {
@@ -36,7 +37,8 @@ impl Run<'_> {
                 }
             }
             Event::Cluster(event) => self.apply_cluster_event(cluster, event),
-            Event::FollowAdvice { choice } => self.followed_advice = self.follow_advice(cluster, *choice),
+            Event::FollowAdvice { choice } => return self.follow_advice(cluster, *choice),
         }
+        None
     }
 }
