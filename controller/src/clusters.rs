@@ -94,6 +94,12 @@ mod tests {
     }
 
     #[test]
+    fn a_kubeconfig_that_was_saved_on_windows_is_read() {
+        let kubeconfig = parse("\u{feff}users:\r\n- name: a\r\n  user: {token: s3cret}\r\n").unwrap();
+        assert_eq!(kubeconfig.auth_infos[0].name, "a");
+    }
+
+    #[test]
     fn a_kubeconfig_that_reaches_outside_itself_is_refused_and_none_is_quoted() {
         let with_user = |user: &str| {
             parse(&format!("users: [{{name: a, user: {user}}}]")).map(drop).map_err(|error| error.to_string())

@@ -98,7 +98,7 @@ fn check_promotion(fleet: &Fleet, ledger: &StoredLedger, policy: &Policy) -> Vec
     for cluster in &policy.extensions.after_clusters {
         if let Some(error) = ledger.extensions.clusters.get(&cluster.key()).and_then(|remote| remote.error.as_ref()) {
             let problem = format!("policy {name} waits for cluster {}, which cannot be read: {error}", cluster.name);
-            findings.push(Finding::new(problem, &format!("Check the kubeconfig in Secret {}.", cluster.secret_name)));
+            findings.push(Finding::new(problem, format!("Check the kubeconfig in Secret {}.", cluster.secret_name)));
         }
     }
     findings

@@ -41,6 +41,8 @@ fn a_mistake_is_refused_and_a_likely_one_is_warned_of() -> Result<()> {
             ("{schedule: {windows: []}}", "means at any time"),
             ("{schedule: {windows: [{days: [], start: '2:00', duration: 1h}]}}", "means every day"),
             ("{hooks: {beforeDrain: [missing]}}", "hook missing is not a suspended CronJob"),
+            ("{hooks: {afterCancel: [absent]}}", "hook absent is not a suspended CronJob"),
+            ("{version: {approved: [1.22.0]}}", "unless version.approval is Required"),
             ("{rollout: {topologyKey: zon}}", "no node of this policy has the label zon"),
             ("{priority: 1}", "overlaps with policy a on 2 nodes; b wins"),
             ("{schedule: {windows: [{cron: '0 0 30 2 *'}]}}", "never opens"),

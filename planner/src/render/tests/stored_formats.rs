@@ -58,7 +58,10 @@ fn extensions_that_have_outlived_their_owners_are_dropped() {
     cluster.state.ledger.extensions = LedgerExtensions::parse(EXTENSIONS_1).unwrap();
     cluster.run_until_stable();
     let launches = json!({"1.20.0": {"launched_with": {"all": cluster.now}}});
-    assert_eq!(json!(cluster.state.ledger.extensions), json!({"of_a_later_release": {"kept": true}, "releases": launches}));
+    assert_eq!(
+        json!(cluster.state.ledger.extensions),
+        json!({"of_a_later_release": {"kept": true}, "releases": launches})
+    );
 }
 
 #[test]

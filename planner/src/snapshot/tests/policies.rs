@@ -1,6 +1,6 @@
 //! Tests of which policy governs a node, and whose rules apply to an admitted node that has lost its policy.
 
-use models::{time::Span};
+use models::time::Span;
 use serde_json::json;
 
 use crate::fixture::{Cluster, HOUR};
