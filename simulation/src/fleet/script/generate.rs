@@ -164,12 +164,17 @@ fn rollback(rng: &mut Rng) -> Step {
 
 /// Draws a step for the fields of [`policies::add_oversight`], or one that follows advice.
 fn oversight(rng: &mut Rng) -> Step {
-    let event = match rng.u8(..14) {
+    let event = match rng.u8(..18) {
         0..3 => Event::Release(ReleaseEvent::Approve),
         3 => Event::Release(ReleaseEvent::Revoke),
         4..7 => Event::Release(ReleaseEvent::FinishInOtherCluster),
         7 => Event::Release(ReleaseEvent::HaltInOtherCluster),
         8 => Event::Cluster(ClusterEvent::OtherClusterDown { lasts: span(rng) }),
+        // An alert that begins with an admission holds back the nodes that were to follow.
+        9..11 => {
+            let event = Event::Cluster(ClusterEvent::CloseGates { lasts: span(rng) });
+            return Step { cue: Some(Cue::Admission), delay: Span::ZERO, event };
+        }
         _ => Event::FollowAdvice { choice: rng.usize(..60) },
     };
     Step { event, ..step(rng) }
