@@ -3,7 +3,7 @@
 //!
 //! The patch names each field by itself, so that a field which a later release has added to the report stays.
 
-use models::shadow::{BottlerocketShadowStatus, Step};
+use models::shadow::{BottlerocketShadowStatus, State};
 use serde_json::{Value, json};
 
 /// The fields of a `Report` but for its `progress`, and those of a `Progress`. Both are released, and gain no field.
@@ -40,8 +40,8 @@ pub(super) fn next_report_patch(reported: &BottlerocketShadowStatus, node_uid: &
     set_fields(&mut operations, REPORT, &REPORT_FIELDS, &json!(report));
     match &report.progress {
         None => set_fields(&mut operations, REPORT, &["progress"], &Value::Null),
-        // An attempt begins with this step, and a JSON patch cannot set a field of an object that is absent.
-        Some(progress) if progress.step == Step::Downloading => {
+        // A download is mostly the first progress, and a JSON patch cannot set a field of an object that is absent.
+        Some(_) if reported.current_state == State::Idle => {
             operations.push(test(PROGRESS, Value::Null));
             set_fields(&mut operations, REPORT, &["progress"], &json!(report));
         }

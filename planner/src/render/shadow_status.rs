@@ -112,6 +112,10 @@ fn node_conditions(decisions: &Decisions, node: &NodeView) -> NodeConditions {
 }
 
 fn update_offered(node: &NodeView, now: Time) -> Option<Time> {
+    // The condition of a node that is being updated goes with the last write of that update, and costs none of its own.
+    if node.has_slot {
+        return node.conditions.update_offered;
+    }
     let newest = node.report()?.available.first()?;
     if newest <= node.running.as_ref()? {
         return None;

@@ -27,6 +27,10 @@ const LONGEST_WAIT: Span = Span::minutes(30 * 24 * 60);
 
 impl Run<'_> {
     pub fn check_forecast(&mut self, shared: &Rc<RefCell<Cluster>>) {
+        // A power cut can outlast the script, and no plan knows when that node comes back.
+        if shared.borrow().present().any(|(_, machine)| !machine.is_ready()) {
+            return;
+        }
         let Some(version) = self.publish_during_a_pause(&mut shared.borrow_mut()) else { return };
         self.run_for(shared, TIME_TO_CHECK, None);
         let Some(mut state) = self.controller.as_ref().map(|controller| controller.plugin_view()) else { return };
