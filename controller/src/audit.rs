@@ -180,6 +180,9 @@ impl Writer {
             missing.remove(&identity(&stored));
         })
         .await?;
+        for waiting in &self.pending {
+            missing.remove(&identity(waiting));
+        }
         // These records are older than any that wait.
         for record in std::mem::take(&mut self.maybe_missing).into_iter().rev() {
             if missing.contains(&identity(&record)) {

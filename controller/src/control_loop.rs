@@ -87,7 +87,7 @@ impl ControlLoop {
             self.audit_trail.catch_up(&self.cache.cluster);
         }
         if std::mem::take(&mut self.writer.has_unreported_status) {
-            next_due_at = Some(now() + CATCH_UP_DELAY);
+            next_due_at.get_or_insert(now() + CATCH_UP_DELAY);
         }
         next_due_at
     }

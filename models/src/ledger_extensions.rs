@@ -78,7 +78,9 @@ pub struct SlotExtension {
     /// Whether the node became unhealthy only after the time in which a failure leads to a rollback.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub failed_late: bool,
-    /// Who allowed the slot's attempt, for the audit trail.
+    /// The ID of the slot's present attempt, if that is not the slot's own. A repair is a further attempt in the same slot.
+    pub attempt: Option<String>,
+    /// Who allowed that attempt, for the audit trail.
     #[serde(skip_serializing_if = "Authors::is_empty")]
     pub authors: Authors,
     /// The hooks to run if the attempt does not succeed. Present from just before its first `beforeDrain` hook.

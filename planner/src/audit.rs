@@ -6,7 +6,6 @@
 use models::{
     audit::{Authors, NODE_DELETED, Record, SUCCEEDED},
     ledger::{Ledger, Slot},
-    names,
     shadow::{BottlerocketShadowStatus, Past},
     time::Time,
 };
@@ -32,7 +31,7 @@ pub fn records_of_deleted_nodes(cluster: &ClusterState, new: &Ledger, now: Time)
             continue;
         }
         let mut record = Record::default();
-        record.attempt = slot.id.clone();
+        record.attempt = present_attempt(cluster, slot).into();
         record.node = node.clone();
         record.policy = Some(slot.policy.clone());
         record.to = slot.version.to_string();
@@ -93,11 +92,12 @@ fn authors(cluster: &ClusterState, node: &str, past: &Past) -> Option<Authors> {
         return Some(Authors::default());
     }
     let slot = cluster.ledger.ledger.slots.get(node)?;
-    let shadow = cluster.shadows.get(&names::shadow_name(node))?.as_ref().ok()?;
-    if shadow.spec.order()?.attempt != past.attempt {
-        return None;
-    }
-    Some(slot_authors(cluster, slot))
+    (present_attempt(cluster, slot) == past.attempt).then(|| slot_authors(cluster, slot))
+}
+
+fn present_attempt<'c>(cluster: &'c ClusterState, slot: &'c Slot) -> &'c str {
+    let extension = cluster.ledger.extensions.slots.get(&slot.id);
+    extension.and_then(|extension| extension.attempt.as_ref()).unwrap_or(&slot.id)
 }
 
 fn slot_authors(cluster: &ClusterState, slot: &Slot) -> Authors {
@@ -165,6 +165,27 @@ mod tests {
         let mut cluster = draining();
         cluster.state.nodes.remove("a");
         assert_eq!(recorded(&mut cluster), approved(NODE_DELETED));
+    }
+
+    #[test]
+    fn a_rollback_in_the_same_slot_names_no_approver_even_if_a_write_to_the_ledger_is_lost() {
+        let version = json!({"approval": "Required", "approved": ["1.21.0"]});
+        let mut cluster = Cluster::new(1, json!({"version": version, "failure": {"action": "Rollback"}}));
+        cluster.run_until_stable();
+        cluster.set_not_ready("a");
+        cluster.reboot("a");
+        cluster.run_for(DAY);
+        cluster.report_reverted("a");
+        let mut plan = cluster.plan();
+        plan.writes.retain(|write| !matches!(write, Write::Ledger(..)));
+        cluster.apply(plan);
+        assert_eq!(cluster.ordered_version("a").unwrap(), "1.20.0");
+
+        let attempt = cluster.shadow("a").spec.order().unwrap().attempt.clone();
+        cluster.state.nodes.remove("a");
+        let records = records_of_deleted_nodes(&cluster.state, &Ledger::default(), cluster.now);
+        assert_eq!((&records[0].attempt, records[0].to.as_str()), (&attempt, "1.20.0"));
+        assert_eq!(json!(records[0].authors), json!({"rolledBackBy": attribution::OPERATOR}));
     }
 
     #[test]

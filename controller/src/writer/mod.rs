@@ -95,7 +95,8 @@ impl Writer {
             self.queue.retry_later(due, RetryReason::Conflict, now());
             return;
         }
-        self.has_unreported_status |= matches!(due.write, Write::Status(..));
+        let was_refused = client::status(error).is_some_and(|status| status.code < 500);
+        self.has_unreported_status |= !was_refused && matches!(due.write, Write::Status(..));
         let cause = format!("{}: {}", due.target.name, describe(error));
         self.failure_log(due.target.kind).failed(&cause);
         self.queue.retry_later(due, RetryReason::Error, now());

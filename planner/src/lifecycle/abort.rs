@@ -85,8 +85,9 @@ pub(super) fn keep_out_or_repair<'a>(
     if let Eligibility::Eligible(target) = assessment.eligibility
         && attempt.is_reverted()
     {
-        effects.extension.authors = authors::of(&inputs.rollouts.draft, attempt.node, target);
         let order = inputs.eligibility.order(attempt.node, attempt.shadow.next_attempt(), target.version);
+        let allowed_by = authors::of(&inputs.rollouts.draft, attempt.node, target);
+        authors::note(&mut effects.extension, attempt.slot, &order.attempt, allowed_by);
         return Decision { due, ..Decision::enter(Next::Repair(order), Activity::Repairing(target.version)) };
     }
 

@@ -2,7 +2,7 @@
 //!
 //! The names are noted in the slot until the commit. An approval or an expedite may be gone by the end of the update.
 
-use models::{attribution, audit::Authors};
+use models::{attribution, audit::Authors, ledger::Slot, ledger_extensions::SlotExtension};
 
 use crate::{
     analysis::rollback,
@@ -28,7 +28,12 @@ pub(super) fn of(draft: &LedgerDraft, node: &NodeView, target: Target) -> Author
 
 /// Adds whoever allows an attempt now to those who have allowed it before. An expedite that lapses during the drain is
 /// still why the node was cordoned.
-pub(super) fn add(authors: &mut Authors, more: Authors) {
+pub(super) fn note(extension: &mut SlotExtension, slot: &Slot, attempt: &str, more: Authors) {
+    if extension.attempt.as_ref().unwrap_or(&slot.id) != attempt {
+        extension.attempt = Some(attempt.into());
+        extension.authors = Authors::default();
+    }
+    let authors = &mut extension.authors;
     authors.approved_by = authors.approved_by.take().or(more.approved_by);
     authors.expedited_by = authors.expedited_by.take().or(more.expedited_by);
     authors.rolled_back_by = authors.rolled_back_by.take().or(more.rolled_back_by);

@@ -177,7 +177,8 @@ fn check_still_wanted<'a>(
         return Err(Failure::new(Cause::Superseded, format!("it is to get {} instead", target.version)).into());
     }
     effects.trigger = assessment.trigger;
-    authors::add(&mut effects.extension.authors, authors::of(&inputs.rollouts.draft, attempt.node, target));
+    let allowed_by = authors::of(&inputs.rollouts.draft, attempt.node, target);
+    authors::note(&mut effects.extension, attempt.slot, &attempt.admission.order.attempt, allowed_by);
     if checkpoint == Checkpoint::Cordon && attempt.node.is_cordoned_by_another() {
         return Err(Failure::new(Cause::HandedBack, "somebody else has cordoned it").into());
     }

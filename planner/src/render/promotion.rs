@@ -43,10 +43,13 @@ pub(super) fn conditions(
         } else if has_met_version
             && let Some(since) = rollout::finished_at(decisions.snapshot, draft, &policy.name, version)
         {
-            // Kubernetes keeps whole seconds, and a condition that differs from the stored one is written again.
-            let since = Time::from_timestamp(since.timestamp(), 0).unwrap_or(since);
-            conditions
-                .push(Condition { last_transition_time: time::to_kubernetes(since), ..condition(Reason::UpToDate) });
+            let mut finished = condition(Reason::UpToDate);
+            // A time that the ledger has not stored yet is the present in every pass, and must not cost a write in each.
+            if since < summary.now {
+                let whole_seconds = Time::from_timestamp(since.timestamp(), 0).unwrap_or(since);
+                finished.last_transition_time = time::to_kubernetes(whole_seconds);
+            }
+            conditions.push(finished);
         }
         if conditions.len() == MOST_VERSIONS {
             break;
