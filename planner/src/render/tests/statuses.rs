@@ -67,3 +67,16 @@ fn a_condition_of_a_later_release_stays_on_its_shadow() {
     cluster.reboot("a");
     assert!(cluster.status("a").conditions.iter().any(|condition| json!(condition) == later));
 }
+
+#[test]
+fn a_node_that_downloads_names_the_version() {
+    let mut cluster = Cluster::new(1, json!({}));
+    // The spec is set by hand, since the fixture's agent would finish the download at once.
+    let spec = cluster.plan().writes.iter().find_map(|write| match write {
+        crate::Write::Spec(_, spec) => Some((**spec).clone()),
+        _ => None,
+    });
+    cluster.shadow("a").spec = spec.unwrap();
+    cluster.apply(cluster.plan());
+    assert_eq!(cluster.status("a").message.as_deref(), Some("downloading 1.21.0"));
+}
