@@ -1,8 +1,6 @@
 //! The check of the updates themselves. The policies, the shadows and the ledger go in, and a finding comes out for
 //! everything in them that needs a person.
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
 use models::{policy::UpdatePolicy, shadow::Reason};
 use planner::{
@@ -16,7 +14,7 @@ use crate::{
     cluster::Cluster,
     display::object_reference,
     fleet::{Fleet, ManagedNode},
-    status::awaits_approval,
+    status::versions_awaiting_approval,
 };
 
 /// The reasons that a node keeps until somebody acts, each with the words for it. Other checks cover `NoAgent`, `Halted`
@@ -89,9 +87,8 @@ pub(super) async fn check(cluster: &Cluster) -> Result<Vec<Finding>> {
 fn check_promotion(fleet: &Fleet, ledger: &StoredLedger, policy: &Policy) -> Vec<Finding> {
     let name = &policy.name;
     let mut findings = Vec::new();
-    let nodes = fleet.nodes().filter(|node| node.status.policy.as_ref() == Some(name));
-    let due: BTreeSet<_> = nodes.filter_map(|node| Some(&node.status.due.as_ref()?.version)).collect();
-    for version in due.into_iter().filter(|version| awaits_approval(policy, version, ledger)) {
+    let nodes: Vec<_> = fleet.nodes().filter(|node| node.status.policy.as_ref() == Some(name)).collect();
+    for version in versions_awaiting_approval(policy, &nodes, ledger) {
         let fix = format!("Run `kubectl brs approve {version} --policy {name}`, or add the version to version.skip.");
         findings.push(Finding::new(format!("{version} waits for approval in policy {name}"), &fix));
     }

@@ -1,5 +1,5 @@
-//! The report of late nodes. The fleet goes in, and a row comes out for each node that has missed its deadline, the latest
-//! first.
+//! The report of late nodes. The fleet goes in, and a row comes out for each node that has missed its deadline,
+//! the most overdue first.
 
 use anyhow::Result;
 use models::time::{self, Time};

@@ -7,4 +7,4 @@ mod steering;
 mod summary;
 mod watch;
 
-pub(crate) use self::{steering::awaits_approval, summary::run, watch::watch};
+pub(crate) use self::{steering::versions_awaiting_approval, summary::run, watch::watch};

@@ -14,7 +14,8 @@ use planner::{
 
 use crate::{display::some_names, fleet::ManagedNode};
 
-/// A sentence each for a pause, an expedite, a rollback, a missing approval, and a newer version that the policy does not allow.
+/// A sentence each for a pause, an expedite, a rollback, a missing approval, and a newer version that the policy does
+/// not allow.
 pub(super) fn notes(policy: &Policy, nodes: &[ManagedNode], ledger: &StoredLedger, now: Time) -> Vec<String> {
     let clock = policy.clock(now);
     let mut notes = Vec::new();
@@ -32,8 +33,7 @@ pub(super) fn notes(policy: &Policy, nodes: &[ManagedNode], ledger: &StoredLedge
             notes.push(format!("rolling back from {version}: {}", some_names(&leaving)));
         }
     }
-    let due: BTreeSet<&Version> = nodes.iter().filter_map(|node| Some(&node.status.due.as_ref()?.version)).collect();
-    for version in due.into_iter().filter(|version| awaits_approval(policy, version, ledger)) {
+    for version in versions_awaiting_approval(policy, nodes, ledger) {
         notes.push(format!("{version} waits for `kubectl brs approve {version} --policy {}`", policy.name));
     }
     if let Some(version) = nodes.iter().filter_map(|node| newer_version_not_allowed(node, policy)).max() {
@@ -42,8 +42,18 @@ pub(super) fn notes(policy: &Policy, nodes: &[ManagedNode], ledger: &StoredLedge
     notes
 }
 
+/// The versions that a policy's `nodes` are due, and that wait for its approval.
+pub(crate) fn versions_awaiting_approval<'a>(
+    policy: &Policy,
+    nodes: &[ManagedNode<'a>],
+    ledger: &StoredLedger,
+) -> BTreeSet<&'a Version> {
+    let due = nodes.iter().filter_map(|node| Some(&node.status.due.as_ref()?.version));
+    due.filter(|version| awaits_approval(policy, version, ledger)).collect()
+}
+
 /// Whether nothing but an approval has kept a version from the policy's nodes.
-pub(crate) fn awaits_approval(policy: &Policy, version: &Version, ledger: &StoredLedger) -> bool {
+fn awaits_approval(policy: &Policy, version: &Version, ledger: &StoredLedger) -> bool {
     let release = ledger.extensions.releases.get(version).filter(|_| ledger.ledger.halt(version).is_none());
     policy.lacks_approval(version) && release.is_some_and(|release| release.awaits_approval.contains(&policy.name))
 }

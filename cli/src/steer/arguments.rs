@@ -43,8 +43,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         consent: Consent,
     },
-    /// Install a version now, skipping waves, age, promotion, approval, windows and gates. PodDisruptionBudgets, the limit and the canary
-    /// still hold
+    /// Install a version now, skipping waves, age, promotion, approval, windows and gates. PodDisruptionBudgets,
+    /// the limit and the canary still hold
     Expedite(ExpediteOptions),
     /// Return nodes to the version that each ran before, and halt the one that they leave. This skips windows, freezes
     /// and gates. PodDisruptionBudgets and the limit still hold

@@ -1,5 +1,6 @@
 //! The commands that steer updates: `pause`, `resume`, `hold`, `unhold`, `approve`, `retry`, `expedite` and
-//! `rollback`. A command goes in. What it will do to nodes is printed, annotations are set or removed, and the changed objects come out.
+//! `rollback`. A command goes in. What it will do to nodes is printed, annotations are set or removed, and the
+//! changed objects come out.
 //!
 //! The commands write annotations and never a spec, because GitOps tools would revert an edit of the spec.
 

@@ -87,22 +87,23 @@ pub(crate) fn why_stuck<'a>(draft: &LedgerDraft, node: &NodeView<'a>) -> Option<
     if is_requested(draft, node) { version_on_request(draft, node).err() } else { None }
 }
 
-/// Whether a person has asked the node to leave the version that it runs. A request does not cover a later update, such
-/// as an automatic rollback to that version.
+/// Whether a person has asked the node to leave the version that it runs.
 pub(super) fn is_requested(draft: &LedgerDraft, node: &NodeView) -> bool {
-    let Some(running) = &node.running else { return false };
-    let Some(release) = draft.extensions.releases.get(running) else { return false };
-    let Some(recorded_at) = release.rollbacks.recorded_at(node.name, node.policy_name()) else { return false };
-    // Release 2.0 carries out a retry without clearing the record.
-    let still_stands = draft.failure(running, ROLLED_BACK).is_some();
-    still_stands && node.last_update().is_some_and(|update| update.started <= recorded_at)
+    requested_by(draft, node).is_some()
 }
 
-/// Who has asked the node to leave the version that it runs, if anybody has.
+/// Who has asked the node to leave the version that it runs, if anybody has. A request does not cover a later update, such
+/// as an automatic rollback to that version.
 pub(crate) fn requested_by<'d>(draft: &'d LedgerDraft, node: &NodeView) -> Option<&'d str> {
-    let running = node.running.as_ref().filter(|_| is_requested(draft, node))?;
+    let running = node.running.as_ref()?;
     let recorded = &draft.extensions.releases.get(running)?.rollbacks;
     let recorded_at = recorded.recorded_at(node.name, node.policy_name())?;
+    // Release 2.0 carries out a retry without clearing the record.
+    let still_stands = draft.failure(running, ROLLED_BACK).is_some();
+    let covers_the_update = node.last_update().is_some_and(|update| update.started <= recorded_at);
+    if !still_stands || !covers_the_update {
+        return None;
+    }
     Some(recorded.authors.get(&recorded_at).map_or(attribution::UNKNOWN, String::as_str))
 }
 

@@ -83,8 +83,12 @@ pub(super) fn is_stored(wanted: &NodeConditions, stored: &NodeConditions) -> boo
     wanted == stored || in_whole_seconds(*wanted) == in_whole_seconds(*stored)
 }
 
+/// Drops the fraction of a second, which a condition does not store.
+pub(super) fn truncate(at: Time) -> Time {
+    Time::from_timestamp(at.timestamp(), 0).unwrap_or(at)
+}
+
 fn in_whole_seconds(mut node: NodeConditions) -> NodeConditions {
-    let truncate = |at: Time| Time::from_timestamp(at.timestamp(), 0).unwrap_or(at);
     node.trigger.eligible_since = node.trigger.eligible_since.map(truncate);
     if let Some(held_back) = &mut node.trigger.held_back {
         held_back.since = truncate(held_back.since);

@@ -7,11 +7,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use models::{
     promotion::{FINISHED_PREFIX, MOST_VERSIONS},
     shadow::Reason,
-    time::{self, Time},
+    time,
     version::Version,
 };
 
-use super::{Decisions, conditions::Summary};
+use super::{
+    Decisions,
+    conditions::{Summary, truncate},
+};
 use crate::{
     cluster::Policy,
     eligibility::{Blocker, Checkpoint, Eligibility, FleetEligibility},
@@ -46,8 +49,7 @@ pub(super) fn conditions(
             let mut finished = condition(Reason::UpToDate);
             // A time that the ledger has not stored yet is the present in every pass, and must not cost a write in each.
             if since < summary.now {
-                let whole_seconds = Time::from_timestamp(since.timestamp(), 0).unwrap_or(since);
-                finished.last_transition_time = time::to_kubernetes(whole_seconds);
+                finished.last_transition_time = time::to_kubernetes(truncate(since));
             }
             conditions.push(finished);
         }

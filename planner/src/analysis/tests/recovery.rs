@@ -1,6 +1,6 @@
 //! Tests of when a failure is withdrawn. It stands until what failed has been healthy on the release for 15 minutes.
 
-use models::{shadow::Reason, time::Span};
+use models::{ledger::Halt, shadow::Reason, time::Span};
 use serde_json::json;
 
 use crate::fixture::{Cluster, DAY, HEALTH_TIMEOUT, PodState, after_the_canary, move_to_canary, v};
@@ -15,6 +15,19 @@ fn halted_by_a_workload() -> Cluster {
     cluster.wait(HEALTH_TIMEOUT);
     assert!(cluster.is_halted());
     cluster
+}
+
+/// Checks that crashes have halted the release, lifts the holds of `b` and `c`, and returns the halt.
+fn assert_halted_by_crashes(cluster: &mut Cluster) -> Halt {
+    let halt = cluster.ledger().halt(&v("1.21.0")).unwrap().clone();
+    assert!(halt.message.contains("keeps crashing"), "{}", halt.message);
+    assert_eq!(cluster.policy_status("all").reason, Some(Reason::Halted));
+
+    // With the holds gone, only the halt keeps the other nodes from starting.
+    cluster.node("b").hold = None;
+    cluster.node("c").hold = None;
+    cluster.assert_reason("b", Reason::Halted, "1.21.0");
+    halt
 }
 
 #[test]
@@ -39,14 +52,7 @@ fn a_halt_outlasts_a_restart_on_an_old_node_and_of_the_controller() {
     cluster.pod("web3", "a", PodState::Crashing);
     cluster.pod("web4", "a", PodState::Crashing);
     cluster.wait(Span::minutes(2));
-    let halt = cluster.ledger().halt(&v("1.21.0")).unwrap().clone();
-    assert!(halt.message.contains("keeps crashing"), "{}", halt.message);
-    assert_eq!(cluster.policy_status("all").reason, Some(Reason::Halted));
-
-    // With the holds gone, only the halt keeps the other nodes from starting.
-    cluster.node("b").hold = None;
-    cluster.node("c").hold = None;
-    cluster.assert_reason("b", Reason::Halted, "1.21.0");
+    let halt = assert_halted_by_crashes(&mut cluster);
 
     cluster.pod("web2", "c", PodState::RestartedAfterError);
     assert_eq!(cluster.wait(Span::seconds(1)), "");
@@ -82,14 +88,7 @@ fn pods_that_run_between_their_crashes_bring_one_halt_which_stays() {
     cluster.reboot("a");
     cluster.pod("web2", "a", PodState::Ready);
     keep_crashing(&mut cluster, "web2");
-    let halt = cluster.ledger().halt(&v("1.21.0")).unwrap().clone();
-    assert!(halt.message.contains("keeps crashing"), "{}", halt.message);
-    assert_eq!(cluster.policy_status("all").reason, Some(Reason::Halted));
-
-    // With the holds gone, only the halt keeps the other nodes from starting.
-    cluster.node("b").hold = None;
-    cluster.node("c").hold = None;
-    cluster.assert_reason("b", Reason::Halted, "1.21.0");
+    let halt = assert_halted_by_crashes(&mut cluster);
 
     // A replacement is Ready until its first crash.
     cluster.pod("web2", "a", PodState::Gone);
