@@ -21,7 +21,7 @@ pub enum DrainAction {
     Evict(Vec<PodIndex>),
     /// Fill in `DrainState::unused_volumes`.
     ListVolumes,
-    /// Store these obstacles in the shadow's condition `DrainedInVain`, and in `DrainState::known_obstacles`.
+    /// Store these obstacles in the shadow's conditions `DrainedInVain-…`, and in `DrainState::known_obstacles`.
     RecordObstacles(BTreeSet<String>),
     /// End this round. The next one begins at `until`, or once the awaited pods have gone.
     Wait {

@@ -28,8 +28,7 @@
 //! | `Blocked` | A refused eviction to be allowed | `blocked_pods.rs`, `evictions.rs` |
 //! | `Draining` | Evicted pods to stop | `evictions.rs` |
 //!
-//! **The drain failed.** The failure has a cause and a message. `decide/refusals.rs` words the messages about a
-//! refused eviction.
+//! **The drain failed.** The failure has a cause and a message. `message.rs` words every message.
 //!
 //! | Cause | What happened | File in `decide/` |
 //! |---|---|---|
@@ -55,6 +54,7 @@ mod drained_in_vain;
 mod eviction_limiter;
 mod eviction_request;
 mod kube_api;
+mod message;
 mod node_pods;
 mod pdb;
 mod permit;

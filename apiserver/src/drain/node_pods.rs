@@ -17,6 +17,7 @@ use models::{
 
 use super::{
     DrainApi, PdbAllowance, PodToEvict, PvcRef,
+    message::Message,
     pdb::{self, Pdb},
 };
 use crate::Error;
@@ -158,10 +159,7 @@ fn forbid_for_lack_of_another_node(pods: &mut [PodToEvict], pdbs: &[BudgetRef]) 
             && pdbs.contains(pdb)
             && pod.forbidden.is_none()
         {
-            pod.forbidden = Some(format!(
-                "is under PodDisruptionBudget {}, which needs a replacement on another node, and there is no other node",
-                pdb.name
-            ));
+            pod.forbidden = Some(Message::NeedsAnotherNode { pdb: &pdb.name }.to_string());
         }
     }
 }

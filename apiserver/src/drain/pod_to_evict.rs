@@ -49,7 +49,7 @@ impl PodToEvict {
     /// The name includes the PDB's generation, so that an edited PDB counts as another obstacle.
     pub(super) fn obstacle(&self) -> String {
         match &self.pdb {
-            Some(pdb) => format!("budget {}/{} (generation {})", pdb.namespace, pdb.name, pdb.generation),
+            Some(pdb) => format!("PodDisruptionBudget {}/{} (generation {})", pdb.namespace, pdb.name, pdb.generation),
             None => format!("pod {}", self.namespaced_name()),
         }
     }

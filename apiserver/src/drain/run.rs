@@ -74,7 +74,7 @@ async fn run_round(api: &impl DrainApi, attempt: Option<&str>, requested_at: Tim
             DrainAction::ListVolumes => state.unused_volumes = Some(api.unused_volumes(&pods.pvcs_in_use).await?),
             DrainAction::RecordObstacles(obstacles) => {
                 record_obstacles(api, &shadow, &obstacles).await?;
-                state.known_obstacles = obstacles;
+                state.known_obstacles = drained_in_vain::ids(&obstacles);
             }
             DrainAction::Wait { step, detail, until, awaited } => {
                 let patience = if is_new_wait(&shadow, step, &detail) { ANSWER_NEW_WAIT_AFTER } else { ANSWER_AFTER };

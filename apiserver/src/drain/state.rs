@@ -7,7 +7,7 @@ use models::{
     time::Time,
 };
 
-use super::{DrainPermit, PodIndex, PodToEvict, Refusal};
+use super::{DrainPermit, PodIndex, PodToEvict, Refusal, drained_in_vain::ObstacleId};
 
 /// A node in the middle of its drain. What costs extra requests to find out is `None` until an action asks for it.
 #[derive(Clone, Debug)]
@@ -29,7 +29,7 @@ pub struct DrainState {
     /// The volumes that are attached although no pod on the node uses them.
     pub unused_volumes: Option<Vec<String>>,
     /// The obstacles that stayed when an earlier drain had evicted every other pod; see `drained_in_vain.rs`.
-    pub known_obstacles: BTreeSet<String>,
+    pub known_obstacles: BTreeSet<ObstacleId>,
 }
 
 impl DrainState {

@@ -51,7 +51,7 @@ fn a_pdb_that_never_opens_costs_the_other_pods_one_move() -> Result<()> {
         s.publish(NEW)?;
 
         let condition_names_pdb =
-            |view: &View| view.status("node-1")["conditions"].to_string().contains("budget default/db");
+            |view: &View| view.status("node-1")["conditions"].to_string().contains("PodDisruptionBudget default/db");
         s.until("a condition of the shadow names the PDB", condition_names_pdb).await?;
         let attempts = s.observer().cordons.len();
         let moves = evictions_of(s, "bystander")?;

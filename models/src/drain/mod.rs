@@ -9,8 +9,8 @@ mod rules;
 
 pub use pdb::{guards_only_unready_pods, lets_unready_go, refused_by_budget};
 pub use pod::{DO_NOT_DISRUPT, Role, controller, ignores_cordon, is_critical, is_finished, is_ready, protected_until};
-pub use rules::DrainRules;
+pub use rules::{DrainRules, Protection};
 
-/// The type of the condition that a shadow gets when a drain has evicted every other pod and is still blocked. The
-/// condition's message lists what blocked the drain, so that the next attempt does not evict the other pods again.
-pub const MOVED_IN_VAIN: &str = "DrainedInVain";
+/// How the types of the conditions begin that a shadow gets when a drain has evicted every other pod and is still blocked.
+/// Each stands for one thing that blocked the drain, so that the next attempt does not evict the other pods again.
+pub const DRAINED_IN_VAIN_PREFIX: &str = "DrainedInVain-";

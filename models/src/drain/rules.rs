@@ -70,13 +70,38 @@ impl DrainRules {
 
     /// Why the policy forbids evicting a pod, if it does. The text is worded to follow the pod's name.
     pub fn forbids(&self, role: Role, protected_until: Option<Time>, now: Time) -> Option<&'static str> {
+        self.protection(role, protected_until, now).map(Protection::describe)
+    }
+
+    /// What protects a pod from eviction under the policy, if anything does.
+    pub fn protection(&self, role: Role, protected_until: Option<Time>, now: Time) -> Option<Protection> {
         let is_protected = protected_until.is_some_and(|until| now < until);
         if self.respect_do_not_disrupt && is_protected {
-            Some("has the annotation karpenter.sh/do-not-disrupt")
+            Some(Protection::Annotated)
         } else if self.block_on_unmanaged && role == Role::Unmanaged {
-            Some("has no controller that would recreate it, and drain.unmanagedPods is Block")
+            Some(Protection::Unmanaged)
         } else {
             None
+        }
+    }
+}
+
+/// Why a policy forbids evicting a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Protection {
+    /// The pod has the annotation `karpenter.sh/do-not-disrupt`.
+    Annotated,
+    /// No controller would recreate the pod.
+    Unmanaged,
+}
+
+impl Protection {
+    /// The words for it, which follow the pod's name.
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Annotated => "has the annotation karpenter.sh/do-not-disrupt",
+            Self::Unmanaged => "has no controller that would recreate it, and drain.unmanagedPods is Block",
         }
     }
 }

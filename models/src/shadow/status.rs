@@ -56,8 +56,8 @@ pub struct BottlerocketShadowStatus {
     /// The last few attempts to update the node, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Past>,
-    /// `Ready` is false while somebody has to act, and `UpToDate` is true while no update is due. `DrainedInVain` lists
-    /// what still blocked a drain after every other pod had been evicted.
+    /// `Ready` is false while somebody has to act, and `UpToDate` is true while no update is due. Each
+    /// `DrainedInVain-…` names something that still blocked a drain after every other pod had been evicted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }

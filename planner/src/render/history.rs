@@ -52,7 +52,7 @@ pub(super) fn record(status: &mut BottlerocketShadowStatus, attempt: Past) {
         None => {
             status.crash_count = 0;
             status.state_transition_failure_timestamp = None;
-            status.conditions.retain(|condition| condition.type_ != drain::MOVED_IN_VAIN);
+            status.conditions.retain(|condition| !condition.type_.starts_with(drain::DRAINED_IN_VAIN_PREFIX));
         }
         Some(failure) if failure.cause.is_setback() && !was_counted => {
             // A back-off belongs to one version, so the count begins again with another.

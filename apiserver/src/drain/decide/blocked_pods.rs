@@ -13,7 +13,7 @@ use super::{
     pdb_limit::{self, SpentPdb},
     refusals,
 };
-use crate::drain::{DrainAction, DrainState, PodIndex};
+use crate::drain::{DrainAction, DrainState, PodIndex, message::Message};
 
 /// Tries to evict the blocked pods, and records the drain as unblocked once the other pods may follow.
 pub(super) fn try_blocked_pods(state: &DrainState, evicting_since: Time, now: Time) -> DrainAction {
@@ -44,7 +44,7 @@ pub(super) fn try_blocked_pods(state: &DrainState, evicting_since: Time, now: Ti
 
     let mut failure = refusals::failure_of_pods(state, Cause::Blocked, &blocked_pods);
     if refusals::evicting_others_was_in_vain(state, &blocked_pods) {
-        failure.message = one_line(&format!("{}; moving the other pods did not help before", failure.message));
+        failure.message = one_line(&Message::StillRefused(&failure.message).to_string());
     }
     refusals::retry_or_fail(failure, evicting_since, deadline, now)
 }

@@ -9,14 +9,13 @@ use models::{
 };
 
 use super::{dry_run, refusals, volumes};
-use crate::drain::{DrainAction, DrainState, RefusedBy};
+use crate::drain::{DrainAction, DrainState, RefusedBy, message::Message};
 
 /// Runs the checks, takes the node out of its load balancers, and cordons it.
 pub(super) fn check_and_cordon(state: &DrainState, now: Time) -> DrainAction {
     let permit = &state.permit;
     if permit.cordon_by.is_some_and(|cordon_by| cordon_by < now) {
-        let message = "the drain began too long after the controller allowed it";
-        return DrainAction::Fail(Failure::new(Cause::HandedBack, message));
+        return DrainAction::Fail(Message::PermitExpired.failure(Cause::HandedBack));
     }
     if let Some(wait) = wait_for_load_balancers(state, now) {
         return wait;
@@ -60,8 +59,7 @@ fn wait_for_load_balancers(state: &DrainState, now: Time) -> Option<DrainAction>
     if until <= now {
         return None;
     }
-    let detail =
-        format!("leaving load balancers, for {} (drain.loadBalancerWait)", state.permit.rules.load_balancer_wait);
+    let detail = Message::LeavingLoadBalancers(state.permit.rules.load_balancer_wait).to_string();
     Some(DrainAction::Wait { step: Step::LeavingLoadBalancers, detail, until, awaited: Vec::new() })
 }
 
@@ -76,9 +74,7 @@ fn stuck_pod_failure(state: &DrainState, now: Time) -> Option<Failure> {
         if let Some(stops_by) = pod.stops_by
             && stops_by + state.permit.rules.blocked_timeout <= now
         {
-            let name = pod.namespaced_name();
-            let message = format!("pod {name} is stuck in Terminating; look at its finalizers and its kubelet");
-            return Some(Failure::new(Cause::Blocked, message));
+            return Some(Message::StuckTerminating { pod: &pod.namespaced_name() }.failure(Cause::Blocked));
         }
     }
     None

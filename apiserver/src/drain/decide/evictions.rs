@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use models::{
     drain::Role,
-    shadow::{Cause, Failure, Step},
+    shadow::{Cause, Step},
     time::{Span, Time},
 };
 
@@ -17,7 +17,11 @@ use super::{
     pdb_limit::{self, SpentPdb},
     refusals,
 };
-use crate::drain::{DrainAction, DrainState, PodIndex, PodToEvict, drained_in_vain::MAX_OBSTACLES};
+use crate::drain::{
+    DrainAction, DrainState, PodIndex, PodToEvict,
+    drained_in_vain::{MAX_OBSTACLES, ObstacleId},
+    message::Message,
+};
 
 /// After a pod's grace period, the kubelet needs a moment to kill the pod and report that.
 const KILL_LAG: Span = Span::seconds(5);
@@ -94,7 +98,7 @@ fn group_of(state: &DrainState, pod: &PodToEvict) -> Group {
     if pod.role == Role::Operator {
         return Group::Operator;
     }
-    if state.known_obstacles.contains(&pod.obstacle()) {
+    if state.known_obstacles.contains(&ObstacleId::of(&pod.obstacle())) {
         return Group::KnownObstacle;
     }
     if pod.forbidden.is_some() {
@@ -123,18 +127,18 @@ fn wait_for_stopping_pods(state: &DrainState, stopping: Vec<PodIndex>, deadline:
     // A node that still has pods, none of them refused, always has one that is stopping.
     let Some(first_due) = first_due else { return DrainAction::Evict(Vec::new()) };
 
-    let name = state.pods[first_due].namespaced_name();
+    let pod = &state.pods[first_due].namespaced_name();
     let until = overdue_at(state, first_due, deadline);
     if now < until {
-        let detail = format!("waiting for pod {name} to stop");
+        let detail = Message::AwaitingStop { pod }.to_string();
         return DrainAction::Wait { step: Step::Draining, detail, until, awaited: stopping };
     }
     let message = if was_evicted(state, first_due) {
-        format!("pod {name} was evicted, but has not stopped")
+        Message::EvictedButRunning { pod }
     } else {
-        format!("pod {name} is in a namespace that is being deleted, but has not stopped")
+        Message::RunningInDeletedNamespace { pod }
     };
-    DrainAction::Fail(Failure::new(Cause::DrainTimedOut, message))
+    DrainAction::Fail(message.failure(Cause::DrainTimedOut))
 }
 
 /// When a stopping pod fails the drain. An evicted pod's grace period may run past the drain's `deadline`. A pod whose

@@ -2,7 +2,7 @@
 
 use models::{drain::Role, shadow::Step, time::Time};
 
-use crate::drain::{DrainAction, DrainState};
+use crate::drain::{DrainAction, DrainState, message::Message};
 
 /// Lets the pods of Jobs finish, until `drain.waitForJobs` after the cordon.
 pub(super) fn wait_for_jobs(state: &DrainState, cordoned_at: Time, now: Time) -> DrainAction {
@@ -12,9 +12,8 @@ pub(super) fn wait_for_jobs(state: &DrainState, cordoned_at: Time, now: Time) ->
     if now < until
         && let Some(&first) = job_pods.first()
     {
-        let name = state.pods[first].namespaced_name();
-        let detail =
-            format!("letting pod {name} finish, for up to {} (drain.waitForJobs)", state.permit.rules.wait_for_jobs);
+        let pod = &state.pods[first].namespaced_name();
+        let detail = Message::LettingJobFinish { pod, at_most: state.permit.rules.wait_for_jobs }.to_string();
         return DrainAction::Wait { step: Step::WaitingForJobs, detail, until, awaited: job_pods };
     }
 

@@ -26,11 +26,11 @@ mod volumes;
 
 use models::{
     marks::Mark,
-    shadow::{Cause, Failure, Step},
+    shadow::{Cause, Step},
     time::{Span, Time},
 };
 
-use super::{DrainAction, DrainState};
+use super::{DrainAction, DrainState, message::Message};
 
 /// For this long after the cordon, the scheduler may still bind a pod that it placed before it saw the cordon.
 const SCHEDULER_LAG: Span = Span::millis(500);
@@ -42,7 +42,7 @@ pub fn next_action(state: &DrainState, now: Time) -> DrainAction {
         return cordon::check_and_cordon(state, now);
     };
     if !state.marks.has(Mark::Cordon) {
-        return DrainAction::Fail(Failure::new(Cause::Interrupted, "somebody uncordoned the node during its drain"));
+        return DrainAction::Fail(Message::Uncordoned.failure(Cause::Interrupted));
     }
     let Some(evicting_since) = record.evicting_since else {
         return jobs::wait_for_jobs(state, cordoned_at, now);
@@ -59,7 +59,8 @@ pub fn next_action(state: &DrainState, now: Time) -> DrainAction {
     let last_binding_at = cordoned_at + SCHEDULER_LAG;
     if state.listed_at < last_binding_at {
         let until = last_binding_at.min(now + SCHEDULER_LAG);
-        return DrainAction::Wait { step: Step::Draining, detail: "draining".into(), until, awaited: Vec::new() };
+        let detail = Message::Draining.to_string();
+        return DrainAction::Wait { step: Step::Draining, detail, until, awaited: Vec::new() };
     }
     volumes::wait_and_commit(state, now)
 }

@@ -4,12 +4,13 @@
 use std::collections::BTreeSet;
 
 use models::{
-    drain,
     shadow::{Cause, Failure, Step},
     time::{Span, Time},
 };
 
-use crate::drain::{DrainAction, DrainState, PodIndex, PodToEvict, Refusal, RefusedBy};
+use crate::drain::{
+    DrainAction, DrainState, PodIndex, PodToEvict, Refusal, RefusedBy, drained_in_vain, message::Message,
+};
 
 const MIN_RETRY_DELAY: Span = Span::millis(200);
 const MAX_RETRY_DELAY: Span = Span::seconds(5);
@@ -22,7 +23,8 @@ pub(super) fn evicting_others_may_help(state: &DrainState, refused: &[PodIndex])
 
 /// Whether an earlier drain evicted the other pods, and was left with obstacles that are all still there.
 pub(super) fn evicting_others_was_in_vain(state: &DrainState, refused: &[PodIndex]) -> bool {
-    !state.known_obstacles.is_empty() && state.known_obstacles.is_subset(&obstacles(state, refused))
+    !state.known_obstacles.is_empty()
+        && state.known_obstacles.is_subset(&drained_in_vain::ids(&obstacles(state, refused)))
 }
 
 /// The names of what stands in the way of the `refused` pods.
@@ -53,10 +55,10 @@ pub(super) fn failure_of_pod(cause: Cause, pod: &PodToEvict, refusal: &Refusal) 
     if refusal.by == RefusedBy::Pdb
         && let Some(pdb) = &pod.pdb
     {
-        let message = drain::refused_by_budget(&pdb.name, &name, pod.pdb_has_no_ready_pod);
-        return Failure { budget: Some(pdb.clone()), ..Failure::new(cause, message) };
+        let message = Message::RefusedByPdb { pod: &name, pdb: &pdb.name, none_is_ready: pod.pdb_has_no_ready_pod };
+        return Failure { budget: Some(pdb.clone()), ..message.failure(cause) };
     }
-    Failure::new(cause, format!("pod {name} cannot be evicted: {}", refusal.message))
+    Message::Refused { pod: &name, why: &refusal.message }.failure(cause)
 }
 
 /// Waits before the refused pods are tried again, or fails with `failure` once `deadline` has come.

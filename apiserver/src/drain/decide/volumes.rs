@@ -3,11 +3,11 @@
 
 use models::{
     marks::Mark,
-    shadow::{Cause, Failure, Step},
+    shadow::{Cause, Step},
     time::{Span, Time},
 };
 
-use crate::drain::{DrainAction, DrainState};
+use crate::drain::{DrainAction, DrainState, message::Message};
 
 /// A volume whose pod has only just left gets at most this long to detach before the cordon.
 const MAX_WAIT_BEFORE_CORDON: Span = Span::seconds(150);
@@ -29,9 +29,7 @@ pub(super) fn check_before_cordon(state: &DrainState, now: Time) -> Option<Drain
     if now < deadline {
         return Some(wait_for_volume(volume, deadline, now));
     }
-    let advice = "delete its VolumeAttachment, or set drain.volumeDetachTimeout to 0s";
-    let message = format!("volume {volume} stays attached although no pod on the node uses it; {advice}");
-    Some(DrainAction::Fail(Failure::new(Cause::Blocked, message)))
+    Some(DrainAction::Fail(Message::UnusedVolume(volume).failure(Cause::Blocked)))
 }
 
 /// Waits for the volumes of an empty node to detach, and then commits.
@@ -52,14 +50,13 @@ pub(super) fn wait_and_commit(state: &DrainState, now: Time) -> DrainAction {
     if now < deadline {
         return wait_for_volume(volume, deadline, now);
     }
-    let message = format!("volume {volume} did not detach within {timeout}");
-    DrainAction::Fail(Failure::new(Cause::DrainTimedOut, message))
+    DrainAction::Fail(Message::VolumeNotDetached { volume, timeout }.failure(Cause::DrainTimedOut))
 }
 
 fn wait_for_volume(volume: &str, deadline: Time, now: Time) -> DrainAction {
     DrainAction::Wait {
         step: Step::DetachingVolumes,
-        detail: format!("waiting for volume {volume} to detach"),
+        detail: Message::AwaitingVolume(volume).to_string(),
         until: deadline.min(now + POLL_INTERVAL),
         awaited: Vec::new(),
     }

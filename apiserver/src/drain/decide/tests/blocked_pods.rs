@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use models::{shadow::Cause, time::Span};
 
 use super::fixtures::*;
-use crate::drain::{DrainAction, DrainState, PdbAllowance, PodIndex, decide::dry_run, next_action};
+use crate::drain::{DrainAction, DrainState, PdbAllowance, PodIndex, decide::dry_run, drained_in_vain, next_action};
 
 /// A node whose first pod has been refused by its PDB, beside a pod that could be evicted.
 fn blocked() -> DrainState {
@@ -64,7 +64,7 @@ fn a_blocker_fails_the_drain_if_only_the_operators_pods_could_follow() {
 #[test]
 fn no_other_pod_is_evicted_for_a_known_obstacle_until_its_pdb_is_edited() {
     let mut state = blocked();
-    state.known_obstacles = db_obstacle();
+    state.known_obstacles = drained_in_vain::ids(&db_obstacle());
     let message = format!("{PDB_REFUSES}; moving the other pods did not help before");
     assert_eq!(next_action(&state, at(120)), fail_on_pdb(Cause::Blocked, &message));
 

@@ -8,7 +8,9 @@ use models::{
 };
 
 use super::fixtures::*;
-use crate::drain::{DrainAction, DrainState, PdbAllowance, PodToEvict, Refusal, RefusedBy, next_action};
+use crate::drain::{
+    DrainAction, DrainState, PdbAllowance, PodToEvict, Refusal, RefusedBy, drained_in_vain, next_action,
+};
 
 fn critical_pod() -> PodToEvict {
     PodToEvict { critical: true, ..pod("dns") }
@@ -38,7 +40,7 @@ fn the_groups_are_evicted_in_order() {
         pod("refused-before"),
     ];
     let mut state = evicting(last_to_first);
-    state.known_obstacles = BTreeSet::from(["pod shop/refused-before".to_owned()]);
+    state.known_obstacles = drained_in_vain::ids(&BTreeSet::from(["pod shop/refused-before".to_owned()]));
     for index in (0..6).rev() {
         assert_eq!(next_action(&state, START), DrainAction::Evict(vec![index]));
         state.pods.pop();
@@ -104,7 +106,7 @@ fn a_refused_pod_holds_back_later_groups_for_blocked_timeout_or_half_of_timeout(
 #[test]
 fn a_known_obstacle_holds_back_later_groups_to_the_end() {
     let mut state = refused_before(vec![pod("web")]);
-    state.known_obstacles = db_obstacle();
+    state.known_obstacles = drained_in_vain::ids(&db_obstacle());
     assert_eq!(next_action(&state, at(899)), wait_for_pdb(at(900)));
     assert_eq!(next_action(&state, at(900)), fail_on_pdb(Cause::DrainTimedOut, PDB_REFUSES));
 }
@@ -120,7 +122,7 @@ fn an_obstacle_that_outlasts_the_other_pods_is_recorded_before_the_drain_fails()
     let mut state = refused_before(Vec::new());
     assert_eq!(next_action(&state, at(900)), DrainAction::RecordObstacles(db_obstacle()));
 
-    state.known_obstacles = db_obstacle();
+    state.known_obstacles = drained_in_vain::ids(&db_obstacle());
     assert_eq!(next_action(&state, at(900)), fail_on_pdb(Cause::DrainTimedOut, PDB_REFUSES));
 }
 

@@ -43,9 +43,9 @@ pub fn db_pdb() -> BudgetRef {
     BudgetRef { namespace: "shop".into(), name: "db".into(), generation: 1 }
 }
 
-/// The PDB `db`, as the condition `DrainedInVain` lists it.
+/// The PDB `db`, as an obstacle.
 pub fn db_obstacle() -> BTreeSet<String> {
-    BTreeSet::from(["budget shop/db (generation 1)".to_owned()])
+    BTreeSet::from(["PodDisruptionBudget shop/db (generation 1)".to_owned()])
 }
 
 /// A Ready pod under the PDB `db`.
