@@ -16,7 +16,7 @@ use models::{
 use planner::{
     ClusterState,
     cluster::{FleetSettings, Policy, Shadow, StoredLedger},
-    forecast::assume_last_readings,
+    forecast::{assume_hooks_exist, assume_last_readings},
 };
 use service::{
     Checked,
@@ -108,6 +108,7 @@ impl Fleet {
     /// A copy of the fleet in the planner's types, with the cluster's Nodes, and with no pods or PDBs.
     pub async fn with_nodes(&self, cluster: &Cluster) -> Result<ClusterState> {
         let mut state = self.to_cluster_state(self.ledger()?);
+        state.namespace = cluster.namespace.clone();
         state.installation = decommission::installation(&cluster.client, &cluster.namespace).await.unwrap_or_default();
         list_each(cluster.all::<Node>(), ListParams::default(), |node| {
             state.nodes.insert(node.name_any(), planner::cluster::Node::from(&node));
@@ -155,6 +156,7 @@ impl Fleet {
             state.store_shadow(name.clone(), shadow.and_then(Shadow::read));
         }
         assume_last_readings(&mut state);
+        assume_hooks_exist(&mut state);
         state
     }
 }

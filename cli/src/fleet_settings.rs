@@ -40,6 +40,7 @@ fn apply(settings: &mut FleetSettings, variable: &str, value: &str) -> Result<()
         "RETRY_BACKOFF" => settings.retry_backoff = value.parse()?,
         "DEFAULT_POLICY_ADOPT_AFTER" => settings.adopt_after = span_or_never(value)?,
         "DECOMMISSION" => settings.decommission = boolean(value)?,
+        "HOOKS_ENABLED" => settings.hooks_enabled = boolean(value)?,
         "FLEET_FREEZES" => settings.freezes = freezes(value)?,
         "SCHEDULER_CRON_EXPRESSION" if !value.trim().is_empty() => {
             // The schedule belongs to the default policy. It is only checked here, because a bad one stops all updates.

@@ -22,6 +22,7 @@ mod steer;
 mod terminal;
 mod wait;
 mod why;
+mod workloads;
 
 use std::process::ExitCode;
 

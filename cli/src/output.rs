@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use models::text::one_line;
 use serde_json::Value;
 use tabwriter::TabWriter;
-use textwrap::{WordSeparator, WordSplitter, WrapAlgorithm};
+use textwrap::{WordSeparator, WordSplitter, WrapAlgorithm, core::Word};
 
 use crate::terminal;
 
@@ -141,7 +141,7 @@ fn truncate(text: &str, width: usize) -> String {
     format!("{start}{ELLIPSIS}")
 }
 
-/// Wraps at spaces only, so that the name of a node or a flag can be copied whole.
+/// Wraps only at spaces outside backticks, so that the name of a node or a command can be copied whole.
 fn wrap(text: &str, width: usize) -> Vec<String> {
     let indent = indentation(text);
     let continuation_indent = format!("{indent}  ");
@@ -149,11 +149,21 @@ fn wrap(text: &str, width: usize) -> Vec<String> {
         .initial_indent(indent)
         .subsequent_indent(&continuation_indent)
         .break_words(false)
-        .word_separator(WordSeparator::AsciiSpace)
+        .word_separator(WordSeparator::Custom(words))
         .word_splitter(WordSplitter::NoHyphenation)
         .wrap_algorithm(WrapAlgorithm::FirstFit);
     let lines = textwrap::wrap(text.trim_start(), options);
     lines.into_iter().map(|line| line.into_owned()).collect()
+}
+
+/// Splits a line after each space. A command in backticks counts as one word.
+fn words(line: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
+    let mut is_in_command = false;
+    let ends_word = move |c: char| {
+        is_in_command ^= c == '`';
+        c == ' ' && !is_in_command
+    };
+    Box::new(line.split_inclusive(ends_word).map(Word::from))
 }
 
 /// The spaces that a text begins with.
@@ -207,6 +217,13 @@ mod tests {
         output.line(Style::Plain, "  waiting for ip-10-0-0-1.eu-west-1.compute.internal to drain");
         let expected = "  waiting for\n    ip-10-0-0-1.eu-west-1.compute.internal\n    to drain\n";
         assert_eq!(output.text(Some(20), false), expected);
+    }
+
+    #[test]
+    fn a_command_is_never_wrapped() {
+        let mut output = Output::default();
+        output.line(Style::Plain, "Run `kubectl brs resume --all`. Then wait.");
+        assert_eq!(output.text(Some(20), false), "Run\n  `kubectl brs resume --all`.\n  Then wait.\n");
     }
 
     #[test]

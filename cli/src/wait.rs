@@ -2,15 +2,17 @@
 
 use anyhow::{Result, ensure};
 use models::{
+    policy::ClusterSpec,
     shadow::{BottlerocketShadowStatus, Reason},
     time::Span,
     version::Version,
 };
+use planner::cluster::StoredLedger;
 use serde_json::json;
 
 use crate::{
     cluster::Cluster,
-    fleet::Fleet,
+    fleet::{Fleet, ManagedNode},
     fleet_watch::FleetWatch,
     output::{Output, Style, exit_code},
 };
@@ -67,9 +69,31 @@ fn measure(fleet: &Fleet, version: &Version, policy: Option<&str>) -> Result<Pro
     let state = match stored.ledger.releases.get(version).filter(|release| release.halt.is_some()) {
         Some(release) => State::Halted { cause: planner::halt_cause(release) },
         None if done == total && done > 0 => State::Done,
-        None => State::Progressing,
+        None => match halting_cluster(fleet, &stored, &selected, version) {
+            Some(name) => State::Halted { cause: format!("in cluster {name}") },
+            None => State::Progressing,
+        },
     };
     Ok(Progress { done, total, state })
+}
+
+/// Another cluster whose halt of the version holds one of these nodes back.
+fn halting_cluster(fleet: &Fleet, stored: &StoredLedger, nodes: &[ManagedNode], version: &Version) -> Option<String> {
+    let is_halted = |cluster: &&ClusterSpec| {
+        stored.extensions.clusters.get(&cluster.key()).is_some_and(|remote| remote.halted.contains(version))
+    };
+    for policy in fleet.checked_policies() {
+        let is_waiting =
+            |node: &ManagedNode| node.status.policy.as_ref() == Some(&policy.name) && !is_done(node.status, version);
+        let is_expedited = policy.expedite(service::now()).is_some_and(|expedite| expedite.version == *version);
+        if let Some(cluster) = policy.extensions.after_clusters.iter().find(is_halted)
+            && !is_expedited
+            && nodes.iter().any(is_waiting)
+        {
+            return Some(cluster.name.clone());
+        }
+    }
+    None
 }
 
 /// A node that runs the version is not done until it has also proved healthy on it.

@@ -186,6 +186,7 @@ impl Settings {
             retry_backoff: self.retry_backoff,
             autoscaler_grace: self.autoscaler_grace,
             adopt_after: self.default_policy_adopt_after.0,
+            hooks_enabled: self.hooks_enabled,
             mistake: self.mistakes.first().cloned(),
         }
     }

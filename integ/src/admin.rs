@@ -76,6 +76,15 @@ impl Admin {
         output(&mut plugin).await
     }
 
+    /// Runs a script with `sh`, as a user who pastes it would. kubectl, the plugin and the other tools are on its `PATH`.
+    pub async fn shell(&self, script: &str) -> Result<String> {
+        let programs = [tool("kubectl")?, program("kubectl-brs")?];
+        let folders = programs.iter().filter_map(|program| program.parent()).chain(["/usr/bin", "/bin"].map(Path::new));
+        let mut shell = self.command("/bin/sh".into(), "-ec");
+        shell.arg(script).current_dir(&self.home).env("PATH", std::env::join_paths(folders)?);
+        output(&mut shell).await
+    }
+
     /// Runs a Helm command on one of the project's charts, or on the chart at a path. The Helm release is named after
     /// the chart.
     pub async fn helm_with(&self, command: &str, chart: &str, values: &Value) -> Result<String> {

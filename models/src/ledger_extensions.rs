@@ -47,6 +47,9 @@ pub struct LedgerExtensions {
     /// [`ClusterSpec::key`](crate::policy::ClusterSpec::key). The controller stores it for the plugin, and never acts on it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub clusters: BTreeMap<String, RemotePolicy>,
+    /// Why each closed gate that some node waits for is closed, by a fingerprint of the gate. This too is only for the plugin.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub closed_gates: BTreeMap<String, String>,
     /// The sections that a later release of the operator has added, which are written back unchanged.
     #[serde(flatten)]
     unknown: serde_json::Map<String, serde_json::Value>,

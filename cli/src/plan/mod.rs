@@ -6,8 +6,7 @@ mod report;
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use k8s_openapi::api::{batch::v1::CronJob, core::v1::Pod, policy::v1::PodDisruptionBudget};
-use kube::{ResourceExt, api::ListParams};
+use kube::ResourceExt;
 use models::{
     clock::Clock,
     schedule::Tz,
@@ -18,16 +17,14 @@ use planner::{
     ClusterState,
     forecast::{assume_offered, assume_resumed, forecast, next_windows},
 };
-use service::{
-    client::{list, list_each},
-    policy::ReadPolicy,
-};
+use service::policy::ReadPolicy;
 
 use self::report::{PolicyWindows, Report};
 use crate::{
     cluster::Cluster,
     fleet::Fleet,
     output::{Format, Output},
+    workloads,
 };
 
 /// How long one node's update is taken to last until an update has been measured.
@@ -67,7 +64,7 @@ pub(crate) async fn run(
     let mut state = fleet.with_nodes(cluster).await?;
     // The fleet is freed before the pods are read, because both are large in a large cluster.
     drop(fleet);
-    read_workloads(cluster, &mut state).await?;
+    workloads::read(cluster, &mut state).await?;
     if let Some(version) = &options.assume_version {
         assume_offered(&mut state, version);
     }
@@ -115,26 +112,4 @@ fn apply_locally(fleet: &mut Fleet, mut proposed: ReadPolicy) {
         }
     }
     fleet.policies.insert(name, proposed);
-}
-
-/// Adds the PDBs, the pods and the hooks.
-async fn read_workloads(cluster: &Cluster, state: &mut ClusterState) -> Result<()> {
-    for pdb in list(cluster.all::<PodDisruptionBudget>(), ListParams::default()).await? {
-        let key = (pdb.namespace().unwrap_or_default(), pdb.name_any());
-        state.pdbs.insert(key, planner::cluster::Pdb::from(&pdb));
-    }
-
-    let unfinished = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
-    list_each(cluster.all::<Pod>(), unfinished, |pod| {
-        state.pods.apply(&pod, &cluster.namespace);
-    })
-    .await?;
-
-    for cron_job in list(cluster.namespaced::<CronJob>(), ListParams::default()).await? {
-        let is_suspended = cron_job.spec.as_ref().is_some_and(|spec| spec.suspend == Some(true));
-        if is_suspended {
-            state.hook_templates.insert(cron_job.name_any());
-        }
-    }
-    Ok(())
 }

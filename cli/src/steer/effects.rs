@@ -143,6 +143,7 @@ mod tests {
             running: Some(Version::new(1, 21, 1)),
             next,
             way_back: Err(String::new()),
+            other_advice: None,
         };
         nexts.into_iter().enumerate().map(|(index, next)| (format!("db-{index}"), outlook(next))).collect()
     }

@@ -24,6 +24,10 @@ impl Waits {
         Self { state, outlooks }
     }
 
+    pub fn into_state(self) -> ClusterState {
+        self.state
+    }
+
     pub fn status(&self, node: &str) -> Option<&BottlerocketShadowStatus> {
         self.state.status(node)
     }
@@ -45,7 +49,7 @@ impl Waits {
         Some(self.state.policies.get(policy)?.clock(now))
     }
 
-    /// What holds a node back, if that is what the controller says too. The controller also sees pods and gates.
+    /// What holds a node back, if that is what the controller says too.
     pub fn of(&self, node: &str) -> Option<&Wait> {
         let Next::Waits(wait) = &self.outlooks.get(node)?.next else { return None };
         (self.status(node)?.reason == Some(wait.reason)).then_some(wait)

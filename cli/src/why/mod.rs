@@ -26,6 +26,7 @@ use crate::{
     display::{NO_CONTROLLER, describe_failure, object_reference, rounded},
     fleet::{Controller, Fleet},
     output::{Output, Style},
+    workloads,
 };
 
 struct Explanation {
@@ -44,7 +45,7 @@ pub(crate) async fn run(cluster: &Cluster, name: &str) -> Result<Output> {
     // A user who may read only this node still gets its reason, with less exact advice.
     let fleet = Fleet::read(cluster).await.ok();
     let waits = match &fleet {
-        Some(fleet) => fleet.with_nodes(cluster).await.ok().map(Waits::new),
+        Some(fleet) => read_waits(cluster, fleet, &name).await.ok(),
         None => None,
     };
     let clock = waits.as_ref().and_then(|waits| waits.clock(&name, now)).unwrap_or(Clock::new(Tz::UTC, now));
@@ -89,6 +90,24 @@ pub(crate) async fn run(cluster: &Cluster, name: &str) -> Result<Output> {
     output.line(Style::Heading, "What would change it");
     output.line(Style::Plain, format!("  {remedy}"));
     Ok(output)
+}
+
+/// Reads the Nodes. It also reads the pods and the hooks, if the root of the node's wait may be one of them.
+async fn read_waits(cluster: &Cluster, fleet: &Fleet, node: &str) -> Result<Waits> {
+    let waits = Waits::new(fleet.with_nodes(cluster).await?);
+    let root = waits.chain(node).pop().unwrap_or(node);
+    let reason = waits.status(root).and_then(|status| status.reason);
+    if !matches!(reason, Some(Reason::Blocked | Reason::GateClosed | Reason::Paused)) {
+        return Ok(waits);
+    }
+    // A pause that only the controller sees is the pod of Brupop's old controller.
+    if reason == Some(Reason::Paused) && waits.of(root).is_some() {
+        return Ok(waits);
+    }
+    let mut state = waits.into_state();
+    // A user who may not list pods still gets the advice that needs none.
+    workloads::read(cluster, &mut state).await.ok();
+    Ok(Waits::new(state))
 }
 
 /// The status of a node's shadow, which is empty if there is no shadow.

@@ -1,7 +1,7 @@
 //! The text under "What would change it" in `why`. A node's status goes in, and advice for a person comes out.
 //!
-//! The planner has the advice for each blocker. This file has that for the reasons which are no blocker, or which come
-//! from pods and gates that `why` does not read.
+//! The planner has the advice for each blocker. This file has that for a node that is being updated or is queued, and
+//! general advice for a user who may not read enough of the cluster for the planner's.
 
 use models::shadow::{BottlerocketShadowStatus, Reason, Step};
 use planner::forecast::Next;
@@ -15,6 +15,11 @@ pub(super) fn for_node(node: &str, reason: Reason, status: &BottlerocketShadowSt
     }
     let policy = status.policy.as_deref().unwrap_or_default();
     let outlook = waits.and_then(|waits| waits.outlook(node));
+    if matches!(reason, Reason::Blocked | Reason::NotOffered | Reason::LockedByHost)
+        && let Some(advice) = outlook.and_then(|outlook| outlook.other_advice.as_ref())
+    {
+        return advice.clone();
+    }
     let can_roll_back = outlook.is_some_and(|outlook| outlook.way_back.is_ok());
     let rollback =
         if can_roll_back { format!(" To go back, run `kubectl brs rollback {node}`.") } else { String::new() };
@@ -26,13 +31,11 @@ pub(super) fn for_node(node: &str, reason: Reason, status: &BottlerocketShadowSt
         Reason::Updating | Reason::Unhealthy if is_failing_to_deactivate(status) => String::from(
             "The host must reach its update repository to deactivate the image. Do not reboot the node before then.",
         ),
-        Reason::Updating
-            if has_committed(status) || outlook.is_some_and(|outlook| matches!(outlook.next, Next::Committed(_))) =>
-        {
+        Reason::Updating if outlook.is_some_and(|outlook| matches!(outlook.next, Next::Committed(_))) => {
             "Nothing is needed. The node has committed to its reboot, and finishes by itself.".into()
         }
         Reason::Updating | Reason::Downloading => {
-            format!("Nothing is needed. To cancel its update, run `kubectl brs hold {node}`.")
+            format!("Nothing is needed. To cancel its update before the reboot, run `kubectl brs hold {node}`.")
         }
         Reason::Queued => "It waits for other nodes. `kubectl brs plan` says when its turn comes.".into(),
         Reason::NotOffered => format!(
@@ -48,10 +51,6 @@ pub(super) fn for_node(node: &str, reason: Reason, status: &BottlerocketShadowSt
         Reason::Held => format!("If that is a hold, run `kubectl brs unhold {node}`."),
         _ => "Fix what the message names, or wait until the time that it gives.".into(),
     }
-}
-
-fn has_committed(status: &BottlerocketShadowStatus) -> bool {
-    matches!(status.step, Some(Step::Rebooting | Step::Rebooted | Step::Verifying | Step::Soaking))
 }
 
 /// Whether the attempt has failed after its commit, and the agent has not managed to deactivate the image.
@@ -78,7 +77,10 @@ mod tests {
         use Reason::*;
         let table: &[(&[Reason], &str)] = &[
             (&[UpToDate], "Nothing is needed. It is updated when policy web allows a newer release."),
-            (&[Updating, Downloading], "Nothing is needed. To cancel its update, run `kubectl brs hold node-1`."),
+            (
+                &[Updating, Downloading],
+                "Nothing is needed. To cancel its update before the reboot, run `kubectl brs hold node-1`.",
+            ),
             (&[Queued], "It waits for other nodes. `kubectl brs plan` says when its turn comes."),
             (
                 &[NotOffered],

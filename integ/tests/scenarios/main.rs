@@ -6,6 +6,7 @@
 //!
 //! `prelude`, `caller` and `mid_update` hold shared helpers. `charts`, `settings` and `simulation` need no cluster.
 
+mod advice;
 mod alertmanager;
 mod analysis;
 mod api;

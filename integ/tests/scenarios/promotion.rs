@@ -61,9 +61,11 @@ async fn share_policy(staging: &Sandbox, production: &Sandbox) -> Result<()> {
     let mut kubeconfig: Value =
         serde_json::from_str(&staging.kubectl("config view --flatten --minify -o json").await?)?;
     kubeconfig["users"][0]["user"] = json!({"token": token.trim()});
-    let path = production.path("staging.json");
-    std::fs::write(&path, kubeconfig.to_string())?;
-    production.kubectl(&format!("create secret generic staging --from-file={}", path.display())).await?;
+    std::fs::create_dir(production.path("advice"))?;
+    std::fs::write(production.path("advice/kubeconfig"), kubeconfig.to_string())?;
+    let why: Value = serde_json::from_str(&production.brs("why node-1 -o json").await?)?;
+    let store_it = why["remedy"].as_str().and_then(|advice| advice.split('`').nth(1)).context("no command")?;
+    production.shell(&format!("cd advice; {store_it}")).await?;
     Ok(())
 }
 
@@ -93,6 +95,9 @@ fn a_version_is_promoted_from_another_cluster_unless_that_halts_it_or_cannot_be_
             production.publish(NEWER)?;
             staging.publish_bad(NEWER, Defect::FallsBack)?;
             waits("Halted", "1.22.0 is halted in cluster staging").await?;
+            let wait = production.plugin()?.args(["wait", "--version", NEWER]).output().await?;
+            assert_eq!(wait.status.code(), Some(4));
+            assert_contains(String::from_utf8(wait.stdout)?, "it is halted in cluster staging");
             assert_contains(production.brs("expedite 1.22.0 --policy all --dry-run").await?, "halted in cluster staging, and");
             Ok(())
         })

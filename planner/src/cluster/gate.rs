@@ -3,8 +3,10 @@
 use models::{
     policy::{AlertmanagerGate, PrometheusGate},
     promotion::RemotePolicy,
+    text::fingerprint,
     time::{Span, Time},
 };
+use serde_json::json;
 
 /// How long a reading counts. The controller reads more often, while a node depends on the reading.
 const READING_LIFETIME: Span = Span::seconds(30);
@@ -25,6 +27,15 @@ impl Gate {
             Self::Prometheus(gate) => &gate.name,
             Self::Alertmanager(gate) => &gate.name,
         }
+    }
+
+    /// A fingerprint of the whole gate. Two policies may give different gates the same name.
+    pub(crate) fn key(&self) -> String {
+        let spec = match self {
+            Self::Prometheus(gate) => json!(gate),
+            Self::Alertmanager(gate) => json!(gate),
+        };
+        format!("{:016x}", fingerprint(&[&spec.to_string()]))
     }
 }
 

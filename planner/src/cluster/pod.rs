@@ -81,10 +81,14 @@ impl Pod {
         i64::from(self.scheduled) > unix_time
     }
 
+    pub fn name(&self) -> String {
+        let suffix = String::from_utf8_lossy(&self.name_suffix);
+        format!("{}{}", self.group.name_prefix, suffix.trim_end_matches('\0'))
+    }
+
     /// The pod as `namespace/name`.
     pub fn path(&self) -> String {
-        let suffix = String::from_utf8_lossy(&self.name_suffix);
-        format!("{}/{}{}", self.group.namespace, self.group.name_prefix, suffix.trim_end_matches('\0'))
+        format!("{}/{}", self.group.namespace, self.name())
     }
 }
 

@@ -98,6 +98,14 @@ impl Policy {
         self.extensions.needs_approval && self.approver(version).is_none()
     }
 
+    /// The names of all the policy's hooks.
+    pub(crate) fn hooks(&self) -> impl Iterator<Item = &String> {
+        let rules = self.valid_rules().into_iter();
+        rules
+            .flat_map(|rules| rules.before_drain.iter().chain(&rules.after_reboot))
+            .chain(&self.extensions.after_cancel)
+    }
+
     pub(crate) fn is_paused(&self, now: Time) -> bool {
         self.paused_by_spec || self.paused.as_ref().is_some_and(|pause| pause.is_in_force(now))
     }

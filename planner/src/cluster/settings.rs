@@ -19,6 +19,8 @@ pub struct FleetSettings {
     pub autoscaler_grace: Span,
     /// How long a node that has lost a user's policy waits before the generated `default` applies. `None` is for ever.
     pub adopt_after: Option<Span>,
+    /// Whether policies may run hooks.
+    pub hooks_enabled: bool,
     /// A mistake in the controller's settings. No update starts while there is one.
     pub mistake: Option<String>,
 }
@@ -33,6 +35,7 @@ impl Default for FleetSettings {
             retry_backoff: Span::minutes(1),
             autoscaler_grace: Span::minutes(2),
             adopt_after: Some(Span::minutes(24 * 60)),
+            hooks_enabled: true,
             mistake: None,
         }
     }

@@ -48,6 +48,8 @@ pub struct ClusterState {
     pub machines: Option<Machines>,
     /// The IDs of the slots whose Node this process has released or found gone. Only such a slot may be freed.
     pub released_slots: BTreeSet<String>,
+    /// The operator's namespace. Only the commands in advice need it.
+    pub namespace: String,
     /// The ID of this installation. A request to decommission counts only if it names this ID.
     pub installation: String,
 }

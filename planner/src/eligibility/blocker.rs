@@ -4,7 +4,8 @@
 //! message in `render/blockers.rs`. The compiler points to that place.
 
 use models::{
-    ledger::Release, marks::BadRecord, pause::Pause, policy::ClusterSpec, shadow::Failure, time::Time, version::Version,
+    drain::Protection, ledger::Release, marks::BadRecord, pause::Pause, policy::ClusterSpec, shadow::Failure,
+    time::Time, version::Version,
 };
 
 use crate::{
@@ -175,11 +176,13 @@ pub(crate) enum Blocker<'a> {
     DownloadToRepeat(Box<Failure>),
 
     // gates.rs: a gate is closed.
-    /// The policy forbids disrupting this pod, for a reason that is worded to follow the pod's name.
+    /// The policy forbids disrupting this pod.
     ProtectedPod {
         pod: &'a Pod,
-        why: &'static str,
+        why: Protection,
     },
+    /// The policy has this hook, and the chart's `hooks.enabled` is off.
+    HooksDisabled(&'a str),
     MissingHook(&'a str),
     /// This pod matches `gates.blockingPods`.
     BlockingPod(&'a Pod),

@@ -19,9 +19,14 @@ pub(super) fn check<'a>(
         return Some(blocker);
     }
     let policy = node.policy?;
-    let mut hooks = rules.before_drain.iter().chain(&rules.after_reboot).chain(&policy.extensions.after_cancel);
-    if let Some(hook) = hooks.find(|hook| !context.snapshot.cluster.hook_templates.contains(*hook)) {
-        return Some(Blocker::MissingHook(hook));
+    let cluster = context.snapshot.cluster;
+    for hook in policy.hooks() {
+        if !cluster.fleet.hooks_enabled {
+            return Some(Blocker::HooksDisabled(hook));
+        }
+        if !cluster.hook_templates.contains(hook) {
+            return Some(Blocker::MissingHook(hook));
+        }
     }
 
     // A rollback and an expedited update skip the policy's own gates.
@@ -53,7 +58,7 @@ fn check_protected_pods<'a>(context: &Context, node: &NodeView<'a>, timers: &mut
         if pod.health == PodHealth::Terminating || drain.skips(&pod.group.labels) {
             continue;
         }
-        if let Some(why) = drain.forbids(pod.group.role, pod.protected_until, context.snapshot.now) {
+        if let Some(why) = drain.protection(pod.group.role, pod.protected_until, context.snapshot.now) {
             if let Some(until) = pod.protected_until {
                 timers.wake_at(until);
             }

@@ -7,7 +7,7 @@ use models::{
     version::{self, Version},
 };
 
-use crate::cluster::{ClusterState, Reading};
+use crate::cluster::{ClusterState, Policy, Reading};
 
 /// Has every host be offered `version`, and choose it if it is the newest.
 pub fn assume_offered(cluster: &mut ClusterState, version: &Version) {
@@ -37,8 +37,18 @@ pub fn assume_resumed(cluster: &mut ClusterState) {
     }
 }
 
-/// Takes the policies of other clusters to stay as the controller last read them.
+/// Takes every hook that a policy names to exist, for a caller that has not read the CronJobs.
+pub fn assume_hooks_exist(cluster: &mut ClusterState) {
+    cluster.hook_templates = cluster.policies.values().flat_map(Policy::hooks).cloned().collect();
+}
+
+/// Takes the gates and the policies of other clusters to stay as the controller last read them. A gate that it has not
+/// read is taken to be open.
 pub fn assume_last_readings(cluster: &mut ClusterState) {
+    for gate in cluster.policies.values().flat_map(|policy| &policy.gates) {
+        let why_closed = cluster.ledger.extensions.closed_gates.get(&gate.key()).cloned();
+        cluster.gates.insert(gate.clone(), Reading { at: Time::MAX_UTC, value: why_closed });
+    }
     for spec in cluster.policies.values().flat_map(|policy| &policy.extensions.after_clusters) {
         if let Some(remote) = cluster.ledger.extensions.clusters.get(&spec.key()) {
             cluster.clusters.insert(spec.clone(), Reading { at: Time::MAX_UTC, value: remote.clone() });

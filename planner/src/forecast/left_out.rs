@@ -2,7 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use models::{pause::Pause, shadow::Reason, time::Time};
+use models::{
+    pause::Pause,
+    shadow::{Cause, Reason},
+    time::Time,
+};
 
 use super::first_stages::with_eligibility;
 use crate::{
@@ -50,52 +54,42 @@ pub(super) fn waiting_nodes(cluster: &ClusterState, blocked: &[LeftOut], now: Ti
 }
 
 /// The nodes whose drain would be refused, that have a pod which holds them back, or that wait for a gate.
-///
-/// A forecast is made from one look at the cluster, and reads no gate. So it takes the running controller's word, from each
-/// shadow's status, for what is closed and what has lasted.
 fn blocked_nodes<'a>(snapshot: &'a Snapshot<'a>, eligibility: &FleetEligibility<'a>) -> Vec<LeftOut> {
-    let cluster = snapshot.cluster;
-    let mut pdbs = PdbIndex::new(cluster);
-
+    let mut pdbs = PdbIndex::new(snapshot.cluster);
     let mut blocked = Vec::new();
     for node in snapshot.nodes.iter().filter(|node| node.admission().is_none()) {
         // The last checkpoint has only the blockers that do not pass with time.
         let Eligibility::Eligible(target) = eligibility.at(node, Checkpoint::Commit).value.eligibility else {
             continue;
         };
-        let Some(status) = node.status() else { continue };
-
-        let gate = eligibility.closed_gate(node, target);
-        if let Some(blocker) = gate.as_ref().filter(|blocker| is_lasting_pod(blocker)) {
-            let blocked_status = blocker_status(blocker, node.clock(snapshot.now));
-            blocked.push(LeftOut {
-                node: node.name.into(),
-                reason: blocked_status.reason,
-                message: blocked_status.message,
-            });
+        if let Some(blocker) = eligibility.closed_gate(node, target).filter(has_no_end) {
+            let status = blocker_status(&blocker, node.clock(snapshot.now));
+            blocked.push(LeftOut { node: node.name.into(), reason: status.reason, message: status.message });
             continue;
         }
 
-        // An obstacle may pass: a PodDisruptionBudget is often spent while others drain, and a failed node is tried again.
-        let may_pass = !cluster.ledger.ledger.slots.is_empty() || node.last_failure().is_some();
-        let lasts =
-            |obstacle: &DrainObstacle| obstacle.is_permanent() || !may_pass || status.reason == Some(Reason::Blocked);
-        if let Some(obstacle) = pdbs.obstacle(node).filter(lasts) {
+        let Some(obstacle) = pdbs.obstacle(node) else { continue };
+        let lasts = match obstacle {
+            // A drain that was only too slow may well succeed at the next try, and one for an earlier version is old news.
+            DrainObstacle::LastDrain(failure) => {
+                let is_current = node.last_attempt().is_some_and(|attempt| attempt.to == *target.version);
+                is_current && failure.cause != Cause::DrainTimedOut
+            }
+            _ => !pdbs.is_spent_by_drains(obstacle, snapshot),
+        };
+        if lasts {
             let message = describe_obstacle(obstacle);
             blocked.push(LeftOut { node: node.name.into(), reason: Reason::Blocked, message });
-        } else if status.reason == Some(Reason::GateClosed) && matches!(gate, Some(Blocker::ClosedGate { .. })) {
-            let message = status.message.clone().unwrap_or_default();
-            blocked.push(LeftOut { node: node.name.into(), reason: Reason::GateClosed, message });
         }
     }
     blocked
 }
 
-/// Whether a pod holds its node back, and nothing says when that ends.
-fn is_lasting_pod(blocker: &Blocker) -> bool {
+/// Whether a pod or a gate holds a node back, and nothing says when that ends.
+fn has_no_end(blocker: &Blocker) -> bool {
     match blocker {
         Blocker::ProtectedPod { pod, .. } => pod.protected_until.is_none_or(|until| until == Time::MAX_UTC),
-        Blocker::BlockingPod(_) => true,
+        Blocker::BlockingPod(_) | Blocker::ClosedGate { why: Some(_), .. } => true,
         _ => false,
     }
 }

@@ -13,7 +13,7 @@ mod windows;
 
 use std::time::{Duration, Instant};
 
-pub use assumptions::{assume_last_readings, assume_offered, assume_resumed};
+pub use assumptions::{assume_hooks_exist, assume_last_readings, assume_offered, assume_resumed};
 pub use estimate::time_left;
 pub use left_out::LeftOut;
 use models::{

@@ -1,7 +1,7 @@
 //! What is next for each node. The cluster's state goes in, and an [`Outlook`] for each managed node comes out.
 //!
 //! The plugin's commands compare the outlook before and after a change to say what the change will do, and `why` takes
-//! its advice from it. It needs no pods, so it knows nothing of gates, PodDisruptionBudgets or the queue.
+//! its advice from it. It knows nothing of the queue. Pods and PodDisruptionBudgets count if the state has them.
 
 use std::collections::BTreeMap;
 
@@ -12,9 +12,9 @@ use crate::{
     analysis::rollback,
     cluster::ClusterState,
     eligibility::{Blocker, Checkpoint, Eligibility, FleetEligibility, Urgency},
-    ledger_draft::LedgerDraft,
-    render,
+    render::{self, Adviser},
     rollout::Rollouts,
+    scheduler::{DrainObstacle, PdbIndex},
     snapshot::{NodeView, Snapshot},
 };
 
@@ -30,6 +30,8 @@ pub struct Outlook {
     /// The version that a requested rollback would take the node to, or why there is none. For a node that has committed,
     /// that is a rollback from its new version.
     pub way_back: Result<Version, String>,
+    /// What ends a wait that `next` does not show: a drain that would be refused, or a version that the host is not offered.
+    pub other_advice: Option<String>,
 }
 
 /// What happens to a node next.
@@ -39,7 +41,7 @@ pub enum Next {
     Stays(String),
     /// Something holds the node back.
     Waits(Wait),
-    /// The node gets this version as soon as the limit, the canary and its gates allow.
+    /// The node gets this version as soon as the limit and the canary allow.
     Starts {
         /// The version that the node gets.
         version: Version,
@@ -86,11 +88,23 @@ pub fn outlook(cluster: &ClusterState, now: Time) -> Outlooks {
     with_eligibility(cluster, now, outlooks)
 }
 
-fn outlooks<'a>(snapshot: &'a Snapshot<'a>, rollouts: &Rollouts, eligibility: &FleetEligibility<'a>) -> Outlooks {
+fn outlooks<'a>(
+    snapshot: &'a Snapshot<'a>,
+    rollouts: &'a Rollouts<'a>,
+    eligibility: &FleetEligibility<'a>,
+) -> Outlooks {
     let mut outlooks = BTreeMap::new();
+    let mut pdbs = PdbIndex::new(snapshot.cluster);
     for node in snapshot.nodes.iter().filter(|node| node.object.managed) {
         let draft = &rollouts.draft;
-        let next = next(snapshot, eligibility, draft, node);
+        let adviser = Adviser { cluster: snapshot.cluster, draft, node, due: None };
+        let obstacle = pdbs.obstacle(node);
+        let next = next(snapshot, eligibility, &adviser, obstacle);
+        let other_advice = match eligibility.of_idle(node).map(|assessment| &assessment.eligibility) {
+            Some(Eligibility::Idle(idle)) => adviser.for_idle(idle),
+            Some(Eligibility::Blocked(..)) => None,
+            Some(Eligibility::Eligible(_)) | None => obstacle.map(|obstacle| adviser.for_obstacle(obstacle)),
+        };
         let way_back = match (&next, node.admission().and_then(|admission| admission.from_version.as_ref())) {
             (Next::Committed(version), Some(from)) => {
                 rollback::check_requested_return(draft, node, Some(version), from)
@@ -102,13 +116,20 @@ fn outlooks<'a>(snapshot: &'a Snapshot<'a>, rollouts: &Rollouts, eligibility: &F
             running: node.running.clone(),
             next,
             way_back: way_back.cloned().map_err(render::describe_no_way_back),
+            other_advice,
         };
         outlooks.insert(node.name.to_owned(), outlook);
     }
     outlooks
 }
 
-fn next<'a>(snapshot: &Snapshot, fleet: &FleetEligibility<'a>, draft: &LedgerDraft, node: &'a NodeView<'a>) -> Next {
+fn next<'a>(
+    snapshot: &Snapshot,
+    fleet: &FleetEligibility<'a>,
+    adviser: &Adviser<'a>,
+    obstacle: Option<DrainObstacle>,
+) -> Next {
+    let node = adviser.node;
     let clock = node.clock(snapshot.now);
     let checkpoint = match node.admission().filter(|admission| !admission.ended) {
         None => Checkpoint::Admission,
@@ -120,18 +141,20 @@ fn next<'a>(snapshot: &Snapshot, fleet: &FleetEligibility<'a>, draft: &LedgerDra
         Eligibility::Eligible(target) => {
             Next::Starts { version: target.version.clone(), is_rollback: target.urgency == Urgency::Rollback }
         }
-        // Only the controller reads gates and hooks.
-        Eligibility::Blocked(Some(version), Blocker::ClosedGate { .. } | Blocker::MissingHook(_)) => {
-            let is_rollback = rollback::target(draft, node).is_some();
-            Next::Starts { version: version.clone(), is_rollback }
-        }
         Eligibility::Blocked(version, blocker) => {
             let status = render::blocker_status(&blocker, clock);
+            let advice = match (&blocker, obstacle) {
+                // A back-off ends when its PodDisruptionBudget gives way, so the advice is about that.
+                (Blocker::BackingOff { failure, .. }, Some(obstacle)) if failure.budget.is_some() => {
+                    adviser.for_obstacle(obstacle)
+                }
+                _ => Adviser { due: version, ..*adviser }.for_blocker(&blocker),
+            };
             Next::Waits(Wait {
                 version: version.cloned(),
                 reason: status.reason,
                 message: status.message,
-                advice: render::advice(&blocker, node, version, draft),
+                advice,
                 awaited: awaited(&blocker, snapshot),
             })
         }

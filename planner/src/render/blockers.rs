@@ -105,7 +105,7 @@ fn reason(blocker: &Blocker) -> Reason {
         Frozen { .. } => Reason::Frozen,
         BackingOff { is_drain_blocked: false, .. } | DownloadFailed(_) => Reason::BackingOff,
         BackingOff { is_drain_blocked: true, .. } | ProtectedPod { .. } => Reason::Blocked,
-        MissingHook(_) | BlockingPod(_) | ClosedGate { .. } => Reason::GateClosed,
+        HooksDisabled(_) | MissingHook(_) | BlockingPod(_) | ClosedGate { .. } => Reason::GateClosed,
     }
 }
 
@@ -191,10 +191,9 @@ fn message(blocker: &Blocker, clock: Clock) -> String {
         BackingOff { failure, until, .. } => format!("{}; next try at {}", failure.message, clock.show(*until)),
         DownloadFailed(failure) | DownloadToRepeat(failure) => failure.message.clone(),
 
-        ProtectedPod { pod, why } => format!("pod {} {why}", pod.path()),
-        MissingHook(hook) => {
-            format!("hook {hook} is not a suspended CronJob in the operator's namespace, or hooks.enabled is off")
-        }
+        ProtectedPod { pod, why } => format!("pod {} {}", pod.path(), why.describe()),
+        HooksDisabled(hook) => format!("hook {hook} cannot run, since the chart's hooks.enabled is off"),
+        MissingHook(hook) => format!("hook {hook} is not a suspended CronJob in the operator's namespace"),
         BlockingPod(pod) => format!("pod {} matches gates.blockingPods", pod.path()),
         ClosedGate { gate, why } => {
             one_line(&format!("gate {} is closed: {}", gate.name(), why.unwrap_or("it has not been read yet")))

@@ -16,6 +16,7 @@ mod ledger_size;
 mod node_status;
 mod policy_status;
 mod promotion;
+mod readings;
 mod shadow_status;
 mod silences;
 mod spec;
@@ -26,7 +27,7 @@ mod waits;
 
 use std::collections::BTreeSet;
 
-pub(crate) use advice::advice;
+pub(crate) use advice::Adviser;
 pub use advice::advice_to_label;
 pub(crate) use blockers::{describe_no_way_back, status as blocker_status};
 pub use blockers::{describe_pause, halt_cause};
@@ -61,7 +62,8 @@ pub(crate) fn render(decisions: Decisions) -> Timed<Plan> {
     let silences = silences::wanted(&decisions);
 
     let mut draft = decisions.assignments.draft;
-    promotion::record_waits(snapshot, decisions.eligibility, &mut draft);
+    promotion::record_approvals(snapshot, decisions.eligibility, &mut draft);
+    readings::record(snapshot.cluster, decisions.eligibility, &mut draft.extensions);
     let mut writes = Vec::from_iter(ledger::write(snapshot, draft, triggers, leftovers));
     writes.extend(object_writes);
     // No node's update waits for a shadow's status or for a new shadow, and there may be thousands, so those go last.

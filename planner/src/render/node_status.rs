@@ -23,7 +23,7 @@ pub(super) fn of<'a>(decisions: &Decisions<'a>, node: &NodeView) -> Option<NodeS
                 step: Some(Step::Downloading),
                 ..NodeStatus::new(Reason::Downloading, format!("downloading {}", target.version))
             },
-            Assignment::Wait(wait) => waits::status(node, wait, clock),
+            Assignment::Wait(wait) => waits::status(wait, clock),
         },
     };
     Some(NodeStatus { due: eligibility.due(), ..status })

@@ -1,7 +1,7 @@
 //! What others need to know of promotion. The stages' decisions go in. A policy's conditions come out for other clusters,
 //! and the ledger's notes of what waits, for notifications and the plugin.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use models::{
@@ -22,9 +22,6 @@ use crate::{
     rollout,
     snapshot::Snapshot,
 };
-
-/// The most readings of other clusters that the ledger stores.
-const MOST_CLUSTERS: usize = 50;
 
 /// The policy's conditions `Finished-VERSION`, the newest version first. `running` has the versions of its nodes.
 pub(super) fn conditions(
@@ -60,28 +57,13 @@ pub(super) fn conditions(
     conditions
 }
 
-/// Notes in the ledger which versions wait for an approval, and what other clusters last said.
-pub(super) fn record_waits<'a>(
+/// Notes in the ledger which versions wait for an approval. A note stays while another blocker hides the wait, so that the
+/// same wait is not notified again.
+pub(super) fn record_approvals<'a>(
     snapshot: &'a Snapshot<'a>,
     eligibility: &FleetEligibility<'a>,
     draft: &mut LedgerDraft,
 ) {
-    record_approvals(snapshot, eligibility, draft);
-
-    let mut earlier = std::mem::take(&mut draft.extensions.clusters);
-    let mut clusters = BTreeMap::new();
-    for &cluster in eligibility.clusters.iter().take(MOST_CLUSTERS) {
-        let key = cluster.key();
-        let reading = snapshot.cluster.clusters.get(cluster).map(|reading| reading.value.clone());
-        if let Some(remote) = reading.or_else(|| earlier.remove(&key)) {
-            clusters.insert(key, remote);
-        }
-    }
-    draft.extensions.clusters = clusters;
-}
-
-/// A note stays while another blocker hides the wait, so that the same wait is not notified again.
-fn record_approvals<'a>(snapshot: &'a Snapshot<'a>, eligibility: &FleetEligibility<'a>, draft: &mut LedgerDraft) {
     let policies = &snapshot.cluster.policies;
     for (version, release) in &mut draft.extensions.releases {
         release.awaits_approval.retain(|name| policies.get(name).is_some_and(|policy| policy.lacks_approval(version)));

@@ -6,27 +6,21 @@ use super::status::NodeStatus;
 use crate::{
     analysis::Regression,
     scheduler::{DrainObstacle, SlotLimit, Wait, WaitReason},
-    snapshot::NodeView,
 };
 
-pub(super) fn status<'a>(node: &NodeView, wait: &Wait, clock: Clock) -> NodeStatus<'a> {
+pub(super) fn status<'a>(wait: &Wait, clock: Clock) -> NodeStatus<'a> {
     let Wait { version, limit, .. } = wait;
-    // While other nodes drain, a spent PodDisruptionBudget is normal, so only a node that was blocked before says so.
-    let was_not_blocked = node.status().is_some_and(|status| status.reason != Some(Reason::Blocked));
-    if let WaitReason::Drain { obstacle, others_are_draining } = wait.reason
-        && !(others_are_draining && was_not_blocked)
-    {
-        let message = format!("{}; it is tried after the other nodes", describe_obstacle(obstacle));
-        return NodeStatus::new(Reason::Blocked, message);
-    }
-
     let message = match wait.reason {
+        WaitReason::Drain(obstacle) => {
+            let message = format!("{}; it is tried after the other nodes", describe_obstacle(obstacle));
+            return NodeStatus::new(Reason::Blocked, message);
+        }
         // What holds up the head of the queue changes with every batch, and must not cost a write for each node behind it.
         _ if wait.is_far_back && limit.unhealthy_node.is_none() => {
             format!("waiting behind other nodes (limit {})", limit.max_unavailable)
         }
         _ if wait.is_far_back => describe_limit(limit),
-        WaitReason::Drain { .. } => "waiting for other nodes to finish draining".into(),
+        WaitReason::OtherDrains => "waiting for other nodes to finish draining".into(),
         WaitReason::Canary => format!("waiting for the canary of {version}"),
         WaitReason::CanarySoak { until } => format!("the canary of {version} soaks until {}", clock.show(until)),
         WaitReason::Analysis(regression) if regression.is_starting() => describe_starting(regression),

@@ -38,12 +38,10 @@ pub(crate) struct Wait<'a> {
 /// What keeps an eligible node from a slot.
 #[derive(Clone, Copy)]
 pub(crate) enum WaitReason<'a> {
-    /// One of the node's pods cannot be evicted now, so the other nodes go first. While others are draining, that may be
-    /// only because they have used up a PodDisruptionBudget.
-    Drain {
-        obstacle: DrainObstacle<'a>,
-        others_are_draining: bool,
-    },
+    /// One of the node's pods cannot be evicted now, so the other nodes go first.
+    Drain(DrainObstacle<'a>),
+    /// The drains of other nodes have used up a PodDisruptionBudget that covers one of the node's pods.
+    OtherDrains,
     Canary,
     CanarySoak {
         until: Time,

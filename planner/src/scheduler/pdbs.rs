@@ -11,7 +11,7 @@ use models::{
 
 use crate::{
     cluster::{ClusterState, Pdb, PdbKey, Pod, PodGroup, PodHealth},
-    snapshot::NodeView,
+    snapshot::{NodeView, Snapshot},
 };
 
 /// Why one of a node's pods cannot be evicted now.
@@ -23,17 +23,6 @@ pub(crate) enum DrainObstacle<'a> {
     SpentPdb { pod: &'a Pod, name: &'a str, pdb: &'a Pdb },
     /// The last drain failed on something that only trying shows, such as an admission webhook or a pod that never stops.
     LastDrain(&'a Failure),
-}
-
-impl DrainObstacle<'_> {
-    /// Whether only an edit of a PodDisruptionBudget or of its workload can remove the obstacle.
-    pub fn is_permanent(&self) -> bool {
-        match self {
-            Self::TwoPdbs { .. } => true,
-            Self::SpentPdb { pdb, .. } => pdb.never_allows,
-            Self::LastDrain(_) => false,
-        }
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -55,6 +44,8 @@ pub(crate) struct PdbIndex<'a> {
     covering: HashMap<*const PodGroup, Vec<NamedPdb<'a>>>,
     /// The evictions that the nodes with a slot will ask for, by the address of the PDB.
     reserved: HashMap<*const Pdb, u32>,
+    /// The addresses of the PDBs over workloads that the nodes with a slot have evicted, once that has been asked.
+    drained: Option<HashSet<*const Pdb>>,
 }
 
 impl<'a> NamedPdb<'a> {
@@ -75,7 +66,7 @@ impl<'a> PdbIndex<'a> {
                 may_block.insert(ptr::from_ref(group));
             }
         }
-        Self { by_key, may_block, covering: HashMap::new(), reserved: HashMap::new() }
+        Self { by_key, may_block, covering: HashMap::new(), reserved: HashMap::new(), drained: None }
     }
 
     /// Why one of the node's pods cannot be evicted now, if that is known.
@@ -99,6 +90,13 @@ impl<'a> PdbIndex<'a> {
         let failure = node.last_failure().filter(|failure| failure.budget.is_none())?;
         let was_refused = matches!(failure.cause, Cause::Deferred | Cause::Blocked | Cause::DrainTimedOut);
         was_refused.then_some(DrainObstacle::LastDrain(failure))
+    }
+
+    /// Whether an obstacle is a PDB that the nodes with a slot have used up. That passes by itself.
+    pub fn is_spent_by_drains(&mut self, obstacle: DrainObstacle, snapshot: &Snapshot) -> bool {
+        let DrainObstacle::SpentPdb { pdb, .. } = obstacle else { return false };
+        let drained = self.drained.get_or_insert_with(|| drained_pdbs(&self.by_key, snapshot));
+        !pdb.never_allows && drained.contains(&ptr::from_ref(pdb))
     }
 
     /// The PDB that this node would have to wait for, because the nodes with a slot need what it allows.
@@ -140,6 +138,19 @@ impl<'a> PdbIndex<'a> {
             found
         })
     }
+}
+
+/// The PDBs over the workloads that had a pod on some node with a slot when its drain began.
+fn drained_pdbs(by_key: &PdbsByKey, snapshot: &Snapshot) -> HashSet<*const Pdb> {
+    let admissions = snapshot.cluster.ledger.ledger.slots.keys().filter_map(|name| snapshot.node(name)?.admission());
+    let evicted: HashSet<&String> = admissions.flat_map(|admission| admission.baseline.workloads.keys()).collect();
+    let mut pdbs = HashSet::default();
+    for (group, _) in snapshot.cluster.pods.counts().filter(|(group, _)| evicted.contains(&group.workload)) {
+        let covering =
+            with_same_key(by_key, group).filter(|named| named.pdb.scope.covers(&group.namespace, &group.labels));
+        pdbs.extend(covering.map(|named| ptr::from_ref(named.pdb)));
+    }
+    pdbs
 }
 
 /// Whether a group's pods may be under two PDBs, or under a spent one. This rules most out without running a selector.

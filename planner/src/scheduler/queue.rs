@@ -158,7 +158,8 @@ impl<'a> PolicyQueue<'a> {
         if let Some(obstacle) = candidate.obstacle
             && has_unobstructed_node
         {
-            return Some(WaitReason::Drain { obstacle, others_are_draining: !self.taken.is_empty() });
+            let is_passing = pdbs.is_spent_by_drains(obstacle, self.inputs.snapshot);
+            return Some(if is_passing { WaitReason::OtherDrains } else { WaitReason::Drain(obstacle) });
         }
         if target.urgency != Urgency::Rollback {
             if let Some(reason) = self.canary_wait(draft, target.version) {

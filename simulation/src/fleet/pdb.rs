@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::{
     api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec, PodDisruptionBudgetStatus},
-    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
+    apimachinery::pkg::{
+        apis::meta::v1::{LabelSelector, ObjectMeta},
+        util::intstr::IntOrString,
+    },
 };
 
 use super::{cluster::Cluster, workload::WORKLOAD_NAMESPACE};
@@ -47,7 +50,9 @@ impl Cluster {
         };
         let labels = BTreeMap::from([("app".to_owned(), workload.name.to_owned())]);
         let selector = LabelSelector { match_labels: Some(labels), match_expressions: None };
-        let spec = PodDisruptionBudgetSpec { selector: Some(selector), ..PodDisruptionBudgetSpec::default() };
+        let max_unavailable = workload.pdb_max_unavailable.map(|count| IntOrString::Int(count as i32));
+        let spec =
+            PodDisruptionBudgetSpec { selector: Some(selector), max_unavailable, ..PodDisruptionBudgetSpec::default() };
         let status = PodDisruptionBudgetStatus {
             disruptions_allowed: current_healthy.saturating_sub(desired_healthy) as i32,
             current_healthy: current_healthy as i32,

@@ -581,7 +581,7 @@ spec:
                 - boot_id
                 type: object
               conditions:
-                description: "`Ready` is false while somebody has to act, and `UpToDate` is true while no update is due. `DrainedInVain` lists what still blocked a drain after every other pod had been evicted."
+                description: "`Ready` is false while somebody has to act, and `UpToDate` is true while no update is due. Each `DrainedInVain-…` names something that still blocked a drain after every other pod had been evicted."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

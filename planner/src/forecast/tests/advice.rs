@@ -46,13 +46,13 @@ fn each_kind_of_pause_names_the_one_thing_that_ends_it() {
     assert_advice(
         Cluster::new(1, json!({"paused": true})),
         "policy all is paused by its spec.paused",
-        "Paused by spec.paused in policy all. Set it to false.",
+        r#"To set it to false, run `kubectl patch updatepolicy all --type merge -p '{"spec":{"paused":false}}'`. If the policy is in Git, change it there."#,
         reset_policy,
     );
     assert_advice(
         Cluster::new(1, json!({"rollout": {"maxUnavailable": 0}})),
         "rollout.maxUnavailable is zero in policy all",
-        "Raise rollout.maxUnavailable in policy all.",
+        r#"To allow one node, run `kubectl patch updatepolicy all --type merge -p '{"spec":{"rollout":{"maxUnavailable":1}}}'`. If the policy is in Git, change it there."#,
         reset_policy,
     );
     assert_advice(
@@ -72,13 +72,15 @@ fn each_kind_of_pause_names_the_one_thing_that_ends_it() {
     assert_advice(
         with(|cluster| cluster.state.fleet.paused = true),
         "the whole fleet is paused: fleet.paused is set",
-        "Paused by the chart's fleet.paused. Set it to false.",
+        "To resume, run `kubectl -n brupop set env deployment/brupop-controller-deployment FLEET_PAUSED=false`. \
+         Set the chart's fleet.paused to false too, or the next upgrade undoes that.",
         |cluster| cluster.state.fleet.paused = false,
     );
     assert_advice(
         with(|cluster| cluster.state.fleet.max_unavailable = Limit::Count(0)),
         "the chart's fleet.maxUnavailable is zero",
-        "Raise the chart's fleet.maxUnavailable.",
+        "To allow one node, run `kubectl -n brupop set env deployment/brupop-controller-deployment FLEET_MAX_UNAVAILABLE=1`. \
+         Set the chart's fleet.maxUnavailable to 1 too, or the next upgrade undoes that.",
         |cluster| cluster.state.fleet.max_unavailable = Limit::Count(1),
     );
 }
@@ -145,7 +147,8 @@ fn a_dead_socket_asks_whether_the_node_runs_bottlerocket() {
     assert_advice(
         with(|cluster| cluster.report("a").check_error = Some(error.into())),
         error,
-        "The agent cannot reach the host's API socket. Is this a Bottlerocket node?",
+        "The agent cannot reach the host's API socket. Is this a Bottlerocket node? \
+         If not, run `kubectl label node a bottlerocket.aws/updater-interface-version-`.",
         |cluster| cluster.report("a").check_error = None,
     );
 }
@@ -161,7 +164,7 @@ fn a_version_soaks_after_the_earlier_policy_has_finished_with_it() {
     assert_advice(
         cluster,
         "1.21.0 soaks in policy staging until Wed 3 Jun 12:05 UTC",
-        "Wait until then, or shorten version.afterSoak in policy all.",
+        r#"Wait until then. To stop soaking, run `kubectl patch updatepolicy all --type merge -p '{"spec":{"version":{"afterSoak":"0s"}}}'`. If the policy is in Git, change it there."#,
         |cluster| {
             assert_eq!(cluster.run_for(HOUR.times(47)), "");
             assert_eq!(cluster.wakes_in(), Some(HOUR));

@@ -9,8 +9,9 @@ use models::{
 use serde_json::json;
 
 use crate::{
+    cluster::Reading,
     fixture::{Cluster, HEALTH_TIMEOUT, PodState, v},
-    forecast::{Forecast, assume_offered, assume_resumed, forecast, next_windows},
+    forecast::{Forecast, assume_last_readings, assume_offered, assume_resumed, forecast, next_windows},
 };
 
 /// The forecast for nodes that take five minutes each, with no limit on the time that computing it takes.
@@ -92,9 +93,37 @@ fn a_node_under_a_pdb_that_never_opens_is_left_out_before_and_during_the_rollout
     assert_eq!(before.len(), 1);
 
     cluster.run_until_stable();
-    // The controller calls the node queued while others drain.
-    cluster.status("c").reason = Some(Reason::Queued);
     assert_eq!(forecast_of(&cluster).left_out, before);
+}
+
+#[test]
+fn a_spent_pdb_leaves_a_node_out_unless_a_drain_has_spent_it() {
+    for (pod_on_a, reason, left_out) in [("db2", Reason::Queued, 0), ("web1", Reason::Blocked, 1)] {
+        let mut cluster = Cluster::new(3, json!({}));
+        cluster.pod(pod_on_a, "a", PodState::Ready);
+        cluster.pod("db1", "c", PodState::Ready);
+        assert_eq!(cluster.run_until_stable(), "a");
+        cluster.pod(pod_on_a, "a", PodState::Gone);
+        cluster.pdb("shop", "db", json!({"matchLabels": {"app": "db"}}), 0);
+        cluster.assert_reason("c", reason, "other nodes");
+        cluster.status("c").reason = None;
+        let held_back = forecast_of(&cluster).left_out.into_iter().filter(|node| node.reason == Reason::Blocked);
+        assert_eq!(held_back.count(), left_out, "{pod_on_a}");
+    }
+}
+
+#[test]
+fn a_gate_that_the_controller_has_found_closed_leaves_its_nodes_out() {
+    let gates = json!({"prometheus": [{"name": "quiet", "url": "http://prometheus", "query": "ALERTS"}]});
+    let mut cluster = Cluster::new(1, json!({"gates": gates}));
+    let gate = cluster.state.policies["all"].gates[0].clone();
+    cluster.state.gates.insert(gate, Reading { at: cluster.now, value: Some("it fires".into()) });
+    cluster.run_until_stable();
+
+    cluster.state.gates.clear();
+    cluster.status("a").reason = None;
+    assume_last_readings(&mut cluster.state);
+    assert_eq!(forecast_of(&cluster).left_out[0].message, "gate quiet is closed: it fires");
 }
 
 #[test]

@@ -14,7 +14,7 @@ use planner::{ClusterState, Write, cluster::Gate, forecast};
 use serde_json::Value;
 
 use super::{
-    cluster::Cluster,
+    cluster::{Cluster, NAMESPACE},
     script::{SET_HOOK, UNSET_HOOK},
 };
 
@@ -68,6 +68,7 @@ impl Controller {
     /// Starts a controller with these chart values.
     pub fn start(cluster: &mut Cluster, values: &Value) -> Self {
         let mut state = ClusterState { fleet: settings::from_chart_values(values), ..ClusterState::default() };
+        state.namespace = NAMESPACE.into();
         state.hook_templates = HOOK_TEMPLATES.map(String::from).into();
         let list_time = Span::seconds(cluster.rng.u64(..200));
         let uses_cluster_api = values["clusterApi"]["enabled"] == true;

@@ -3,7 +3,7 @@
 
 use kube::ResourceExt;
 use models::{names, time::Span};
-use planner::forecast::{self, Next, Wait};
+use planner::forecast::{self, Next, Outlook};
 use semver::Version;
 use serde_json::Value;
 
@@ -12,78 +12,118 @@ use crate::fleet::{cluster::Cluster, run::Run};
 
 /// How long `kubectl brs expedite` lasts by default.
 const EXPEDITE_LASTS: Span = Span::minutes(24 * 60);
-/// The advice to edit a spec, by the words that come before the policy's name, with the field that it is about.
-const SPEC_EDITS: [(&str, &str); 5] = [
-    ("Paused by spec.paused in policy ", "/paused"),
-    ("Raise rollout.maxUnavailable in policy ", "/rollout/maxUnavailable"),
-    ("Correct that field in policy ", "/version/minAge"),
-    ("shorten version.afterSoak in policy ", "/version/afterSoak"),
-    ("lower rollout.minNodeAge in policy ", "/rollout/minNodeAge"),
-];
 
-/// A node, and the wait whose advice has been followed.
-pub(in crate::fleet) struct Followed {
+/// One node's wait, as `why` shows it.
+#[derive(PartialEq)]
+struct Advised {
     node: String,
-    wait: Wait,
+    version: Option<Version>,
+    message: String,
+    advice: String,
+}
+
+/// A wait whose advice has been followed.
+pub(in crate::fleet) struct Followed {
+    wait: Advised,
     last_attempt: Option<String>,
 }
 
 impl Run<'_> {
-    /// Picks one of the nodes that wait, and follows its advice, unless that is only to wait or to mend something.
+    /// Picks one of the nodes that wait, and follows its advice, unless that is only to wait or to look at something.
     pub(super) fn follow_advice(&mut self, cluster: &mut Cluster, choice: usize) -> Option<Followed> {
         let mut waits = self.waits(cluster)?;
-        let (node, wait) = waits.swap_remove(choice.checked_rem(waits.len())?);
-        cluster.log(|_| format!("> {node} says \"{}\", and is advised: {}", wait.message, wait.advice));
-        if edit_spec(cluster, &wait.advice).is_none() {
+        let wait = waits.swap_remove(choice.checked_rem(waits.len())?);
+        cluster.log(|_| format!("> {} says \"{}\", and is advised: {}", wait.node, wait.message, wait.advice));
+        if self.do_by_hand(cluster, &wait, choice).is_none() {
             self.run_command(cluster, wait.advice.split('`').nth(1)?)?;
         }
         cluster.log(|_| "> that advice is followed".into());
+        cluster.needs_recording = true;
         self.policies_changed(cluster);
-        Some(Followed { last_attempt: last_attempt(cluster, &node), node, wait })
+        Some(Followed { last_attempt: last_attempt(cluster, &wait.node), wait })
     }
 
     pub fn check_advice(&self, cluster: &mut Cluster, followed: Followed) {
-        let Followed { node, wait, last_attempt: attempt_before } = followed;
+        let Followed { wait, last_attempt: attempt_before } = followed;
         // A node that is tried again may fail again at once, since nothing here mends the cause.
-        if last_attempt(cluster, &node) != attempt_before {
+        if last_attempt(cluster, &wait.node) != attempt_before {
             return;
         }
-        if self.waits(cluster).is_some_and(|waits| waits.contains(&(node.clone(), wait.clone()))) {
-            cluster.report_violation(
-                "true advice",
-                format!("{node} still says \"{}\" after: {}", wait.message, wait.advice),
-            );
+        if self.waits(cluster).is_some_and(|waits| waits.contains(&wait)) {
+            let Advised { node, message, advice, .. } = wait;
+            cluster.report_violation("true advice", format!("{node} still says \"{message}\" after: {advice}"));
         }
     }
 
     /// The nodes that wait, unless no controller runs.
-    fn waits(&self, cluster: &Cluster) -> Option<Vec<(String, Wait)>> {
+    fn waits(&self, cluster: &Cluster) -> Option<Vec<Advised>> {
         let outlooks = forecast::outlook(&self.controller.as_ref()?.plugin_view(), cluster.now);
-        let waits = outlooks.into_iter().filter_map(|(node, outlook)| match outlook.next {
-            Next::Waits(wait) => Some((node, wait)),
-            _ => None,
-        });
-        Some(waits.collect())
+        Some(outlooks.into_iter().filter_map(|(node, outlook)| advised(node, outlook)).collect())
     }
 
-    /// Does what a command does, or returns `None` for one that only reads.
+    /// Follows advice that is given in words, or returns `None` if there is none to follow.
+    fn do_by_hand(&mut self, cluster: &mut Cluster, wait: &Advised, choice: usize) -> Option<()> {
+        let says = |words: &str| wait.advice.contains(words);
+        if says("finish in cluster") {
+            cluster.finish_in_other_cluster(wait.version.as_ref()?);
+        } else if says("Check the kubeconfig") {
+            cluster.other_cluster.unreachable = false;
+        } else if says("Wait for the gate to open, or fix what it names") && choice.is_multiple_of(2) {
+            // With the other choices, the advice's expedite is tried.
+            cluster.gates_closed = false;
+        } else {
+            return None;
+        }
+        Some(())
+    }
+
+    /// Does what a command does. Returns `None` for one that only reads, and for a change of the chart's values.
     fn run_command(&mut self, cluster: &mut Cluster, command: &str) -> Option<()> {
         let words: Vec<&str> = command.split(' ').collect();
         match words[..] {
-            ["kubectl", "brs", "resume", "--all"] => cluster.edit_ledger(|ledger| {
+            ["kubectl", "brs", ref arguments @ ..] => self.run_plugin(cluster, arguments)?,
+            ["kubectl", "uncordon", node] => cluster.uncordon_with_kubectl(cluster.find_node(node)?),
+            // The only mistake that a script makes is in this field.
+            ["kubectl", "edit", "updatepolicy", name] => {
+                policy::user_spec(cluster, name)?.pointer_mut("/version/minAge").filter(|age| *age == "soon")?.take();
+            }
+            ["kubectl", "patch", "updatepolicy", name, "--type", "merge", "-p", patch] => {
+                json_patch::merge(policy::user_spec(cluster, name)?, &patched_spec(patch)?);
+            }
+            ["kubectl", "-n", _, "patch", "pdb", name, "--type", "merge", "-p", patch] => {
+                let max_unavailable = patched_spec(patch)?["maxUnavailable"].as_u64()?;
+                let workload = cluster.workloads.iter_mut().find(|workload| workload.spec.name == name)?;
+                workload.spec.pdb_max_unavailable = Some(max_unavailable as usize);
+            }
+            ["kubectl", "-n", _, "annotate", "pod", name, "karpenter.sh/do-not-disrupt-"] => {
+                let index = cluster.pods.iter().position(|pod| pod.name == name)?;
+                cluster.workloads[cluster.pods[index].workload].do_not_disrupt = false;
+                cluster.pod_changed(index);
+            }
+            ["kubectl", "-n", _, "delete", "pod", name] => {
+                cluster.delete_pod(cluster.pods.iter().position(|pod| pod.name == name)?);
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn run_plugin(&mut self, cluster: &mut Cluster, arguments: &[&str]) -> Option<()> {
+        match *arguments {
+            ["resume", "--all"] => cluster.edit_ledger(|ledger| {
                 ledger.annotations_mut().remove(names::PAUSE_ANNOTATION);
             }),
-            ["kubectl", "brs", "resume", name] => policy::remove_annotation(cluster, name, names::PAUSE_ANNOTATION),
-            ["kubectl", "brs", "unhold", node] => cluster.edit_node(cluster.find_node(node)?, |object| {
+            ["resume", name] => policy::remove_annotation(cluster, name, names::PAUSE_ANNOTATION),
+            ["unhold", node] => cluster.edit_node(cluster.find_node(node)?, |object| {
                 object.annotations_mut().remove(names::HOLD_ANNOTATION);
             }),
-            ["kubectl", "brs", "retry", "--node", node] => {
+            ["retry", "--node", node] => {
                 let attempt = last_attempt(cluster, node)?;
                 cluster.edit_shadow(cluster.find_node(node)?, |shadow| {
                     shadow.annotations_mut().insert(names::RETRY_ANNOTATION.into(), attempt);
                 });
             }
-            ["kubectl", "brs", "retry", version] => {
+            ["retry", version] => {
                 // The advice is to fix the cause first, and pods take a while to recover from that.
                 let version: Version = version.parse().ok()?;
                 if cluster.repository.defect(&version).is_some() {
@@ -92,16 +132,26 @@ impl Run<'_> {
                 }
                 cluster.request_retry(&version);
             }
-            ["kubectl", "brs", "approve", version, "--policy", name] => {
-                policy::approve(cluster, name, &version.parse().ok()?)
-            }
-            ["kubectl", "brs", "expedite", version, "--policy", name, ref flags @ ..] => {
+            ["approve", version, "--policy", name] => policy::approve(cluster, name, &version.parse().ok()?),
+            ["expedite", version, "--policy", name, ref flags @ ..] => {
                 policy::expedite(cluster, name, &version.parse().ok()?, EXPEDITE_LASTS, flags == ["--cross-freezes"]);
             }
-            ["kubectl", "uncordon", node] => cluster.uncordon_with_kubectl(cluster.find_node(node)?),
             _ => return None,
         }
         Some(())
+    }
+}
+
+fn advised(node: String, outlook: Outlook) -> Option<Advised> {
+    match outlook.next {
+        Next::Waits(wait) => Some(Advised { node, version: wait.version, message: wait.message, advice: wait.advice }),
+        Next::Stays(message) => Some(Advised { node, version: None, message, advice: outlook.other_advice? }),
+        _ => Some(Advised {
+            node,
+            version: None,
+            message: "its drain would be refused".into(),
+            advice: outlook.other_advice?,
+        }),
     }
 }
 
@@ -109,10 +159,8 @@ fn last_attempt(cluster: &Cluster, node: &str) -> Option<String> {
     Some(cluster.nodes[cluster.find_node(node)?].shadow_status()?.history.last()?.attempt.clone())
 }
 
-/// Takes the field that the advice names out of its policy.
-fn edit_spec(cluster: &mut Cluster, advice: &str) -> Option<()> {
-    let (rest, field) = SPEC_EDITS.iter().find_map(|(words, field)| Some((advice.split_once(words)?.1, field)))?;
-    let (name, _) = rest.split_once('.')?;
-    *policy::user_spec(cluster, name)?.pointer_mut(field)? = Value::Null;
-    Some(())
+/// The `spec` of a merge patch, as a shell would pass it on.
+fn patched_spec(quoted: &str) -> Option<Value> {
+    let mut patch: Value = quoted.trim_matches('\'').parse().ok()?;
+    Some(patch["spec"].take())
 }

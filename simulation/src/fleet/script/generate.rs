@@ -56,6 +56,14 @@ impl Script {
                 steps.insert(rng.usize(1..=steps.len()), oversight(rng));
             }
         }
+        // In these seeds, somebody follows advice after every step, while its effect still stands.
+        if matches!(seed % 16, 2 | 14 | 15) {
+            for policy in &mut policies {
+                policies::add_oversight(rng, &mut policy.spec);
+            }
+            steps.insert(1, oversight(rng));
+            steps = steps.into_iter().flat_map(|step| [step, advice(rng)]).collect();
+        }
         let checks_forecast = matches!(seed % 8, 2 | 3);
         Self { seed, values, nodes, workloads, policies, flaky, pauses_lapse, checks_forecast, steps }
     }
@@ -178,6 +186,11 @@ fn oversight(rng: &mut Rng) -> Step {
         _ => Event::FollowAdvice { choice: rng.usize(..60) },
     };
     Step { event, ..step(rng) }
+}
+
+fn advice(rng: &mut Rng) -> Step {
+    let delay = Span::seconds(one_of(rng, [2, 30, 300]));
+    Step { cue: None, delay, event: Event::FollowAdvice { choice: rng.usize(..60) } }
 }
 
 fn step(rng: &mut Rng) -> Step {

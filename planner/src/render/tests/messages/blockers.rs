@@ -1,7 +1,7 @@
 //! The cases of the eligibility stage. Each [`Blocker`] and each [`Idle`] goes in, and its lines come out.
 
 use models::{
-    drain::{DrainRules, Role},
+    drain::Protection,
     ledger::{Blame, Halt, Release},
     pause::Pause,
     policy::{ClusterSpec, PrometheusGate},
@@ -16,21 +16,42 @@ use crate::{
     cluster::{Gate, Remover},
     eligibility::{Blocker, ClusterWait, Idle},
     fixture::{Cluster, DAY, HOUR, v},
-    ledger_draft::{LedgerDraft, halt_message},
-    render::{advice, blockers},
-    snapshot::{self, Standstill},
+    ledger_draft::halt_message,
+    render::blockers,
+    snapshot::Standstill,
 };
 
 pub(super) fn lines() -> Vec<String> {
-    let cluster = &examples::cluster(json!({}));
+    let spec = json!({"version": {"after": ["staging", "batch"], "skip": ["1.19.5"]}, "hooks": {"beforeDrain": ["move-leader"]}});
+    let cluster = &examples::cluster(spec);
     let groups = [policy, host, failed_release, promotion, vetoes, availability, schedule, backoff, gates];
     groups.iter().flat_map(|group| group(cluster)).collect()
 }
 
-/// No expedite is advised here, because it would skip the approval too.
+/// No expedite is advised in the first policy, because it would skip the approval too.
 pub(super) fn lines_before_approval() -> Vec<String> {
-    let cluster = examples::cluster(json!({"version": {"approval": "Required"}}));
-    show(&cluster, &[Blocker::ReleaseTooNew { version: &v("1.21.0"), until: cluster.now + DAY }])
+    let specs = [json!({"version": {"approval": "Required"}}), json!({})];
+    let too_new = |cluster: Cluster| {
+        show(&cluster, &[Blocker::ReleaseTooNew { version: &v("1.21.0"), until: cluster.now + DAY }])
+    };
+    specs.map(examples::cluster).map(too_new).concat()
+}
+
+/// The chart's values stand in for the spec of the generated policy. The host is offered an older version too.
+pub(super) fn lines_under_the_chart() -> Vec<String> {
+    let mut cluster = examples::cluster(json!({}));
+    cluster.state.policies.clear();
+    cluster.generate_default_policy(json!({}));
+    cluster.state.fleet.decommission = true;
+    cluster.offer(&["1.21.0", "1.20.0", "1.19.4"]);
+    let cases = [
+        Blocker::Decommissioned,
+        Blocker::PolicyLimitIsZero("default"),
+        Blocker::OutsideWindow { opens: None },
+        Blocker::FailedOnThisNode(&v("1.21.0")),
+        Blocker::CannotRollBack(NoWayBack::NoEarlierVersion),
+    ];
+    show(&cluster, &cases)
 }
 
 /// No expedite is advised here, because the release is suspect.
@@ -58,17 +79,22 @@ pub(super) fn idle_lines() -> Vec<String> {
         Idle::NotOffered { wanted: newer, checked_at },
         Idle::LockedByHost("v1.20.0"),
     ];
-    cases.iter().map(|idle| examples::line(&blockers::idle_status(idle, examples::clock(&cluster)))).collect()
+    let mut lines = Vec::new();
+    for idle in &cases {
+        lines.push(examples::line(&blockers::idle_status(idle, examples::clock(&cluster))));
+        if !matches!(idle, Idle::UpToDate { .. }) {
+            lines.push(examples::advice(&cluster, |adviser| adviser.for_idle(idle).unwrap()));
+        }
+    }
+    lines
 }
 
 /// Two lines for each blocker of a node that is due 1.21.0: its status, and the advice.
 fn show(cluster: &Cluster, cases: &[Blocker]) -> Vec<String> {
-    let snapshot = snapshot::take(&cluster.state, cluster.now);
-    let draft = LedgerDraft::new(&cluster.state.ledger, cluster.now);
     let mut lines = Vec::new();
     for blocker in cases {
         lines.push(examples::line(&blockers::status(blocker, examples::clock(cluster))));
-        lines.push(format!("    {}", advice(blocker, &snapshot.nodes[0], Some(&v("1.21.0")), &draft)));
+        lines.push(examples::advice(cluster, |adviser| adviser.for_blocker(blocker)));
     }
     lines
 }
@@ -228,16 +254,14 @@ fn backoff(cluster: &Cluster) -> Vec<String> {
 
 fn gates(cluster: &Cluster) -> Vec<String> {
     let pod = examples::pod(cluster);
-    let rules = DrainRules { block_on_unmanaged: true, ..DrainRules::default() };
-    let annotated = rules.forbids(Role::Replica, Some(cluster.now + HOUR), cluster.now).unwrap();
-    let unmanaged = rules.forbids(Role::Unmanaged, None, cluster.now).unwrap();
     let prometheus = &Gate::Prometheus(PrometheusGate { name: "error-rate".into(), ..PrometheusGate::default() });
     let pages = json!({"name": "pages", "url": "http://alertmanager.monitoring:9093"});
     let alertmanager = &Gate::Alertmanager(serde_json::from_value(pages).unwrap());
     let unreadable = Some("it cannot be read: connection refused");
     let cases = [
-        Blocker::ProtectedPod { pod, why: annotated },
-        Blocker::ProtectedPod { pod, why: unmanaged },
+        Blocker::ProtectedPod { pod, why: Protection::Annotated },
+        Blocker::ProtectedPod { pod, why: Protection::Unmanaged },
+        Blocker::HooksDisabled("move-leader"),
         Blocker::MissingHook("move-leader"),
         Blocker::BlockingPod(pod),
         Blocker::ClosedGate { gate: prometheus, why: Some(r#"the query returns {"service": "checkout"}"#) },

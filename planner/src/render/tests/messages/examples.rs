@@ -15,8 +15,9 @@ use crate::{
     analysis::Regression,
     cluster::Pod,
     fixture::{Cluster, PodState, v},
-    render::status::NodeStatus,
-    snapshot::PodProblem,
+    ledger_draft::LedgerDraft,
+    render::{Adviser, status::NodeStatus},
+    snapshot::{self, PodProblem},
 };
 
 /// The node whose status is shown.
@@ -28,6 +29,7 @@ pub(super) const PDB: &str = "checkout";
 /// A cluster of one node, with one pod that is starting and one PodDisruptionBudget that allows nothing.
 pub(super) fn cluster(policy: Value) -> Cluster {
     let mut cluster = Cluster::new(0, json!({}));
+    cluster.state.namespace = "brupop-bottlerocket-aws".into();
     cluster.state.policies.clear();
     cluster.policy(POLICY, policy);
     cluster.join(NODE, json!({}));
@@ -62,6 +64,17 @@ pub(super) fn bad_record() -> BadRecord {
     let mut node = core::Node::default();
     node.metadata.annotations = Some([(names::MARKS_ANNOTATION.to_owned(), "{".to_owned())].into());
     Marks::of(&node).unwrap_err()
+}
+
+/// The line of the advice for a node that is due 1.21.0. It must have a command, unless it is to wait or to do nothing.
+pub(super) fn advice(cluster: &Cluster, ask: impl FnOnce(&Adviser) -> String) -> String {
+    let snapshot = snapshot::take(&cluster.state, cluster.now);
+    let draft = LedgerDraft::new(&cluster.state.ledger, cluster.now);
+    let advice =
+        ask(&Adviser { cluster: &cluster.state, draft: &draft, node: &snapshot.nodes[0], due: Some(&v("1.21.0")) });
+    let needs_no_command = advice.starts_with("Wait ") || advice.starts_with("Nothing is needed.");
+    assert!(advice.contains('`') || needs_no_command, "this has no command: {advice}");
+    format!("    {advice}")
 }
 
 pub(super) fn line(status: &NodeStatus) -> String {

@@ -17,7 +17,8 @@ const SNAPSHOT_PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/render/tes
 fn all_messages() -> String {
     let sections = [
         ("Blockers, each with its advice", blockers::lines()),
-        ("A release that is too new, in a policy that also requires approval", blockers::lines_before_approval()),
+        ("A release that is too new, with and without an approval to come", blockers::lines_before_approval()),
+        ("Blockers of a node in the generated policy", blockers::lines_under_the_chart()),
         ("Blockers of a release that has failed on another node", blockers::lines_after_a_failure()),
         ("Nodes with no version to get", blockers::idle_lines()),
         ("Nodes that wait for other nodes", waits::lines()),

@@ -12,7 +12,6 @@ use crate::{
     fixture::{Cluster, HOUR, v},
     render::waits,
     scheduler::{DrainObstacle, SlotLimit, Wait, WaitReason},
-    snapshot,
 };
 
 const PLAIN_LIMIT: SlotLimit<'static> =
@@ -33,15 +32,23 @@ pub(super) fn lines() -> Vec<String> {
     let last_drain = Failure::new(Cause::Blocked, format!("pod {} cannot be evicted: denied by a webhook", pod.path()));
     let starting = examples::regression(cluster, OTHER_NODE, false);
     let crashing = examples::regression(cluster, OTHER_NODE, true);
-    let drain = |obstacle, others_are_draining| WaitReason::Drain { obstacle, others_are_draining };
+    let closed_pdb = Pdb { never_allows: true, ..pdb.clone() };
+    let obstacles = [
+        DrainObstacle::TwoPdbs { pod, first: PDB, second: "shop-wide" },
+        DrainObstacle::SpentPdb { pod, name: PDB, pdb },
+        DrainObstacle::SpentPdb { pod, name: PDB, pdb: &closed_pdb },
+        DrainObstacle::SpentPdb { pod, name: PDB, pdb: &unready_pdb },
+        DrainObstacle::LastDrain(&last_drain),
+    ];
+    let mut lines = Vec::new();
+    for obstacle in obstacles {
+        lines.push(show(cluster, WaitReason::Drain(obstacle), PLAIN_LIMIT, false));
+        lines.push(examples::advice(cluster, |adviser| adviser.for_obstacle(obstacle)));
+    }
+
     let key = "topology.kubernetes.io/zone";
     let cases = [
-        drain(DrainObstacle::TwoPdbs { pod, first: PDB, second: "shop-wide" }, false),
-        drain(DrainObstacle::SpentPdb { pod, name: PDB, pdb }, false),
-        drain(DrainObstacle::SpentPdb { pod, name: PDB, pdb: &unready_pdb }, false),
-        drain(DrainObstacle::LastDrain(&last_drain), false),
-        // This obstacle shows as the policy's limit, because the other drains may have spent the budget.
-        drain(DrainObstacle::SpentPdb { pod, name: PDB, pdb }, true),
+        WaitReason::OtherDrains,
         WaitReason::Canary,
         WaitReason::CanarySoak { until: cluster.now + HOUR },
         WaitReason::Analysis(&starting),
@@ -54,7 +61,7 @@ pub(super) fn lines() -> Vec<String> {
         WaitReason::Pdb(PDB),
         WaitReason::Download,
     ];
-    let mut lines = Vec::from(cases.map(|reason| show(cluster, reason, PLAIN_LIMIT, false)));
+    lines.extend(cases.map(|reason| show(cluster, reason, PLAIN_LIMIT, false)));
     lines.extend(LIMITS.map(|limit| show(cluster, WaitReason::PolicyLimit, limit, false)));
     lines
 }
@@ -65,8 +72,7 @@ pub(super) fn far_back_lines() -> Vec<String> {
 }
 
 fn show(cluster: &Cluster, reason: WaitReason, limit: SlotLimit, is_far_back: bool) -> String {
-    let snapshot = snapshot::take(&cluster.state, cluster.now);
     let version = v("1.21.0");
     let wait = Wait { version: &version, reason, download: None, is_far_back, limit };
-    examples::line(&waits::status(&snapshot.nodes[0], &wait, examples::clock(cluster)))
+    examples::line(&waits::status(&wait, examples::clock(cluster)))
 }
