@@ -17,6 +17,7 @@ mod manifest;
 mod output;
 mod plan;
 mod report;
+mod same_cluster;
 mod status;
 mod steer;
 mod terminal;
@@ -34,6 +35,7 @@ use self::{
     cluster::{Cluster, ConnectOptions},
     fleet::Fleet,
     output::Format,
+    same_cluster::SameCluster,
 };
 
 /// Runs the command on the command line.
@@ -66,6 +68,7 @@ fn run_blocking(arguments: Arguments) -> Result<ExitCode> {
 
 async fn run(arguments: Arguments) -> Result<ExitCode> {
     let format = arguments.output;
+    let same_cluster = SameCluster::new(arguments.kubeconfig.as_deref(), arguments.context.as_deref());
     let connection = ConnectOptions {
         kubeconfig: arguments.kubeconfig,
         context: arguments.context,
@@ -87,7 +90,7 @@ async fn run(arguments: Arguments) -> Result<ExitCode> {
         }
         Command::Why { node } => {
             let cluster = Cluster::connect(connection).await?;
-            why::run(&cluster, &node).await?
+            why::run(&cluster, &node, &same_cluster).await?
         }
         Command::Plan(options) => {
             let proposed = match &options.filename {
@@ -128,7 +131,7 @@ async fn run(arguments: Arguments) -> Result<ExitCode> {
         }
         Command::Doctor => {
             let cluster = Cluster::connect(connection).await?;
-            doctor::run(&cluster).await
+            doctor::run(&cluster, &same_cluster).await
         }
         Command::Validate { filename } => manifest::validate(&filename)?,
         Command::Completion { shell } => {

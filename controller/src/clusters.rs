@@ -1,8 +1,6 @@
 //! Reads a policy in another cluster, for `version.afterClusters`. A Secret with a kubeconfig goes in, and the versions that
 //! the policy has finished with come out.
 
-use std::{cell::RefCell, collections::BTreeMap};
-
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
@@ -13,42 +11,21 @@ use models::{policy::ClusterSpec, promotion::RemotePolicy};
 use service::{client, describe, policy::StoredPolicy};
 use tokio::time::timeout;
 
-use crate::monitoring::{TIMEOUT, read_secret};
+use crate::{
+    monitoring::{TIMEOUT, read_secret},
+    steady_errors::SteadyErrors,
+};
 
-pub(crate) struct ClusterReader {
-    secrets: Api<Secret>,
-    /// The error that is shown for each cluster that cannot be read.
-    errors: RefCell<BTreeMap<String, String>>,
-}
-
-impl ClusterReader {
-    pub fn new(secrets: Api<Secret>) -> Self {
-        Self { secrets, errors: RefCell::default() }
-    }
-
-    pub async fn read(&self, cluster: &ClusterSpec) -> RemotePolicy {
-        let error = match timeout(TIMEOUT, read_policy(&self.secrets, cluster)).await {
-            Ok(Ok(policy)) => {
-                self.errors.borrow_mut().remove(&cluster.key());
-                return policy;
-            }
-            Ok(Err(error)) => describe(error.as_ref()),
-            Err(_) => "it did not answer in time".into(),
-        };
-        let mut errors = self.errors.borrow_mut();
-        let shown = errors.entry(cluster.key()).or_default();
-        if !is_same_error(shown, &error) {
-            *shown = error;
-        }
-        RemotePolicy::unreadable(shown)
-    }
-}
-
-/// Whether two errors differ at most in their numbers, as that of an expired certificate does from second to second.
-/// Each new text costs a write for every node that waits.
-fn is_same_error(one: &str, other: &str) -> bool {
-    let words = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
-    words(one) == words(other)
+pub(crate) async fn read(
+    secrets: &Api<Secret>,
+    errors: &SteadyErrors<ClusterSpec>,
+    cluster: &ClusterSpec,
+) -> RemotePolicy {
+    let result = match timeout(TIMEOUT, read_policy(secrets, cluster)).await {
+        Ok(result) => result.map_err(|error| describe(error.as_ref())),
+        Err(_) => Err("it did not answer in time".into()),
+    };
+    errors.steady(cluster, result).unwrap_or_else(|error| RemotePolicy::unreadable(&error))
 }
 
 async fn read_policy(secrets: &Api<Secret>, cluster: &ClusterSpec) -> Result<RemotePolicy> {
@@ -86,12 +63,6 @@ fn parse(text: &str) -> Result<Kubeconfig> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn an_error_that_only_counts_the_seconds_is_the_same_error() {
-        assert!(is_same_error("expired (9 seconds ago)", "expired (14 seconds ago)"));
-        assert!(!is_same_error("Unauthorized (401)", "Forbidden (403)"));
-    }
 
     #[test]
     fn a_kubeconfig_that_was_saved_on_windows_is_read() {

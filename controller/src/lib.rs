@@ -26,6 +26,7 @@ mod prerequisites;
 mod runner;
 mod settings;
 mod silences;
+mod steady_errors;
 mod watches;
 mod writer;
 

@@ -13,9 +13,10 @@ use service::{
 };
 
 use crate::{
-    audit::AuditTrail, cache::Cache, clusters::ClusterReader, control_loop::ControlLoop, default_policy,
-    events::Reporter, gates, hooks, lease::Election, machines::ManagementCluster, metrics::Gauges, poller::Poller,
-    pre_delete, prerequisites::Prerequisites, settings::Settings, silences::Silences, watches::Watches, writer::Writer,
+    audit::AuditTrail, cache::Cache, clusters, control_loop::ControlLoop, default_policy, events::Reporter, gates,
+    hooks, lease::Election, machines::ManagementCluster, metrics::Gauges, poller::Poller, pre_delete,
+    prerequisites::Prerequisites, settings::Settings, silences::Silences, steady_errors::SteadyErrors,
+    watches::Watches, writer::Writer,
 };
 
 /// Runs the controller until it is asked to stop.
@@ -71,9 +72,11 @@ async fn run_controller(
     };
     let secrets = Api::namespaced(client.clone(), namespace);
     let gate_secrets = secrets.clone();
-    let read_gate = async move |gate: &_| gates::why_closed(&gate_secrets, gate).await;
-    let cluster_reader = ClusterReader::new(secrets.clone());
-    let read_cluster = async move |cluster: &_| cluster_reader.read(cluster).await;
+    let gate_errors = SteadyErrors::new();
+    let read_gate = async move |gate: &_| gates::why_closed(&gate_secrets, &gate_errors, gate).await;
+    let cluster_secrets = secrets.clone();
+    let cluster_errors = SteadyErrors::new();
+    let read_cluster = async move |cluster: &_| clusters::read(&cluster_secrets, &cluster_errors, cluster).await;
     let audit_trail = AuditTrail::start(client.clone(), namespace);
 
     let election = Rc::new(Election::new(client.clone(), settings));

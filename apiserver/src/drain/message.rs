@@ -30,7 +30,7 @@ pub(super) enum Message<'a> {
         pdb: &'a str,
         none_is_ready: bool,
     },
-    /// `why` is the message of kube-apiserver, or begins with "it".
+    /// `why` is the message of kube-apiserver, or that of `PodToEvict::forbidden_refusal`.
     Refused {
         pod: &'a str,
         why: &'a str,

@@ -16,10 +16,11 @@ use self::finding::Finding;
 use crate::{
     cluster::Cluster,
     output::{Output, Style, exit_code},
+    same_cluster::SameCluster,
 };
 
-pub(crate) async fn run(cluster: &Cluster) -> Output {
-    let mut report = Report::default();
+pub(crate) async fn run(cluster: &Cluster, same_cluster: &SameCluster) -> Output {
+    let mut report = Report { output: Output::default(), findings: Vec::new(), same_cluster };
     // What has gone wrong with an update comes first, since that is what a person on call is looking for.
     report.add("updates", updates::check(cluster).await);
     report.add("CRDs", installation::check_crds(cluster).await);
@@ -30,7 +31,7 @@ pub(crate) async fn run(cluster: &Cluster) -> Output {
     report.add("nodes", nodes::check(cluster).await);
     report.add("budgets", pdbs::check(cluster).await);
     report.add("settings", settings::check(cluster).await);
-    let Report { mut output, findings } = report;
+    let Report { mut output, findings, .. } = report;
 
     // A note asks for no action, so notes that cannot be checked are left out.
     let notes = settings::notes(cluster).await.unwrap_or_default();
@@ -45,13 +46,13 @@ pub(crate) async fn run(cluster: &Cluster) -> Output {
 }
 
 /// The results of the checks so far, as text and as JSON.
-#[derive(Default)]
-struct Report {
+struct Report<'a> {
     output: Output,
     findings: Vec<Value>,
+    same_cluster: &'a SameCluster,
 }
 
-impl Report {
+impl Report<'_> {
     /// Adds the result of one check. A check that could not run is a finding too.
     fn add(&mut self, check: &str, result: Result<Vec<Finding>>) {
         let findings = match result {
@@ -65,6 +66,7 @@ impl Report {
             self.output.line(Style::Plain, format!("ok: {check}"));
         }
         for Finding { problem, fix, objects } in findings {
+            let fix = self.same_cluster.aim(&fix);
             self.output.line(Style::Alarm, format!("problem: {check}: {problem}"));
             self.output.line(Style::Plain, format!("  fix: {fix}"));
             self.findings.push(json!({"check": check, "problem": problem, "fix": fix, "objects": objects}));

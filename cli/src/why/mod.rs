@@ -26,6 +26,7 @@ use crate::{
     display::{NO_CONTROLLER, describe_failure, object_reference, rounded},
     fleet::{Controller, Fleet},
     output::{Output, Style},
+    same_cluster::SameCluster,
     workloads,
 };
 
@@ -36,7 +37,7 @@ struct Explanation {
     remedy: String,
 }
 
-pub(crate) async fn run(cluster: &Cluster, name: &str) -> Result<Output> {
+pub(crate) async fn run(cluster: &Cluster, name: &str, same_cluster: &SameCluster) -> Result<Output> {
     let name = names::check(name.trim_start_matches("node/"))?;
     let node = client::get(&cluster.all::<Node>(), &name).await?;
     let node = node.with_context(|| format!("there is no node {name}"))?;
@@ -59,6 +60,7 @@ pub(crate) async fn run(cluster: &Cluster, name: &str) -> Result<Output> {
         Some((root, explanation)) => format!("Look at {root}. {}", explanation.remedy),
         None => own.remedy,
     };
+    let remedy = same_cluster.aim(&remedy);
 
     let awaited_json: Vec<_> = awaited
         .iter()

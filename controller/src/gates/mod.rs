@@ -8,11 +8,14 @@ use kube::Api;
 use planner::cluster::Gate;
 use service::describe;
 
+use crate::steady_errors::SteadyErrors;
+
 /// A gate that cannot be read is closed.
-pub(crate) async fn why_closed(secrets: &Api<Secret>, gate: &Gate) -> Option<String> {
+pub(crate) async fn why_closed(secrets: &Api<Secret>, errors: &SteadyErrors<Gate>, gate: &Gate) -> Option<String> {
     let result = match gate {
         Gate::Prometheus(gate) => prometheus::why_closed(secrets, gate).await,
         Gate::Alertmanager(gate) => alertmanager::why_closed(secrets, gate).await,
     };
-    result.unwrap_or_else(|error| Some(format!("it cannot be read: {}", describe(error.as_ref()))))
+    let result = result.map_err(|error| describe(error.as_ref()));
+    errors.steady(gate, result).unwrap_or_else(|error| Some(format!("it cannot be read: {error}")))
 }

@@ -143,6 +143,7 @@ pub struct HooksExtensions {
 /// The newer fields of `rollout`.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct RolloutExtensions {
     /// Makes the batches grow. After the canary, each batch of healthy nodes multiplies the limit by this number, from 2

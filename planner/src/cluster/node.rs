@@ -67,8 +67,7 @@ impl From<&core::Node> for Node {
         let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
         let marks = Marks::of(node);
 
-        let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-        let ready = conditions.find(|condition| condition.type_ == "Ready");
+        let ready = condition(node, "Ready");
         let is_ready = ready.is_some_and(|ready| ready.status == "True");
         let ready_changed = ready.and_then(|ready| ready.last_transition_time.as_ref()).map(time::from_kubernetes);
 
@@ -127,6 +126,10 @@ impl Node {
         let found = self.resources.iter().find(|(name, _)| name == resource);
         found.map_or(0, |(_, amount)| *amount)
     }
+}
+
+fn condition<'n>(node: &'n core::Node, kind: &str) -> Option<&'n core::NodeCondition> {
+    node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == kind)
 }
 
 /// An extended resource is one whose name has a domain outside `kubernetes.io`.

@@ -1,7 +1,6 @@
 //! The output of the eligibility stage: what a node is due, and everything that can block it.
 //!
-//! To add a reason to wait, add a [`Blocker`], and return it from the check of its group. Then give it a `Reason` and a
-//! message in `render/blockers.rs`. The compiler points to that place.
+//! To add a reason to wait, add a [`Blocker`], and return it from the check of its group. `docs/extending.md` has the steps.
 
 use models::{
     drain::Protection, ledger::Release, marks::BadRecord, pause::Pause, policy::ClusterSpec, shadow::Failure,

@@ -136,7 +136,8 @@ fn next<'a>(
         Some(admission) if admission.failure.is_some() => Checkpoint::Repair,
         Some(admission) => return next_in_update(fleet, node, &admission.order.attempt, &admission.order.version),
     };
-    match fleet.at(node, checkpoint).value.eligibility {
+    let assessment = fleet.of_idle(node).cloned().unwrap_or_else(|| fleet.at(node, checkpoint).value);
+    match assessment.eligibility {
         Eligibility::Idle(idle) => Next::Stays(idle.to_string()),
         Eligibility::Eligible(target) => {
             Next::Starts { version: target.version.clone(), is_rollback: target.urgency == Urgency::Rollback }

@@ -1,7 +1,7 @@
 //! The output of the scheduler: what each eligible node does next, and every reason why one waits for other nodes.
 //!
-//! To add such a reason, add a [`WaitReason`], and return it from `PolicyQueue::wait_reason`. Then give it a message in
-//! `render/waits.rs`. A reason that concerns one node alone is a `Blocker` of the eligibility stage instead.
+//! To add such a reason, add a [`WaitReason`], and return it from `PolicyQueue::wait_reason`. `docs/extending.md` has the
+//! steps. A reason that concerns one node alone is a `Blocker` of the eligibility stage instead.
 
 use models::{policy::Limit, shadow::Order, time::Time, version::Version};
 

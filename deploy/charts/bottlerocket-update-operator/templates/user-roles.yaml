@@ -21,13 +21,13 @@
 - apiGroups: [apps]
   resources: [deployments]
   verbs: [get, list]
-# For `plan`.
+# For `plan` and `why`.
 - apiGroups: [""]
   resources: [pods]
   verbs: [list]
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
-  verbs: [list]
+  verbs: [get, list]
 - apiGroups: [batch]
   resources: [cronjobs]
   verbs: [list]

@@ -73,14 +73,14 @@ fn each_kind_of_pause_names_the_one_thing_that_ends_it() {
         with(|cluster| cluster.state.fleet.paused = true),
         "the whole fleet is paused: fleet.paused is set",
         "To resume, run `kubectl -n brupop set env deployment/brupop-controller-deployment FLEET_PAUSED=false`. \
-         Set the chart's fleet.paused to false too, or the next upgrade undoes that.",
+         Set the chart's fleet.paused to false too, before Helm or a GitOps tool applies it again.",
         |cluster| cluster.state.fleet.paused = false,
     );
     assert_advice(
         with(|cluster| cluster.state.fleet.max_unavailable = Limit::Count(0)),
         "the chart's fleet.maxUnavailable is zero",
         "To allow one node, run `kubectl -n brupop set env deployment/brupop-controller-deployment FLEET_MAX_UNAVAILABLE=1`. \
-         Set the chart's fleet.maxUnavailable to 1 too, or the next upgrade undoes that.",
+         Set the chart's fleet.maxUnavailable to 1 too, before Helm or a GitOps tool applies it again.",
         |cluster| cluster.state.fleet.max_unavailable = Limit::Count(1),
     );
 }
@@ -164,7 +164,7 @@ fn a_version_soaks_after_the_earlier_policy_has_finished_with_it() {
     assert_advice(
         cluster,
         "1.21.0 soaks in policy staging until Wed 3 Jun 12:05 UTC",
-        r#"Wait until then. To stop soaking, run `kubectl patch updatepolicy all --type merge -p '{"spec":{"version":{"afterSoak":"0s"}}}'`. If the policy is in Git, change it there."#,
+        r#"Wait until then. To stop soaking this and all later versions, run `kubectl patch updatepolicy all --type merge -p '{"spec":{"version":{"afterSoak":"0s"}}}'`. If the policy is in Git, change it there."#,
         |cluster| {
             assert_eq!(cluster.run_for(HOUR.times(47)), "");
             assert_eq!(cluster.wakes_in(), Some(HOUR));

@@ -110,13 +110,12 @@ impl Adviser<'_> {
             LastReadyNode => {
                 "Make another node Ready, so that this node's pods have somewhere to go. `kubectl get nodes` lists them.".into()
             }
-            MachineNotFound((namespace, machine)) => {
-                format!("In the management cluster, check it with `kubectl -n {namespace} get machines.cluster.x-k8s.io {machine}`.")
+            MachineNotFound(_) | MachineNotReadYet(_) => {
+                format!("If this lasts, check that the Machine exists. {} says whether the Machines can be read.", self.controller_log())
             }
-            MachineNotReadYet(_) => format!("If this lasts, {} says why the Machines cannot be read.", self.controller_log()),
             NodeTooNew { .. } => {
                 let run = self.run_policy_patch(json!({"rollout": {"minNodeAge": "0s"}}));
-                format!("Wait until then. To update new nodes too, {run}")
+                format!("Wait until then. To update new nodes from now on, {run}")
             }
 
             Standstill(self::Standstill::BadValues(_)) => {
@@ -143,7 +142,7 @@ impl Adviser<'_> {
             }
 
             ProtectedPod { pod, why } => self.for_protected_pod(pod, *why),
-            BlockingPod(_) => format!("Wait for that pod to end.{}", self.or_expedite("")),
+            BlockingPod(_) => format!("Wait for that pod to end.{}", self.or_skip_gates()),
             HooksDisabled(hook) => {
                 format!("Set the chart's hooks.enabled to true, and upgrade the chart. {}", self.or_drop_hook(hook))
             }
@@ -152,7 +151,7 @@ impl Adviser<'_> {
                 format!("Create CronJob {hook} in {namespace}, with suspend: true. {}", self.or_drop_hook(hook))
             }
             ClosedGate { why: None, .. } => "Nothing is needed. The controller reads the gate within seconds.".into(),
-            ClosedGate { .. } => format!("Wait for the gate to open, or fix what it names.{}", self.or_expedite("")),
+            ClosedGate { .. } => format!("Wait for the gate to open, or fix what it names.{}", self.or_skip_gates()),
         }
     }
 
@@ -209,9 +208,13 @@ impl Adviser<'_> {
     }
 
     fn for_soak(&self) -> String {
-        format!("Wait until then. To stop soaking, {}", self.run_policy_patch(json!({"version": {"afterSoak": "0s"}})))
+        format!(
+            "Wait until then. To stop soaking this and all later versions, {}",
+            self.run_policy_patch(json!({"version": {"afterSoak": "0s"}}))
+        )
     }
 
+    /// A command for the other cluster is not in backticks, because the plugin aims those at the cluster that it has read.
     fn for_cluster(&self, cluster: &ClusterSpec, why: ClusterWait) -> String {
         let ClusterSpec { name, secret_name, policy, .. } = cluster;
         match why {
@@ -226,11 +229,11 @@ impl Adviser<'_> {
                 )
             }
             ClusterWait::Halted => {
-                format!("Wait for a newer release. `kubectl brs status` in cluster {name} says what failed.")
+                format!("Wait for a newer release. In cluster {name}, kubectl brs status says what failed.")
             }
             ClusterWait::Unfinished => {
                 format!(
-                    "Let policy {policy} finish in cluster {name}. `kubectl brs status` there says what it waits for."
+                    "Wait for policy {policy} to finish in cluster {name}. There, kubectl brs status says what it waits for."
                 )
             }
             ClusterWait::Soaking { .. } => self.for_soak(),

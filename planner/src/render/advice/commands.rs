@@ -22,14 +22,28 @@ impl Adviser<'_> {
     /// `helm upgrade` would need the release's name and the chart's source, which the cluster does not always know.
     pub(super) fn run_set_value(&self, chart_value: &str, variable: &str, value: &str) -> String {
         let command = self.kubectl(&format!("set env {CONTROLLER} {variable}={value}"));
-        format!("run {command}. Set the chart's {chart_value} to {value} too, or the next upgrade undoes that.")
+        format!(
+            "run {command}. Set the chart's {chart_value} to {value} too, before Helm or a GitOps tool applies it again."
+        )
     }
 
     /// A sentence that offers an expedite, with a space before it. It is empty for a release that has failed anywhere.
     pub(super) fn or_expedite(&self, flags: &str) -> String {
+        self.offer_expedite("To update the whole policy now", flags)
+    }
+
+    /// The same for a gate. Somebody has set the gate to stop updates, so the sentence says what is given up.
+    pub(super) fn or_skip_gates(&self) -> String {
+        self.offer_expedite(
+            "Only if the update is urgent enough for the whole policy to skip all its gates and windows for a day",
+            "",
+        )
+    }
+
+    fn offer_expedite(&self, opening: &str, flags: &str) -> String {
         let Some(version) = self.due.filter(|version| self.has_failed_nowhere(version)) else { return String::new() };
         let policy = self.node.policy_name();
-        format!(" To update the whole policy now, run `kubectl brs expedite {version} --policy {policy}{flags}`.")
+        format!(" {opening}, run `kubectl brs expedite {version} --policy {policy}{flags}`.")
     }
 
     pub(super) fn has_failed_nowhere(&self, version: &Version) -> bool {
@@ -49,7 +63,7 @@ impl Adviser<'_> {
     }
 
     pub(super) fn controller_log(&self) -> String {
-        self.kubectl(&format!("logs {}", component("brupop-controller")))
+        self.kubectl(&format!("logs --tail=100 {}", component("brupop-controller")))
     }
 
     pub(super) fn list_agent(&self) -> String {
@@ -57,7 +71,11 @@ impl Adviser<'_> {
     }
 
     pub(super) fn agent_log(&self) -> String {
-        self.kubectl(&format!("logs $(kubectl -n {} {} -o name)", self.cluster.namespace, self.agent_query()))
+        self.kubectl(&format!(
+            "logs --tail=100 $(kubectl -n {} {} -o name | head -n 1)",
+            self.cluster.namespace,
+            self.agent_query()
+        ))
     }
 
     /// A command in the operator's namespace.

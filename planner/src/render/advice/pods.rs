@@ -22,11 +22,9 @@ impl Adviser<'_> {
 
     pub fn for_obstacle(&self, obstacle: DrainObstacle) -> String {
         match obstacle {
-            DrainObstacle::TwoPdbs { pod, second, .. } => {
+            DrainObstacle::TwoPdbs { pod, first, second } => {
                 let namespace = &pod.group.namespace;
-                format!(
-                    "Let only one of them select the pod. To drop {second}, run `kubectl -n {namespace} delete pdb {second}`."
-                )
+                format!("Narrow one of their selectors with `kubectl -n {namespace} edit pdb {first} {second}`.")
             }
             DrainObstacle::SpentPdb { pod, name, pdb } if pdb.none_is_ready => {
                 let patch = patch_pdb(pod, name, json!({"unhealthyPodEvictionPolicy": "AlwaysAllow"}));
@@ -34,7 +32,9 @@ impl Adviser<'_> {
             }
             DrainObstacle::SpentPdb { pod, name, pdb } if pdb.never_allows => {
                 let patch = patch_pdb(pod, name, json!({"minAvailable": null, "maxUnavailable": 1}));
-                format!("It allows none even with every pod Ready. If one pod at a time may be down, run {patch}.")
+                format!(
+                    "It allows none even with every pod Ready, so add a replica, or ask its owner. If the workload can do without one of its pods, run {patch}."
+                )
             }
             DrainObstacle::SpentPdb { pod, name, .. } => {
                 let namespace = &pod.group.namespace;

@@ -12,6 +12,9 @@ use crate::fleet::{cluster::Cluster, run::Run};
 
 /// How long `kubectl brs expedite` lasts by default.
 const EXPEDITE_LASTS: Span = Span::minutes(24 * 60);
+/// The kubectl commands that only read, and those whose effect the model lacks: a run's chart values are fixed, and nobody
+/// else drains in it. The sandbox's scenario `advice` runs `set env`.
+const NOT_FOLLOWED: [&str; 5] = ["get", "describe", "logs", "env", "drain"];
 
 /// One node's wait, as `why` shows it.
 #[derive(PartialEq)]
@@ -77,7 +80,7 @@ impl Run<'_> {
         Some(())
     }
 
-    /// Does what a command does. Returns `None` for one that only reads, and for a change of the chart's values.
+    /// Does what a command does. Returns `None` for one that changes nothing here.
     fn run_command(&mut self, cluster: &mut Cluster, command: &str) -> Option<()> {
         let words: Vec<&str> = command.split(' ').collect();
         match words[..] {
@@ -103,7 +106,8 @@ impl Run<'_> {
             ["kubectl", "-n", _, "delete", "pod", name] => {
                 cluster.delete_pod(cluster.pods.iter().position(|pod| pod.name == name)?);
             }
-            _ => return None,
+            _ if words.iter().any(|word| NOT_FOLLOWED.contains(word)) => return None,
+            _ => cluster.report_violation("true advice", format!("the simulation does not know `{command}`")),
         }
         Some(())
     }
@@ -136,7 +140,9 @@ impl Run<'_> {
             ["expedite", version, "--policy", name, ref flags @ ..] => {
                 policy::expedite(cluster, name, &version.parse().ok()?, EXPEDITE_LASTS, flags == ["--cross-freezes"]);
             }
-            _ => return None,
+            ["status"] | ["why" | "history", _] => return None,
+            _ => cluster
+                .report_violation("true advice", format!("the simulation does not know `kubectl brs {arguments:?}`")),
         }
         Some(())
     }
