@@ -990,6 +990,72 @@ spec:
               Which Bottlerocket version a set of nodes gets, when, and in what order. Every
               field is optional.
             properties:
+              availability:
+                description: How to keep workloads up while their pods move.
+                nullable: true
+                properties:
+                  capacity:
+                    description: "What to do about a node whose pods would not fit on the other nodes. With `Prefer` it goes last, and with `Require` it waits. With `Provision`, placeholder pods make an autoscaler add room before each drain. Default: Prefer."
+                    enum:
+                    - Prefer
+                    - Require
+                    - Provision
+                    nullable: true
+                    type: string
+                  loadBalancerRejoin:
+                    description: "How long a node keeps its slot after it is put back into load balancers, such as `5m` for an AWS NLB. Default: 0s."
+                    x-kubernetes-int-or-string: true
+                  surge:
+                    description: "Selects Deployments, by their own labels and those of their pods. Before the last Ready pod of such a Deployment is evicted, a replacement is Ready on another node. `{}` selects all. This needs the chart's `surge.enabled`. Default: none."
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: >-
+                          matchExpressions is a list of label selector requirements. The requirements are
+                          ANDed.
+                        items:
+                          description: >-
+                            A label selector requirement is a selector that contains values, a key, and an
+                            operator that relates the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector applies to.
+                              type: string
+                            operator:
+                              description: >-
+                                operator represents a key's relationship to a set of values. Valid operators
+                                are In, NotIn, Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: >-
+                                values is an array of string values. If the operator is In or NotIn, the values
+                                array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                array must be empty. This array is replaced during a strategic merge patch.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                          matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                          "key", the operator is "In", and the values array contains only "value". The
+                          requirements are ANDed.
+                        type: object
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  timeout:
+                    description: "How long an admitted node may wait for room and for replacements. It then returns to service, and is tried again later. Default: 15m."
+                    x-kubernetes-int-or-string: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               drain:
                 description: How the pods are evicted from a node before its reboot.
                 nullable: true
@@ -1681,6 +1747,21 @@ value: 1000000
 preemptionPolicy: Never
 
 ---
+# Source: bottlerocket-update-operator/templates/placeholder-priorityclass.yaml
+# Any ordinary pod preempts a placeholder. cluster-autoscaler adds no node for a pod of a lower priority than this.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: brupop-placeholder
+  labels:
+    app.kubernetes.io/name: bottlerocket-update-operator
+    app.kubernetes.io/part-of: brupop
+    app.kubernetes.io/component: controller
+    brupop.bottlerocket.aws/component: brupop-controller
+value: -10
+preemptionPolicy: Never
+
+---
 # Source: bottlerocket-update-operator/templates/namespace.yaml
 apiVersion: v1
 kind: Namespace
@@ -1831,6 +1912,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  # To know where a pod's volumes let it run.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [list, watch]
   # The Events of Nodes live in `default`. A Role there would not survive kustomize's `namespace`, which moves it.
   - apiGroups: [""]
     resources: [events]
@@ -1897,13 +1982,13 @@ rules:
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [get, list]
-  # For `plan`.
+  # For `plan` and `why`.
   - apiGroups: [""]
-    resources: [pods]
+    resources: [pods, persistentvolumes]
     verbs: [list]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
-    verbs: [list]
+    verbs: [get, list]
   - apiGroups: [batch]
     resources: [cronjobs]
     verbs: [list]
@@ -1942,13 +2027,13 @@ rules:
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [get, list]
-  # For `plan`.
+  # For `plan` and `why`.
   - apiGroups: [""]
-    resources: [pods]
+    resources: [pods, persistentvolumes]
     verbs: [list]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
-    verbs: [list]
+    verbs: [get, list]
   - apiGroups: [batch]
     resources: [cronjobs]
     verbs: [list]
@@ -2138,7 +2223,11 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [list, watch, create]
+    verbs: [list, watch, create, delete]
+  # Placeholder pods run the image of the controller's own pod.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
 
 ---
 # Source: bottlerocket-update-operator/templates/agent-rbac.yaml

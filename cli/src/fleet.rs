@@ -157,6 +157,8 @@ impl Fleet {
         }
         assume_last_readings(&mut state);
         assume_hooks_exist(&mut state);
+        // A user who may not read the chart's values gets no false word that a policy lacks one of them.
+        state.fleet.surge_enabled |= self.controller == Controller::Unreadable;
         state
     }
 }

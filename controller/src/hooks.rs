@@ -20,7 +20,8 @@ use crate::{
 };
 
 const HOOK_LABEL: &str = "brupop.bottlerocket.aws/hook";
-const NODE_ANNOTATION: &str = "brupop.bottlerocket.aws/node";
+/// The annotation that says which node a Job is for.
+pub(crate) const NODE_ANNOTATION: &str = "brupop.bottlerocket.aws/node";
 /// A finished Job is kept long enough to read the logs of one that failed in the night.
 const MIN_TTL_SECONDS: i32 = 3 * 24 * 60 * 60;
 /// A refusal that has not been repeated for this long belongs to an attempt that is over.

@@ -3,7 +3,8 @@
 
 use std::{cell::Cell, rc::Rc};
 
-use kube::{Api, Client};
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::{Api, Client, runtime::watcher::Config};
 use models::policy::UpdatePolicySpec;
 use planner::ClusterState;
 use service::{
@@ -14,13 +15,16 @@ use service::{
 
 use crate::{
     audit::AuditTrail, cache::Cache, clusters, control_loop::ControlLoop, default_policy, events::Reporter, gates,
-    hooks, lease::Election, machines::ManagementCluster, metrics::Gauges, poller::Poller, pre_delete,
+    hooks, lease::Election, machines::ManagementCluster, metrics::Gauges, placeholders, poller::Poller, pre_delete,
     prerequisites::Prerequisites, settings::Settings, silences::Silences, steady_errors::SteadyErrors,
     watches::Watches, writer::Writer,
 };
 
 /// Runs the controller until it is asked to stop.
 pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
+    if settings.placeholder {
+        return service::terminated().await;
+    }
     let default_policy = wanted_default_policy(&mut settings)?;
     for mistake in &settings.mistakes {
         tracing::error!("no update starts until this setting is corrected: {mistake}");
@@ -64,6 +68,10 @@ async fn run_controller(
     let mut watches = Watches::start(&mut cache, client, namespace);
     if settings.hooks_enabled {
         hooks::watch(&mut watches, &mut cache, client, namespace);
+        placeholders::watch(&mut watches, &mut cache, client, namespace);
+    }
+    if settings.surge_enabled {
+        watches.add::<Deployment>(&mut cache, Api::all(client.clone()), Config::default());
     }
     let management = if settings.cluster_api {
         Some(ManagementCluster::start(settings, &mut watches, &mut cache).await?)
@@ -91,7 +99,7 @@ async fn run_controller(
         audit_trail,
         watches,
         prerequisites: Prerequisites::new(client, namespace),
-        writer: Writer::new(client.clone(), namespace, management, reporter),
+        writer: Writer::new(client.clone(), settings, management, reporter),
         gauges: Gauges::new(&metrics),
     };
     serve_probes_and_metrics(settings, metrics, election.clone(), is_ready.clone())?;

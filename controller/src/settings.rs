@@ -85,9 +85,17 @@ pub struct Settings {
     #[arg(long, env = "AUTOSCALER_GRACE", default_value = "2m")]
     autoscaler_grace: Span,
 
-    /// Whether policies may run hooks
+    /// Whether policies may run hooks and placeholder pods, which are Jobs
     #[arg(long, env = "HOOKS_ENABLED", default_value = "true", value_parser = boolean, action = Set)]
     pub(crate) hooks_enabled: bool,
+
+    /// Whether policies may surge Deployments, which takes the right to patch pods
+    #[arg(long, env = "SURGE_ENABLED", default_value = "false", value_parser = boolean, action = Set)]
+    pub(crate) surge_enabled: bool,
+
+    /// Do nothing until asked to stop, as a placeholder pod does
+    #[arg(long)]
+    pub(crate) placeholder: bool,
 
     /// Whether to keep Cluster API's health checks off the Machines that are being updated
     #[arg(long, env = "CLUSTER_API_ENABLED", default_value = "false", value_parser = boolean, action = Set)]
@@ -187,6 +195,7 @@ impl Settings {
             autoscaler_grace: self.autoscaler_grace,
             adopt_after: self.default_policy_adopt_after.0,
             hooks_enabled: self.hooks_enabled,
+            surge_enabled: self.surge_enabled,
             mistake: self.mistakes.first().cloned(),
         }
     }

@@ -7,7 +7,7 @@
 use futures::{Stream, StreamExt, stream};
 use k8s_openapi::api::{
     apps::v1::DaemonSet,
-    core::v1::{ConfigMap, Node, Pod},
+    core::v1::{ConfigMap, Node, PersistentVolume, Pod},
     policy::v1::PodDisruptionBudget,
     storage::v1::CSINode,
 };
@@ -50,6 +50,7 @@ impl Watches {
         watches.add::<PodDisruptionBudget>(cache, Api::all(client.clone()), Config::default());
         watches.add::<CSINode>(cache, Api::all(client.clone()), Config::default());
         watches.add::<DaemonSet>(cache, Api::all(client.clone()), Config::default());
+        watches.add::<PersistentVolume>(cache, Api::all(client.clone()), Config::default());
         watches.add_pods(cache, client, namespace);
         watches.add_installation(cache, client, namespace);
         watches

@@ -4,8 +4,8 @@
 //! A test starts with [`scenario()`], and then drives the [`Sandbox`] that it is given. The scenario fails if the test
 //! does, or if the [`Observer`] sees a promise broken.
 //!
-//! This crate is internal, and nothing of it ships. Except in the planner's benchmark, it knows the operator only by
-//! its JSON.
+//! This crate is internal, and nothing of it ships. It knows the operator only by its JSON, except where it measures the
+//! planner itself.
 
 mod admin;
 pub mod bench;
@@ -16,7 +16,7 @@ pub mod flood;
 pub mod host;
 pub mod kind;
 mod kubelet;
-mod objects;
+pub mod objects;
 mod observer;
 mod pace;
 mod process;

@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use crate::constants::{KEY_PREFIX, MANAGED_LABEL};
 
-pub(crate) fn name(object: &Value) -> &str {
+/// The object's name, without its namespace.
+pub fn name(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap_or_default()
 }
 
@@ -17,7 +18,7 @@ pub(crate) fn uid(object: &Value) -> &str {
 }
 
 /// The kind of the object's first owner.
-pub(crate) fn owner_kind(object: &Value) -> Option<&str> {
+pub fn owner_kind(object: &Value) -> Option<&str> {
     object["metadata"]["ownerReferences"][0]["kind"].as_str()
 }
 
@@ -44,7 +45,7 @@ pub(crate) fn is_managed(node: &Value) -> bool {
 }
 
 /// Whether a pod is Ready, and is not being deleted.
-pub(crate) fn is_ready(pod: &Value) -> bool {
+pub fn is_ready(pod: &Value) -> bool {
     let conditions = elements(&pod["status"]["conditions"]);
     let ready = conditions.iter().any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
     ready && !is_terminating(pod)

@@ -121,7 +121,10 @@ fn notify(cluster: &Rc<Cluster>, kind: Kind, old: Option<&Value>, new: Option<&V
     let view = cluster.view.borrow();
     match kind {
         Kind::Service => {}
-        Kind::Pod => dispatch::pod_changed(cluster, old, new),
+        Kind::Pod => {
+            cluster.observer.borrow_mut().pod_changed(&view, old);
+            dispatch::pod_changed(cluster, old, new);
+        }
         Kind::Node => {
             let host = cluster.host_snapshot(name);
             cluster.observer.borrow_mut().node_changed(&view, host.as_ref(), old, new);

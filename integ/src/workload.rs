@@ -68,6 +68,12 @@ impl Workload {
         self.with_pod_spec("affinity", affinity)
     }
 
+    /// Makes the pods request this much CPU. A node has 4.
+    pub fn requests_cpu(mut self, cpu: &str) -> Self {
+        self.pod_template["spec"]["containers"][0]["resources"]["requests"]["cpu"] = json!(cpu);
+        self
+    }
+
     /// Gives the pods a behavior that the simulated kubelets or the observer know:
     ///
     /// - `crashes`: the container crashes as soon as it starts.

@@ -88,6 +88,12 @@ pub struct SlotExtension {
     pub authors: Authors,
     /// The hooks to run if the attempt does not succeed. Present from just before its first `beforeDrain` hook.
     pub cancel_hooks: Option<CancelHooks>,
+    /// When the node began to wait for room or for replacements, if it has had to.
+    pub awaits_pods_since: Option<Time>,
+    /// The `availability.loadBalancerRejoin` of the policy that admitted the node, unless that is zero.
+    pub load_balancer_rejoin: Option<Span>,
+    /// When the node was put back into load balancers after an attempt that did not succeed.
+    pub rejoining_since: Option<Time>,
 }
 
 /// The `afterCancel` hooks of one attempt. They are stored because the attempt may outlive its policy and its Node.

@@ -24,6 +24,7 @@ pub mod schedule;
 pub mod selector;
 pub mod shadow;
 pub mod stored;
+pub mod surge;
 pub mod text;
 pub mod time;
 pub mod version;

@@ -17,6 +17,8 @@ pub const INTERFACE_LABEL: &str = "bottlerocket.aws/updater-interface-version";
 pub const INTERFACE_VERSION: &str = "2.0.0";
 /// The label that says which of the operator's programs a pod runs.
 pub const COMPONENT_LABEL: &str = "brupop.bottlerocket.aws/component";
+/// The value of [`COMPONENT_LABEL`] on placeholder pods and their Jobs, and the name of their PriorityClass after `brupop-`.
+pub const PLACEHOLDER: &str = "placeholder";
 /// The label that keeps the agent on a node while there may be something to revert on its host.
 pub const KEEP_AGENT_LABEL: &str = "brupop.bottlerocket.aws/keep-agent";
 /// The label of the `default` policy that the controller generates, as opposed to one that a user made.

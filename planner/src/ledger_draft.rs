@@ -75,6 +75,9 @@ impl LedgerDraft {
         if let Some((namespace, name)) = &slot.machine {
             self.bytes += namespace.len() + name.len();
         }
+        if extension.load_balancer_rejoin.is_some() {
+            self.bytes += 3 * ITEM_BYTES;
+        }
         if !extension.authors.is_empty() {
             self.bytes += AUTHOR_BYTES;
         }

@@ -13,11 +13,14 @@
 //! | `scheduler` | Which eligible nodes get a slot, which download, and which wait? |
 //! | `render` | Which writes carry that out, and what do the statuses say? |
 //!
+//! `availability` is no stage. It answers the later stages' questions about room for pods, and about surges.
+//!
 //! A plan never relies on one of its own writes having succeeded, and every write is conditional on the version of the
 //! object that it was planned from. So any write may be lost, and the controller's caches may be stale in any mix.
 
 mod analysis;
 pub mod audit;
+mod availability;
 pub mod cluster;
 mod eligibility;
 #[cfg(test)]
@@ -37,6 +40,6 @@ mod timed;
 pub use analysis::rollback::is_rolled_back;
 pub use cluster::ClusterState;
 pub use pipeline::plan;
-pub use plan::{Plan, Silence, Write};
+pub use plan::{PlaceholderSpec, Plan, PodRef, Silence, Write};
 pub use render::{advice_to_label, describe_pause, halt_cause, without_ledger};
 pub use snapshot::POLICY_LOST;

@@ -7,10 +7,11 @@ use models::{
     marks::Marks,
     policy::{ClusterSpec, SilenceSpec, UpdatePolicyStatus},
     shadow::{BottlerocketShadowSpec, BottlerocketShadowStatus, Reason, Step},
-    time::Time,
+    time::{Span, Time},
 };
+use serde_json::Value;
 
-use crate::cluster::{ClusterState, Gate, MachineName};
+use crate::cluster::{ClusterState, Gate, MachineName, Pod};
 
 /// What the controller is to do now.
 #[derive(Clone, Debug, Default)]
@@ -84,8 +85,53 @@ pub enum Write {
         /// The node that the hook runs for.
         node: String,
     },
+    /// Create a Job of placeholder pods.
+    CreatePlaceholders(Box<PlaceholderSpec>),
+    /// Delete the placeholder Job of this name, with its pods.
+    DeletePlaceholders(String),
+    /// Detach a pod from its ReplicaSet, which then starts a replacement. The request reads the pod afresh.
+    DetachPod(PodRef),
+    /// Take the next step in putting a detached pod back. This request reads the pod afresh too.
+    ReattachPod(PodRef),
     /// Add the annotation `skip-remediation` to this Machine (`true`), or remove it (`false`).
     SkipRemediation(MachineName, bool),
+}
+
+/// A Job of placeholder pods, without what the controller copies from its own pod.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PlaceholderSpec {
+    /// The Job's name.
+    pub job: String,
+    /// The node whose pods the placeholders stand for.
+    pub node: String,
+    /// How many pods the Job has.
+    pub count: usize,
+    /// After this long Kubernetes is to end the pods.
+    pub expires_after: Span,
+    /// The pods' spec, with one container that has only its resources and ports.
+    pub pod: Value,
+}
+
+/// Names a pod.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodRef {
+    /// The pod's namespace.
+    pub namespace: String,
+    /// The pod's name.
+    pub name: String,
+    /// The name of the pod's node.
+    pub node: String,
+}
+
+impl PodRef {
+    pub(crate) fn new(pod: &Pod, node: &str) -> Self {
+        Self { namespace: pod.group.namespace.clone(), name: pod.name(), node: node.into() }
+    }
+
+    /// The pod as `namespace/name`.
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
 }
 
 impl Write {

@@ -17,6 +17,7 @@ pub mod policy;
 mod program;
 mod retry;
 pub mod settings;
+pub mod surge;
 mod tls;
 pub mod traces;
 mod watch;

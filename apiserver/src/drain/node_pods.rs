@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use models::{
     drain::{self, DrainRules, Role},
+    names,
     selector::Labels,
     shadow::BudgetRef,
     time::{self, Time},
@@ -76,6 +77,10 @@ fn is_terminating(pod: &Pod) -> bool {
     pod.metadata.deletion_timestamp.is_some()
 }
 
+fn is_placeholder(pod: &Pod) -> bool {
+    pod.labels().get(names::COMPONENT_LABEL).is_some_and(|component| component == names::PLACEHOLDER)
+}
+
 /// Whether the node must not reboot while `pod` is on it.
 async fn must_leave(api: &impl DrainApi, pod: &Pod, rules: &DrainRules) -> Result<bool, Error> {
     let role = Role::of(pod, api.namespace());
@@ -125,7 +130,8 @@ fn pod_to_evict(pod: &Pod, role: Role, pdbs: &[Pdb], rules: &DrainRules, now: Ti
         namespace: pod.namespace().unwrap_or_default(),
         name: pod.name_any(),
         uid: pod.uid().unwrap_or_default(),
-        role,
+        // A placeholder pod belongs to a Job, but never finishes, so `drain.waitForJobs` must not wait for it.
+        role: if is_placeholder(pod) { Role::Replica } else { role },
         critical: drain::is_critical(pod),
         ignores_cordon: !role.stays() && drain::ignores_cordon(pod),
         pdb: pdb.map(Pdb::reference),

@@ -1,5 +1,5 @@
 //! A cleanup that does not rely on the controller. The plugin itself cancels the orders in the shadows, removes the
-//! marks from the Nodes and releases the slots in the ledger. What it could not revert comes out.
+//! marks from the Nodes, undoes surges and placeholders, and releases the slots in the ledger. What it could not revert comes out.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -19,7 +19,7 @@ use service::{
 };
 use tokio::time::timeout;
 
-use super::{caveats::caveats, remaining::Remaining};
+use super::{caveats::caveats, pods, remaining::Remaining};
 use crate::cluster::{Cluster, operator_namespaces};
 
 /// How often the nodes are swept while a controller runs. One sweep may not be enough: a controller that sees an order
@@ -55,6 +55,10 @@ impl DirectCleanup<'_> {
             }
         } else {
             self.sweep(&mut remaining).await?;
+        }
+        // A user of the last release may lack the rights for this, and must still get the nodes back.
+        if let Err(error) = pods::clean(cluster, &mut remaining).await {
+            eprintln!("warning: {}", service::describe(error.as_ref()));
         }
         self.release_slots(&mut remaining).await.context("cannot release the slots in the ledger; run this again")?;
         Ok(remaining)

@@ -1,6 +1,7 @@
 //! The command `doctor`. A cluster goes in, and out comes what is wrong with it or with the installation, and how to
 //! fix each problem. A check is a function that returns its findings; [`run`] lists them all.
 
+mod availability;
 mod finding;
 mod installation;
 mod nodes;
@@ -29,12 +30,16 @@ pub(crate) async fn run(cluster: &Cluster, same_cluster: &SameCluster) -> Output
     report.add("certificates", installation::check_certificates(cluster).await);
     report.add("RBAC", rbac::check(cluster).await);
     report.add("nodes", nodes::check(cluster).await);
-    report.add("budgets", pdbs::check(cluster).await);
+    // The other checks report whatever keeps the cluster from being read.
+    let state = availability::read(cluster).await.unwrap_or_default();
+    report.add("budgets", pdbs::check(cluster, &state).await);
+    report.add("availability", Ok(availability::check(&state)));
     report.add("settings", settings::check(cluster).await);
     let Report { mut output, findings, .. } = report;
 
     // A note asks for no action, so notes that cannot be checked are left out.
-    let notes = settings::notes(cluster).await.unwrap_or_default();
+    let mut notes = settings::notes(cluster).await.unwrap_or_default();
+    notes.extend(availability::notes(&state));
     for note in &notes {
         output.line(Style::Plain, format!("note: {note}"));
     }

@@ -14,7 +14,7 @@ use crate::cluster::Cluster;
 /// The name of Kubernetes' core API group.
 const CORE: &str = "";
 
-const PERMISSIONS: [Permission; 12] = [
+const PERMISSIONS: [Permission; 13] = [
     Permission::new("agent", "watch", CORE, "nodes", ClusterWide),
     Permission::new("agent", "watch", GROUP, "bottlerocketshadows", Namespaced),
     Permission::new("apiserver", "create", "authentication.k8s.io", "tokenreviews", ClusterWide),
@@ -23,6 +23,7 @@ const PERMISSIONS: [Permission; 12] = [
     Permission::new("apiserver", "patch", GROUP, "bottlerocketshadows/status", Namespaced),
     Permission::new("controller", "patch", CORE, "nodes", ClusterWide),
     Permission::new("controller", "watch", CORE, "pods", ClusterWide),
+    Permission::new("controller", "watch", CORE, "persistentvolumes", ClusterWide),
     Permission::new("controller", "watch", "apps", "daemonsets", ClusterWide),
     Permission::new("controller", "watch", "storage.k8s.io", "csinodes", ClusterWide),
     Permission::new("controller", "watch", GROUP, "updatepolicies", ClusterWide),

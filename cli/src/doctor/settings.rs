@@ -6,7 +6,7 @@ use k8s_openapi::api::{
     apps::v1::{DaemonSet, Deployment},
     core::v1::PodTemplateSpec,
 };
-use models::policy::UpdatePolicy;
+use models::policy::{Capacity, UpdatePolicy};
 use service::{client, settings::boolean};
 
 use super::{finding::Finding, installation::CONTROLLER_DEPLOYMENT};
@@ -32,17 +32,20 @@ pub(super) async fn check(cluster: &Cluster) -> Result<Vec<Finding>> {
 }
 
 /// Advice that is not a problem, and does not change the exit code.
-pub(super) async fn notes(cluster: &Cluster) -> Result<Vec<&'static str>> {
+pub(super) async fn notes(cluster: &Cluster) -> Result<Vec<String>> {
     let hooks_setting = controller_variable(cluster, "HOOKS_ENABLED").await?;
     let hooks_enabled = hooks_setting.is_some_and(|value| boolean(&value) == Ok(true));
     let fleet = Fleet::read(cluster).await?;
     let hooks_used = fleet.policies.values().any(|read| uses_hooks(&read.policy));
+    let is_provisioned =
+        fleet.checked_policies().any(|policy| policy.extensions.availability.capacity == Capacity::Provision);
 
     let mut notes = Vec::new();
-    if hooks_enabled && !hooks_used {
+    if hooks_enabled && !hooks_used && !is_provisioned {
         notes.push(
             "no policy uses a hook, but hooks.enabled lets the controller run any Job in its namespace; \
-             you can turn it off",
+             you can turn it off"
+                .into(),
         );
     }
     Ok(notes)

@@ -1,14 +1,17 @@
-//! The output of `plan`. A forecast goes in, and its batches, the nodes that it leaves out, the next windows and the
+//! The output of `plan`. A forecast goes in, and its batches, the nodes that it leaves out, the pods that go down, the next windows and the
 //! expected finish come out.
 
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use models::{
     clock::Clock,
     policy::UpdatePolicy,
     shadow::Reason,
     time::{Span, Time},
 };
-use planner::forecast::{Batch, Forecast, LeftOut, Window};
+use planner::{
+    PodRef,
+    forecast::{Batch, Downtime, Forecast, LeftOut, Window},
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -61,6 +64,7 @@ pub(super) fn show(report: Report, format: Option<Format>, now: Time) -> Output 
         output.line(Style::Heading, "Left out:");
         output.table("  ", &rows, format);
     }
+    show_downtime(&mut output, &forecast.downtime, format);
     for policy in &windows {
         show_windows(&mut output, policy, now);
     }
@@ -70,6 +74,26 @@ pub(super) fn show(report: Report, format: Option<Format>, now: Time) -> Output 
 /// Whether every node that a policy governs is updated in the end.
 fn can_finish(forecast: &Forecast) -> bool {
     forecast.left_out.iter().all(|left_out| left_out.reason == Reason::NoPolicy)
+}
+
+fn show_downtime(output: &mut Output, downtime: &Downtime, format: Option<Format>) {
+    if !downtime.without_room.is_empty() {
+        let rows: Vec<_> = downtime.without_room.iter().map(|pod| vec![pod.node.clone(), pod.path()]).collect();
+        output.line(Style::Heading, "These pods fit on no other node, and will wait until theirs is back:");
+        output.table("  ", &rows, format);
+    }
+    if !downtime.not_surged.is_empty() {
+        let rows: Vec<_> =
+            downtime.not_surged.iter().map(|(pod, why)| vec![pod.node.clone(), pod.path(), why.clone()]).collect();
+        output.line(Style::Heading, "These pods get no replacement first, so their workloads will be down:");
+        output.table("  ", &rows, format);
+    }
+}
+
+fn pod_json(pod: &PodRef) -> Value {
+    let mut reference = object_reference::<Pod>(&pod.name);
+    reference["namespace"] = json!(pod.namespace);
+    json!({"pod": reference, "node": object_reference::<Node>(&pod.node)})
 }
 
 fn show_windows(output: &mut Output, policy: &PolicyWindows, now: Time) {
@@ -88,10 +112,19 @@ fn show_windows(output: &mut Output, policy: &PolicyWindows, now: Time) {
 fn forecast_json(forecast: &Forecast, windows: &[PolicyWindows], is_measured: bool) -> Value {
     let batches: Vec<Value> = forecast.batches.iter().map(batch_json).collect();
     let left_out: Vec<Value> = forecast.left_out.iter().map(left_out_json).collect();
+    let without_room: Vec<Value> = forecast.downtime.without_room.iter().map(pod_json).collect();
+    let mut not_surged = Vec::new();
+    for (pod, why) in &forecast.downtime.not_surged {
+        let mut entry = pod_json(pod);
+        entry["message"] = json!(why);
+        not_surged.push(entry);
+    }
     // The key `waves` is released, and holds the batches.
     json!({
         "waves": batches,
         "notPlanned": left_out,
+        "podsWithoutRoom": without_room,
+        "podsNotSurged": not_surged,
         "laterNodes": forecast.unplanned,
         "finish": forecast.finish,
         "canFinish": can_finish(forecast),

@@ -1,11 +1,16 @@
 //! How each kind is stored: a Kubernetes object goes in, and the part that the planner needs lands in the cache.
 //!
-//! The kinds that only hooks and Cluster API need are in `hooks` and `machines`.
+//! The kinds that only hooks, placeholders and Cluster API need are in `hooks`, `placeholders` and `machines`.
 
-use k8s_openapi::api::{apps::v1::DaemonSet, core::v1 as core, policy::v1::PodDisruptionBudget, storage::v1::CSINode};
+use k8s_openapi::api::{
+    apps::v1::{self as apps, DaemonSet},
+    core::v1 as core,
+    policy::v1::PodDisruptionBudget,
+    storage::v1::CSINode,
+};
 use kube::{Resource, ResourceExt};
 use models::{names, shadow::BottlerocketShadow};
-use planner::cluster::{Node, Pdb, Policy, Shadow, StoredLedger, put};
+use planner::cluster::{Deployment, Node, Pdb, Policy, Shadow, StoredLedger, put};
 use service::{
     Checked,
     policy::{ReadPolicy, StoredPolicy},
@@ -237,5 +242,51 @@ impl Cached for DaemonSet {
 
     fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
         cache.cluster.daemon_sets.retain(|workload, _| keep(workload));
+    }
+}
+
+impl Cached for core::PersistentVolume {
+    const WHAT: &'static str = "PersistentVolumes";
+    type Key = String;
+
+    fn key(&self) -> String {
+        self.name_any()
+    }
+
+    fn trim(&mut self) {
+        self.metadata.managed_fields = None;
+    }
+
+    fn store(self, cache: &mut Cache) -> bool {
+        cache.cluster.volumes.apply(&self)
+    }
+
+    fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
+        cache.cluster.volumes.retain(keep);
+    }
+}
+
+impl Cached for apps::Deployment {
+    const WHAT: &'static str = "Deployments";
+    type Key = String;
+
+    fn key(&self) -> String {
+        Deployment::key(&self.namespace().unwrap_or_default(), &self.name_any())
+    }
+
+    fn trim(&mut self) {
+        self.metadata.managed_fields = None;
+        self.metadata.annotations = None;
+        if let Some(spec) = &mut self.spec {
+            spec.template.spec = None;
+        }
+    }
+
+    fn store(self, cache: &mut Cache) -> bool {
+        put(&mut cache.cluster.deployments, self.key(), Deployment::from(&self))
+    }
+
+    fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
+        cache.cluster.deployments.retain(|key, _| keep(key));
     }
 }

@@ -23,6 +23,7 @@ use crate::{
     cache::{Cache, Change},
     events::Reporter,
     machines::ManagementCluster,
+    settings::Settings,
 };
 
 /// How many failures of a write to the ledger are tolerated before the policies' statuses show the error.
@@ -39,10 +40,15 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    pub fn new(client: Client, namespace: &str, management: Option<ManagementCluster>, reporter: Reporter) -> Self {
+    pub fn new(client: Client, settings: &Settings, management: Option<ManagementCluster>, reporter: Reporter) -> Self {
         Self {
             queue: WriteQueue::default(),
-            requests: Requests { client, namespace: namespace.into(), management },
+            requests: Requests {
+                client,
+                namespace: settings.common.namespace.clone(),
+                own_pod: settings.pod_name.clone().unwrap_or_default(),
+                management,
+            },
             reporter,
             failure_logs: HashMap::new(),
             has_unreported_status: false,

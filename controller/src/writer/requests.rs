@@ -1,7 +1,7 @@
 //! The request for each kind of write: a planned write goes in, and a [`Change`] comes out that puts the API server's
 //! answer into the cache. The next plan therefore sees the write without waiting for the watch.
 
-use k8s_openapi::api::core::v1::{ConfigMap, Node};
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, Preconditions},
@@ -13,6 +13,7 @@ use service::{
     Checked,
     client::{self, with_timeout},
     policy::StoredPolicy,
+    surge,
 };
 
 use super::target::Target;
@@ -20,11 +21,14 @@ use crate::{
     cache::{Cached, Change, no_change},
     hooks,
     machines::ManagementCluster,
+    placeholders,
 };
 
 pub(super) struct Requests {
     pub client: Client,
     pub namespace: String,
+    /// The name of this controller's pod, which is empty outside one.
+    pub own_pod: String,
     /// `None` unless the Cluster API integration is on.
     pub management: Option<ManagementCluster>,
 }
@@ -74,8 +78,27 @@ impl Requests {
             Write::StartHook { job, cron_job, node } => {
                 hooks::start(&self.client, &self.namespace, job, cron_job, node).await
             }
+            Write::CreatePlaceholders(spec) => {
+                placeholders::create(&self.client, &self.namespace, &self.own_pod, &cluster.installation, spec).await
+            }
+            Write::DeletePlaceholders(job) => placeholders::delete(&self.client, &self.namespace, job).await,
+            Write::DetachPod(pod) => {
+                let patched = surge::detach(&self.client, &pod.namespace, &pod.name).await?;
+                if patched.is_some() {
+                    tracing::info!(node = pod.node, "detached pod {}, so that it gets a replacement", pod.path());
+                }
+                Ok(self.store_pod(patched))
+            }
+            Write::ReattachPod(pod) => {
+                Ok(self.store_pod(surge::reattach(&self.client, &pod.namespace, &pod.name).await?))
+            }
             Write::SkipRemediation(machine, skip) => Ok(self.skip_remediation(machine.clone(), *skip)),
         }
+    }
+
+    fn store_pod(&self, pod: Option<Pod>) -> Change {
+        let operator_namespace = self.namespace.clone();
+        Box::new(move |cache| pod.is_some_and(|pod| cache.cluster.pods.apply(&pod, &operator_namespace)))
     }
 
     fn shadows(&self) -> Api<BottlerocketShadow> {

@@ -31,6 +31,10 @@ impl Target {
                 Self::new("UpdatePolicy", name, policy.map(|policy| &policy.resource_version))
             }
             Write::StartHook { job, .. } => Self::new("Job", job, None),
+            // Creating and deleting are two targets, so that a Job which is made afresh waits for no retry.
+            Write::CreatePlaceholders(spec) => Self::new("Job", &spec.job, None),
+            Write::DeletePlaceholders(job) => Self::new("Job to delete", job, None),
+            Write::DetachPod(pod) | Write::ReattachPod(pod) => Self::new("Pod", &pod.path(), None),
             Write::SkipRemediation((_namespace, name), _) => Self::new("Machine", name, None),
         }
     }

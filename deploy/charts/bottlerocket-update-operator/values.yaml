@@ -45,10 +45,15 @@ fleet:
   # `timeZone` is an IANA name, for the dates and times that give no offset. Without it they are in UTC.
   freezes: []
 
-# Let policies run hooks. The controller may then create Jobs in its namespace, and a Job can use any ServiceAccount and
-# Secret there. Turn this off if you use no hooks, above all in kube-system.
+# Let policies run hooks and placeholder pods. The controller may then create Jobs in its namespace, and a Job can use any
+# ServiceAccount and Secret there. Turn this off if you use neither, above all in kube-system.
 hooks:
   enabled: true
+
+# Let policies set availability.surge. The controller may then take one label off any pod, put it back, and evict pods.
+# This needs Kubernetes 1.30.
+surge:
+  enabled: false
 
 gates:
   # The Secrets that gates, silences and afterClusters may name.

@@ -22,6 +22,9 @@ use crate::{Admin, process, tool};
 /// The controllers to run. The others need real kubelets, networks or disks.
 const CONTROLLERS: &str =
     "daemonset,deployment,disruption,garbagecollector,job,namespace,replicaset,serviceaccount,statefulset";
+/// The flags of the controllers and the scheduler.
+const CLIENT_FLAGS: &str =
+    "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000";
 /// Turns off the API groups and the storage metrics that nothing here uses. Starting kube-apiserver is the largest cost of
 /// a scenario, and this takes a fifth off it.
 const LEAN_START: &str = "--runtime-config=resource.k8s.io/v1=false,flowcontrol.apiserver.k8s.io/v1=false,\
@@ -141,10 +144,13 @@ impl ControlPlane {
     /// Starts the controllers and the scheduler. The garbage collector takes half a minute to notice a CRD that is
     /// created after this.
     pub fn start_controllers(&self) -> Result<()> {
-        let shared_flags =
-            "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000";
-        self.spawn("kube-controller-manager", &format!("{shared_flags} --controllers={CONTROLLERS}"))?;
-        self.spawn("kube-scheduler", &format!("{shared_flags} --feature-gates=DynamicResourceAllocation=false"))
+        self.spawn("kube-controller-manager", &format!("{CLIENT_FLAGS} --controllers={CONTROLLERS}"))?;
+        self.start_scheduler()
+    }
+
+    /// Starts the scheduler alone.
+    pub fn start_scheduler(&self) -> Result<()> {
+        self.spawn("kube-scheduler", &format!("{CLIENT_FLAGS} --feature-gates=DynamicResourceAllocation=false"))
     }
 
     /// The name and ID of each of the control plane's processes.

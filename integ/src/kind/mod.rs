@@ -8,6 +8,7 @@ pub mod simulator;
 mod store;
 mod stories;
 mod suite;
+mod surge;
 mod uninstall;
 
 use std::time::{Duration, Instant};

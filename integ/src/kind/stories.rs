@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{
     cluster::docker,
     suite::{Suite, operator_pods},
-    uninstall,
+    surge, uninstall,
 };
 use crate::{
     OPERATOR_CHART, View,
@@ -24,10 +24,11 @@ pub(super) struct Story {
     pub run: fn(&Suite) -> LocalBoxFuture<'_, Result<()>>,
 }
 
-pub(super) const STORIES: [Story; 6] = [
+pub(super) const STORIES: [Story; 7] = [
     Story { name: "certificates", run: |suite| shadows_are_served_through_a_rotation(suite).boxed_local() },
     Story { name: "flood", run: |suite| an_apiserver_outlasts_a_flood_under_half_its_memory(suite).boxed_local() },
     Story { name: "rollout", run: |suite| a_rollout_fails_no_request(suite).boxed_local() },
+    Story { name: "surge", run: |suite| surge::a_lone_replica_fails_requests_unless_it_is_surged(suite).boxed_local() },
     Story { name: "bad-release", run: |suite| a_bad_release_is_halted_and_rolled_back(suite).boxed_local() },
     Story { name: "upgrade", run: |suite| a_rollout_outlasts_helm_upgrade(suite).boxed_local() },
     Story { name: "uninstall", run: |suite| uninstall::every_way_to_uninstall_works(suite).boxed_local() },

@@ -41,7 +41,7 @@ pub(super) fn is_silent(view: &View, node: &str) -> bool {
     objects::is_managed(view.node(node)) && (reason.is_empty() || message.is_empty())
 }
 
-/// Promise 3, "no trace": what the operator has left on a host and on its Node.
+/// Promise 3, "no trace": what the operator has left on a host, on its Node, and among the pods.
 ///
 /// If the node is `marked_by_others`, changes that anybody might have made, such as a cordon, are not counted.
 pub(crate) fn leftovers<'v>(view: &'v View, host: &HostSnapshot, marked_by_others: bool) -> Vec<&'v str> {
@@ -65,6 +65,13 @@ pub(crate) fn leftovers<'v>(view: &'v View, host: &HostSnapshot, marked_by_other
     }
     if host.has_changed_settings {
         leftovers.push("changed host settings");
+    }
+    for pod in view.pods.values().filter(|pod| !objects::is_terminating(pod)) {
+        let is_placeholder = pod["metadata"]["labels"][format!("{KEY_PREFIX}component")] == "placeholder";
+        let is_detached = objects::operator_annotation(pod, "detached-from").is_some();
+        if is_placeholder || is_detached {
+            leftovers.push(objects::name(pod));
+        }
     }
     if view.ledger()["slots"][&host.name].is_object() {
         leftovers.push("a slot");

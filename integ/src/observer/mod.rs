@@ -41,6 +41,8 @@ pub struct Observer {
     pub cordons: Vec<String>,
     /// How long each cordon that has ended lasted.
     pub outages: Vec<Duration>,
+    /// The apps of the pods that have lost their last Ready pod, each time that it happened.
+    pub downtimes: Vec<String>,
     /// When the first download began.
     pub first_download: Option<Instant>,
     /// When the last node was uncordoned.
@@ -74,6 +76,17 @@ impl Observer {
 
     pub(crate) fn chart_values_changed(&mut self, values: Value) {
         self.history.values.set(service::now(), values);
+    }
+
+    /// Records a downtime if the pod, which was `old` before the change, was the last Ready one of its app.
+    pub(crate) fn pod_changed(&mut self, view: &View, old: Option<&Value>) {
+        if let Some(pod) = old
+            && objects::is_ready(pod)
+            && let Some(app) = pod["metadata"]["labels"]["app"].as_str()
+            && view.ready_pods(app) == 0
+        {
+            self.downtimes.push(app.to_owned());
+        }
     }
 
     pub(crate) fn policies_changed(&mut self, view: &View) {

@@ -32,12 +32,13 @@ const CRATE_ROOTS: [&str; 11] = [
 ];
 
 /// The planner's top-level modules. Each may import only those before it.
-const PLANNER_ORDER: [&str; 15] = [
+const PLANNER_ORDER: [&str; 16] = [
     "timed",
     "cluster",
     "plan",
     "ledger_draft",
     "snapshot",
+    "availability",
     "analysis",
     "rollout",
     "eligibility",

@@ -8,6 +8,7 @@ use kube::ResourceExt;
 
 use crate::{
     names,
+    surge::Replica,
     time::{self, Span, Time},
 };
 
@@ -42,7 +43,10 @@ impl Role {
         if pod.annotations().contains_key(MIRROR_ANNOTATION) {
             return Self::Mirror;
         }
-        let Some(owner) = controller(pod) else { return Self::Unmanaged };
+        let Some(owner) = controller(pod) else {
+            // A pod that was detached for a surge has no owner, but its ReplicaSet has already replaced it.
+            return if Replica::of(pod).is_some() { Self::Replica } else { Self::Unmanaged };
+        };
         // The API group of a DaemonSet is not checked, because OpenKruise and others have DaemonSets of their own,
         // whose pods also come straight back after an eviction.
         if owner.kind == "DaemonSet" {

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use serde_with::skip_serializing_none;
 
 use super::{
+    availability::AvailabilitySpec,
     limit::IntOrString,
     spec::{UpdatePolicy, duration},
 };
@@ -23,6 +24,8 @@ pub struct PolicyExtensions {
     pub version: Option<VersionExtensions>,
     /// The newer fields of `rollout`.
     pub rollout: Option<RolloutExtensions>,
+    /// How to keep workloads up while their pods move.
+    pub availability: Option<AvailabilitySpec>,
     /// The newer fields of `gates`.
     pub gates: Option<GatesExtensions>,
     /// The Alertmanagers in which a node's alerts are silenced, from its drain until two minutes after it is back in

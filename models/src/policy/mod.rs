@@ -3,6 +3,7 @@
 //! An [`UpdatePolicySpec`] goes in, as a user wrote it and with any text in its fields. [`UpdatePolicySpec::rules`]
 //! validates it. What comes out is [`Rules`], with every default filled in, or the first [`Invalid`] field.
 
+mod availability;
 mod bounds;
 mod extensions;
 mod invalid;
@@ -14,6 +15,7 @@ mod spec;
 mod status;
 mod validate;
 
+pub use availability::{AvailabilityRules, AvailabilitySpec, Capacity};
 pub use extensions::{
     AlertmanagerGate, Approval, ClusterSpec, GatesExtensions, HooksExtensions, PolicyExtensions, RolloutExtensions,
     SilenceSpec, VersionExtensions,

@@ -3,6 +3,7 @@
 //! `UpdatePolicySpec::rules`, in `validate/mod.rs`, makes [`Rules`] from a spec. The controller decides from the rules.
 
 use super::{
+    availability::AvailabilityRules,
     extensions::{AlertmanagerGate, ClusterSpec, SilenceSpec},
     limit::Limit,
     spec::PrometheusGate,
@@ -56,6 +57,7 @@ pub struct ExtensionRules {
     pub after_soak: Span,
     pub deadline: Option<Span>,
     pub growth: Option<usize>,
+    pub availability: AvailabilityRules,
     pub alertmanager: Vec<AlertmanagerGate>,
     pub silences: Vec<SilenceSpec>,
     pub after_cancel: Vec<String>,

@@ -13,7 +13,11 @@ use models::{
     version::{self, Version},
 };
 
-use super::MachineName;
+use super::{
+    MachineName,
+    placement::Taint,
+    resources::{self, Standard, whole_quantity},
+};
 
 /// A Node.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,6 +40,9 @@ pub struct Node {
     pub not_ready_since: Option<Time>,
     /// The allocatable extended resources, such as `nvidia.com/gpu`, with their amounts. No amount is zero.
     pub resources: Box<[(String, u64)]>,
+    /// The allocatable CPU, memory, pods and storage.
+    pub(crate) standard_resources: Standard,
+    pub(crate) taints: Box<[Taint]>,
     /// The boot ID that the kubelet reports.
     pub boot_id: String,
     /// The version in the Node's `osImage`.
@@ -87,6 +94,10 @@ impl From<&core::Node> for Node {
             ready_since: is_ready.then(|| ready_changed.unwrap_or_default()),
             not_ready_since: ready_changed.filter(|_| !is_ready),
             resources: extended_resources(node),
+            standard_resources: resources::allocatable(
+                node.status.as_ref().and_then(|status| status.allocatable.as_ref()),
+            ),
+            taints: Taint::all_of(node),
             boot_id: info.map(|info| info.boot_id.clone()).unwrap_or_default(),
             version: info.and_then(|info| version::of_os_image(&info.os_image)),
             marks,
@@ -145,25 +156,4 @@ fn extended_resources(node: &core::Node) -> Box<[(String, u64)]> {
         }
     }
     resources.into()
-}
-
-/// Reads a whole quantity in the forms in which the API server stores one, such as `4`, `1k`, `16Gi` or `12e3`.
-pub(crate) fn whole_quantity(text: &str) -> Option<u64> {
-    let digits_end = text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len());
-    let (digits, suffix) = text.split_at(digits_end);
-    let number: u64 = digits.parse().ok()?;
-    Some(number.saturating_mul(multiplier(suffix)?))
-}
-
-fn multiplier(suffix: &str) -> Option<u64> {
-    const DECIMAL: [&str; 7] = ["", "k", "M", "G", "T", "P", "E"];
-    const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
-    if let Some(power) = DECIMAL.iter().position(|known| *known == suffix) {
-        return Some(1000_u64.pow(power as u32));
-    }
-    if let Some(power) = BINARY.iter().position(|known| *known == suffix) {
-        return Some(1024_u64.pow(power as u32));
-    }
-    let exponent = suffix.strip_prefix(['e', 'E'])?.parse().ok()?;
-    10_u64.checked_pow(exponent)
 }

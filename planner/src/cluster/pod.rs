@@ -71,6 +71,11 @@ impl Pod {
         }
     }
 
+    /// The pod as it is once it has started afresh, and is Ready.
+    pub(super) fn restarted(self) -> Self {
+        Self { detail: None, ..self }
+    }
+
     /// When the pod got its node.
     pub fn scheduled(&self) -> Time {
         Time::from_timestamp(self.scheduled.into(), 0).unwrap_or_default()

@@ -6,11 +6,12 @@ use models::{
     drain::{self, Role},
     names,
     selector::Labels,
+    surge::{Attachment, Replica},
     text::fingerprint,
     time::Span,
 };
 
-use super::PdbKey;
+use super::{Deployment, PdbKey, needs::Needs};
 
 /// Kubernetes names replicas by adding this many characters to one prefix.
 pub(super) const SUFFIX_LENGTH: usize = 5;
@@ -26,8 +27,8 @@ pub(crate) struct PodGroup {
     pub labels: Labels,
     pub pdb_keys: Box<[PdbKey]>,
     pub role: Role,
-    /// Whether these are the operator's own pods, its agents included.
-    pub(super) belongs_to_operator: bool,
+    /// Whether these are the operator's own pods, its agents and placeholders included.
+    pub belongs_to_operator: bool,
     /// Whether this is the controller of Brupop 1.4. It takes no Lease, so it would act beside this controller.
     pub is_old_controller: bool,
     /// Whether a pod keeps its name through a drain and a reboot: it stays on its node, or belongs to a StatefulSet.
@@ -38,13 +39,22 @@ pub(crate) struct PodGroup {
     pub revision: u32,
     /// The pods' `terminationGracePeriodSeconds`.
     pub grace: Span,
+    pub needs: Needs,
+    /// The key of the pods' Deployment, if they have one.
+    pub deployment: Option<Box<str>>,
+    /// Whether a surge has detached the pods. They keep their `workload` meanwhile.
+    pub attachment: Attachment,
 }
 
 impl PodGroup {
     pub(super) fn of(pod: &core::Pod, operator_namespace: &str) -> Self {
         let namespace = pod.namespace().unwrap_or_default();
         let role = Role::of(pod, operator_namespace);
-        let workload = workload_of(pod, &namespace, role);
+        let replica = Replica::of(pod).filter(|_| role == Role::Replica);
+        let workload = match replica {
+            Some(replica) => format!("{namespace}/ReplicaSet/{}", replica.replica_set),
+            None => workload_of(pod, &namespace, role),
+        };
         // A ReplicaSet is one revision already. StatefulSets and DaemonSets put the revision in a label.
         let revision_hash = pod.labels().get("controller-revision-hash").map_or("", String::as_str);
         let grace = pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds).unwrap_or_default();
@@ -61,6 +71,9 @@ impl PodGroup {
             keeps_names: role.stays() || !revision_hash.is_empty(),
             revision: fingerprint(&[&workload, revision_hash]) as u32,
             grace: Span::seconds(grace.unsigned_abs()),
+            needs: Needs::of(pod, role),
+            deployment: replica.map(|replica| Deployment::key(&namespace, replica.deployment).into()),
+            attachment: replica.map_or(Attachment::Attached, |replica| replica.attachment),
             namespace,
             workload,
         }

@@ -69,11 +69,31 @@ impl Pods {
         self.take(node_of(object), object).is_some() || self.take(NO_NODE, object).is_some()
     }
 
-    /// Forgets every pod on a node.
-    pub(crate) fn remove_all_on(&mut self, node: &str) {
+    /// For a forecast: starts each Ready pod of a node afresh on the node that `destination` names, and forgets the others.
+    pub(crate) fn relocate<'n>(&mut self, node: &str, destination: impl Fn(&Pod) -> Option<&'n str>) {
         for pod in self.by_node.remove(node).unwrap_or_default() {
+            match destination(&pod) {
+                Some(destination) if pod.health == PodHealth::Ready => {
+                    let pods = self.by_node.entry(destination.into()).or_default();
+                    pods.insert(pods.partition_point(|other| other.identity < pod.identity), pod.restarted());
+                }
+                _ => self.subtract(&pod),
+            }
+        }
+    }
+
+    /// For a forecast: forgets the pod with this `namespace/name`.
+    pub(crate) fn forget(&mut self, node: &str, path: &str) {
+        let Some(pods) = self.by_node.get_mut(node) else { return };
+        if let Some(index) = pods.iter().position(|pod| pod.path() == path) {
+            let pod = pods.remove(index);
             self.subtract(&pod);
         }
+    }
+
+    /// The pods that have no node yet.
+    pub(crate) fn unscheduled(&self) -> &[Pod] {
+        self.by_node.get(NO_NODE).map_or(&[], Vec::as_slice)
     }
 
     pub(crate) fn by_node(&self) -> Cursor<'_, Vec<Pod>> {

@@ -19,8 +19,10 @@ pub struct FleetSettings {
     pub autoscaler_grace: Span,
     /// How long a node that has lost a user's policy waits before the generated `default` applies. `None` is for ever.
     pub adopt_after: Option<Span>,
-    /// Whether policies may run hooks.
+    /// Whether the controller may create Jobs, which hooks and placeholder pods need.
     pub hooks_enabled: bool,
+    /// Whether the controller may patch pods, which a surge needs.
+    pub surge_enabled: bool,
     /// A mistake in the controller's settings. No update starts while there is one.
     pub mistake: Option<String>,
 }
@@ -36,6 +38,7 @@ impl Default for FleetSettings {
             autoscaler_grace: Span::minutes(2),
             adopt_after: Some(Span::minutes(24 * 60)),
             hooks_enabled: true,
+            surge_enabled: false,
             mistake: None,
         }
     }

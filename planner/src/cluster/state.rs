@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use models::{names, policy::ClusterSpec, shadow::BottlerocketShadowStatus};
 
 use super::{
-    ClusterReading, FleetSettings, Gate, GateReading, HookRefusal, HookRun, Machines, Node, Pdb, Pods, Policy, Shadow,
-    StoredLedger, VersionLists, cursor::Cursor,
+    ClusterReading, Deployment, FleetSettings, Gate, GateReading, HookRefusal, HookRun, Machines, Node, Pdb, Pods,
+    Policy, Shadow, StoredLedger, VersionLists, Volumes, cursor::Cursor,
 };
 
 /// The observed state of the cluster.
@@ -34,6 +34,12 @@ pub struct ClusterState {
     pub daemon_sets: BTreeMap<String, u32>,
     /// The PodDisruptionBudgets, by namespace and name.
     pub pdbs: BTreeMap<(String, String), Pdb>,
+    /// The bound PersistentVolumes.
+    pub volumes: Volumes,
+    /// The Deployments, by [`Deployment::key`]. They are known only while the chart's `surge.enabled` is on.
+    pub deployments: BTreeMap<String, Deployment>,
+    /// The Jobs of placeholder pods, by name.
+    pub placeholders: BTreeMap<String, PlaceholderJob>,
     /// The names of the suspended CronJobs that a policy may use as hooks.
     pub hook_templates: BTreeSet<String>,
     /// The hooks' Jobs, by name.
@@ -52,6 +58,15 @@ pub struct ClusterState {
     pub namespace: String,
     /// The ID of this installation. A request to decommission counts only if it names this ID.
     pub installation: String,
+}
+
+/// The state of a Job of placeholder pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PlaceholderJob {
+    /// The Job has all its pods, or is about to.
+    Whole,
+    /// One of its pods has been preempted or evicted, or has failed. The Job replaces none.
+    HasLostPod,
 }
 
 /// Stores a value, and returns whether it differs from the one that was there.

@@ -183,6 +183,10 @@ pub(crate) enum Blocker<'a> {
     /// The policy has this hook, and the chart's `hooks.enabled` is off.
     HooksDisabled(&'a str),
     MissingHook(&'a str),
+    /// The policy has `availability.surge`, and the chart's `surge.enabled` is off.
+    SurgeDisabled,
+    /// The policy has the capacity `Provision`, and the chart's `hooks.enabled` is off.
+    PlaceholdersDisabled,
     /// This pod matches `gates.blockingPods`.
     BlockingPod(&'a Pod),
     /// `why` is absent if the gate has no fresh reading.

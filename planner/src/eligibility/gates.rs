@@ -1,6 +1,8 @@
 //! The last checks before a node is eligible. The node's pods and the readings of its gates go in, and the first closed
 //! gate comes out.
 
+use models::policy::Capacity;
+
 use super::{Blocker, Eligibility, Target, Urgency, context::Context};
 use crate::{
     cluster::{Gate, Pod, PodHealth},
@@ -27,6 +29,13 @@ pub(super) fn check<'a>(
         if !cluster.hook_templates.contains(hook) {
             return Some(Blocker::MissingHook(hook));
         }
+    }
+    let availability = node.availability();
+    if availability.surge.is_some() && !cluster.fleet.surge_enabled {
+        return Some(Blocker::SurgeDisabled);
+    }
+    if availability.capacity == Capacity::Provision && !cluster.fleet.hooks_enabled {
+        return Some(Blocker::PlaceholdersDisabled);
     }
 
     // A rollback and an expedited update skip the policy's own gates.

@@ -55,7 +55,7 @@ pub(super) fn waiting_nodes(cluster: &ClusterState, blocked: &[LeftOut], now: Ti
 
 /// The nodes whose drain would be refused, that have a pod which holds them back, or that wait for a gate.
 fn blocked_nodes<'a>(snapshot: &'a Snapshot<'a>, eligibility: &FleetEligibility<'a>) -> Vec<LeftOut> {
-    let mut pdbs = PdbIndex::new(snapshot.cluster);
+    let mut pdbs = PdbIndex::new(snapshot);
     let mut blocked = Vec::new();
     for node in snapshot.nodes.iter().filter(|node| node.admission().is_none()) {
         // The last checkpoint has only the blockers that do not pass with time.
@@ -75,7 +75,7 @@ fn blocked_nodes<'a>(snapshot: &'a Snapshot<'a>, eligibility: &FleetEligibility<
                 let is_current = node.last_attempt().is_some_and(|attempt| attempt.to == *target.version);
                 is_current && failure.cause != Cause::DrainTimedOut
             }
-            _ => !pdbs.is_spent_by_drains(obstacle, snapshot),
+            _ => !pdbs.is_spent_by_drains(obstacle),
         };
         if lasts {
             let message = describe_obstacle(obstacle);
@@ -89,7 +89,7 @@ fn blocked_nodes<'a>(snapshot: &'a Snapshot<'a>, eligibility: &FleetEligibility<
 fn has_no_end(blocker: &Blocker) -> bool {
     match blocker {
         Blocker::ProtectedPod { pod, .. } => pod.protected_until.is_none_or(|until| until == Time::MAX_UTC),
-        Blocker::BlockingPod(_) | Blocker::ClosedGate { why: Some(_), .. } => true,
+        Blocker::BlockingPod(_) | Blocker::PlaceholdersDisabled | Blocker::ClosedGate { why: Some(_), .. } => true,
         _ => false,
     }
 }

@@ -7,6 +7,7 @@ mod first_stages;
 mod left_out;
 mod outlook;
 mod play;
+mod pods;
 #[cfg(test)]
 mod tests;
 mod windows;
@@ -23,9 +24,10 @@ use models::{
 };
 pub use outlook::{Awaited, Next, Outlook, Outlooks, Wait, outlook};
 pub use play::{apply_write, finish_reboot};
+pub use pods::{Downtime, pdbs_opened_by_surge};
 pub use windows::{Window, next_windows};
 
-use crate::cluster::ClusterState;
+use crate::{cluster::ClusterState, snapshot};
 
 /// The forecast ends after this many deadlines in a row at which no drain starts.
 const MOST_IDLE_DEADLINES: usize = 30;
@@ -37,6 +39,8 @@ pub struct Forecast {
     pub batches: Vec<Batch>,
     /// The nodes that are not up to date and get no update.
     pub left_out: Vec<LeftOut>,
+    /// The pods that the batches take down.
+    pub downtime: Downtime,
     /// How many nodes were still queued when the forecast reached its time limit.
     pub unplanned: usize,
     /// When the last node is done, those in `unplanned` included and those in `left_out` not. It is absent if there is no batch.
@@ -57,6 +61,7 @@ pub struct Batch {
 pub fn forecast(mut cluster: ClusterState, mut now: Time, per_node: Span, time_limit: Duration) -> Forecast {
     let started = Instant::now();
     let blocked = left_out::hold_blocked_nodes(&mut cluster, now);
+    let provisioned = pods::provisioned_nodes(&snapshot::take(&cluster, now));
     play::assume_success(&mut cluster);
 
     let mut forecast = Forecast::default();
@@ -76,8 +81,10 @@ pub fn forecast(mut cluster: ClusterState, mut now: Time, per_node: Span, time_l
             continue;
         }
         // A cordoned node finishes even if its window closes meanwhile, so the nodes reboot before the time moves on.
-        for (node, _) in &nodes {
-            play::drain_and_reboot(&mut cluster, node, now);
+        let names: Vec<&str> = nodes.iter().map(|(name, _)| name.as_str()).collect();
+        forecast.downtime.play(&mut cluster, &names, &provisioned, now);
+        for node in names {
+            play::come_back_healthy(&mut cluster, node, now);
         }
         forecast.batches.push(Batch { starts: now, nodes });
         now = now + per_node;

@@ -5,11 +5,12 @@
 
 use std::collections::BTreeMap;
 
-use models::{shadow::Reason, time::Time, version::Version};
+use models::{policy::Capacity, shadow::Reason, time::Time, version::Version};
 
 use super::first_stages::with_eligibility;
 use crate::{
     analysis::rollback,
+    availability::{Departure, Room},
     cluster::ClusterState,
     eligibility::{Blocker, Checkpoint, Eligibility, FleetEligibility, Urgency},
     render::{self, Adviser},
@@ -30,7 +31,7 @@ pub struct Outlook {
     /// The version that a requested rollback would take the node to, or why there is none. For a node that has committed,
     /// that is a rollback from its new version.
     pub way_back: Result<Version, String>,
-    /// What ends a wait that `next` does not show: a drain that would be refused, or a version that the host is not offered.
+    /// What ends a wait that `next` does not show: a drain that would be refused, a lack of room, or a version that the host is not offered.
     pub other_advice: Option<String>,
 }
 
@@ -94,7 +95,8 @@ fn outlooks<'a>(
     eligibility: &FleetEligibility<'a>,
 ) -> Outlooks {
     let mut outlooks = BTreeMap::new();
-    let mut pdbs = PdbIndex::new(snapshot.cluster);
+    let mut pdbs = PdbIndex::new(snapshot);
+    let mut room = Room::new(snapshot);
     for node in snapshot.nodes.iter().filter(|node| node.object.managed) {
         let draft = &rollouts.draft;
         let adviser = Adviser { cluster: snapshot.cluster, draft, node, due: None };
@@ -103,6 +105,7 @@ fn outlooks<'a>(
         let other_advice = match eligibility.of_idle(node).map(|assessment| &assessment.eligibility) {
             Some(Eligibility::Idle(idle)) => adviser.for_idle(idle),
             Some(Eligibility::Blocked(..)) => None,
+            Some(Eligibility::Eligible(_)) if lacks_required_room(&mut room, node) => Some(adviser.for_shortage()),
             Some(Eligibility::Eligible(_)) | None => obstacle.map(|obstacle| adviser.for_obstacle(obstacle)),
         };
         let way_back = match (&next, node.admission().and_then(|admission| admission.from_version.as_ref())) {
@@ -121,6 +124,14 @@ fn outlooks<'a>(
         outlooks.insert(node.name.to_owned(), outlook);
     }
     outlooks
+}
+
+fn lacks_required_room<'a>(room: &mut Room<'a>, node: &NodeView<'a>) -> bool {
+    if node.availability().capacity != Capacity::Require {
+        return false;
+    }
+    let alone = Departure::of(room, node);
+    room.shortage(&[&alone]).is_some()
 }
 
 fn next<'a>(

@@ -3,13 +3,14 @@
 
 use models::{
     names,
+    policy::Capacity,
     shadow::{Baseline, Commit, Progress, State, Step},
     time::Time,
     version::Version,
 };
 
 use crate::{
-    cluster::{ClusterState, HookRun, Shadow},
+    cluster::{ClusterState, HookRun, PlaceholderJob, Shadow},
     pipeline,
     plan::Write,
 };
@@ -17,10 +18,14 @@ use crate::{
 /// More passes than one node's whole update needs, with every hook.
 const MOST_PASSES: usize = 100;
 
-/// Opens the gates, finishes the downloads, and lets the nodes that are being verified pass.
+/// Opens the gates, takes room to be provisioned at once, finishes the downloads, and lets the nodes that are being verified pass.
 pub(super) fn assume_success(cluster: &mut ClusterState) {
     for policy in cluster.policies.values_mut() {
         policy.gates.clear();
+        let capacity = &mut policy.extensions.availability.capacity;
+        if *capacity == Capacity::Provision {
+            *capacity = Capacity::Prefer;
+        }
     }
     for shadow in cluster.shadows.values_mut().flatten() {
         finish_download(shadow);
@@ -64,10 +69,9 @@ pub(super) fn draining_nodes(cluster: &ClusterState) -> Vec<(String, Version)> {
     nodes
 }
 
-/// Empties a node, and has it come back healthy on its new version.
-pub(super) fn drain_and_reboot(cluster: &mut ClusterState, node: &str, at: Time) {
+/// Has a drained node come back healthy on its new version.
+pub(super) fn come_back_healthy(cluster: &mut ClusterState, node: &str, at: Time) {
     finish_reboot(cluster, node, at);
-    cluster.pods.remove_all_on(node);
     if let Some(admission) = shadow_of(cluster, node).and_then(|shadow| shadow.spec.admission.as_mut()) {
         admission.baseline = Baseline::default();
     }
@@ -122,6 +126,14 @@ pub fn apply_write(cluster: &mut ClusterState, write: Write) {
         Write::DeleteShadow(node) => {
             cluster.shadows.remove(&names::shadow_name(&node));
         }
+        Write::CreatePlaceholders(spec) => {
+            cluster.placeholders.insert(spec.job, PlaceholderJob::Whole);
+        }
+        Write::DeletePlaceholders(job) => {
+            cluster.placeholders.remove(&job);
+        }
+        // A replacement is taken to be Ready at once, somewhere.
+        Write::DetachPod(pod) | Write::ReattachPod(pod) => cluster.pods.forget(&pod.node, &pod.path()),
         Write::SkipRemediation(..) => {}
     }
 }

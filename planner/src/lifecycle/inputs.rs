@@ -1,9 +1,12 @@
 //! The outputs of the earlier stages, as the lifecycle of each node reads them.
 
+use std::cell::RefCell;
+
 use models::time::Time;
 
 use crate::{
     analysis::Analysis,
+    availability::Room,
     eligibility::FleetEligibility,
     rollout::Rollouts,
     snapshot::{Attempt, Snapshot},
@@ -14,6 +17,8 @@ pub(super) struct Inputs<'a> {
     pub analysis: &'a Analysis<'a>,
     pub rollouts: &'a Rollouts<'a>,
     pub eligibility: &'a FleetEligibility<'a>,
+    /// The slots share what has been found out about the room on the nodes.
+    pub room: RefCell<Room<'a>>,
     pub now: Time,
 }
 

@@ -4,7 +4,7 @@
 //! | The slot's state or [`Phase`] | File |
 //! |---|---|
 //! | No admission yet, or the admission is lost | `admit.rs` |
-//! | `Preparing`, `Draining`, `Rebooting` | `update.rs` |
+//! | `Preparing`, `Draining`, `Rebooting` | `update.rs`, with `keep_available.rs` for the steps just before the drain |
 //! | `Verifying`, `Soaking` | `verify.rs` |
 //! | `Aborting`, `Unhealthy` | `abort.rs` |
 //! | `Releasing`, or the Node is gone | `release.rs` |
@@ -20,7 +20,9 @@ mod early_uncordon;
 mod health;
 mod hooks;
 mod inputs;
+mod keep_available;
 mod machine;
+mod placeholders;
 mod release;
 mod replacement;
 mod slots;
@@ -30,20 +32,24 @@ mod transition;
 mod update;
 mod verify;
 
-use std::collections::BTreeMap;
+use std::{cell::RefCell, collections::BTreeMap};
 
 use models::{
     ledger::Slot,
     shadow::{Cause, Failure},
 };
+pub(crate) use placeholders::job_prefix;
 pub(crate) use slots::give_slot;
+#[cfg(test)]
+pub(crate) use transition::PlaceholderCount;
 pub(crate) use transition::{
-    Abort, Activity, Decision, HookWait, KeptOut, NewAdmission, Next, NodeRelease, Transition,
+    Abort, Activity, Decision, HookWait, KeptOut, NewAdmission, Next, NodeRelease, Placeholders, Transition,
 };
 
 use self::{inputs::Inputs, transition::Effects};
 use crate::{
     analysis::{Analysis, recovery},
+    availability::Room,
     eligibility::FleetEligibility,
     ledger_draft::LedgerDraft,
     rollout::Rollouts,
@@ -66,7 +72,14 @@ pub(crate) fn advance<'a>(
     rollouts: &'a Rollouts<'a>,
     eligibility: &'a FleetEligibility<'a>,
 ) -> Timed<Lifecycle<'a>> {
-    let inputs = Inputs { snapshot, analysis, rollouts, eligibility, now: snapshot.now };
+    let inputs = Inputs {
+        snapshot,
+        analysis,
+        rollouts,
+        eligibility,
+        room: RefCell::new(Room::new(snapshot)),
+        now: snapshot.now,
+    };
     let mut timers = Timers::new(snapshot.now);
     let mut draft = rollouts.draft.clone();
     let mut transitions = BTreeMap::new();

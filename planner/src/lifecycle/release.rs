@@ -4,7 +4,7 @@
 use models::{
     ledger::Slot,
     marks::{Mark, Marks},
-    time::Span,
+    time::{Span, Time},
 };
 
 use super::{
@@ -64,10 +64,30 @@ fn release<'a>(
         && let Some(wait) = cancel_hooks::run(inputs, holder.node.name, holder.slot, effects)
     {
         activity = wait;
+    } else if outcome == Some(Outcome::NotUpdated)
+        && let Some(until) = rejoining_until(inputs, holder, effects)
+    {
+        activity = Activity::Rejoining { until };
     } else if is_machine_clear {
         effects.outcome = outcome;
     }
     Decision { due: Some(&holder.slot.version), ..Decision::stay(activity) }
+}
+
+/// Until when a node that was not updated keeps its slot for its load balancers, if the attempt may have taken it out of
+/// them. A node that was updated has waited during its soak.
+fn rejoining_until(inputs: &Inputs, holder: Holder, effects: &mut Effects) -> Option<Time> {
+    let wait = effects.extension.load_balancer_rejoin?;
+    let node = holder.node;
+    let admission = node.admission()?;
+    let may_have_been_excluded = admission.draining_since.is_some() && admission.drain.load_balancer_wait > Span::ZERO;
+    let may_have_rebooted = admission.repair || node.status()?.commit(&admission.order.attempt).is_some();
+    if !(may_have_been_excluded || may_have_rebooted) || inputs.snapshot.is_leaving_management(node) {
+        return None;
+    }
+    let until = *effects.extension.rejoining_since.get_or_insert(inputs.now) + wait;
+    effects.timers.wake_at(until);
+    (inputs.now < until).then_some(until)
 }
 
 fn is_released(inputs: &Inputs, slot: &Slot) -> bool {

@@ -4,6 +4,7 @@ use models::{
     ledger::{Blame, Slot},
     ledger_extensions::SlotExtension,
     shadow::{Cause, Failure},
+    time::Span,
     version::{self, Version},
 };
 
@@ -114,6 +115,7 @@ fn new_extension(snapshot: &Snapshot, node: &NodeView) -> SlotExtension {
     let mut extension = SlotExtension::default();
     extension.resources = node.object.resources.iter().cloned().collect();
     extension.drivers = snapshot.cluster.csi_drivers.get(node.name).cloned().unwrap_or_default();
+    extension.load_balancer_rejoin = Some(node.availability().load_balancer_rejoin).filter(|wait| *wait > Span::ZERO);
     extension.generated_policy = node.policy.is_some_and(|policy| policy.generated);
     extension
 }

@@ -5,12 +5,13 @@ use models::{
     ledger_extensions::SlotExtension,
     marks::{BadRecord, Marks},
     shadow::{Baseline, Failure, Order, Step},
-    time::Time,
+    time::{Span, Time},
     version::Version,
 };
 
 use crate::{
     analysis::{Regression, recovery::Recovery},
+    availability::{Shape, Shortage},
     cluster::{MachineName, Pod},
     eligibility::{Blocker, Idle, TriggerUpdate},
     snapshot::Attempt,
@@ -97,6 +98,15 @@ pub(crate) enum Activity<'a> {
     /// The node is not cordoned while this DaemonSet pod or static pod is starting.
     AwaitingDaemon(&'a Pod),
     RunningHook(HookWait<'a>),
+    /// The node is cordoned ahead of its drain, for placeholders or replacements.
+    Cordoning,
+    AwaitingRoom(Shortage<'a>),
+    AwaitingPlaceholders(PlaceholderCount),
+    /// This pod stays until its replacement is Ready.
+    AwaitingSurge {
+        pod: &'a Pod,
+        is_detached: bool,
+    },
     Draining,
     /// The agent has reported this step of the drain, with this detail.
     DrainStep(Step, &'a str),
@@ -126,6 +136,10 @@ pub(crate) enum Activity<'a> {
         until: Time,
     },
     Soaking {
+        until: Time,
+    },
+    /// The node is back in service, and its load balancers get until then to notice.
+    Rejoining {
         until: Time,
     },
     WithdrawingFailure,
@@ -167,6 +181,11 @@ pub(crate) struct Effects<'a> {
     pub machine: Option<(&'a MachineName, bool)>,
     /// The hook whose Job is to be created, and the Job's name.
     pub start_hook: Option<(&'a str, String)>,
+    pub create_placeholders: Vec<Placeholders<'a>>,
+    /// The names of the placeholder Jobs to delete.
+    pub delete_placeholders: Vec<&'a String>,
+    /// The pods to detach from their ReplicaSets.
+    pub detach: Vec<&'a Pod>,
     pub trigger: Option<TriggerUpdate>,
     /// The slot's extension in the ledger, as it is to be.
     pub(super) extension: SlotExtension,
@@ -175,6 +194,25 @@ pub(crate) struct Effects<'a> {
     /// How the slot has ended, if it is freed in this pass.
     pub(super) outcome: Option<Outcome>,
     pub(super) timers: Timers,
+}
+
+/// A Job of placeholder pods, all of one shape.
+pub(crate) struct Placeholders<'a> {
+    pub job: String,
+    pub shape: Shape<'a>,
+    pub count: usize,
+    /// After this long Kubernetes ends the pods, in case no controller does.
+    pub expires_after: Span,
+}
+
+/// How far the placeholders of one node are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PlaceholderCount {
+    pub wanted: usize,
+    /// How many are on a node that stays in service.
+    pub scheduled: usize,
+    /// Whether every Job exists.
+    pub are_created: bool,
 }
 
 /// The request that must succeed before a slot may be freed.
@@ -224,6 +262,9 @@ impl Effects<'_> {
             release: None,
             machine: None,
             start_hook: None,
+            create_placeholders: Vec::new(),
+            delete_placeholders: Vec::new(),
+            detach: Vec::new(),
             trigger: None,
             extension,
             recovery: None,

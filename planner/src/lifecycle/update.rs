@@ -9,7 +9,7 @@ use super::{
     authors, cancel_hooks, health,
     hooks::{self, HookProgress, Hooks},
     inputs::Inputs,
-    machine, replacement,
+    keep_available, machine, replacement,
     transition::{Abort, Activity, Decision, Effects, Next},
 };
 use crate::{
@@ -20,7 +20,8 @@ use crate::{
 /// The apiserver keeps the deadlines of a drain, and the agent reports them. The agent gets this much longer to do so.
 const DRAIN_REPORT_MARGIN: Span = Span::seconds(30);
 
-/// `Preparing`: waits until the image, the Machine, the analysis and the `beforeDrain` hooks are ready for the drain.
+/// `Preparing`: waits until the image, the Machine, the analysis, the `beforeDrain` hooks and the workloads are
+/// ready for the drain.
 pub(super) fn prepare<'a>(
     inputs: &Inputs<'a>,
     attempt: &Attempt<'a>,
@@ -48,6 +49,7 @@ pub(super) fn prepare<'a>(
 
     if urgency != Urgency::Rollback {
         if let Some(regression) = inputs.analysis.inconclusive(attempt.version()) {
+            keep_available::check_deadline(inputs, attempt, effects)?;
             return Ok(Decision::stay(Activity::AwaitingAnalysis(regression)));
         }
         if attempt.origin() != Origin::Repair
@@ -66,6 +68,9 @@ pub(super) fn prepare<'a>(
             Err(Failure::new(Cause::HookFailed, message).into())
         }
         HookProgress::Done => {
+            if let Some(wait) = keep_available::prepare(inputs, attempt, longest_drain(attempt), effects)? {
+                return Ok(Decision::stay(wait));
+            }
             let baseline = effects.timers.take(health::baseline(inputs, attempt));
             Ok(Decision::enter(Next::Drain(baseline), Activity::Draining))
         }
@@ -84,6 +89,7 @@ pub(super) fn drain<'a>(
     }
     check_agent(attempt)?;
     check_still_wanted(inputs, attempt, effects)?;
+    keep_available::check_replacements(inputs, attempt)?;
 
     let deadline = attempt.state_since() + longest_drain(attempt) + DRAIN_REPORT_MARGIN;
     if deadline <= inputs.now {

@@ -89,6 +89,12 @@ pub(super) fn soak<'a>(
         effects.timers.wake_at(until);
         return Ok(Decision::stay(Activity::Soaking { until }));
     }
+    if let Some(until) = effects.extension.load_balancer_rejoin.map(|wait| returned_at + wait)
+        && inputs.now < until
+    {
+        effects.timers.wake_at(until);
+        return Ok(Decision::stay(Activity::Rejoining { until }));
+    }
     // The failure must be withdrawn before the slot is freed, since only the slot has the baseline for its recovery.
     if recovery == Some(Recovery::Complete) {
         return Ok(Decision::stay(Activity::WithdrawingFailure));

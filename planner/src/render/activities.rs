@@ -19,6 +19,18 @@ pub(super) fn status<'a>(activity: &Activity, clock: Clock) -> NodeStatus<'a> {
         Activity::AwaitingDaemon(pod) => (Step::Downloaded, format!("waiting for pod {} to start", pod.path())),
         Activity::RunningHook(wait) => (Step::RunningHook, describe_hook(wait)),
 
+        Activity::Cordoning => (Step::Draining, "cordoning".into()),
+        Activity::AwaitingRoom(shortage) => (Step::Downloaded, format!("waiting for room, as {shortage}")),
+        Activity::AwaitingPlaceholders(count) if !count.are_created => {
+            (Step::Draining, "creating placeholder pods, so that there is room for its pods".into())
+        }
+        Activity::AwaitingPlaceholders(count) => (
+            Step::Draining,
+            format!("waiting for room: {} of {} placeholder pods have a node", count.scheduled, count.wanted),
+        ),
+        Activity::AwaitingSurge { pod, .. } => {
+            (Step::Draining, format!("waiting for a replacement of pod {} to be Ready on another node", pod.path()))
+        }
         Activity::Draining => (Step::Draining, "draining".into()),
         Activity::AwaitingReplacement { pod, pdb } => {
             (Step::Draining, format!("draining: waiting for {} to be Ready (PodDisruptionBudget {pdb})", pod.path()))
@@ -54,6 +66,9 @@ pub(super) fn status<'a>(activity: &Activity, clock: Clock) -> NodeStatus<'a> {
             format!("healthy again; its failure counts against the release until {}", clock.show(*until)),
         ),
         Activity::Soaking { until } => (Step::Soaking, format!("healthy, and watched until {}", clock.show(*until))),
+        Activity::Rejoining { until } => {
+            (Step::Soaking, format!("rejoining load balancers until {}", clock.show(*until)))
+        }
         Activity::WithdrawingFailure => (Step::Soaking, "healthy again".into()),
         Activity::Succeeded => (Step::Verifying, "healthy".into()),
 

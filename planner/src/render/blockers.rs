@@ -105,6 +105,7 @@ fn reason(blocker: &Blocker) -> Reason {
         Frozen { .. } => Reason::Frozen,
         BackingOff { is_drain_blocked: false, .. } | DownloadFailed(_) => Reason::BackingOff,
         BackingOff { is_drain_blocked: true, .. } | ProtectedPod { .. } => Reason::Blocked,
+        SurgeDisabled | PlaceholdersDisabled => Reason::GateClosed,
         HooksDisabled(_) | MissingHook(_) | BlockingPod(_) | ClosedGate { .. } => Reason::GateClosed,
     }
 }
@@ -194,6 +195,10 @@ fn message(blocker: &Blocker, clock: Clock) -> String {
         ProtectedPod { pod, why } => format!("pod {} {}", pod.path(), why.describe()),
         HooksDisabled(hook) => format!("hook {hook} cannot run, since the chart's hooks.enabled is off"),
         MissingHook(hook) => format!("hook {hook} is not a suspended CronJob in the operator's namespace"),
+        SurgeDisabled => "the policy has availability.surge, but the chart's surge.enabled is off".into(),
+        PlaceholdersDisabled => {
+            "availability.capacity is Provision, but the controller may create no Jobs while the chart's hooks.enabled is off".into()
+        }
         BlockingPod(pod) => format!("pod {} matches gates.blockingPods", pod.path()),
         ClosedGate { gate, why } => {
             one_line(&format!("gate {} is closed: {}", gate.name(), why.unwrap_or("it has not been read yet")))

@@ -8,7 +8,7 @@ use models::{
     shadow::BottlerocketShadowSpec,
 };
 
-use super::status::NodeStatus;
+use super::{leftovers::detached_pods, status::NodeStatus};
 use crate::snapshot::{NodeView, PerNode, Snapshot};
 
 /// How many nodes are named. That is enough to say what the wait is for, however large the fleet.
@@ -31,6 +31,7 @@ pub(super) fn leftovers(snapshot: &Snapshot, statuses: &PerNode<Option<NodeStatu
             left.push((name, "its slot is being released"));
         }
     }
+    left.extend(snapshot.cluster.placeholders.keys().map(|job| (job.as_str(), "this Job is being deleted")));
     let examples = left.iter().take(MOST_EXAMPLES).map(|(node, what)| format!("{node}: {what}")).collect();
     Some(Leftovers { nodes: left.len(), examples })
 }
@@ -42,6 +43,9 @@ fn leftover<'s>(node: &NodeView, status: Option<&'s NodeStatus>) -> Option<&'s s
             None if node.shadow.is_some() => "it holds a slot",
             None => "it holds a slot, and has no readable shadow",
         });
+    }
+    if detached_pods(node).next().is_some() {
+        return Some("a pod that was detached for a surge is being put back, which needs the chart's surge.enabled");
     }
     let Some(marks) = node.marks() else { return Some("its record of marks cannot be read") };
     if marks.record.host_settings.is_some() {

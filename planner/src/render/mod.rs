@@ -13,7 +13,9 @@ mod history;
 mod idle;
 mod ledger;
 mod ledger_size;
+mod leftovers;
 mod node_status;
+mod placeholders;
 mod policy_status;
 mod promotion;
 mod readings;
@@ -34,12 +36,12 @@ pub use blockers::{describe_pause, halt_cause};
 pub(crate) use decisions::Decisions;
 use models::ledger::Leftovers;
 pub use policy_status::without_ledger;
-pub(crate) use waits::describe_obstacle;
+pub(crate) use waits::{describe_no_surge, describe_obstacle};
 
 use self::status::NodeStatus;
 use crate::{
     lifecycle::{NodeRelease, Transition},
-    plan::{Plan, Write},
+    plan::{Plan, PodRef, Write},
     snapshot::PerNode,
     timed::{Timed, Timers},
 };
@@ -66,6 +68,7 @@ pub(crate) fn render(decisions: Decisions) -> Timed<Plan> {
     readings::record(snapshot.cluster, decisions.eligibility, &mut draft.extensions);
     let mut writes = Vec::from_iter(ledger::write(snapshot, draft, triggers, leftovers));
     writes.extend(object_writes);
+    writes.extend(timers.take(leftovers::writes(snapshot)));
     // No node's update waits for a shadow's status or for a new shadow, and there may be thousands, so those go last.
     writes.sort_by_key(|write| matches!(write, Write::Status(..) | Write::CreateShadow(_)));
     timers.attach(Plan { writes, gates, clusters, silences, wake_at })
@@ -129,7 +132,7 @@ fn object_writes(
     timers.attach(writes)
 }
 
-/// The writes of a transition to the Machine, the Node and the hooks' Jobs.
+/// The writes of a transition to the Machine, the Node, its pods and Jobs.
 fn effect_writes(node: &str, transition: &Transition) -> Vec<Write> {
     let Transition { slot, effects, .. } = transition;
     let mut writes = Vec::new();
@@ -139,6 +142,11 @@ fn effect_writes(node: &str, transition: &Transition) -> Vec<Write> {
     if let Some((hook, job)) = &effects.start_hook {
         writes.push(Write::StartHook { job: job.clone(), cron_job: (*hook).into(), node: node.into() });
     }
+    for wanted in &effects.create_placeholders {
+        writes.push(Write::CreatePlaceholders(placeholders::spec(node, wanted).into()));
+    }
+    writes.extend(effects.delete_placeholders.iter().map(|&job| Write::DeletePlaceholders(job.clone())));
+    writes.extend(effects.detach.iter().map(|pod| Write::DetachPod(PodRef::new(pod, node))));
     if let Some(marks) = &effects.marks {
         writes.push(Write::Marks(node.into(), marks.clone().into()));
     }

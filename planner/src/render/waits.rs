@@ -5,6 +5,7 @@ use models::{clock::Clock, drain, shadow::Reason};
 use super::status::NodeStatus;
 use crate::{
     analysis::Regression,
+    availability::surge::NoSurge,
     scheduler::{DrainObstacle, SlotLimit, Wait, WaitReason},
 };
 
@@ -15,6 +16,7 @@ pub(super) fn status<'a>(wait: &Wait, clock: Clock) -> NodeStatus<'a> {
             let message = format!("{}; it is tried after the other nodes", describe_obstacle(obstacle));
             return NodeStatus::new(Reason::Blocked, message);
         }
+        WaitReason::NoRoom(ref shortage) => return NodeStatus::new(Reason::Blocked, shortage.to_string()),
         // What holds up the head of the queue changes with every batch, and must not cost a write for each node behind it.
         _ if wait.is_far_back && limit.unhealthy_node.is_none() => {
             format!("waiting behind other nodes (limit {})", limit.max_unavailable)
@@ -32,6 +34,10 @@ pub(super) fn status<'a>(wait: &Wait, clock: Clock) -> NodeStatus<'a> {
         WaitReason::Topology { key, value: Some(value) } => format!("waiting for the nodes with {key}={value}"),
         WaitReason::Topology { key, value: None } => format!("waiting for the nodes without the label {key}"),
         WaitReason::Pdb(name) => format!("waiting for its turn under PodDisruptionBudget {name}"),
+        WaitReason::RoomAfterOthers => {
+            "waiting for other nodes to come back, so that there is room for its pods".into()
+        }
+        WaitReason::NodesWithRoom => "waiting behind nodes whose pods fit elsewhere".into(),
         WaitReason::Download => "waiting to download".into(),
     };
     NodeStatus::new(Reason::Queued, message)
@@ -47,6 +53,19 @@ pub(crate) fn describe_obstacle(obstacle: DrainObstacle) -> String {
         }
         DrainObstacle::SpentPdb { pod, name, pdb } => drain::refused_by_budget(name, &pod.path(), pdb.none_is_ready),
         DrainObstacle::LastDrain(failure) => failure.message.clone(),
+    }
+}
+
+/// Why a pod gets no replacement before it is evicted.
+pub(crate) fn describe_no_surge(why: NoSurge) -> String {
+    match why {
+        NoSurge::NoDeployment => "it belongs to a StatefulSet or another controller, and not to a Deployment".into(),
+        NoSurge::Recreate => "its Deployment has the strategy Recreate".into(),
+        NoSurge::ZeroMaxSurge => "its Deployment has a maxSurge of zero".into(),
+        NoSurge::RollingOut => "its Deployment is in the middle of a rollout".into(),
+        NoSurge::SingleNodeVolume(pvc) => format!("the volume of its claim {pvc} can be attached to only one node"),
+        NoSurge::PinnedToNode => "it can run only on this node".into(),
+        NoSurge::IgnoresCordon => "it ignores the cordon, so a replacement could land on the same node".into(),
     }
 }
 

@@ -6,7 +6,7 @@
 use models::{policy::Limit, shadow::Order, time::Time, version::Version};
 
 use super::DrainObstacle;
-use crate::{analysis::Regression, ledger_draft::LedgerDraft, snapshot::PerNode};
+use crate::{analysis::Regression, availability::Shortage, ledger_draft::LedgerDraft, snapshot::PerNode};
 
 pub(crate) struct Assignments<'a> {
     /// The ledger, with the slots that this pass gives.
@@ -36,7 +36,7 @@ pub(crate) struct Wait<'a> {
 }
 
 /// What keeps an eligible node from a slot.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) enum WaitReason<'a> {
     /// One of the node's pods cannot be evicted now, so the other nodes go first.
     Drain(DrainObstacle<'a>),
@@ -62,6 +62,12 @@ pub(crate) enum WaitReason<'a> {
     },
     /// The nodes that hold a slot need what this PodDisruptionBudget allows.
     Pdb(&'a str),
+    /// The policy requires room, and some of the node's pods fit on no other node.
+    NoRoom(Shortage<'a>),
+    /// The node's pods fit elsewhere, but not while the nodes that hold a slot are away too.
+    RoomAfterOthers,
+    /// Some of the node's pods fit on no other node, and a node whose pods all fit is about to have its image.
+    NodesWithRoom,
     /// Enough nodes are downloading ahead.
     Download,
 }

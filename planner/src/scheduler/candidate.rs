@@ -1,6 +1,7 @@
 //! An eligible node, as its policy's queue sees it. The node goes in, and its download and its place in the queue come out.
 
 use models::{
+    policy::Capacity,
     shadow::Order,
     time::{Span, Time},
     version::Version,
@@ -8,6 +9,7 @@ use models::{
 
 use super::DrainObstacle;
 use crate::{
+    availability::Shortage,
     cluster::Shadow,
     eligibility::{Target, Urgency},
     snapshot::NodeView,
@@ -22,6 +24,8 @@ pub(super) struct Candidate<'a> {
     pub shadow: &'a Shadow,
     pub target: Target<'a>,
     pub obstacle: Option<DrainObstacle<'a>>,
+    /// The pods that would fit nowhere if this node were the only one away. It is looked for only where it matters.
+    pub shortage: Option<Shortage<'a>>,
     pub download: Download<'a>,
 }
 
@@ -57,7 +61,7 @@ impl<'a> Candidate<'a> {
     ) -> Timed<Self> {
         let order = shadow.spec.download.as_ref().filter(|order| order.version == *target.version);
         let has_image = node.report().is_some_and(|report| report.downloaded.as_ref() == Some(target.version));
-        let candidate = |download| Self { node, shadow, target, obstacle, download };
+        let candidate = |download| Self { node, shadow, target, obstacle, shortage: None, download };
         match order {
             _ if has_image => Timed::lasting(candidate(Download::Done(order))),
             None => Timed::lasting(candidate(Download::NotOrdered)),
@@ -80,8 +84,13 @@ impl<'a> Candidate<'a> {
         }
     }
 
+    /// The shortage, if it keeps the node from being updated at all.
+    pub fn blocking_shortage(&self) -> Option<&Shortage<'a>> {
+        self.shortage.as_ref().filter(|_| self.node.availability().capacity == Capacity::Require)
+    }
+
     /// Whether the node takes one of the places for downloading ahead.
     pub fn is_downloading_ahead(&self) -> bool {
-        matches!(self.download, Download::Running(_) | Download::Done(_))
+        matches!(self.download, Download::Running(_) | Download::Done(_)) && self.blocking_shortage().is_none()
     }
 }

@@ -23,7 +23,8 @@ impl DownloadPlaces {
 
     pub fn has_room_for(&self, candidate: &Candidate) -> bool {
         let taken = if candidate.obstacle.is_none() { self.taken_by_unobstructed } else { self.taken };
-        taken < self.places || candidate.target.urgency == Urgency::Rollback
+        let has_place = taken < self.places || candidate.target.urgency == Urgency::Rollback;
+        has_place && candidate.blocking_shortage().is_none()
     }
 
     pub fn take(&mut self, candidate: &Candidate) {

@@ -5,6 +5,7 @@
 
 mod assignment;
 mod candidate;
+mod capacity;
 mod downloads;
 mod growth;
 mod inputs;
@@ -18,7 +19,7 @@ use std::{cell::LazyCell, cmp::Reverse, collections::BTreeMap};
 pub(crate) use assignment::{Assignment, Assignments, SlotLimit, Wait, WaitReason};
 pub(crate) use pdbs::{DrainObstacle, PdbIndex};
 
-use self::{candidate::Candidate, inputs::Inputs, queue::PolicyQueue};
+use self::{candidate::Candidate, capacity::CapacityIndex, inputs::Inputs, queue::PolicyQueue};
 use crate::{
     analysis::Analysis,
     eligibility::{Eligibility, FleetEligibility, Urgency},
@@ -45,7 +46,8 @@ pub(crate) fn schedule<'a>(
         steered: PerNode::with_defaults(&snapshot.nodes),
     };
     // Indexing the PDBs visits every group of pods, which a pass with no eligible node need not do.
-    let mut pdbs = LazyCell::new(|| PdbIndex::new(snapshot.cluster));
+    let mut pdbs = LazyCell::new(|| PdbIndex::new(snapshot));
+    let mut capacity = CapacityIndex::new(snapshot);
 
     let mut candidates = BTreeMap::<&str, Vec<_>>::new();
     for node in &snapshot.nodes {
@@ -80,7 +82,8 @@ pub(crate) fn schedule<'a>(
                 reserve_pending_evictions(snapshot, &assignments.draft, &mut pdbs);
                 has_reserved = true;
             }
-            queue.serve(candidates, &mut pdbs, &mut assignments, &mut timers);
+            capacity.next_queue();
+            queue.serve(candidates, &mut pdbs, &mut capacity, &mut assignments, &mut timers);
         }
     }
     timers.attach(assignments)

@@ -10,7 +10,8 @@ use models::{
 };
 
 use crate::{
-    cluster::{ClusterState, Pdb, PdbKey, Pod, PodGroup, PodHealth},
+    availability::surge,
+    cluster::{Pdb, PdbKey, Pod, PodGroup, PodHealth},
     snapshot::{NodeView, Snapshot},
 };
 
@@ -36,6 +37,7 @@ type PdbsByKey<'a> = HashMap<PdbKey, Vec<NamedPdb<'a>>>;
 
 /// Finds the PDBs of pods, and counts the evictions that the nodes with a slot will ask of each.
 pub(crate) struct PdbIndex<'a> {
+    snapshot: &'a Snapshot<'a>,
     by_key: PdbsByKey<'a>,
     /// The groups whose pods may be under two PDBs, or under a spent one. Replicas share one group, so its address
     /// identifies it.
@@ -55,7 +57,8 @@ impl<'a> NamedPdb<'a> {
 }
 
 impl<'a> PdbIndex<'a> {
-    pub fn new(cluster: &'a ClusterState) -> Self {
+    pub fn new(snapshot: &'a Snapshot<'a>) -> Self {
+        let cluster = snapshot.cluster;
         let mut by_key = PdbsByKey::with_capacity(cluster.pdbs.len());
         for (path, pdb) in &cluster.pdbs {
             by_key.entry(pdb.key).or_default().push(NamedPdb { path, pdb });
@@ -66,7 +69,7 @@ impl<'a> PdbIndex<'a> {
                 may_block.insert(ptr::from_ref(group));
             }
         }
-        Self { by_key, may_block, covering: HashMap::new(), reserved: HashMap::new(), drained: None }
+        Self { snapshot, by_key, may_block, covering: HashMap::new(), reserved: HashMap::new(), drained: None }
     }
 
     /// Why one of the node's pods cannot be evicted now, if that is known.
@@ -76,11 +79,13 @@ impl<'a> PdbIndex<'a> {
             if !self.may_block.contains(&Arc::as_ptr(&pod.group)) || pod.is_pending || !must_be_evicted(pod, node) {
                 continue;
             }
+            let snapshot = self.snapshot;
             match *self.covering(pod) {
                 [first, second, ..] => {
                     return Some(DrainObstacle::TwoPdbs { pod, first: first.name(), second: second.name() });
                 }
-                [only] if refuses(only.pdb, pod) => {
+                // A Ready replacement gives the PDB a pod to spare.
+                [only] if refuses(only.pdb, pod) && !surge::would_be_surged(snapshot, node, pod) => {
                     return Some(DrainObstacle::SpentPdb { pod, name: only.name(), pdb: only.pdb });
                 }
                 _ => {}
@@ -93,9 +98,9 @@ impl<'a> PdbIndex<'a> {
     }
 
     /// Whether an obstacle is a PDB that the nodes with a slot have used up. That passes by itself.
-    pub fn is_spent_by_drains(&mut self, obstacle: DrainObstacle, snapshot: &Snapshot) -> bool {
+    pub fn is_spent_by_drains(&mut self, obstacle: DrainObstacle) -> bool {
         let DrainObstacle::SpentPdb { pdb, .. } = obstacle else { return false };
-        let drained = self.drained.get_or_insert_with(|| drained_pdbs(&self.by_key, snapshot));
+        let drained = self.drained.get_or_insert_with(|| drained_pdbs(&self.by_key, self.snapshot));
         !pdb.never_allows && drained.contains(&ptr::from_ref(pdb))
     }
 

@@ -2,11 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use models::{policy::Rules, version::Version};
+use models::{
+    policy::{Capacity, Rules},
+    version::Version,
+};
 
 use super::{
     Assignment, Assignments, PdbIndex, SlotLimit, Wait, WaitReason,
     candidate::{Candidate, Download},
+    capacity::CapacityIndex,
     downloads::DownloadPlaces,
     growth,
     inputs::Inputs,
@@ -91,11 +95,13 @@ impl<'a> PolicyQueue<'a> {
         mut self,
         mut candidates: Vec<Candidate<'a>>,
         pdbs: &mut PdbIndex<'a>,
+        capacity: &mut CapacityIndex<'a>,
         assignments: &mut Assignments<'a>,
         timers: &mut Timers,
     ) {
         let now = self.inputs.snapshot.now;
         candidates.sort_by_cached_key(|candidate| candidate.position(topology(self.rules, candidate.node), now));
+        capacity.put_fitting_first(&mut candidates, self.batch_size());
         let has_unobstructed_node = self.has_unobstructed_node(&candidates, pdbs);
 
         if self.policy.extensions.growth.is_some() {
@@ -107,16 +113,7 @@ impl<'a> PolicyQueue<'a> {
             }
         }
 
-        let mut waiting = Vec::with_capacity(candidates.len());
-        for candidate in &candidates {
-            if let Some(reason) = self.wait_reason(candidate, has_unobstructed_node, &assignments.draft, pdbs) {
-                waiting.push((candidate, reason));
-                continue;
-            }
-            self.take_slot(candidate, &mut assignments.draft, timers);
-            pdbs.reserve(candidate.node);
-            assignments.by_node[candidate.node] = Some(Assignment::Admit);
-        }
+        let waiting = self.admit(&candidates, has_unobstructed_node, pdbs, capacity, assignments, timers);
 
         let mut places = DownloadPlaces::new(self.batch_size(), waiting.iter().map(|(candidate, _)| *candidate));
         let limit = self.slot_limit();
@@ -140,9 +137,60 @@ impl<'a> PolicyQueue<'a> {
 
             // Karpenter takes a soft taint for a hard one, and would launch nodes to get round it.
             let may_steer = self.rules.steer_pods && !node.object.is_owned_by_karpenter();
-            let is_soon_drained = is_past_canary && has_unobstructed_node;
+            let is_soon_drained = is_past_canary && has_unobstructed_node && candidate.blocking_shortage().is_none();
             assignments.steered[node] = (may_steer && is_soon_drained) || target.urgency == Urgency::Rollback;
         }
+    }
+
+    /// Gives out slots, and returns the candidates that get none, in their order.
+    ///
+    /// Nodes whose pods fit elsewhere get slots first. Any slots that are left then go to the others, unless the policy
+    /// wants room for every pod.
+    fn admit<'c>(
+        &mut self,
+        candidates: &'c [Candidate<'a>],
+        has_unobstructed_node: bool,
+        pdbs: &mut PdbIndex<'a>,
+        capacity: &mut CapacityIndex<'a>,
+        assignments: &mut Assignments<'a>,
+        timers: &mut Timers,
+    ) -> Vec<(&'c Candidate<'a>, WaitReason<'a>)> {
+        let availability = &self.policy.extensions.availability;
+        // A replacement needs a node that stays. Without one, nodes that surge together would wait for each other.
+        let waits_for_others = availability.capacity == Capacity::Require || availability.surge.is_some();
+        let is_fetching_with_room = |candidate: &Candidate| {
+            candidate.shortage.is_none()
+                && candidate.obstacle.is_none()
+                && matches!(candidate.download, Download::Running(_))
+        };
+        let first_fetching_with_room = candidates.iter().position(is_fetching_with_room);
+
+        let mut waiting = Vec::with_capacity(candidates.len());
+        let mut lacking_room = Vec::new();
+        for (position, candidate) in candidates.iter().enumerate() {
+            if let Some(reason) = self.wait_reason(candidate, has_unobstructed_node, &assignments.draft, pdbs) {
+                waiting.push((position, reason));
+                continue;
+            }
+            let is_short_beside_others = capacity.is_short_beside_others(candidate.node);
+            if is_short_beside_others && waits_for_others {
+                waiting.push((position, WaitReason::RoomAfterOthers));
+            } else if candidate.shortage.is_some() && first_fetching_with_room.is_some_and(|first| first < position) {
+                waiting.push((position, WaitReason::NodesWithRoom));
+            } else if is_short_beside_others && candidate.target.urgency == Urgency::Ordinary {
+                lacking_room.push(position);
+            } else {
+                self.take_slot(candidate, pdbs, capacity, assignments, timers);
+            }
+        }
+        for position in lacking_room {
+            match self.wait_reason(&candidates[position], has_unobstructed_node, &assignments.draft, pdbs) {
+                Some(reason) => waiting.push((position, reason)),
+                None => self.take_slot(&candidates[position], pdbs, capacity, assignments, timers),
+            }
+        }
+        waiting.sort_by_key(|(position, _)| *position);
+        waiting.into_iter().map(|(position, reason)| (&candidates[position], reason)).collect()
     }
 
     /// The first thing that keeps a candidate from a slot.
@@ -154,11 +202,14 @@ impl<'a> PolicyQueue<'a> {
         pdbs: &mut PdbIndex<'a>,
     ) -> Option<WaitReason<'a>> {
         let Candidate { node, target, .. } = *candidate;
+        if let Some(shortage) = candidate.blocking_shortage() {
+            return Some(WaitReason::NoRoom(shortage.clone()));
+        }
         // A node with an obstacle is tried last, and not while another drain may be what has used up its PDB.
         if let Some(obstacle) = candidate.obstacle
             && has_unobstructed_node
         {
-            let is_passing = pdbs.is_spent_by_drains(obstacle, self.inputs.snapshot);
+            let is_passing = pdbs.is_spent_by_drains(obstacle);
             return Some(if is_passing { WaitReason::OtherDrains } else { WaitReason::Drain(obstacle) });
         }
         if target.urgency != Urgency::Rollback {
@@ -219,7 +270,15 @@ impl<'a> PolicyQueue<'a> {
         self.taken.iter().filter(|slot| slot.version == *version && !slot.has_failed).count()
     }
 
-    fn take_slot(&mut self, candidate: &Candidate<'a>, draft: &mut LedgerDraft, timers: &mut Timers) {
+    fn take_slot(
+        &mut self,
+        candidate: &Candidate<'a>,
+        pdbs: &mut PdbIndex<'a>,
+        capacity: &mut CapacityIndex<'a>,
+        assignments: &mut Assignments<'a>,
+        timers: &mut Timers,
+    ) {
+        let draft = &mut assignments.draft;
         let Candidate { node, shadow, target, .. } = *candidate;
         let snapshot = self.inputs.snapshot;
         // A rollback is no rollout of the old version, and that version is not analyzed.
@@ -229,12 +288,17 @@ impl<'a> PolicyQueue<'a> {
         lifecycle::give_slot(snapshot, draft, node, shadow, target);
         self.taken.push(TakenSlot { node: Some(node), version: target.version.clone(), has_failed: false });
         self.busy_topologies.insert(topology(self.rules, node));
+        pdbs.reserve(node);
+        capacity.reserve(node);
+        assignments.by_node[node] = Some(Assignment::Admit);
     }
 
     /// Whether some node with no obstacle is being updated, or can be soon.
     fn has_unobstructed_node(&self, candidates: &[Candidate], pdbs: &mut PdbIndex<'a>) -> bool {
-        let can_go =
-            |candidate: &Candidate| candidate.obstacle.is_none() && !matches!(candidate.download, Download::Slow(_));
+        let can_go = |candidate: &Candidate| {
+            let is_slow = matches!(candidate.download, Download::Slow(_));
+            candidate.obstacle.is_none() && candidate.blocking_shortage().is_none() && !is_slow
+        };
         let is_going = |node: &NodeView<'a>| {
             node.admission().is_none_or(|admission| admission.failure.is_none()) && pdbs.obstacle(node).is_none()
         };

@@ -2,6 +2,7 @@
 
 use std::{cell::OnceCell, collections::BTreeMap};
 
+use foldhash::HashMap;
 use models::{time::Time, version::Version};
 
 use super::{
@@ -9,7 +10,7 @@ use super::{
     offers::Offers,
     workloads::Workloads,
 };
-use crate::cluster::ClusterState;
+use crate::cluster::{ClusterState, Pod, PodHealth};
 
 /// The facts that all later stages read.
 pub(crate) struct Snapshot<'a> {
@@ -23,6 +24,10 @@ pub(crate) struct Snapshot<'a> {
     by_policy: BTreeMap<&'a str, Vec<usize>>,
     /// Counting the workloads visits every pod, so it is done only in a pass that needs them.
     workloads: OnceCell<Workloads<'a>>,
+    /// For each Deployment, its Ready pods, each with the place of its node. Only a pass with a surge needs them.
+    ready_replicas: OnceCell<HashMap<&'a str, Vec<(usize, &'a Pod)>>>,
+    /// For each placeholder Job, the places of its pods' nodes. Only a pass that provisions room needs them.
+    placeholders: OnceCell<HashMap<&'a str, Vec<usize>>>,
 }
 
 /// A fault of the installation that keeps every node from being cordoned.
@@ -44,7 +49,17 @@ pub(crate) fn take(cluster: &ClusterState, now: Time) -> Snapshot<'_> {
         }
     }
     let offers = Offers::of(&nodes);
-    Snapshot { cluster, now, nodes, offers, standstill: standstill(cluster), by_policy, workloads: OnceCell::new() }
+    Snapshot {
+        cluster,
+        now,
+        nodes,
+        offers,
+        standstill: standstill(cluster),
+        by_policy,
+        workloads: OnceCell::new(),
+        ready_replicas: OnceCell::new(),
+        placeholders: OnceCell::new(),
+    }
 }
 
 fn standstill(cluster: &ClusterState) -> Option<Standstill<'_>> {
@@ -69,6 +84,40 @@ impl<'a> Snapshot<'a> {
 
     pub fn workloads(&self) -> &Workloads<'a> {
         self.workloads.get_or_init(|| Workloads::count(self.cluster))
+    }
+
+    /// The Ready pods of the Deployment with this key, each with its node. Detached pods are among them.
+    pub fn ready_replicas(&self, deployment: &str) -> impl Iterator<Item = (&NodeView<'a>, &'a Pod)> {
+        let by_deployment = self.ready_replicas.get_or_init(|| {
+            let mut by_deployment = HashMap::<_, Vec<_>>::default();
+            for node in &self.nodes {
+                for pod in node.pods.iter().filter(|pod| pod.health == PodHealth::Ready) {
+                    if let Some(deployment) = pod.group.deployment.as_deref() {
+                        by_deployment.entry(deployment).or_default().push((node.index, pod));
+                    }
+                }
+            }
+            by_deployment
+        });
+        by_deployment.get(deployment).into_iter().flatten().map(|&(index, pod)| (&self.nodes[index], pod))
+    }
+
+    /// The node of each pod of a placeholder Job that has one, and is not terminating.
+    pub fn nodes_of_placeholders(&self, job: &str) -> impl Iterator<Item = &NodeView<'a>> {
+        let by_job = self.placeholders.get_or_init(|| {
+            let mut by_job = HashMap::<_, Vec<_>>::default();
+            for node in &self.nodes {
+                for pod in
+                    node.pods.iter().filter(|pod| pod.group.belongs_to_operator && pod.health != PodHealth::Terminating)
+                {
+                    if let Some((_, job)) = pod.group.workload.split_once("/Job/") {
+                        by_job.entry(job).or_default().push(node.index);
+                    }
+                }
+            }
+            by_job
+        });
+        by_job.get(job).into_iter().flatten().map(|&index| &self.nodes[index])
     }
 
     /// Whether any node runs `version`.

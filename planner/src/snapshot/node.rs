@@ -7,7 +7,7 @@ use models::{
     ledger_extensions::HealthRules,
     marks::{Mark, Marks},
     names,
-    policy::Rules,
+    policy::{AvailabilityRules, Rules},
     shadow::{Admission, BottlerocketShadowStatus, Cause, Failure, Order, Past, Report, State},
     time::{Span, Time},
     version::{self, Version},
@@ -19,7 +19,7 @@ use crate::cluster::{ClusterState, Node, Pod, Policy, Shadow};
 /// A Node with everything that belongs to it.
 pub(crate) struct NodeView<'a> {
     /// The node's place in the snapshot.
-    pub(super) index: usize,
+    pub index: usize,
     pub name: &'a str,
     pub object: &'a Node,
     /// The shadow is absent too while it cannot be read, or belongs to an earlier Node of this name.
@@ -159,6 +159,22 @@ impl<'a> NodeView<'a> {
     /// Whether the node holds a slot, or gets one in this pass because it is in the middle of an update.
     pub fn is_busy(&self) -> bool {
         self.has_slot || self.is_mid_update()
+    }
+
+    /// Whether the node holds a slot, and has yet to come back. No pod that starts on it now can stay.
+    pub fn is_leaving(&self) -> bool {
+        let has_returned = self.marks().is_some_and(|marks| marks.record.returned_at.is_some());
+        self.has_slot && !has_returned && self.admission().is_none_or(|admission| !admission.ended)
+    }
+
+    pub fn is_cordoned(&self) -> bool {
+        self.marks().is_some_and(|marks| marks.has(Mark::Cordon))
+    }
+
+    /// The `availability` section of the node's policy.
+    pub fn availability(&self) -> &'a AvailabilityRules {
+        static DEFAULT: AvailabilityRules = AvailabilityRules::DEFAULT;
+        self.policy.map_or(&DEFAULT, |policy| &policy.extensions.availability)
     }
 
     /// Whether the node serves pods as usual: its drain has not begun, or it has returned from its update.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashMapExt};
-use models::{drain::Role, shadow::Daemon, time::Time};
+use models::{drain::Role, shadow::Daemon, surge::Attachment, time::Time};
 
 use crate::cluster::{ClusterState, Pod, PodCount, PodHealth, STATIC_POD};
 
@@ -37,7 +37,10 @@ impl<'a> Workloads<'a> {
         let mut by_revision = HashMap::<_, PodCount>::new();
         for (group, count) in cluster.pods.counts() {
             let workload = by_name.entry(group.workload.as_str()).or_default();
-            workload.ready += count.ready;
+            // A detached pod is about to go, so the workload is not expected to get it back.
+            if group.attachment != Attachment::Detached {
+                workload.ready += count.ready;
+            }
             workload.scheduled += count.all;
             workload.is_operator = group.role == Role::Operator;
             let revision = by_revision.entry(group.revision).or_default();
@@ -58,7 +61,7 @@ impl<'a> Workloads<'a> {
             }
             if pod.health == PodHealth::Unschedulable {
                 workload.has_unschedulable = true;
-                has_unschedulable |= !workload.is_operator;
+                has_unschedulable |= !pod.group.belongs_to_operator;
             }
         }
         Self { by_name, by_revision, daemon_sets: &cluster.daemon_sets, has_unschedulable, starting }

@@ -1,7 +1,7 @@
 //! Warnings about a policy: a valid spec goes in, and what is legal in it but probably not meant comes out.
 
 use models::{
-    policy::{Limit, Rules},
+    policy::{Capacity, Limit, Rules},
     schedule::Opening,
     stored,
     time::{Span, Time},
@@ -11,7 +11,8 @@ use serde_json::Value;
 use super::ReadPolicy;
 
 /// The fields of a policy that hold a duration end with one of these, in some letter case.
-const DURATION_SUFFIXES: [&str; 7] = ["age", "deadline", "soak", "duration", "timeout", "wait", "waitforjobs"];
+const DURATION_SUFFIXES: [&str; 8] =
+    ["age", "deadline", "rejoin", "soak", "duration", "timeout", "wait", "waitforjobs"];
 
 /// What is legal in a policy, but probably not meant. Each item is the path of a field below `spec`, and its warning.
 pub fn warnings(read: &ReadPolicy, rules: &Rules, now: Time) -> Vec<(String, String)> {
@@ -52,6 +53,17 @@ pub fn warnings(read: &ReadPolicy, rules: &Rules, now: Time) -> Vec<(String, Str
     if !extensions.after_cancel.is_empty() && rules.before_drain.is_empty() {
         let warning = "spec.hooks.afterCancel never runs without hooks.beforeDrain";
         warnings.push(("hooks.afterCancel".into(), warning.into()));
+    }
+    let availability = &extensions.availability;
+    let has_timeout = read.extensions.availability.as_ref().is_some_and(|spec| spec.timeout.is_some());
+    if has_timeout && availability.capacity == Capacity::Prefer && availability.surge.is_none() {
+        let warning = "spec.availability.timeout does nothing without surge, or a capacity of Require or Provision";
+        warnings.push(("availability.timeout".into(), warning.into()));
+    }
+    if all_at_once && availability.load_balancer_rejoin > Span::ZERO {
+        let warning =
+            "spec.availability.loadBalancerRejoin holds no node back while rollout.maxUnavailable sets no limit";
+        warnings.push(("availability.loadBalancerRejoin".into(), warning.into()));
     }
     if extensions.deadline.is_some_and(|deadline| deadline <= rules.min_age + extensions.after_soak) {
         let warning = "spec.version.deadline ends before minAge and afterSoak do, so every node will be late";
@@ -136,6 +148,17 @@ mod tests {
                 json!({"version": {"deadline": "2d", "minAge": "3d"}}),
                 Some("spec.version.deadline ends before minAge and afterSoak do, so every node will be late"),
             ),
+            (
+                json!({"availability": {"timeout": "5m"}}),
+                Some("spec.availability.timeout does nothing without surge, or a capacity of Require or Provision"),
+            ),
+            (
+                json!({"availability": {"loadBalancerRejoin": "5m"}, "rollout": {"maxUnavailable": "100%"}}),
+                Some(
+                    "spec.availability.loadBalancerRejoin holds no node back while rollout.maxUnavailable sets no limit",
+                ),
+            ),
+            (json!({"availability": {"timeout": "5m", "surge": {}}}), None),
             (json!({"version": {"minAge": "1m", "skip": []}, "nodeSelector": {"matchLabels": {"stage": "1M"}}}), None),
         ] {
             let stored = json!({"metadata": {}, "spec": spec});

@@ -12,7 +12,7 @@ use models::{audit::Record, shadow::BottlerocketShadow, time::Time};
 use semver::Version;
 use serde_json::{Value, json};
 
-use super::{machine::Machine, pod::Pod, script::Cue, workload::Workload};
+use super::{machine::Machine, placeholders::Placeholders, pod::Pod, script::Cue, workload::Workload};
 use crate::{
     host::{Defect, Repository},
     oracle::{OtherCluster, Violation},
@@ -35,6 +35,13 @@ pub(super) struct Cluster {
     pub ledger: ConfigMap,
     /// The hooks' Jobs, by name.
     pub jobs: BTreeMap<String, Job>,
+    pub placeholders: Placeholders,
+    /// Whether Nodes list their room as CPUs, of which each replica requests one.
+    pub shows_room: bool,
+    /// When a user or a fault last did something.
+    pub last_event_at: Time,
+    /// When a policy last changed, or a node's labels did.
+    pub rules_changed_at: Time,
     /// How many releases have been published with a defect.
     pub bad_releases: usize,
     /// When each recalled release was recalled.
@@ -114,6 +121,10 @@ impl Cluster {
                 ..ConfigMap::default()
             },
             jobs: BTreeMap::new(),
+            placeholders: Placeholders::default(),
+            shows_room: false,
+            last_event_at: now,
+            rules_changed_at: now,
             bad_releases: 0,
             recalled_at: BTreeMap::new(),
             refuses_jobs: false,

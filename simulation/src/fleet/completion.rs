@@ -2,7 +2,7 @@
 //! nothing behind. The cluster goes in, and the first thing that is not finished comes out.
 
 use kube::ResourceExt;
-use models::{names, shadow::Reason};
+use models::{names, shadow::Reason, surge::Attachment};
 
 use super::{
     cluster::Cluster,
@@ -27,6 +27,14 @@ impl Run<'_> {
                 let message = format!("{} is left with {leftover}", machine.name);
                 return Err(Violation { at: cluster.now, oracle: "no trace", message });
             }
+        }
+        let detached = cluster.pods.iter().find(|pod| pod.attachment != Attachment::Attached).map(|pod| &pod.name);
+        if let Some(name) = detached.or(cluster.placeholders.jobs.keys().next()) {
+            return Err(Violation {
+                at: cluster.now,
+                oracle: "no trace",
+                message: format!("{name} is left from a surge or as a placeholder"),
+            });
         }
         self.check_rollouts_are_finished(cluster).map_err(stuck)
     }

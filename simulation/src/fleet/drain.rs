@@ -177,6 +177,7 @@ impl DrainApi for SimulatedApi {
             }
         }
         if !dry_run && stored.deleted_at.is_none() {
+            cluster.check_eviction(self.node, index);
             cluster.note_eviction(self.node, workload);
             cluster.delete_pod(index);
         }

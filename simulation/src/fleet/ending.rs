@@ -30,12 +30,25 @@ impl Run<'_> {
         for machine in &mut cluster.nodes {
             machine.spec.capacity = usize::MAX;
         }
+        if cluster.shows_room {
+            for node in 0..cluster.nodes.len() {
+                cluster.edit_node(node, |object| {
+                    object.status.get_or_insert_default().allocatable.get_or_insert_default().remove("cpu");
+                });
+            }
+        }
+        cluster.placeholders.spare_nodes = 0;
         cluster.needs_reconciling = true;
         cluster.needs_recording = true;
 
+        let is_alone = cluster.present().filter(|(_, machine)| machine.is_ready()).count() < 2;
         let dependable = self.dependable_policies(cluster);
         for policy in cluster.policies.values_mut() {
             unblock_policy(&mut policy["spec"], &dependable, &cluster.repository);
+            // Neither a replacement nor a placeholder can be had without a second node.
+            if is_alone {
+                clear_field(&mut policy["spec"], "/availability");
+            }
         }
         self.policies_changed(cluster);
     }

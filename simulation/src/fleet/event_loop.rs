@@ -46,6 +46,7 @@ enum Task {
     /// Ends an event, given by its index among the pending reverts.
     Revert(usize),
     Pod(usize),
+    Placeholders,
     Host(usize),
     Agent(usize),
     Controller,
@@ -167,7 +168,7 @@ impl Run<'_> {
         let host = cluster.present().filter_map(|(node, _)| self.host_timers[node].wake_at()).min();
         let agent = self.agents.iter().flatten().map(Process::wake_at).min();
         let controller = self.controller.as_ref().and_then(Controller::wake_at);
-        [revert, pod, host, agent, controller].into_iter().flatten().min()
+        [revert, pod, cluster.placeholders.due(), host, agent, controller].into_iter().flatten().min()
     }
 
     /// Picks one of the things that are due. The controller's turn comes when nothing else is.
@@ -178,6 +179,9 @@ impl Run<'_> {
         }
         if let Some(index) = cluster.pods.iter().position(|pod| pod.due.is_some_and(is_due)) {
             return Task::Pod(index);
+        }
+        if cluster.placeholders.due().is_some_and(is_due) {
+            return Task::Placeholders;
         }
         for (node, _) in cluster.present() {
             if self.host_timers[node].wake_at().is_some_and(is_due) {
@@ -199,6 +203,7 @@ impl Run<'_> {
                 self.apply_revert(&mut shared.borrow_mut(), pending.revert);
             }
             Task::Pod(index) => shared.borrow_mut().step_pod(index),
+            Task::Placeholders => shared.borrow_mut().step_placeholders(),
             Task::Host(node) => self.host_timers[node].step(&mut shared.borrow_mut(), node),
             Task::Agent(node) => {
                 if let Some(process) = &mut self.agents[node] {

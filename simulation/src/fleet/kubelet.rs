@@ -196,11 +196,15 @@ impl Cluster {
     }
 
     fn set_pod_state(&mut self, index: usize, state: PodState) {
-        self.pods[index].set_state(state, self.now);
+        let pod = &mut self.pods[index];
+        if pod.state == PodState::Ready {
+            self.workloads[pod.workload].upset_at = self.now;
+        }
+        pod.set_state(state, self.now);
         self.pod_changed(index);
     }
 
-    fn queue_pod_change(&mut self, change: PodChange) {
+    pub fn queue_pod_change(&mut self, change: PodChange) {
         self.changes.pods.push(change);
         self.changes.any = true;
         self.needs_reconciling = true;

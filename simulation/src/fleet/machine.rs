@@ -52,6 +52,10 @@ pub(super) struct CheckState {
     pub rebooted_for: Option<String>,
     /// When the hook that an `afterCancel` hook must undo ends, if that hook has begun and is not undone.
     pub set_hook_ends_at: Option<Time>,
+    /// When the operator last took its load-balancer label off the node.
+    pub back_in_load_balancers_at: Option<Time>,
+    /// When the node last got a slot.
+    pub admitted_at: Time,
     /// Whether the node has ever been due a version that its host was not offered.
     pub was_due_unoffered: bool,
     /// Whether the current drain has evicted a pod that has no PDB.
@@ -82,6 +86,11 @@ impl Machine {
     /// Whether `kubectl` is a manager of the cordon. In the model, only `kubectl cordon` leaves managed fields.
     pub fn is_cordoned_by_hand(&self) -> bool {
         self.is_cordoned() && self.node.metadata.managed_fields.is_some()
+    }
+
+    pub fn is_out_of_load_balancers(&self) -> bool {
+        let labels = self.node.metadata.labels.as_ref();
+        labels.is_some_and(|labels| labels.contains_key("node.kubernetes.io/exclude-from-external-load-balancers"))
     }
 
     pub fn is_tainted(&self) -> bool {

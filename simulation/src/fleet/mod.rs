@@ -7,15 +7,16 @@
 //! |---|---|
 //! | What happens under a seed | `script` |
 //! | The state of the model | `cluster`, `machine`, `workload`, `pod` |
-//! | What Kubernetes and the hosts do | `node`, `kubelet`, `pod_object`, `reconcile`, `pdb`, `power` |
+//! | What Kubernetes and the hosts do | `node`, `kubelet`, `pod_object`, `reconcile`, `pdb`, `surge`, `placeholders`, `power` |
 //! | The operator's processes | `controller`, `agent`, `drain` |
 //! | One run | `run`, `event_loop`, `events`, `ending` |
-//! | Checking the promises | `checks`, `facts`, `completion`, `reports`, `forecast` |
+//! | Checking the promises | `checks`, `availability`, `facts`, `completion`, `reports`, `forecast` |
 //! | Many runs, and the story of one | `report` |
 //!
 //! A seed's story depends on the order of every draw from a random number generator and of every iteration.
 
 mod agent;
+mod availability;
 mod checks;
 mod cluster;
 mod completion;
@@ -30,6 +31,7 @@ mod kubelet;
 mod machine;
 mod node;
 mod pdb;
+mod placeholders;
 mod pod;
 mod pod_object;
 mod power;
@@ -38,6 +40,7 @@ mod report;
 mod reports;
 mod run;
 mod script;
+mod surge;
 mod workload;
 
 #[cfg(test)]

@@ -73,6 +73,10 @@ impl Cluster {
             let count = if defect == Some(Defect::NoGpu) { "0" } else { "4" };
             allocatable = Some(BTreeMap::from([(GPU_RESOURCE.to_owned(), Quantity(count.into()))]));
         }
+        if self.shows_room {
+            let cpus = Quantity(machine.spec.capacity.min(1000).to_string());
+            allocatable.get_or_insert_default().insert("cpu".into(), cpus);
+        }
         let info = NodeSystemInfo {
             boot_id: machine.host.boots.to_string(),
             os_image: machine.host.os_image(),
@@ -108,7 +112,11 @@ impl Cluster {
             return false;
         }
         let was_cordoned = machine.is_cordoned();
+        let was_excluded = machine.is_out_of_load_balancers();
         self.edit_node(node, |object| apply_patch(object, patch));
+        if was_excluded && !self.nodes[node].is_out_of_load_balancers() {
+            self.nodes[node].checks.back_in_load_balancers_at = Some(self.now);
+        }
         let is_cordoned = self.nodes[node].is_cordoned();
 
         if is_cordoned && !was_cordoned {

@@ -2,7 +2,10 @@
 //! it into the Pod object that the operator sees.
 
 use k8s_openapi::api::core::v1::ContainerStateTerminated;
-use models::time::{Time, to_kubernetes};
+use models::{
+    surge::Attachment,
+    time::{Time, to_kubernetes},
+};
 
 pub(super) struct Pod {
     pub name: String,
@@ -13,6 +16,8 @@ pub(super) struct Pod {
     /// The index of the node that the pod is bound to.
     pub node: Option<usize>,
     pub state: PodState,
+    /// Whether a surge has detached the pod from its ReplicaSet.
+    pub attachment: Attachment,
     /// When the kubelet next does something with the pod.
     pub due: Option<Time>,
     pub deleted_at: Option<Time>,
@@ -51,6 +56,7 @@ impl Pod {
             revision,
             node: None,
             state: PodState::Pending,
+            attachment: Attachment::Attached,
             due: None,
             deleted_at: None,
             crashes: 0,
@@ -72,6 +78,11 @@ impl Pod {
 
     pub fn is_terminating(&self) -> bool {
         self.deleted_at.is_some()
+    }
+
+    /// Whether the pod's controller has yet to replace it with one of the revision `latest`.
+    pub fn is_outdated(&self, latest: usize) -> bool {
+        self.revision != latest && !self.is_terminating() && self.attachment != Attachment::Detached
     }
 
     pub fn set_state(&mut self, state: PodState, now: Time) {

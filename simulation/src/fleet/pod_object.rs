@@ -4,11 +4,18 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::{
     api::core::v1::{
-        ContainerState, ContainerStateWaiting, ContainerStatus, Pod as PodObject, PodCondition, PodSpec, PodStatus,
+        Container, ContainerState, ContainerStateWaiting, ContainerStatus, Pod as PodObject, PodCondition, PodSpec,
+        PodStatus, ResourceRequirements,
     },
-    apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
+    apimachinery::pkg::{
+        api::resource::Quantity,
+        apis::meta::v1::{ObjectMeta, OwnerReference},
+    },
 };
-use models::time::{Span, Time, to_kubernetes};
+use models::{
+    surge::{Attachment, DETACHED_FROM, HASH_LABEL},
+    time::{Span, Time, to_kubernetes},
+};
 
 use super::{
     cluster::Cluster,
@@ -21,11 +28,17 @@ const GRACE_PERIOD_SECONDS: u32 = 30;
 
 impl Cluster {
     pub fn pod_object(&self, pod: &Pod) -> PodObject {
-        let spec = PodSpec {
+        let mut spec = PodSpec {
             node_name: pod.node.map(|node| self.nodes[node].name.clone()),
             termination_grace_period_seconds: Some(i64::from(GRACE_PERIOD_SECONDS)),
             ..PodSpec::default()
         };
+        let workload = self.workload_of(pod);
+        if self.shows_room && !workload.is_per_node() {
+            spec.containers = vec![container_with_one_cpu()];
+            // The model places DNS even on a full node, which kube-scheduler would not.
+            spec.scheduler_name = workload.is_dns().then(|| "dns-first".into());
+        }
         PodObject { metadata: self.pod_metadata(pod), spec: Some(spec), status: Some(pod_status(pod)) }
     }
 
@@ -46,6 +59,14 @@ impl Cluster {
                 }
             }
         }
+        if workload.spec.kind == Kind::ReplicaSet {
+            if pod.attachment != Attachment::Detached {
+                labels.insert(HASH_LABEL.into(), pod.revision.to_string());
+            }
+            if pod.attachment != Attachment::Attached {
+                annotations.insert(DETACHED_FROM.into(), format!("{}-{}", workload.spec.name, pod.revision));
+            }
+        }
         let grace_period = Span::seconds(u64::from(GRACE_PERIOD_SECONDS));
         ObjectMeta {
             name: Some(pod.name.clone()),
@@ -63,6 +84,7 @@ impl Cluster {
     fn pod_owner(&self, pod: &Pod) -> Option<OwnerReference> {
         let spec = &self.workload_of(pod).spec;
         match spec.kind {
+            Kind::ReplicaSet if pod.attachment == Attachment::Detached => None,
             Kind::ReplicaSet => Some(owner("apps/v1", "ReplicaSet", &format!("{}-{}", spec.name, pod.revision))),
             Kind::StatefulSet => Some(owner("apps/v1", "StatefulSet", spec.name)),
             Kind::DaemonSet => Some(owner("apps/v1", "DaemonSet", spec.name)),
@@ -73,7 +95,12 @@ impl Cluster {
     }
 }
 
-fn owner(api_version: &str, kind: &str, name: &str) -> OwnerReference {
+pub(super) fn container_with_one_cpu() -> Container {
+    let requests = Some(BTreeMap::from([("cpu".to_owned(), Quantity("1".into()))]));
+    Container { resources: Some(ResourceRequirements { requests, ..Default::default() }), ..Container::default() }
+}
+
+pub(super) fn owner(api_version: &str, kind: &str, name: &str) -> OwnerReference {
     OwnerReference {
         api_version: api_version.into(),
         kind: kind.into(),
@@ -93,7 +120,7 @@ fn pod_status(pod: &Pod) -> PodStatus {
     PodStatus { conditions: Some(conditions), container_statuses: Some(containers), ..PodStatus::default() }
 }
 
-fn condition(type_: &str, is_true: bool, since: Time) -> PodCondition {
+pub(super) fn condition(type_: &str, is_true: bool, since: Time) -> PodCondition {
     let status = if is_true { "True" } else { "False" };
     PodCondition {
         type_: type_.into(),

@@ -1,7 +1,7 @@
 //! A model of the workloads' controllers and of the scheduler. The workloads and the nodes go in, and pods are
 //! created, deleted and bound to nodes.
 
-use models::time::Span;
+use models::{surge::Attachment, time::Span};
 
 use super::{
     cluster::Cluster,
@@ -28,6 +28,7 @@ impl Cluster {
             for index in 0..self.pods.len() {
                 self.schedule(index);
             }
+            self.schedule_placeholders();
         }
         self.wake_pods();
     }
@@ -57,6 +58,7 @@ impl Cluster {
 
     fn remove_pods_of_deleted_nodes(&mut self) {
         while let Some(index) = self.pods.iter().position(|pod| self.is_on_deleted_node(pod)) {
+            self.workloads[self.pods[index].workload].upset_at = self.now;
             self.remove_pod(index);
         }
     }
@@ -84,14 +86,19 @@ impl Cluster {
     /// Creates or deletes one pod, if the workload has too few or too many.
     fn reconcile_replicas(&mut self, workload: usize) {
         let replicas = self.workloads[workload].spec.replicas;
-        let is_live = |pod: &Pod| pod.workload == workload && !pod.is_terminating();
+        let is_live =
+            |pod: &Pod| pod.workload == workload && !pod.is_terminating() && pod.attachment != Attachment::Detached;
         let live = self.pods.iter().filter(|pod| is_live(pod)).count();
         if live < replicas {
             self.create_replica(workload);
         } else if live > replicas
             && let Some(newest) = self.pods.iter().rposition(is_live)
         {
-            self.delete_pod(newest);
+            // A ReplicaSet deletes a pod that is not Ready before one that is.
+            let not_ready =
+                self.pods.iter().rposition(|pod| is_live(pod) && !pod.is_ready()).filter(|_| self.shows_room);
+            self.workloads[workload].upset_at = self.now;
+            self.delete_pod(not_ready.unwrap_or(newest));
         }
     }
 
@@ -117,12 +124,13 @@ impl Cluster {
     /// pods are Ready, and a pod that is not Ready goes at once.
     fn replace_outdated_pod(&mut self, workload: usize) {
         let latest = self.workloads[workload].latest_revision();
-        let is_outdated = |pod: &Pod| pod.workload == workload && pod.revision != latest && !pod.is_terminating();
+        let is_outdated = |pod: &Pod| pod.workload == workload && pod.is_outdated(latest);
         if !self.pods.iter().any(is_outdated) {
             return;
         }
         let all_ready = self.pods.iter().filter(|pod| pod.workload == workload).all(Pod::is_ready);
         if let Some(index) = self.pods.iter().position(|pod| is_outdated(pod) && (all_ready || !pod.is_ready())) {
+            self.workloads[workload].upset_at = self.now;
             self.delete_pod(index);
         }
     }
@@ -136,22 +144,26 @@ impl Cluster {
         }
         let feasible = (0..self.nodes.len()).filter(|node| self.fits(workload, *node));
         let best = feasible.min_by_key(|node| (self.nodes[*node].is_tainted(), self.replicas_on(*node)));
-        if let Some(node) = best {
+        if let Some(node) = best.or_else(|| self.preempt_placeholder()) {
             self.bind(index, node);
         }
     }
 
     fn fits(&self, workload: &Workload, node: usize) -> bool {
-        let machine = &self.nodes[node];
-        if !machine.is_ready() || machine.is_cordoned() {
-            return false;
-        }
         // DNS has a priority that makes room for it on a full node.
-        workload.is_dns() || self.replicas_on(node) < machine.spec.capacity
+        self.takes_pods(node) && (workload.is_dns() || self.has_room(node))
+    }
+
+    pub fn takes_pods(&self, node: usize) -> bool {
+        self.nodes[node].is_ready() && !self.nodes[node].is_cordoned()
+    }
+
+    pub fn has_room(&self, node: usize) -> bool {
+        self.replicas_on(node) + self.placeholders.count_on(node) < self.nodes[node].spec.capacity
     }
 
     /// How many pods count against a node's capacity.
-    fn replicas_on(&self, node: usize) -> usize {
+    pub fn replicas_on(&self, node: usize) -> usize {
         self.pods_on(node).filter(|pod| !self.workload_of(pod).is_per_node()).count()
     }
 

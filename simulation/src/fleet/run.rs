@@ -115,6 +115,7 @@ impl<'s> Run<'s> {
             policy["metadata"]["labels"] = json!({names::GENERATED_LABEL: "true"});
             cluster.policies.insert(names::DEFAULT_POLICY.into(), policy);
         }
+        cluster.rules_changed_at = cluster.now;
         cluster.changes.policies = true;
         cluster.changes.any = true;
         self.recorder.record_policies(cluster);
@@ -126,6 +127,8 @@ fn populate(cluster: &mut Cluster, script: &Script) {
     for minor in [FIRST_MINOR - 1, FIRST_MINOR] {
         cluster.repository.releases.insert(Version::new(1, minor, 0), Release::default());
     }
+    cluster.shows_room = script.shows_room;
+    cluster.placeholders.spare_nodes = script.spare_nodes;
     for node in &script.nodes {
         cluster.add_node(node.clone(), Version::new(1, FIRST_MINOR, 0));
     }

@@ -3,6 +3,8 @@
 
 use std::collections::BTreeSet;
 
+use models::time::Time;
+
 use super::script::{Kind, Symptom, WorkloadSpec};
 
 /// The namespace of every workload.
@@ -25,6 +27,8 @@ pub(super) struct Workload {
     /// Whether anything but a release has ever made the workload unhealthy. If so, the operator may rightly conclude
     /// nothing about a release from it.
     pub had_unrelated_fault: bool,
+    /// When one of the pods last stopped being Ready without being evicted, or somebody changed the workload.
+    pub upset_at: Time,
 }
 
 impl Workload {
@@ -38,6 +42,7 @@ impl Workload {
             do_not_disrupt: false,
             restarts: 0,
             had_unrelated_fault: false,
+            upset_at: Time::UNIX_EPOCH,
         }
     }
 
@@ -48,6 +53,11 @@ impl Workload {
 
     pub fn is_replicated(&self) -> bool {
         matches!(self.spec.kind, Kind::ReplicaSet | Kind::StatefulSet)
+    }
+
+    /// Whether the workload's Deployment has the strategy `Recreate`.
+    pub fn is_recreated(&self) -> bool {
+        self.spec.name == "cache"
     }
 
     pub fn is_dns(&self) -> bool {

@@ -18,6 +18,7 @@ update_window_stop:
 exclude_from_lb_wait_time_in_sec:
 fleet: {maxUnavailable, paused, freezes}
 hooks: {enabled}
+surge: {enabled}
 gates: {secrets}
 clusterApi: {enabled, kubeconfigSecret}
 agent: {updateCheckInterval, rebootRetryInterval, seLinuxOptions, annotations, labels, podAnnotations, podLabels, extraEnv}

@@ -19,6 +19,9 @@
   "HOOKS_ENABLED" .Values.hooks.enabled
   "CLUSTER_API_ENABLED" .Values.clusterApi.enabled
 }}
+{{- with (.Values.surge).enabled }}
+  {{- $_ := set $settings "SURGE_ENABLED" . }}
+{{- end }}
 {{- with .Values.clusterName }}
   {{- $_ := set $settings "CLUSTER_NAME" . }}
 {{- end }}

@@ -13,6 +13,26 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  # To know where a pod's volumes let it run.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [list, watch]
+  {{- if include "brupop.isTrue" (.Values.surge).enabled }}
+  # To detach a pod from its ReplicaSet, and put it back. The admission policy brupop-surge allows no other patch.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, patch]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, watch]
+  # To remove a detached pod whose ReplicaSet has gone.
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
   # The Events of Nodes live in `default`. A Role there would not survive kustomize's `namespace`, which moves it.
   - apiGroups: [""]
     resources: [events]
@@ -91,7 +111,11 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [list, watch, create]
+    verbs: [list, watch, create, delete]
+  # Placeholder pods run the image of the controller's own pod.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
   {{- end }}
   {{- with .Values.gates.secrets }}
   - apiGroups: [""]

@@ -23,7 +23,7 @@
   verbs: [get, list]
 # For `plan` and `why`.
 - apiGroups: [""]
-  resources: [pods]
+  resources: [pods, persistentvolumes]
   verbs: [list]
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]

@@ -5,11 +5,13 @@ use super::field;
 use crate::{
     names,
     policy::{
+        availability::{AvailabilityRules, AvailabilitySpec},
         bounds,
         extensions::{AlertmanagerGate, Approval, ClusterSpec, PolicyExtensions, SilenceSpec},
         invalid::Invalid,
         rules::ExtensionRules,
     },
+    selector::Selector,
     text::{BadValue, cut_short, one_line},
     time::Span,
     version,
@@ -34,7 +36,26 @@ impl PolicyExtensions {
             silences: field::list("silences", &self.silences, SilenceSpec::check)?,
             after_cancel: field::list("hooks.afterCancel", &hooks.after_cancel, |name| names::check(name))?,
             after_soak: field::parse("version.afterSoak", &version.after_soak, Span::ZERO)?,
+            availability: self.availability.clone().unwrap_or_default().rules()?,
             growth: rollout.growth.map(check_growth).transpose().map_err(field::invalid_at("rollout.growth"))?,
+        })
+    }
+}
+
+impl AvailabilitySpec {
+    fn rules(&self) -> Result<AvailabilityRules, Invalid> {
+        let default = AvailabilityRules::DEFAULT;
+        let surge = self.surge.as_ref().map(Selector::try_from).transpose();
+        let rejoin = &self.load_balancer_rejoin;
+        Ok(AvailabilityRules {
+            capacity: self.capacity.unwrap_or(default.capacity),
+            surge: surge.map_err(field::invalid_at("availability.surge"))?,
+            timeout: field::nonzero_duration("availability.timeout", &self.timeout)?.unwrap_or(default.timeout),
+            load_balancer_rejoin: field::parse(
+                "availability.loadBalancerRejoin",
+                rejoin,
+                default.load_balancer_rejoin,
+            )?,
         })
     }
 }

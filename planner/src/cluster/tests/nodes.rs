@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::{cluster::whole_quantity, fixture::Cluster};
+use crate::{cluster::resources::whole_quantity, fixture::Cluster};
 
 #[test]
 fn every_node_finds_its_shadow_even_if_shortened_names_sort_otherwise() {

@@ -79,7 +79,7 @@ fn counts_stay_right_as_pods_are_bound_relabelled_and_removed() {
             assert_eq!(ready_count(&pods, track), expected_ready, "seed {seed}");
         }
         for node in NODES {
-            pods.remove_all_on(node);
+            pods.relocate(node, |_| None);
         }
         assert_eq!(pods.counts().count(), 0);
     }

@@ -148,3 +148,20 @@ fn the_next_windows_skip_a_freeze_and_include_triggers() {
         assert_eq!(opens, expected.map(|time| format!("2026-{time}:00Z")));
     }
 }
+
+#[test]
+fn a_forecast_follows_the_pods_and_names_only_those_that_will_wait() {
+    let waiting = |capacity: &str, cpus_of_c: u32| {
+        let mut cluster = Cluster::new(3, json!({"availability": {"capacity": capacity}}));
+        cluster.cpus(&[4, 4, cpus_of_c]);
+        cluster.sized_pod("db1", "a", "4", json!({}));
+        cluster.sized_pod("db2", "b", "4", json!({}));
+        let forecast = forecast_of(&cluster);
+        let pods: Vec<String> = forecast.downtime.without_room.into_iter().map(|pod| pod.name).collect();
+        (pods.join(" "), forecast.left_out.len())
+    };
+    assert_eq!(waiting("Prefer", 4), (String::new(), 0));
+    assert_eq!(waiting("Prefer", 3), ("db1 db2".into(), 0));
+    assert_eq!(waiting("Require", 3), (String::new(), 2));
+    assert_eq!(waiting("Provision", 3), (String::new(), 0));
+}

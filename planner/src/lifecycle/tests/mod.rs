@@ -2,6 +2,7 @@
 //!
 //! `stage` tests the stage by itself. The other files test its rules through the whole planner, one topic each.
 
+mod availability;
 mod cancel_hooks;
 mod health_checks;
 mod hooks;

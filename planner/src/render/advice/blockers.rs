@@ -150,6 +150,14 @@ impl Adviser<'_> {
                 let namespace = &self.cluster.namespace;
                 format!("Create CronJob {hook} in {namespace}, with suspend: true. {}", self.or_drop_hook(hook))
             }
+            SurgeDisabled => {
+                let run = self.run_policy_patch(json!({"availability": {"surge": null}}));
+                format!("Set the chart's surge.enabled to true, and upgrade the chart. To let lone replicas go down instead, {run}")
+            }
+            PlaceholdersDisabled => {
+                let run = self.run_policy_patch(json!({"availability": {"capacity": "Require"}}));
+                format!("Set the chart's hooks.enabled to true, and upgrade the chart. To wait for room instead of adding it, {run}")
+            }
             ClosedGate { why: None, .. } => "Nothing is needed. The controller reads the gate within seconds.".into(),
             ClosedGate { .. } => format!("Wait for the gate to open, or fix what it names.{}", self.or_skip_gates()),
         }

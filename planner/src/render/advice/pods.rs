@@ -20,6 +20,14 @@ impl Adviser<'_> {
         }
     }
 
+    /// The advice for a node that waits because its pods fit nowhere else.
+    pub fn for_shortage(&self) -> String {
+        let run = self.run_policy_patch(json!({"availability": {"capacity": "Prefer"}}));
+        format!(
+            "Add a node that those pods may run on, or free that much room. To let pods wait for their node instead, {run}"
+        )
+    }
+
     pub fn for_obstacle(&self, obstacle: DrainObstacle) -> String {
         match obstacle {
             DrainObstacle::TwoPdbs { pod, first, second } => {

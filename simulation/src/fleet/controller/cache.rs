@@ -10,7 +10,7 @@ use models::{
 };
 use planner::{
     ClusterState,
-    cluster::{Gate, HookRun, Machine as ClusterApiMachine, Machines, Pods, Policy, Reading, StoredLedger},
+    cluster::{Deployment, Gate, HookRun, Machine as ClusterApiMachine, Machines, Pods, Policy, Reading, StoredLedger},
 };
 use service::policy::{ReadPolicy, StoredPolicy};
 
@@ -28,10 +28,11 @@ const CSI_DRIVER: &str = "ebs.csi.aws.com";
 /// Forgets the cached pods, and queues every object in the cluster for delivery.
 pub(super) fn relist(state: &mut ClusterState, cluster: &mut Cluster) {
     state.pods = Pods::default();
+    let pods = cluster.pods.iter().map(|pod| cluster.pod_object(pod)).chain(cluster.placeholder_objects());
     cluster.changes = Changes {
         nodes: (0..cluster.nodes.len()).collect(),
         shadows: (0..cluster.nodes.len()).collect(),
-        pods: cluster.pods.iter().map(|pod| PodChange::Applied(cluster.pod_object(pod))).collect(),
+        pods: pods.map(PodChange::Applied).collect(),
         policies: true,
         ledger: true,
         any: true,
@@ -60,7 +61,11 @@ pub(super) fn catch_up(state: &mut ClusterState, cluster: &mut Cluster) {
     // A PDB changes with its pods. The end of a run also edits PDBs, together with the policies.
     if !changes.pods.is_empty() || changes.policies {
         store_pdbs(state, cluster);
+        if state.fleet.surge_enabled {
+            store_deployments(state, cluster);
+        }
     }
+    state.placeholders = cluster.placeholders.jobs.iter().map(|(name, job)| (name.clone(), job.state)).collect();
     store_daemon_sets(state, cluster);
     if changes.policies {
         store_policies(state, cluster);
@@ -134,6 +139,12 @@ fn store_pdbs(state: &mut ClusterState, cluster: &Cluster) {
     state.pdbs.clear();
     for pdb in &cluster.pdbs() {
         state.pdbs.insert((WORKLOAD_NAMESPACE.into(), pdb.name_any()), pdb.into());
+    }
+}
+
+fn store_deployments(state: &mut ClusterState, cluster: &Cluster) {
+    for deployment in &cluster.deployments() {
+        state.deployments.insert(Deployment::key(WORKLOAD_NAMESPACE, &deployment.name_any()), deployment.into());
     }
 }
 

@@ -20,6 +20,8 @@ use super::{
 
 /// The time from a change to the plan that follows it, and from a plan to its writes.
 const LATENCY: Span = Span::millis(40);
+/// The time between two tries of a write that keeps being refused.
+const LONGEST_RETRY: Span = Span::seconds(50);
 /// The CronJobs that the scripts' policies name as hooks.
 const HOOK_TEMPLATES: [&str; 5] = ["prepare", "verify", "announce", SET_HOOK, UNSET_HOOK];
 
@@ -148,8 +150,12 @@ impl Controller {
         if plan.wake_at == Some(Time::MAX_UTC) {
             cluster.report_violation("never is not a time", "the controller waits for the end of time".into());
         }
-        let has_work = !plan.writes.is_empty() || plan.gates != self.gates || plan.clusters != self.clusters;
-        let work_due = has_work.then_some(now + LATENCY);
+        // A write that is refused for as long as a quota stands is tried less and less often, as the real writer does.
+        let is_refused = |write: &Write| cluster.refuses_jobs && matches!(write, Write::CreatePlaceholders(_));
+        let has_work =
+            !plan.writes.iter().all(is_refused) || plan.gates != self.gates || plan.clusters != self.clusters;
+        let retry_due = (!plan.writes.is_empty()).then_some(now + LONGEST_RETRY);
+        let work_due = has_work.then_some(now + LATENCY).or(retry_due);
         let wake_times = [plan.wake_at, work_due, self.next_watch_event(cluster)];
         self.wake_at = wake_times.into_iter().flatten().min();
         self.pending_writes = plan.writes;

@@ -19,5 +19,6 @@ pub(super) fn from_chart_values(values: &Value) -> FleetSettings {
         Some(text) => text.parse().ok(),
         None => default.adopt_after,
     };
-    FleetSettings { max_unavailable, freezes, adopt_after, ..default }
+    let surge_enabled = values["surge"]["enabled"] == true;
+    FleetSettings { max_unavailable, freezes, adopt_after, surge_enabled, ..default }
 }

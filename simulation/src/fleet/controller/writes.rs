@@ -9,7 +9,7 @@ use models::{
     ledger_extensions::{self, LedgerExtensions},
     marks::Marks,
     names,
-    shadow::{BottlerocketShadow, BottlerocketShadowSpec, BottlerocketShadowStatus, Reason},
+    shadow::{BottlerocketShadow, BottlerocketShadowSpec, BottlerocketShadowStatus, Reason, State},
     time::Span,
 };
 use planner::{ClusterState, Write, cluster::HookRefusal};
@@ -53,6 +53,10 @@ pub(super) fn apply(state: &mut ClusterState, cluster: &mut Cluster, write: Writ
             }
         }
         Write::StartHook { job, cron_job, node } => start_hook(state, cluster, job, &cron_job, &node),
+        Write::CreatePlaceholders(spec) => cluster.create_placeholders(&spec),
+        Write::DeletePlaceholders(job) => cluster.delete_placeholders(&job),
+        Write::DetachPod(pod) => cluster.detach_pod(&pod.name),
+        Write::ReattachPod(pod) => cluster.reattach_pod(&pod.name),
         Write::SkipRemediation((_, name), skips) => {
             if let Some(node) = cluster.find_node(&name) {
                 cluster.nodes[node].skips_remediation = skips;
@@ -78,6 +82,12 @@ fn write_ledger(state: &ClusterState, cluster: &mut Cluster, content: &Ledger, e
     for (node, slot) in &state.ledger.ledger.slots {
         if !content.slots.contains_key(node) {
             cluster.check_hooks_are_undone(node, &slot.version);
+            cluster.check_rejoin(node);
+        }
+    }
+    for node in content.slots.keys().filter(|node| !state.ledger.ledger.slots.contains_key(*node)) {
+        if let Some(node) = cluster.find_node(node) {
+            cluster.nodes[node].checks.admitted_at = cluster.now;
         }
     }
     cluster.needs_recording = true;
@@ -108,6 +118,10 @@ fn write_spec(state: &ClusterState, cluster: &mut Cluster, name: &str, spec: Bot
     let Some(node) = node_with_unchanged_shadow(state, cluster, name) else { return };
     if spec.admission.is_some() && cluster.nodes[node].admission().is_none() {
         cluster.cues.push(Cue::Admission);
+    }
+    let stored = cluster.nodes[node].shadow.as_ref().map(|shadow| &shadow.spec);
+    if spec.state == State::RebootedIntoUpdate && stored.is_some_and(|stored| stored.state != spec.state) {
+        cluster.check_room(node);
     }
     cluster.edit_shadow(node, |shadow| {
         shadow.spec = spec;

@@ -21,6 +21,7 @@ impl Run<'_> {
     pub fn apply_event(&mut self, cluster: &mut Cluster, event: &Event) -> Option<Followed> {
         cluster.needs_reconciling = true;
         cluster.needs_recording = true;
+        cluster.last_event_at = cluster.now;
         match event {
             Event::Publish(release) => self.publish_release(cluster, *release),
             Event::Release(event) => self.apply_release_event(cluster, *event),

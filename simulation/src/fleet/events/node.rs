@@ -54,6 +54,7 @@ impl Run<'_> {
                 self.revert_at(now + lasts, Revert::RemoveHold { node });
             }
             NodeEvent::Unlabel { lasts } => {
+                cluster.rules_changed_at = now;
                 cluster.edit_node(node, |object| {
                     object.labels_mut().remove(names::INTERFACE_LABEL);
                 });
@@ -65,7 +66,10 @@ impl Run<'_> {
                     self.revert_at(now + lasts, Revert::Uncordon { node });
                 }
             }
-            NodeEvent::MoveToPool(pool) => cluster.edit_node(node, |object| set_pool(object, pool)),
+            NodeEvent::MoveToPool(pool) => {
+                cluster.rules_changed_at = now;
+                cluster.edit_node(node, |object| set_pool(object, pool));
+            }
             NodeEvent::Delete => {
                 let has_other_nodes = cluster.present().count() > 1;
                 if has_other_nodes {

@@ -23,6 +23,7 @@ impl Run<'_> {
         cluster.needs_reconciling = true;
         cluster.needs_recording = true;
         cluster.changes.any = true;
+        cluster.last_event_at = cluster.now;
         match revert {
             Revert::ResumeFleet | Revert::RemoveHold { .. } if self.script.pauses_lapse => {}
             Revert::ResumeFleet => cluster.edit_ledger(|ledger| {

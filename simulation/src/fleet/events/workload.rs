@@ -12,6 +12,7 @@ impl Run<'_> {
         cluster.log(|cluster| format!("> {} {event}", cluster.workloads[index].spec.name));
         let now = cluster.now;
         let workload = &mut cluster.workloads[index];
+        workload.upset_at = now;
         match event {
             WorkloadEvent::Deploy(symptom) => {
                 workload.revisions.push(symptom);

@@ -20,6 +20,9 @@ impl Script {
         for workload in &self.workloads {
             lines.push(workload.to_string());
         }
+        if self.shows_room {
+            lines.push(format!("pods have requests, and an autoscaler may add {} nodes", self.spare_nodes));
+        }
         if self.flaky {
             lines.push("some of the controller's writes are lost, and it sometimes dies after one".into());
         }

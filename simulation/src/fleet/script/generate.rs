@@ -4,6 +4,7 @@
 
 use fastrand::Rng;
 use models::time::Span;
+use serde_json::json;
 
 use super::{
     Candidates, ClusterEvent, Cue, Event, Kind, NamedPolicy, NewRelease, NodeEvent, NodeSpec, PolicyEvent,
@@ -29,11 +30,11 @@ impl Script {
     pub fn of(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(seed);
         let node_count = one_of(rng, [1, 2, 3, 3, 4, 4, 5, 6]);
-        let nodes = (0..node_count).map(|_| node(rng)).collect();
+        let mut nodes: Vec<NodeSpec> = (0..node_count).map(|_| node(rng)).collect();
         let workloads = workloads(rng);
         let mut policies = user_policies(rng);
         let mut steps = steps(rng);
-        let values = policies::chart_values(rng);
+        let mut values = policies::chart_values(rng);
         let flaky = one_in(rng, 4);
 
         // These draws come last and only for every fourth seed, so that the seeds of the rare cases keep their scripts.
@@ -64,8 +65,36 @@ impl Script {
             steps.insert(1, oversight(rng));
             steps = steps.into_iter().flat_map(|step| [step, advice(rng)]).collect();
         }
+        // These seeds have little room, and policies that keep workloads available.
+        let shows_room = matches!(seed % 16, 0 | 1 | 3 | 10..=14);
+        let mut spare_nodes = 0;
+        if shows_room {
+            if policies.is_empty() {
+                policies.push(NamedPolicy { name: "other", spec: json!({}) });
+            }
+            for policy in &mut policies {
+                policies::add_availability(rng, &mut policy.spec);
+            }
+            for node in &mut nodes {
+                node.capacity = one_of(rng, [1, 2, 2, 3, 4, 20]);
+            }
+            values["surge"] = json!({"enabled": true});
+            spare_nodes = one_of(rng, [0, 1, 3]);
+        }
         let checks_forecast = matches!(seed % 8, 2 | 3);
-        Self { seed, values, nodes, workloads, policies, flaky, pauses_lapse, checks_forecast, steps }
+        Self {
+            seed,
+            values,
+            nodes,
+            workloads,
+            policies,
+            flaky,
+            pauses_lapse,
+            checks_forecast,
+            shows_room,
+            spare_nodes,
+            steps,
+        }
     }
 }
 

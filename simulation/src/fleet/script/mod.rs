@@ -42,6 +42,10 @@ pub struct Script {
     pub(super) pauses_lapse: bool,
     /// Whether the run ends with one more rollout, which must go as `kubectl brs plan` says.
     pub(super) checks_forecast: bool,
+    /// Whether Nodes say how much room they have, and pods how much they need.
+    pub(super) shows_room: bool,
+    /// How many nodes an autoscaler may add for placeholder pods.
+    pub(super) spare_nodes: usize,
     pub(super) steps: Vec<Step>,
 }
 

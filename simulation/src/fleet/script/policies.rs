@@ -105,6 +105,17 @@ pub(super) fn add_oversight(rng: &mut Rng, spec: &mut Value) {
     }
 }
 
+/// Adds the section `availability`.
+pub(super) fn add_availability(rng: &mut Rng, spec: &mut Value) {
+    let fields = [
+        Field::one_in(1, "capacity", json!(["Prefer", "Require", "Provision"])),
+        Field::one_in(2, "surge", json!([{}, {}, {"matchLabels": {"app": "web"}}])),
+        Field::one_in(2, "timeout", json!(["2m", "30m"])),
+        Field::one_in(3, "loadBalancerRejoin", json!(["1m", "5m"])),
+    ];
+    spec["availability"] = random_object(rng, &fields);
+}
+
 fn node_selector(rng: &mut Rng, policy: &str) -> Option<Value> {
     match policy {
         "staging" => Some(json!({"matchLabels": {"pool": STAGING_POOL}})),

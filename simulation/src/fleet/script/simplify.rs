@@ -34,7 +34,9 @@ impl Script {
                 scripts.push(script);
             }
         }
-        for values in smaller_objects(&self.values) {
+        // A policy that surges would wait for good without the chart's value.
+        for values in smaller_objects(&self.values).into_iter().filter(|values| values["surge"] == self.values["surge"])
+        {
             scripts.push(Self { values, ..self.clone() });
         }
         if self.flaky {

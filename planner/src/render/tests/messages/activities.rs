@@ -7,7 +7,7 @@ use super::examples::{self, NODE, OTHER_NODE, PDB};
 use crate::{
     eligibility::{Blocker, Idle},
     fixture::{Cluster, HEALTH_TIMEOUT, HOUR, v},
-    lifecycle::{Abort, Activity, HookWait, KeptOut},
+    lifecycle::{Abort, Activity, HookWait, KeptOut, PlaceholderCount},
     render::activities,
 };
 
@@ -35,6 +35,11 @@ fn before_the_reboot(cluster: &Cluster) -> Vec<String> {
         Activity::AwaitingDaemon(pod),
         Activity::RunningHook(hook(None)),
         Activity::RunningHook(hook(Some("exceeded quota: jobs"))),
+        Activity::AwaitingRoom(examples::shortage(cluster)),
+        Activity::Cordoning,
+        Activity::AwaitingPlaceholders(PlaceholderCount { wanted: 12, scheduled: 0, are_created: false }),
+        Activity::AwaitingPlaceholders(PlaceholderCount { wanted: 12, scheduled: 9, are_created: true }),
+        Activity::AwaitingSurge { pod, is_detached: true },
         Activity::Draining,
         Activity::DrainStep(Step::LeavingLoadBalancers, "leaving load balancers, for 1m (drain.loadBalancerWait)"),
         Activity::DrainStep(Step::Blocked, &refused.message),
@@ -64,6 +69,7 @@ fn after_the_reboot(cluster: &Cluster) -> Vec<String> {
         Activity::AwaitingWorkload { name, ready: 3, regression: Some(&crashing) },
         Activity::Recovering { until },
         Activity::Soaking { until },
+        Activity::Rejoining { until },
         Activity::WithdrawingFailure,
         Activity::Succeeded,
     ];

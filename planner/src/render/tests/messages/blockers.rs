@@ -263,6 +263,8 @@ fn gates(cluster: &Cluster) -> Vec<String> {
         Blocker::ProtectedPod { pod, why: Protection::Unmanaged },
         Blocker::HooksDisabled("move-leader"),
         Blocker::MissingHook("move-leader"),
+        Blocker::SurgeDisabled,
+        Blocker::PlaceholdersDisabled,
         Blocker::BlockingPod(pod),
         Blocker::ClosedGate { gate: prometheus, why: Some(r#"the query returns {"service": "checkout"}"#) },
         Blocker::ClosedGate { gate: prometheus, why: unreadable },

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use crate::{
     analysis::Regression,
+    availability::{MovingPod, Shortage},
     cluster::Pod,
     fixture::{Cluster, PodState, v},
     ledger_draft::LedgerDraft,
@@ -54,6 +55,10 @@ pub(super) fn regression<'a>(cluster: &'a Cluster, node: &'a str, is_crashing: b
 
 pub(super) fn refused_eviction(cluster: &Cluster) -> Failure {
     Failure::new(Cause::Blocked, drain::refused_by_budget(PDB, &pod(cluster).path(), false))
+}
+
+pub(super) fn shortage(cluster: &Cluster) -> Shortage<'_> {
+    Shortage { pods: vec![MovingPod { pod: pod(cluster), node: NODE }; 2], resource: Some(("cpu", 14_000)) }
 }
 
 pub(super) fn unhealthy() -> Failure {

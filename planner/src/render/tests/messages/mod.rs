@@ -23,6 +23,7 @@ fn all_messages() -> String {
         ("Nodes with no version to get", blockers::idle_lines()),
         ("Nodes that wait for other nodes", waits::lines()),
         ("Nodes that are far back in the queue", waits::far_back_lines()),
+        ("Why a pod is not surged", waits::no_surge_lines()),
         ("Nodes that hold a slot", activities::lines()),
     ];
     sections.map(|(title, lines)| format!("# {title}\n\n{}\n", lines.join("\n"))).join("\n")

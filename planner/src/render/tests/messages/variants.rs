@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 const CASES: [&str; 3] = [include_str!("activities.rs"), include_str!("blockers.rs"), include_str!("waits.rs")];
 
 /// Each enum that decides a wording, with the file that defines it.
-const ENUMS: [(&str, &str); 11] = [
+const ENUMS: [(&str, &str); 12] = [
     ("Blocker", include_str!("../../../eligibility/blocker.rs")),
     ("ClusterWait", include_str!("../../../eligibility/blocker.rs")),
     ("Idle", include_str!("../../../eligibility/blocker.rs")),
@@ -17,6 +17,7 @@ const ENUMS: [(&str, &str); 11] = [
     ("Gate", include_str!("../../../cluster/gate.rs")),
     ("WaitReason", include_str!("../../../scheduler/assignment.rs")),
     ("DrainObstacle", include_str!("../../../scheduler/pdbs.rs")),
+    ("NoSurge", include_str!("../../../availability/surge.rs")),
     ("Activity", include_str!("../../../lifecycle/transition.rs")),
     ("Abort", include_str!("../../../lifecycle/transition.rs")),
 ];

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::examples::{self, OTHER_NODE, PDB};
 use crate::{
+    availability::surge::NoSurge,
     cluster::Pdb,
     fixture::{Cluster, HOUR, v},
     render::waits,
@@ -45,6 +46,8 @@ pub(super) fn lines() -> Vec<String> {
         lines.push(show(cluster, WaitReason::Drain(obstacle), PLAIN_LIMIT, false));
         lines.push(examples::advice(cluster, |adviser| adviser.for_obstacle(obstacle)));
     }
+    lines.push(show(cluster, WaitReason::NoRoom(examples::shortage(cluster)), PLAIN_LIMIT, false));
+    lines.push(examples::advice(cluster, |adviser| adviser.for_shortage()));
 
     let key = "topology.kubernetes.io/zone";
     let cases = [
@@ -59,6 +62,8 @@ pub(super) fn lines() -> Vec<String> {
         WaitReason::Topology { key, value: Some("us-east-1a") },
         WaitReason::Topology { key, value: None },
         WaitReason::Pdb(PDB),
+        WaitReason::RoomAfterOthers,
+        WaitReason::NodesWithRoom,
         WaitReason::Download,
     ];
     lines.extend(cases.map(|reason| show(cluster, reason, PLAIN_LIMIT, false)));
@@ -75,4 +80,17 @@ fn show(cluster: &Cluster, reason: WaitReason, limit: SlotLimit, is_far_back: bo
     let version = v("1.21.0");
     let wait = Wait { version: &version, reason, download: None, is_far_back, limit };
     examples::line(&waits::status(&wait, examples::clock(cluster)))
+}
+
+pub(super) fn no_surge_lines() -> Vec<String> {
+    let cases = [
+        NoSurge::NoDeployment,
+        NoSurge::Recreate,
+        NoSurge::ZeroMaxSurge,
+        NoSurge::RollingOut,
+        NoSurge::SingleNodeVolume("data"),
+        NoSurge::PinnedToNode,
+        NoSurge::IgnoresCordon,
+    ];
+    cases.map(waits::describe_no_surge).into()
 }

@@ -1,0 +1,73 @@
+//! The part of a cleanup that concerns pods. A cluster goes in. Its placeholder Jobs are deleted, and the pods that were
+//! detached for a surge are put back. What could not be done comes out.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
+use kube::{
+    ResourceExt,
+    api::{DeleteParams, ListParams},
+};
+use models::{
+    drain, names,
+    surge::{self, DETACHED_FROM},
+};
+use planner::PodRef;
+use service::client::{self, has_code, with_timeout};
+use tokio::time::{sleep, timeout};
+
+use super::remaining::Remaining;
+use crate::cluster::Cluster;
+
+/// How long a ReplicaSet gets to adopt its pod.
+const ADOPTION_TIMEOUT: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+
+pub(super) async fn clean(cluster: &Cluster, remaining: &mut Remaining) -> Result<()> {
+    let jobs = cluster.namespaced::<Job>();
+    let placeholders = ListParams::default().labels(&format!("{}={}", names::COMPONENT_LABEL, names::PLACEHOLDER));
+    for job in client::list(jobs.clone(), placeholders).await.context("cannot look for placeholder Jobs")? {
+        match with_timeout(jobs.delete(&job.name_any(), &DeleteParams::background())).await {
+            Err(error) if !has_code(&error, 404) => return Err(error).context("cannot delete a placeholder Job"),
+            _ => {}
+        }
+    }
+
+    let detached =
+        client::list_some(cluster.all::<Pod>(), ListParams::default(), |pod| is_detached(&pod).then(|| reference(pod)));
+    for pod in detached.await.context("cannot look for detached pods")? {
+        let why = match timeout(ADOPTION_TIMEOUT, reattach(cluster, &pod)).await {
+            Ok(Ok(())) => continue,
+            Ok(Err(error)) => service::describe(&error),
+            Err(_) => "its ReplicaSet has not adopted it".into(),
+        };
+        remaining.add_failure(&pod.node, format!("pod {} still has the annotation {DETACHED_FROM}: {why}", pod.path()));
+    }
+    Ok(())
+}
+
+async fn reattach(cluster: &Cluster, pod: &PodRef) -> kube::Result<()> {
+    let pods = kube::Api::<Pod>::namespaced(cluster.client.clone(), &pod.namespace);
+    while client::get(&pods, &pod.name).await?.is_some_and(|pod| is_detached(&pod)) {
+        match service::surge::reattach(&cluster.client, &pod.namespace, &pod.name).await {
+            // The ReplicaSet writes to the pod too.
+            Err(error) if !has_code(&error, 409) && !has_code(&error, 404) => return Err(error),
+            _ => sleep(POLL_INTERVAL).await,
+        }
+    }
+    Ok(())
+}
+
+fn is_detached(pod: &Pod) -> bool {
+    let is_marked = surge::Replica::of(pod).is_some_and(|replica| replica.attachment != surge::Attachment::Attached);
+    is_marked && pod.metadata.deletion_timestamp.is_none() && !drain::is_finished(pod)
+}
+
+fn reference(pod: Pod) -> PodRef {
+    PodRef {
+        namespace: pod.namespace().unwrap_or_default(),
+        name: pod.name_any(),
+        node: pod.spec.and_then(|spec| spec.node_name).unwrap_or_default(),
+    }
+}
