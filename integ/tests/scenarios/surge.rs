@@ -42,13 +42,13 @@ fn lone_replicas_stay_up_under_any_budget_and_move_once() -> Result<()> {
     scenario(3).set("surge.enabled", true).run(async |s| {
         let apps = ["free", "least", "never"];
         let lone = |app: &str| Workload::deployment(app, 1).starts_in(700);
-        s.kubectl("cordon node-1 node-3").await?;
+        s.kubectl("taint node node-1 node-3 keep=off:NoSchedule").await?;
         s.deploy(lone("free")).await?;
         s.deploy(lone("least")).await?;
         s.kubectl("create pdb least -n default --selector=app=least --min-available=1").await?;
         s.deploy(lone("never").pdb(0)).await?;
         s.deploy(Workload::stateful_set("db", 1).starts_in(700)).await?;
-        s.kubectl("uncordon node-1 node-3").await?;
+        s.kubectl("taint node node-1 node-3 keep-").await?;
         let specs = async || s.kubectl("get deployments -n default -o jsonpath={.items[*].metadata.generation}").await;
         let specs_before = specs().await?;
 
@@ -63,7 +63,11 @@ fn lone_replicas_stay_up_under_any_budget_and_move_once() -> Result<()> {
         hold(s, "node-2 node-3").await?;
         s.publish(NEW)?;
         s.wait_for_version(&["node-1"], NEW).await?;
+        // The replacements must pass over node-3, which is empty too, but has yet to be updated.
+        s.change_host("node-3", |host| host.faults.download_stalls = true)?;
         unhold(s).await?;
+        s.wait_for_version(&["node-2"], NEW).await?;
+        s.change_host("node-3", |host| host.faults.download_stalls = false)?;
         s.wait_for_all_on(NEW).await?;
 
         assert_eq!(s.observer().downtimes, ["db"]);

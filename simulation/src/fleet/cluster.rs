@@ -12,7 +12,7 @@ use models::{audit::Record, shadow::BottlerocketShadow, time::Time};
 use semver::Version;
 use serde_json::{Value, json};
 
-use super::{machine::Machine, placeholders::Placeholders, pod::Pod, script::Cue, workload::Workload};
+use super::{machine::Machine, placeholder::Placeholders, pod::Pod, script::Cue, workload::Workload};
 use crate::{
     host::{Defect, Repository},
     oracle::{OtherCluster, Violation},

@@ -6,8 +6,8 @@
 //! | Part | Modules |
 //! |---|---|
 //! | What happens under a seed | `script` |
-//! | The state of the model | `cluster`, `machine`, `workload`, `pod` |
-//! | What Kubernetes and the hosts do | `node`, `kubelet`, `pod_object`, `reconcile`, `pdb`, `surge`, `placeholders`, `power` |
+//! | The state of the model | `cluster`, `machine`, `workload`, `pod`, `placeholder` |
+//! | What Kubernetes and the hosts do | `node`, `kubelet`, `pod_object`, `reconcile`, `pdb`, `surge`, `autoscaler`, `power` |
 //! | The operator's processes | `controller`, `agent`, `drain` |
 //! | One run | `run`, `event_loop`, `events`, `ending` |
 //! | Checking the promises | `checks`, `availability`, `facts`, `completion`, `reports`, `forecast` |
@@ -16,6 +16,7 @@
 //! A seed's story depends on the order of every draw from a random number generator and of every iteration.
 
 mod agent;
+mod autoscaler;
 mod availability;
 mod checks;
 mod cluster;
@@ -31,7 +32,7 @@ mod kubelet;
 mod machine;
 mod node;
 mod pdb;
-mod placeholders;
+mod placeholder;
 mod pod;
 mod pod_object;
 mod power;

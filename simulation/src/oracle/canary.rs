@@ -9,7 +9,8 @@ use super::{attempts::Attempt, history::History, policy::Policy, timeline::Time}
 pub(super) fn check(history: &History, attempts: &[Attempt], attempt: &Attempt, at: Time) -> Result<(), String> {
     let Some(policy) = history.policy_at(attempt.node, attempt.admitted) else { return Ok(()) };
     let cordon = Cordon { history, policy, attempt, at };
-    if !cordon.is_surely_in_policy(attempt) || attempt.is_rollback(history, attempts) {
+    // An unhealthy node gets its next version at once. It is cordoned for that only if it had been uncordoned early.
+    if !cordon.is_surely_in_policy(attempt) || attempt.is_repair || attempt.is_rollback(history, attempts) {
         return Ok(());
     }
 

@@ -1,18 +1,14 @@
 //! A model of placeholder pods, their Jobs and an autoscaler. The controller's Jobs go in. Their pods are scheduled,
 //! preempted or expire, and a node joins for those that fit nowhere.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::core::v1::{Pod as PodObject, PodSpec, PodStatus};
 use kube::core::ObjectMeta;
-use models::{
-    names,
-    time::{Span, Time},
-};
+use models::{names, time::Span};
 use planner::{PlaceholderSpec, cluster::PlaceholderJob};
 
 use super::{
     cluster::{Cluster, NAMESPACE, PodChange},
+    placeholder::{Job, Placeholder},
     pod_object::{condition, container_with_one_cpu, owner},
     script::{FIRST_MINOR, NodeSpec},
 };
@@ -22,45 +18,6 @@ const SCALE_UP_TIME: Span = Span::seconds(80);
 /// The node that the autoscaler adds.
 const NEW_NODE: NodeSpec =
     NodeSpec { pool: None, zone: "east", has_gpus: false, has_csi_driver: false, has_static_pod: false, capacity: 4 };
-
-#[derive(Default)]
-pub(super) struct Placeholders {
-    /// How many more nodes the autoscaler may add.
-    pub spare_nodes: usize,
-    pub jobs: BTreeMap<String, Job>,
-    pods: Vec<Placeholder>,
-    /// When the node that the autoscaler is adding joins.
-    scale_up_at: Option<Time>,
-}
-
-pub(super) struct Job {
-    pub state: PlaceholderJob,
-    /// The name of the node that the Job is for.
-    for_node: String,
-    expires_at: Option<Time>,
-}
-
-struct Placeholder {
-    name: String,
-    job: String,
-    node: Option<usize>,
-}
-
-impl Placeholders {
-    pub fn count_on(&self, node: usize) -> usize {
-        self.pods.iter().filter(|pod| pod.node == Some(node)).count()
-    }
-
-    /// How many placeholders hold room for the pods of the node with this name.
-    pub fn scheduled_for(&self, node: &str) -> usize {
-        self.pods.iter().filter(|pod| pod.node.is_some() && self.jobs[&pod.job].for_node == node).count()
-    }
-
-    /// When a Job next expires, or a node joins.
-    pub fn due(&self) -> Option<Time> {
-        self.jobs.values().filter_map(|job| job.expires_at).chain(self.scale_up_at).min()
-    }
-}
 
 impl Cluster {
     pub fn create_placeholders(&mut self, spec: &PlaceholderSpec) {
