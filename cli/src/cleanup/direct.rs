@@ -1,5 +1,6 @@
 //! A cleanup that does not rely on the controller. The plugin itself cancels the orders in the shadows, removes the
-//! marks from the Nodes, undoes surges and placeholders, and releases the slots in the ledger. What it could not revert comes out.
+//! marks from the Nodes, undoes surges and placeholders, and releases the slots in the ledger. What it could not revert
+//! comes out.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -56,11 +57,9 @@ impl DirectCleanup<'_> {
         } else {
             self.sweep(&mut remaining).await?;
         }
-        // A user of the last release may lack the rights for this, and must still get the nodes back.
-        if let Err(error) = pods::clean(cluster, &mut remaining).await {
-            eprintln!("warning: {}", service::describe(error.as_ref()));
-        }
+        let pods_cleaned = pods::clean(cluster, &mut remaining).await;
         self.release_slots(&mut remaining).await.context("cannot release the slots in the ledger; run this again")?;
+        pods_cleaned.context("the nodes are clean, but their pods may not be; run this again")?;
         Ok(remaining)
     }
 

@@ -25,20 +25,44 @@ const ADOPTION_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub(super) async fn clean(cluster: &Cluster, remaining: &mut Remaining) -> Result<()> {
+    let reattached = reattach_all(cluster, remaining).await;
+    let deleted = delete_placeholders(cluster).await;
+    reattached.and(deleted)
+}
+
+async fn delete_placeholders(cluster: &Cluster) -> Result<()> {
     let jobs = cluster.namespaced::<Job>();
     let placeholders = ListParams::default().labels(&format!("{}={}", names::COMPONENT_LABEL, names::PLACEHOLDER));
-    for job in client::list(jobs.clone(), placeholders).await.context("cannot look for placeholder Jobs")? {
+    for job in unless_forbidden(client::list(jobs.clone(), placeholders).await, "placeholder Jobs")? {
         match with_timeout(jobs.delete(&job.name_any(), &DeleteParams::background())).await {
             Err(error) if !has_code(&error, 404) => return Err(error).context("cannot delete a placeholder Job"),
             _ => {}
         }
     }
+    Ok(())
+}
 
+/// A user whose role was written for the last release may not list these objects, and must still be able to clean up.
+fn unless_forbidden<T>(listed: kube::Result<Vec<T>>, what: &str) -> Result<Vec<T>> {
+    match listed {
+        Err(error) if has_code(&error, 403) => {
+            eprintln!("warning: you may not look for {what}, so any that exist stay");
+            Ok(Vec::new())
+        }
+        listed => listed.with_context(|| format!("cannot look for {what}")),
+    }
+}
+
+async fn reattach_all(cluster: &Cluster, remaining: &mut Remaining) -> Result<()> {
     let detached =
         client::list_some(cluster.all::<Pod>(), ListParams::default(), |pod| is_detached(&pod).then(|| reference(pod)));
-    for pod in detached.await.context("cannot look for detached pods")? {
+    for pod in unless_forbidden(detached.await, "detached pods")? {
         let why = match timeout(ADOPTION_TIMEOUT, reattach(cluster, &pod)).await {
             Ok(Ok(())) => continue,
+            Ok(Err(error)) if has_code(&error, 429) => format!(
+                "its Deployment is gone, and a PodDisruptionBudget refuses its eviction; run `kubectl -n {} delete pod {}`",
+                pod.namespace, pod.name
+            ),
             Ok(Err(error)) => service::describe(&error),
             Err(_) => "its ReplicaSet has not adopted it".into(),
         };

@@ -35,7 +35,8 @@ pub(super) fn check(state: &ClusterState) -> Vec<Finding> {
 pub(super) fn notes(state: &ClusterState) -> Vec<String> {
     let downtime = Downtime::of_each_node(state, service::now());
     let mut notes = Vec::new();
-    let without_room: Vec<String> = downtime.without_room.iter().map(PodRef::path).collect();
+    let without_room: Vec<String> =
+        downtime.without_room.iter().chain(&downtime.surges_without_room).map(PodRef::path).collect();
     if !without_room.is_empty() {
         notes.push(format!(
             "these pods fit on no other node, so an update makes them wait, or waits for room: {}",

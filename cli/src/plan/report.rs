@@ -1,5 +1,5 @@
-//! The output of `plan`. A forecast goes in, and its batches, the nodes that it leaves out, the pods that go down, the next windows and the
-//! expected finish come out.
+//! The output of `plan`. A forecast goes in, and its batches, the nodes that it leaves out, the pods that go down, the
+//! next windows and the expected finish come out.
 
 use k8s_openapi::api::core::v1::{Node, Pod};
 use models::{
@@ -82,6 +82,14 @@ fn show_downtime(output: &mut Output, downtime: &Downtime, format: Option<Format
         output.line(Style::Heading, "These pods fit on no other node, and will wait until theirs is back:");
         output.table("  ", &rows, format);
     }
+    if !downtime.surges_without_room.is_empty() {
+        let rows: Vec<_> = downtime.surges_without_room.iter().map(|pod| vec![pod.node.clone(), pod.path()]).collect();
+        output.line(
+            Style::Heading,
+            "These pods' replacements fit on no other node, so theirs is updated only if one is added:",
+        );
+        output.table("  ", &rows, format);
+    }
     if !downtime.not_surged.is_empty() {
         let rows: Vec<_> =
             downtime.not_surged.iter().map(|(pod, why)| vec![pod.node.clone(), pod.path(), why.clone()]).collect();
@@ -113,6 +121,7 @@ fn forecast_json(forecast: &Forecast, windows: &[PolicyWindows], is_measured: bo
     let batches: Vec<Value> = forecast.batches.iter().map(batch_json).collect();
     let left_out: Vec<Value> = forecast.left_out.iter().map(left_out_json).collect();
     let without_room: Vec<Value> = forecast.downtime.without_room.iter().map(pod_json).collect();
+    let surges_without_room: Vec<Value> = forecast.downtime.surges_without_room.iter().map(pod_json).collect();
     let mut not_surged = Vec::new();
     for (pod, why) in &forecast.downtime.not_surged {
         let mut entry = pod_json(pod);
@@ -125,6 +134,7 @@ fn forecast_json(forecast: &Forecast, windows: &[PolicyWindows], is_measured: bo
         "notPlanned": left_out,
         "podsWithoutRoom": without_room,
         "podsNotSurged": not_surged,
+        "surgesWithoutRoom": surges_without_room,
         "laterNodes": forecast.unplanned,
         "finish": forecast.finish,
         "canFinish": can_finish(forecast),

@@ -133,6 +133,12 @@ impl<'a> Room<'a> {
         self.searches[id].large_enough.iter().flatten().any(|other| *other != node.index)
     }
 
+    /// Whether no other node of today's cluster could run this pod, even if that node were empty.
+    pub fn is_only_node_for(&mut self, pod: &'a Pod, node: &NodeView) -> bool {
+        let shape = self.shape_id(pod);
+        !self.could_run_elsewhere(shape, node)
+    }
+
     /// The host at `position` among those that have room for a shape, in order of name. `None` if there are no more.
     pub(super) fn host(&mut self, id: ShapeId, position: usize) -> Option<Host> {
         while self.searches[id].hosts.len() <= position {

@@ -74,6 +74,17 @@ impl<'a> Room<'a> {
         (!pods.is_empty()).then_some(Shortage { pods, resource })
     }
 
+    /// The shortage if the nodes of both departures are away at once, if that strands more pods than they do one after the
+    /// other. So a pod that waits anyway holds up no other node.
+    pub fn shortage_together(&mut self, own: &Departure<'a>, others: &Departure<'a>) -> Option<Shortage<'a>> {
+        let together = self.shortage(&[own, others])?;
+        let mut apart = 0;
+        for departure in [own, others] {
+            apart += self.shortage(&[departure]).map_or(0, |shortage| shortage.pods.len());
+        }
+        (together.pods.len() > apart).then_some(together)
+    }
+
     /// A node for each moving pod, as a forecast needs. Each pod takes the first node that still has room, if there is one.
     pub fn destinations(&mut self, departure: &Departure<'a>) -> Vec<(MovingPod<'a>, Option<&'a str>)> {
         let mut taken = BTreeMap::<(usize, &str), u64>::new();

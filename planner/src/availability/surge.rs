@@ -4,7 +4,7 @@
 use models::{drain::Role, surge::Attachment};
 
 use crate::{
-    cluster::{Deployment, Pod, PodHealth},
+    cluster::{Deployment, Pdb, Pod, PodHealth},
     snapshot::{NodeView, Snapshot},
 };
 
@@ -61,6 +61,24 @@ pub(crate) fn not_surged<'a>(snapshot: &Snapshot<'a>, node: &NodeView<'a>) -> Ve
     pods
 }
 
+/// Whether a detached pod would be gone by now if it had stayed with its ReplicaSet: its Deployment has been deleted, scaled
+/// to zero, or rolled out to another revision.
+pub(crate) fn is_obsolete(snapshot: &Snapshot, pod: &Pod) -> bool {
+    let Some(key) = &pod.group.deployment else { return false };
+    let is_of_other_revision =
+        |other: &Pod| other.group.attachment == Attachment::Attached && other.group.workload != pod.group.workload;
+    let is_rolled_out = deployment_of(snapshot, pod).is_some_and(|deployment| !deployment.is_rolling_out);
+    let is_superseded = is_rolled_out && snapshot.ready_replicas(key).any(|(_, other)| is_of_other_revision(other));
+    is_superseded || !gets_replacement(snapshot, pod)
+}
+
+/// Whether the replacements of a pod and of its neighbours give a PodDisruptionBudget a pod to spare.
+pub(crate) fn opens(snapshot: &Snapshot, node: &NodeView, pod: &Pod, pdb: &Pdb) -> bool {
+    let is_replaced_too =
+        |other: &&Pod| other.group.deployment == pod.group.deployment && other.health == PodHealth::Ready;
+    would_be_surged(snapshot, node, pod) && node.pods.iter().filter(is_replaced_too).count() > pdb.missing as usize
+}
+
 pub(crate) fn deployment_of<'a>(snapshot: &Snapshot<'a>, pod: &Pod) -> Option<&'a Deployment> {
     snapshot.cluster.deployments.get(pod.group.deployment.as_deref()?)
 }
@@ -69,10 +87,13 @@ pub(crate) fn deployment_of<'a>(snapshot: &Snapshot<'a>, pod: &Pod) -> Option<&'
 /// wait for.
 fn is_surged(snapshot: &Snapshot, node: &NodeView, pod: &Pod) -> bool {
     if pod.group.attachment == Attachment::Detached {
-        let gets_replacement = deployment_of(snapshot, pod).is_some_and(|deployment| deployment.replicas > 0);
-        return gets_replacement && pod.health == PodHealth::Ready;
+        return gets_replacement(snapshot, pod) && pod.health == PodHealth::Ready;
     }
-    is_selected(snapshot, node, pod) && obstacle(snapshot, node, pod).is_none()
+    is_selected(snapshot, node, pod) && gets_replacement(snapshot, pod) && obstacle(snapshot, node, pod).is_none()
+}
+
+fn gets_replacement(snapshot: &Snapshot, pod: &Pod) -> bool {
+    deployment_of(snapshot, pod).is_some_and(|deployment| deployment.replicas > 0)
 }
 
 /// Whether the node's policy asks for a surge of this pod, and its drain would evict the pod while it serves.

@@ -20,6 +20,7 @@ pub(crate) struct Needs {
     /// Whether the pod's replacement may come straight back to a cordoned node.
     pub ignores_cordon: bool,
     pub has_own_scheduler: bool,
+    pub never_preempts: bool,
 }
 
 /// A port that a pod binds on every address of its node.
@@ -49,6 +50,7 @@ impl Needs {
             pvcs: pvcs.map(|pvc| pvc.claim_name.clone()).collect(),
             ignores_cordon: drain::ignores_cordon(pod),
             has_own_scheduler: spec.scheduler_name.as_deref().is_some_and(|name| name != "default-scheduler"),
+            never_preempts: spec.preemption_policy.as_deref() == Some("Never"),
             ..taken
         }
     }

@@ -14,6 +14,8 @@ pub struct Pdb {
     pub scope: PdbScope,
     /// How many of those pods may be evicted now.
     pub allowed: u32,
+    /// How many fewer of them are healthy than the PDB wants.
+    pub missing: u32,
     /// Whether a pod that is not Ready may be evicted even while `allowed` is zero.
     pub lets_unready_go: bool,
     /// Whether the PDB has no Ready pod, and refuses to let the others go.
@@ -50,11 +52,14 @@ impl From<&PodDisruptionBudget> for Pdb {
         let namespace = pdb.metadata.namespace.as_deref().unwrap_or_default();
         let scope = PdbScope::of(pdb);
         let allowed = pdb.status.as_ref().map_or(0, |status| status.disruptions_allowed);
+        let missing =
+            pdb.status.as_ref().map_or(0, |status| status.desired_healthy.saturating_sub(status.current_healthy));
         Self {
             key: PdbKey::new(namespace, scope.required_label()),
             generation: pdb.metadata.generation.unwrap_or_default(),
             scope,
             allowed: allowed.try_into().unwrap_or(0),
+            missing: missing.try_into().unwrap_or(0),
             lets_unready_go: drain::lets_unready_go(pdb),
             none_is_ready: drain::guards_only_unready_pods(pdb),
             never_allows: never_allows_eviction(pdb),

@@ -33,10 +33,13 @@ impl Volumes {
         if !is_bound {
             return self.0.get(&key).is_some_and(|volume| volume.name == name) && self.0.remove(&key).is_some();
         }
+        // A volume that can also be mounted in some other way may have a claim that asks for that way.
+        let modes = spec.access_modes.as_deref().unwrap_or_default();
+        let is_shareable = modes.iter().any(|mode| mode == "ReadWriteMany") || modes == ["ReadOnlyMany"];
         let volume = Volume {
             name,
             nodes: spec.node_affinity.as_ref().and_then(|affinity| affinity.required.as_ref()).map(NodeSelector::from),
-            is_shareable: spec.access_modes.iter().flatten().any(|mode| mode.ends_with("Many")),
+            is_shareable,
         };
         self.0.insert(key, volume.clone()) != Some(volume)
     }

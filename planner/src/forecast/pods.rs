@@ -1,7 +1,10 @@
 //! What becomes of the pods of drained nodes. The cluster's state and some nodes go in. Out come the pods that will wait for
 //! room, and those that get no surge; and for a forecast, the state after the drains.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ptr,
+};
 
 use models::{policy::Capacity, time::Time};
 
@@ -20,6 +23,8 @@ pub struct Downtime {
     pub without_room: Vec<PodRef>,
     /// The last Ready pods of workloads that `availability.surge` selects but cannot surge, each with why.
     pub not_surged: Vec<(PodRef, String)>,
+    /// The pods that are to be surged, but whose replacements fit on no other node. Their nodes are not drained.
+    pub surges_without_room: Vec<PodRef>,
 }
 
 impl Downtime {
@@ -41,8 +46,7 @@ impl Downtime {
         for node in snapshot.nodes.iter().filter(|node| node.policy.is_some()) {
             downtime.add_batch(&snapshot, &mut room, &[node]);
         }
-        let provisioned = provisioned_nodes(&snapshot);
-        downtime.without_room.retain(|pod| !provisioned.contains(&pod.node));
+        downtime.assume_room_for(&provisioned_nodes(&snapshot));
         downtime
     }
 
@@ -66,7 +70,7 @@ impl Downtime {
                 destinations.insert(moving.pod.path(), destination.or(own_node).map(String::from));
             }
         }
-        self.without_room.retain(|pod| !provisioned.contains(&pod.node));
+        self.assume_room_for(provisioned);
 
         for &node in nodes {
             let destination = |pod: &Pod| match destinations.get(&pod.path()) {
@@ -75,6 +79,11 @@ impl Downtime {
             };
             cluster.pods.relocate(node, destination);
         }
+    }
+
+    fn assume_room_for(&mut self, provisioned: &BTreeSet<String>) {
+        self.without_room.retain(|pod| !provisioned.contains(&pod.node));
+        self.surges_without_room.retain(|pod| !provisioned.contains(&pod.node));
     }
 
     fn add_batch<'a>(
@@ -90,9 +99,16 @@ impl Downtime {
                 self.not_surged.push((PodRef::new(pod, node.name), describe_no_surge(why)));
             }
         }
-        if let Some(shortage) = room.shortage(&[&departure]) {
-            self.without_room.extend(shortage.pods.iter().map(|moving| PodRef::new(moving.pod, moving.node)));
+        let mut stranded = room.shortage(&[&departure]).map(|shortage| shortage.pods).unwrap_or_default();
+        for node in nodes {
+            for pod in node.pods.iter().filter(|pod| surge::would_be_surged(snapshot, node, pod)) {
+                let is_stranded = stranded.extract_if(.., |moving| ptr::eq(moving.pod, pod)).count() > 0;
+                if is_stranded || room.is_only_node_for(pod, node) {
+                    self.surges_without_room.push(PodRef::new(pod, node.name));
+                }
+            }
         }
+        self.without_room.extend(stranded.iter().map(|moving| PodRef::new(moving.pod, moving.node)));
         departure
     }
 }
@@ -111,7 +127,7 @@ pub fn pdbs_opened_by_surge(cluster: &ClusterState, now: Time) -> BTreeSet<(Stri
     for (key, pdb) in cluster.pdbs.iter().filter(|(_, pdb)| pdb.never_allows) {
         let pods = snapshot.nodes.iter().flat_map(|node| node.pods.iter().map(move |pod| (node, pod)));
         let mut covered = pods.filter(|(_, pod)| pdb.scope.covers(&pod.group.namespace, &pod.group.labels)).peekable();
-        if covered.peek().is_some() && covered.all(|(node, pod)| surge::would_be_surged(&snapshot, node, pod)) {
+        if covered.peek().is_some() && covered.all(|(node, pod)| surge::opens(&snapshot, node, pod, pdb)) {
             opened.insert(key.clone());
         }
     }

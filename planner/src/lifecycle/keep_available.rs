@@ -100,7 +100,8 @@ fn await_room<'a>(
                 |other: &NodeView| other.name != node.name && (other.is_cordoned() || !other.is_in_service());
             let own = Departure::of(room, node);
             let others = Departure::under_way(room, has_begun);
-            room.shortage(&[&own, &others]).map(Activity::AwaitingRoom)
+            let shortage = room.shortage(&[&own]).or_else(|| room.shortage_together(&own, &others));
+            shortage.map(Activity::AwaitingRoom)
         }
         Capacity::Provision => {
             let wanted = placeholders::wanted(room, attempt, expires_after);
@@ -158,7 +159,10 @@ fn timeout_message(wait: &Activity, timeout: Span) -> String {
     match wait {
         Activity::AwaitingRoom(shortage) => format!("after {timeout}, {shortage}"),
         Activity::AwaitingPlaceholders(count) if !count.are_created => {
-            format!("the Job of its placeholder pods could not be created within {timeout}; {see_log}")
+            format!(
+                "its placeholder pods could not be created within {timeout}; \
+                 the Events in the operator's namespace or the controller's log say why"
+            )
         }
         Activity::AwaitingPlaceholders(count) => format!(
             "no autoscaler made room within {timeout}: {} of {} placeholder pods had a node",

@@ -53,6 +53,7 @@ pub(super) fn reconcile<'a>(
             effects.create_placeholders.push(placeholders);
             continue;
         };
+        count.are_created &= has_pod(inputs.snapshot, job);
         match scheduled_pods(inputs.snapshot, job) {
             Some(scheduled) if *state == PlaceholderJob::Whole => count.scheduled += scheduled.min(placeholders.count),
             // The Job replaces no pod, so it is made afresh.
@@ -60,6 +61,11 @@ pub(super) fn reconcile<'a>(
         }
     }
     count
+}
+
+fn has_pod(snapshot: &Snapshot, job: &str) -> bool {
+    let mut unscheduled = snapshot.cluster.pods.unscheduled().iter();
+    snapshot.nodes_of_placeholders(job).next().is_some() || unscheduled.any(|pod| pod.group.workload.ends_with(job))
 }
 
 /// How many of a Job's pods hold room on a node that stays. `None` if one is on a node that has been cordoned since.

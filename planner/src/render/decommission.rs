@@ -45,7 +45,10 @@ fn leftover<'s>(node: &NodeView, status: Option<&'s NodeStatus>) -> Option<&'s s
         });
     }
     if detached_pods(node).next().is_some() {
-        return Some("a pod that was detached for a surge is being put back, which needs the chart's surge.enabled");
+        return Some(
+            "a pod that was detached for a surge is being put back, which needs the chart's surge.enabled; \
+             if its Deployment is gone, delete the pod",
+        );
     }
     let Some(marks) = node.marks() else { return Some("its record of marks cannot be read") };
     if marks.record.host_settings.is_some() {

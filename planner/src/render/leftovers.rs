@@ -6,6 +6,7 @@
 use models::{shadow::Admission, surge::Attachment, time::Span};
 
 use crate::{
+    availability::surge,
     cluster::{Pod, PodHealth},
     lifecycle::job_prefix,
     plan::{PodRef, Write},
@@ -21,7 +22,8 @@ pub(super) fn writes(snapshot: &Snapshot) -> Timed<Vec<Write>> {
     let mut timers = Timers::new(snapshot.now);
     let mut writes = Vec::new();
     if !snapshot.cluster.placeholders.is_empty() {
-        let admissions = snapshot.nodes.iter().filter_map(admission_before_commit);
+        let admissions =
+            snapshot.nodes.iter().filter(|node| !needs_room_freed(node)).filter_map(admission_before_commit);
         let needed: Vec<String> = admissions.map(|admission| job_prefix(&admission.order.attempt)).collect();
         for job in snapshot.cluster.placeholders.keys() {
             if !needed.iter().any(|prefix| job.starts_with(prefix)) {
@@ -35,7 +37,8 @@ pub(super) fn writes(snapshot: &Snapshot) -> Timed<Vec<Write>> {
     if snapshot.cluster.fleet.surge_enabled && has_detached_pod() {
         for node in &snapshot.nodes {
             for pod in detached_pods(node) {
-                if pod.group.attachment == Attachment::Reattaching || is_surge_over(snapshot, node, &mut timers) {
+                let is_unwanted = pod.group.attachment == Attachment::Reattaching || surge::is_obsolete(snapshot, pod);
+                if is_unwanted || is_surge_over(snapshot, node, &mut timers) {
                     writes.push(Write::ReattachPod(PodRef::new(pod, node.name)));
                 }
             }
@@ -47,6 +50,12 @@ pub(super) fn writes(snapshot: &Snapshot) -> Timed<Vec<Write>> {
 /// The node's pods that still carry the mark of a surge.
 pub(super) fn detached_pods<'a>(node: &NodeView<'a>) -> impl Iterator<Item = &'a Pod> + use<'a> {
     node.pods.iter().filter(|pod| pod.group.attachment != Attachment::Attached && pod.health != PodHealth::Terminating)
+}
+
+/// Whether replacements are on their way that cannot preempt their placeholders.
+fn needs_room_freed(node: &NodeView) -> bool {
+    let is_under_way = || !node.is_in_service() || detached_pods(node).next().is_some();
+    node.has_slot && node.pods.iter().any(|pod| pod.group.needs.never_preempts) && is_under_way()
 }
 
 fn admission_before_commit<'a>(node: &NodeView<'a>) -> Option<&'a Admission> {

@@ -64,7 +64,7 @@ pub(crate) fn describe_no_surge(why: NoSurge) -> String {
         NoSurge::ZeroMaxSurge => "its Deployment has a maxSurge of zero".into(),
         NoSurge::RollingOut => "its Deployment is in the middle of a rollout".into(),
         NoSurge::SingleNodeVolume(pvc) => format!("the volume of its claim {pvc} can be attached to only one node"),
-        NoSurge::PinnedToNode => "it can run only on this node".into(),
+        NoSurge::PinnedToNode => "it or its volume is tied to this node".into(),
         NoSurge::IgnoresCordon => "it ignores the cordon, so a replacement could land on the same node".into(),
     }
 }

@@ -44,7 +44,7 @@ impl<'a> CapacityIndex<'a> {
         }
     }
 
-    /// Whether other nodes are away, and pods would fit nowhere if this one went too.
+    /// Whether other nodes are away, and more pods would fit nowhere if this one went too than if it waited.
     pub fn is_short_beside_others(&mut self, node: &NodeView<'a>) -> bool {
         let away = self.away.get_or_insert_with(|| Departure::under_way(&mut self.room, |_| true));
         if away.is_empty() {
@@ -54,7 +54,7 @@ impl<'a> CapacityIndex<'a> {
             return true;
         }
         let own = Departure::of(&mut self.room, node);
-        let is_short = self.room.shortage(&[&own, away]).is_some();
+        let is_short = self.room.shortage_together(&own, away).is_some();
         self.refusals += usize::from(is_short);
         is_short
     }

@@ -84,8 +84,7 @@ impl<'a> PdbIndex<'a> {
                 [first, second, ..] => {
                     return Some(DrainObstacle::TwoPdbs { pod, first: first.name(), second: second.name() });
                 }
-                // A Ready replacement gives the PDB a pod to spare.
-                [only] if refuses(only.pdb, pod) && !surge::would_be_surged(snapshot, node, pod) => {
+                [only] if refuses(only.pdb, pod) && !surge::opens(snapshot, node, pod, only.pdb) => {
                     return Some(DrainObstacle::SpentPdb { pod, name: only.name(), pdb: only.pdb });
                 }
                 _ => {}

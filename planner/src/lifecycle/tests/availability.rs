@@ -85,7 +85,7 @@ fn a_pod_is_not_surged_where_two_copies_are_unsafe_and_the_plan_says_why() {
         (json!({"strategy": {"rollingUpdate": {"maxSurge": "0%"}}}), json!({}), ("priority", json!(0)), "maxSurge"),
         (json!({}), json!({"replicas": 2, "updatedReplicas": 1}), ("priority", json!(0)), "middle of a rollout"),
         (json!({}), json!({}), ("volumes", claim), "claim data"),
-        (json!({}), json!({}), ("nodeSelector", json!({"kubernetes.io/hostname": "a"})), "only on this node"),
+        (json!({}), json!({}), ("nodeSelector", json!({"kubernetes.io/hostname": "a"})), "tied to this node"),
         (json!({}), json!({}), ("tolerations", json!([{"operator": "Exists"}])), "ignores the cordon"),
     ] {
         let mut cluster = with_lone_replica(json!({}));
@@ -106,6 +106,49 @@ fn a_pdb_over_a_pod_that_is_surged_is_no_obstacle() {
     cluster.node("b").hold = None;
     cluster.pdb("shop", "web", json!({"matchLabels": {"app": "web"}}), 0);
     assert_eq!(cluster.pod_writes(), ["detach web1"]);
+}
+
+#[test]
+fn a_pdb_that_wants_more_pods_than_a_surge_gives_it_is_an_obstacle() {
+    let mut cluster = with_lone_replica(json!({}));
+    cluster.node("b").hold = None;
+    cluster.pdb("shop", "web", json!({"matchLabels": {"app": "web"}}), 0);
+    cluster.state.pdbs.values_mut().for_each(|pdb| pdb.missing = 1);
+    assert_eq!(cluster.run_until_stable(), "b");
+}
+
+#[test]
+fn the_plan_names_a_surge_whose_replacement_fits_nowhere() {
+    for (field, value) in [
+        ("nodeSelector", json!({"pool": "only-here"})),
+        ("containers", json!([{"name": "main", "resources": {"requests": {"cpu": "3"}}}])),
+    ] {
+        let mut cluster = with_lone_replica(json!({}));
+        cluster.cpus(&[4, 4]);
+        cluster.sized_pod("daemon2", "b", "2", json!({}));
+        assert!(Downtime::of_each_node(&cluster.state, cluster.now).surges_without_room.is_empty());
+        cluster.replica("web1", "a", PodState::Ready, |pod| pod["spec"][field] = value);
+        let downtime = Downtime::of_each_node(&cluster.state, cluster.now);
+        assert_eq!((downtime.surges_without_room.len(), downtime.without_room.len()), (1, 0), "{field}");
+    }
+}
+
+#[test]
+fn a_pod_is_surged_only_if_its_volume_is_sure_to_be_shared() {
+    for (modes, is_surged) in [
+        (json!(["ReadWriteMany"]), true),
+        (json!(["ReadOnlyMany"]), true),
+        (json!(["ReadWriteOnce", "ReadOnlyMany"]), false),
+        (json!(["ReadWriteOncePod"]), false),
+    ] {
+        let mut cluster = with_lone_replica(json!({}));
+        let spec = json!({"accessModes": modes, "claimRef": {"namespace": "shop", "name": "data"}});
+        let volume = json!({"metadata": {"name": "data"}, "spec": spec, "status": {"phase": "Bound"}});
+        cluster.state.volumes.apply(&serde_json::from_value(volume).unwrap());
+        let claim = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
+        cluster.replica("web1", "a", PodState::Ready, |pod| pod["spec"]["volumes"] = claim);
+        assert_eq!(cluster.pod_writes().len(), usize::from(is_surged), "{modes}");
+    }
 }
 
 #[test]
@@ -136,7 +179,21 @@ fn a_drain_stops_if_the_replacement_is_lost_and_the_pod_is_put_back_only_after_i
 fn a_deployment_that_is_scaled_to_zero_meanwhile_is_not_waited_for() {
     let mut cluster = surging();
     cluster.deployment(json!({"replicas": 0}), json!({}));
-    cluster.pod_writes();
+    assert_eq!(cluster.pod_writes(), ["reattach web1"]);
+    assert!(is_draining(&mut cluster));
+}
+
+#[test]
+fn a_detached_pod_does_not_outlive_a_rollout_of_its_deployment() {
+    let mut cluster = surging();
+    cluster.deployment(json!({}), json!({"replicas": 2, "updatedReplicas": 1}));
+    cluster.replica("web3", "b", PodState::Ready, |pod| {
+        pod["metadata"]["labels"]["pod-template-hash"] = json!("6e5");
+        pod["metadata"]["ownerReferences"][0]["name"] = json!("web-6e5");
+    });
+    assert_eq!(cluster.pod_writes(), NOTHING);
+    cluster.deployment(json!({}), json!({"replicas": 1, "updatedReplicas": 1}));
+    assert_eq!(cluster.pod_writes(), ["reattach web1"]);
     assert!(is_draining(&mut cluster));
 }
 
@@ -167,9 +224,11 @@ fn provisioning() -> (Cluster, String) {
     let mut cluster = Cluster::new(2, json!({"availability": {"capacity": "Provision"}}));
     cluster.hold("b");
     cluster.sized_pod("web1", "a", "2", json!({}));
-    cluster.assert_reason("a", Reason::Updating, "waiting for room: 0 of 1 placeholder pods have a node");
+    cluster.assert_reason("a", Reason::Updating, "creating placeholder pods");
     assert!(is_cordoned(&mut cluster));
     let job = cluster.state.placeholders.keys().next().unwrap().clone();
+    schedule_placeholder(&mut cluster, &job, "");
+    cluster.assert_reason("a", Reason::Updating, "waiting for room: 0 of 1 placeholder pods have a node");
     (cluster, job)
 }
 
@@ -213,8 +272,27 @@ fn a_job_that_has_lost_a_pod_or_is_for_other_pods_is_made_afresh() {
     assert!(cluster.plan().writes.contains(&Write::DeletePlaceholders(job.clone())));
 
     cluster.sized_pod("web2", "a", "2", json!({}));
-    cluster.assert_reason("a", Reason::Updating, "0 of 2 placeholder pods");
-    assert!(!cluster.state.placeholders.contains_key(&job));
+    cluster.run_until_stable();
+    assert!(cluster.state.placeholders.len() == 1 && !cluster.state.placeholders.contains_key(&job));
+}
+
+#[test]
+fn placeholders_that_kubernetes_refuses_are_not_blamed_on_the_autoscaler() {
+    let (mut cluster, _) = provisioning();
+    cluster.sized_pod("web2", "a", "2", json!({}));
+    cluster.wait(TIMEOUT);
+    assert!(last_failure(&mut cluster).1.starts_with("its placeholder pods could not be created within 15m"));
+}
+
+#[test]
+fn placeholders_make_way_when_the_drain_begins_if_a_pod_cannot_preempt_them() {
+    let (mut cluster, job) = provisioning();
+    cluster.sized_pod("web1", "a", "2", json!({"preemptionPolicy": "Never"}));
+    cluster.run_until_stable();
+    assert!(cluster.state.placeholders.contains_key(&job));
+    schedule_placeholder(&mut cluster, &job, "b");
+    cluster.run_until_stable();
+    assert!(is_draining(&mut cluster) && cluster.state.placeholders.is_empty());
 }
 
 #[test]
@@ -239,7 +317,10 @@ fn a_placeholder_asks_for_what_its_pod_does() {
     let term = json!({"matchExpressions": [{"key": "pool", "operator": "In", "values": ["gpu"]}], "matchFields": []});
     let expected = json!({
         "containers": [{
-            "resources": {"requests": {"cpu": "1000m", "memory": "1024", "nvidia.com/gpu": "1"}, "limits": {"nvidia.com/gpu": "1"}},
+            "resources": {
+                "requests": {"cpu": "1000m", "memory": "1024", "nvidia.com/gpu": "1"},
+                "limits": {"cpu": "1000m", "memory": "33554432", "nvidia.com/gpu": "1"},
+            },
             "ports": [{"containerPort": 80, "hostPort": 80, "protocol": "TCP"}],
         }],
         "tolerations": [{"key": "gpu", "operator": "Exists", "effect": "", "value": null}],

@@ -93,6 +93,19 @@ fn the_room_of_an_evicted_pod_stays_taken_until_its_replacement_has_a_node() {
 }
 
 #[test]
+fn a_pod_that_waits_for_its_own_node_holds_up_no_other() {
+    let mut cluster = with_room_for_one(json!({"capacity": "Require"}));
+    cluster.hold("b");
+    cluster.hold("c");
+    assert_eq!(cluster.run_until_stable(), "a");
+    cluster.pod("api1", "a", PodState::Gone);
+    cluster.sized_pod("api3", "", "4", json!({"nodeSelector": {"disk": "only-on-a"}}));
+    cluster.node("b").hold = None;
+    assert_eq!(cluster.run_until_stable(), "ab");
+    assert!(cluster.shadow("b").spec.admission.as_ref().unwrap().draining_since.is_some());
+}
+
+#[test]
 fn a_policy_waits_while_the_chart_withholds_a_right_that_it_needs() {
     let mut cluster = Cluster::new(1, json!({"availability": {"surge": {}}}));
     cluster.assert_reason("a", Reason::GateClosed, "surge.enabled is off");
