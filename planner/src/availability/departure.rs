@@ -1,6 +1,6 @@
 //! Nodes that are out of service together. The nodes go in, and the pods that have to find another node come out.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ptr};
 
 use foldhash::HashSet;
 use models::{drain::Role, policy::Capacity, surge::Attachment};
@@ -43,24 +43,34 @@ impl<'a> Departure<'a> {
         let mut departure = Self::default();
         let mut replaced = HashSet::<&str>::default();
         let holders = snapshot.cluster.ledger.ledger.slots.keys().filter_map(|name| snapshot.node(name));
-        for node in holders.filter(|node| node.is_leaving() && is_included(node)) {
-            departure.add(room, node, |_| true);
-            replaced.extend(node.pods.iter().map(|pod| pod.group.workload.as_str()));
+        for node in holders {
+            if node.is_leaving() && is_included(node) {
+                departure.add(room, node, |_| true);
+                replaced.extend(node.pods.iter().map(|pod| pod.group.workload.as_str()));
+            }
+            // The room on a node that has just come back is about to be taken by the replacements that waited for it.
             replaced.extend(
                 node.admission().iter().flat_map(|admission| admission.baseline.workloads.keys()).map(String::as_str),
             );
         }
-        for pod in snapshot.cluster.pods.unscheduled() {
-            if needs_room(pod) && pod.health != PodHealth::Terminating && replaced.contains(pod.group.workload.as_str())
-            {
-                departure.pods.entry(room.shape_id(pod)).or_default().push(MovingPod { pod, node: "" });
-            }
-        }
+        departure.add_unscheduled(room, |pod| replaced.contains(pod.group.workload.as_str()));
         departure
     }
 
+    /// Has the pods that have no node and that `counts` picks compete for room too, unless they do already.
+    pub fn add_unscheduled(&mut self, room: &mut Room<'a>, counts: impl Fn(&Pod) -> bool) {
+        let unscheduled = self.pods.values().flatten().filter(|moving| moving.node.is_empty());
+        let known: HashSet<*const Pod> = unscheduled.map(|moving| ptr::from_ref(moving.pod)).collect();
+        for pod in room.snapshot.cluster.pods.unscheduled() {
+            let is_waiting = needs_room(pod) && pod.health != PodHealth::Terminating;
+            if is_waiting && counts(pod) && !known.contains(&ptr::from_ref(pod)) {
+                self.pods.entry(room.shape_id(pod)).or_default().push(MovingPod { pod, node: "" });
+            }
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.nodes.is_empty()
+        self.nodes.is_empty() && self.pods.is_empty()
     }
 
     /// Has the nodes of `other` leave with these.

@@ -99,7 +99,7 @@ fn outlooks<'a>(
     let mut room = Room::new(snapshot);
     for node in snapshot.nodes.iter().filter(|node| node.object.managed) {
         let draft = &rollouts.draft;
-        let adviser = Adviser { cluster: snapshot.cluster, draft, node, due: None };
+        let adviser = Adviser { cluster: snapshot.cluster, draft, node, due: None, now: snapshot.now };
         let obstacle = pdbs.obstacle(node);
         let next = next(snapshot, eligibility, &adviser, obstacle);
         let other_advice = match eligibility.of_idle(node).map(|assessment| &assessment.eligibility) {

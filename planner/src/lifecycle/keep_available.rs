@@ -23,6 +23,9 @@ use crate::{
     snapshot::{Attempt, NodeView, Origin},
 };
 
+/// kube-scheduler tries an unschedulable pod again within ten seconds of a change that may let it fit.
+const SCHEDULER_RETRY: Span = Span::seconds(15);
+
 /// Returns what the drain still waits for, or `None` once it may begin. `longest_drain` bounds the life of placeholders.
 pub(super) fn prepare<'a>(
     inputs: &Inputs<'a>,
@@ -99,7 +102,14 @@ fn await_room<'a>(
             let has_begun =
                 |other: &NodeView| other.name != node.name && (other.is_cordoned() || !other.is_in_service());
             let own = Departure::of(room, node);
-            let others = Departure::under_way(room, has_begun);
+            let mut others = Departure::under_way(room, has_begun);
+            // A node that has just come back looks empty, until kube-scheduler has placed the pods that waited for it.
+            let last_return =
+                inputs.snapshot.nodes.iter().filter_map(NodeView::last_attempt).map(|past| past.ended).max();
+            if let Some(settled) = last_return.map(|at| at + SCHEDULER_RETRY).filter(|settled| inputs.now < *settled) {
+                others.add_unscheduled(room, |_| true);
+                effects.timers.wake_at(settled);
+            }
             let shortage = room.shortage(&[&own]).or_else(|| room.shortage_together(&own, &others));
             shortage.map(Activity::AwaitingRoom)
         }

@@ -7,6 +7,7 @@ use kube::ResourceExt;
 use models::{names, time::Span};
 use planner::forecast::{Batch, Forecast, assume_resumed, forecast};
 use semver::Version;
+use serde_json::Value;
 
 use super::{
     cluster::Cluster,
@@ -77,8 +78,13 @@ fn check_start(planned: &Forecast, cluster: &Cluster, history: &History) -> Resu
     let policies: Vec<_> = planned_nodes.map(|(name, _)| history.policy_of(name)).collect();
     let is_as_planned =
         |machine: &Machine| machine.is_cordoned() && policies.contains(&history.policy_of(&machine.name));
-    // Under a limit for the whole fleet, the downloads decide between policies too.
-    let policies_compete = !history.values.latest()["fleet"]["maxUnavailable"].is_null() && !policies.is_empty();
+    // The downloads decide between policies too, if those compete for the fleet's slots or for room.
+    let waits_for_room = |policy: &Value| {
+        let availability = &policy["spec"]["availability"];
+        availability["capacity"] == "Require" || availability["surge"].is_object()
+    };
+    let has_fleet_limit = !history.values.latest()["fleet"]["maxUnavailable"].is_null();
+    let policies_compete = (has_fleet_limit || cluster.policies.values().any(waits_for_room)) && !policies.is_empty();
     if policies_compete || cluster.present().any(|(_, machine)| is_as_planned(machine)) {
         return Ok(());
     }

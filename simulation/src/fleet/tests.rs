@@ -19,6 +19,8 @@ fn every_promise_holds_in_rare_cases() {
         (3031, "a rollback takes more tries than the history holds"),
         (3541, "an outage strikes a rebooted node whose policy has a shorter timeout"),
         (4681, "an image is activated and deactivated by hand between two checks"),
+        (5916, "a node comes back while another waits for room"),
+        (6335, "the advice is to expedite, and the spec has a longer expedite"),
         (7497, "a brief expedite comes while a canary soaks"),
         (23846, "the version to roll back to is recalled"),
         (36935, "a stray restart after a reboot comes before an outage"),

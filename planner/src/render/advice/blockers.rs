@@ -196,9 +196,9 @@ impl Adviser<'_> {
                         "Wait for a newer release, or replace the node. To empty it, run `kubectl drain {name} --ignore-daemonsets`."
                     );
                 };
-                let policy = self.node.policy_name();
+                let command = self.expedite(older, "");
                 format!(
-                    "Wait for a newer release, or replace the node. To take the whole policy to {older}, run `kubectl brs expedite {older} --policy {policy}`."
+                    "Wait for a newer release, or replace the node. To take the whole policy to {older}, run {command}."
                 )
             }
         }

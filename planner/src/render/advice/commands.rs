@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 use super::Adviser;
 
 const CONTROLLER: &str = "deployment/brupop-controller-deployment";
+/// How long `kubectl brs expedite` lasts without `--for`.
+const DEFAULT_EXPEDITE_HOURS: i64 = 24;
 
 impl Adviser<'_> {
     /// Says how to set fields in the spec of the node's policy. The words end a sentence.
@@ -42,8 +44,16 @@ impl Adviser<'_> {
 
     fn offer_expedite(&self, opening: &str, flags: &str) -> String {
         let Some(version) = self.due.filter(|version| self.has_failed_nowhere(version)) else { return String::new() };
-        let policy = self.node.policy_name();
-        format!(" {opening}, run `kubectl brs expedite {version} --policy {policy}{flags}`.")
+        format!(" {opening}, run {}.", self.expedite(version, flags))
+    }
+
+    /// The command that expedites a version in the node's policy, in backticks.
+    pub(super) fn expedite(&self, version: &Version, flags: &str) -> String {
+        // Of the spec's expedite and the plugin's, the one that ends later counts.
+        let in_force = self.node.policy.and_then(|policy| policy.expedite(self.now));
+        let hours = in_force.map_or(0, |expedite| (expedite.until - self.now).num_hours() + 2);
+        let lasts = if hours > DEFAULT_EXPEDITE_HOURS { format!(" --for {hours}h") } else { String::new() };
+        format!("`kubectl brs expedite {version} --policy {}{lasts}{flags}`", self.node.policy_name())
     }
 
     pub(super) fn has_failed_nowhere(&self, version: &Version) -> bool {

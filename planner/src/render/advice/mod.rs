@@ -7,7 +7,7 @@ mod blockers;
 mod commands;
 mod pods;
 
-use models::{names, version::Version};
+use models::{names, time::Time, version::Version};
 
 use crate::{cluster::ClusterState, ledger_draft::LedgerDraft, snapshot::NodeView};
 
@@ -18,6 +18,7 @@ pub(crate) struct Adviser<'a> {
     pub node: &'a NodeView<'a>,
     /// The version that the node is to get, if that is known.
     pub due: Option<&'a Version>,
+    pub now: Time,
 }
 
 /// The advice for a node that is not labelled for updates.

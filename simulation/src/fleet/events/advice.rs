@@ -138,7 +138,8 @@ impl Run<'_> {
             }
             ["approve", version, "--policy", name] => policy::approve(cluster, name, &version.parse().ok()?),
             ["expedite", version, "--policy", name, ref flags @ ..] => {
-                policy::expedite(cluster, name, &version.parse().ok()?, EXPEDITE_LASTS, flags == ["--cross-freezes"]);
+                let lasts = if let ["--for", lasts, ..] = flags { lasts.parse().ok()? } else { EXPEDITE_LASTS };
+                policy::expedite(cluster, name, &version.parse().ok()?, lasts, flags.contains(&"--cross-freezes"));
             }
             ["status"] | ["why" | "history", _] => return None,
             _ => cluster

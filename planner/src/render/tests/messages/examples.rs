@@ -75,8 +75,13 @@ pub(super) fn bad_record() -> BadRecord {
 pub(super) fn advice(cluster: &Cluster, ask: impl FnOnce(&Adviser) -> String) -> String {
     let snapshot = snapshot::take(&cluster.state, cluster.now);
     let draft = LedgerDraft::new(&cluster.state.ledger, cluster.now);
-    let advice =
-        ask(&Adviser { cluster: &cluster.state, draft: &draft, node: &snapshot.nodes[0], due: Some(&v("1.21.0")) });
+    let advice = ask(&Adviser {
+        cluster: &cluster.state,
+        draft: &draft,
+        node: &snapshot.nodes[0],
+        due: Some(&v("1.21.0")),
+        now: cluster.now,
+    });
     let needs_no_command = advice.starts_with("Wait ") || advice.starts_with("Nothing is needed.");
     assert!(advice.contains('`') || needs_no_command, "this has no command: {advice}");
     format!("    {advice}")
