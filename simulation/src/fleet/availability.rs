@@ -26,7 +26,9 @@ impl Cluster {
             self.placeholders.scheduled_for(name)
         } else if availability["capacity"] == "Require" && self.present().count() > 1 {
             let others = self.present().filter(|(other, machine)| {
-                *other != node && (self.takes_pods(*other) || machine.admission().is_some())
+                // A node whose attempt has just ended is about to lose its cordon.
+                let is_on_its_way_back = machine.shadow.as_ref().is_some_and(|shadow| shadow.spec.admission.is_some());
+                *other != node && (self.takes_pods(*other) || is_on_its_way_back)
             });
             let occupants = |other| {
                 self.pods_on(other).filter(|pod| !pod.is_terminating() && !self.workload_of(pod).is_per_node()).count()

@@ -93,6 +93,22 @@ fn the_room_of_an_evicted_pod_stays_taken_until_its_replacement_has_a_node() {
 }
 
 #[test]
+fn the_room_of_a_node_that_has_just_come_back_goes_to_the_pods_that_waited_for_it() {
+    let mut cluster = with_room_for_one(json!({"capacity": "Require"}));
+    cluster.hold("b");
+    cluster.hold("c");
+    cluster.sized_pod("daemon3", "c", "4", json!({}));
+    assert_eq!(cluster.run_until_stable(), "a");
+    cluster.pod("api1", "a", PodState::Gone);
+    cluster.cpus(&[4, 4, 4]);
+    cluster.sized_pod("api3", "", "4", json!({}));
+    cluster.hold("a");
+    cluster.run_until_stable();
+    cluster.node("b").hold = None;
+    cluster.assert_reason("b", Reason::Updating, "waiting for room");
+}
+
+#[test]
 fn a_pod_that_waits_for_its_own_node_holds_up_no_other() {
     let mut cluster = with_room_for_one(json!({"capacity": "Require"}));
     cluster.hold("b");
