@@ -14,9 +14,10 @@ demo: build ## Show a rollout on six simulated nodes
 sandbox: build ## The same cluster, left running
 	@$(BIN)/brupop-sandbox up
 
+# Several control planes share the cores, so one thread each costs them less than many do.
 test: build $(TOOLS)/alertmanager ## Unit tests, the simulations and the sandbox scenarios; ONLY=name picks some
 	scripts/build-released
-	cargo test --locked --workspace --all-targets --no-fail-fast -- --test-threads=$(JOBS) $(ONLY)
+	GOMAXPROCS=1 cargo test --locked --workspace --all-targets --no-fail-fast -- --test-threads=$(JOBS) $(ONLY)
 	scripts/test-alerts
 
 simulate: ## The whole-fleet simulation in a release build; SEEDS=n runs so many, SEED=n tells the story of one

@@ -22,9 +22,12 @@ pub(super) fn namespace(team: usize) -> String {
     format!("team-{team}")
 }
 
+fn zone(node_number: usize) -> String {
+    format!("eu-west-1{}", ["a", "b", "c"][node_number % 3])
+}
+
 pub(super) fn node(number: usize) -> Value {
     let name = node_name(number);
-    let zone = format!("eu-west-1{}", ["a", "b", "c"][number % 3]);
     let labels = json!({
         MANAGED_LABEL: "2.0.0",
         "kubernetes.io/hostname": name,
@@ -35,7 +38,7 @@ pub(super) fn node(number: usize) -> Value {
         "node.kubernetes.io/instance-type": "m6i.2xlarge",
         "beta.kubernetes.io/instance-type": "m6i.2xlarge",
         "topology.kubernetes.io/region": "eu-west-1",
-        "topology.kubernetes.io/zone": zone,
+        "topology.kubernetes.io/zone": zone(number),
         "eks.amazonaws.com/nodegroup": "general",
         "eks.amazonaws.com/capacityType": "ON_DEMAND",
     });
@@ -180,6 +183,8 @@ pub(super) fn pod(number: usize) -> Value {
         "restartCount": 0,
         "containerID": format!("containerd://{number:064x}"),
     });
+    let claim = json!({"name": "data", "persistentVolumeClaim": {"claimName": format!("data-{name}")}});
+    let volumes = (owner.kind == "StatefulSet").then_some([claim]);
     let ready = if number >= NODES && number.is_multiple_of(101) { "False" } else { "True" };
     json!({
         "metadata": {
@@ -189,12 +194,48 @@ pub(super) fn pod(number: usize) -> Value {
             "labels": labels,
             "ownerReferences": [owner_reference],
         },
-        "spec": {"nodeName": node_name(number % NODES), "containers": [container]},
+        "spec": {"nodeName": node_name(number % NODES), "containers": [container], "volumes": volumes},
         "status": {
             "phase": "Running",
             "conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": LONG_AGO}],
             "containerStatuses": [container_status],
         },
+    })
+}
+
+/// The PersistentVolume of a pod, if that is a StatefulSet's.
+pub(super) fn volume(pod_number: usize) -> Option<Value> {
+    let pod = pod(pod_number);
+    let claim = pod["spec"]["volumes"][0]["persistentVolumeClaim"]["claimName"].as_str()?;
+    let in_zone = json!({"key": "topology.kubernetes.io/zone", "operator": "In", "values": [zone(pod_number % NODES)]});
+    Some(json!({
+        "metadata": {"name": format!("pvc-{pod_number:036x}")},
+        "spec": {
+            "accessModes": ["ReadWriteOnce"],
+            "capacity": {"storage": "10Gi"},
+            "claimRef": {"namespace": objects::namespace(&pod), "name": claim},
+            "csi": {"driver": "ebs.csi.aws.com", "volumeHandle": format!("vol-{pod_number:017x}")},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [in_zone]}]}},
+        },
+        "status": {"phase": "Bound"},
+    }))
+}
+
+/// The Deployment of a pod, if the pod is the first of a ReplicaSet.
+pub(super) fn deployment(pod_number: usize) -> Option<Value> {
+    let owner = owner_of(pod_number);
+    let name = owner.name.strip_suffix(&format!("-{REVISION_HASH}"))?;
+    let labels = json!({"app": owner.name, "app.kubernetes.io/part-of": "shop"});
+    let containers = &pod(pod_number)["spec"]["containers"];
+    pod_number.is_multiple_of(REPLICAS).then(|| {
+        json!({
+            "metadata": {"name": name, "namespace": owner.namespace, "labels": labels},
+            "spec": {
+                "replicas": REPLICAS,
+                "selector": {"matchLabels": labels},
+                "template": {"metadata": {"labels": labels}, "spec": {"containers": containers}},
+            },
+        })
     })
 }
 

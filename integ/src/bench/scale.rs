@@ -107,7 +107,15 @@ async fn add_pods(plane: &ControlPlane, numbers: Range<usize>) -> Result<()> {
     creations.buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
 }
 
+/// Adds a pod, with its volume or its Deployment.
 async fn add_pod(plane: &ControlPlane, number: usize) -> Result<()> {
+    if let Some(volume) = fleet::volume(number) {
+        create_with_status(plane, "/api/v1/persistentvolumes", volume).await?;
+    }
+    if let Some(deployment) = fleet::deployment(number) {
+        let collection = format!("/apis/apps/v1/namespaces/{}/deployments", objects::namespace(&deployment));
+        plane.request("POST", &collection, Some(deployment)).await?;
+    }
     let pod = fleet::pod(number);
     let collection = format!("/api/v1/namespaces/{}/pods", objects::namespace(&pod));
     create_with_status(plane, &collection, pod).await
@@ -142,6 +150,8 @@ fn start_program(plane: &ControlPlane, name: &str, address: &str) -> Result<Chil
     command.env("KUBECONFIG", plane.path("kubeconfig"));
     command.env("APISERVER_INTERNAL_PORT", APISERVER_PORT);
     command.env("BIND_ADDRESS", address);
+    // With this, the controller holds the Deployments too.
+    command.env("SURGE_ENABLED", "true");
     Ok(command.spawn()?)
 }
 

@@ -4,7 +4,7 @@
 mod files;
 mod network;
 
-use std::{cell::RefCell, collections::BTreeMap, fs, net::Ipv4Addr, ops::Deref, path::PathBuf, time::Duration};
+use std::{cell::RefCell, collections::BTreeMap, env, fs, net::Ipv4Addr, ops::Deref, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use rustix::process::Signal;
@@ -221,6 +221,7 @@ impl ControlPlane {
         command.current_dir(self.folder.path());
         // Collecting garbage less often saves a third of the start-up time.
         command.env("GOGC", "300");
+        command.envs(env::var_os("GOMAXPROCS").map(|threads| ("GOMAXPROCS", threads)));
         command.args(arguments.split_whitespace());
         let child = command.spawn().with_context(|| format!("cannot start {name}"))?;
         self.processes.borrow_mut().insert(name, child);
