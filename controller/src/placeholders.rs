@@ -104,8 +104,9 @@ fn job(spec: &PlaceholderSpec, own_pod: &PodSpec, installation: &str) -> Value {
             "parallelism": spec.count,
             "activeDeadlineSeconds": spec.expires_after.duration().as_secs().max(1),
             "ttlSecondsAfterFinished": TTL_SECONDS,
+            // An evicted placeholder is not replaced either, so the autoscaler must leave its node alone.
             "template": {
-                "metadata": {"labels": labels, "annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}},
+                "metadata": {"labels": labels, "annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}},
                 "spec": pod,
             },
         },

@@ -57,9 +57,8 @@ impl DirectCleanup<'_> {
         } else {
             self.sweep(&mut remaining).await?;
         }
-        let pods_cleaned = pods::clean(cluster, &mut remaining).await;
+        pods::clean(cluster, &mut remaining).await;
         self.release_slots(&mut remaining).await.context("cannot release the slots in the ledger; run this again")?;
-        pods_cleaned.context("the nodes are clean, but their pods may not be; run this again")?;
         Ok(remaining)
     }
 

@@ -24,10 +24,14 @@ use crate::cluster::Cluster;
 const ADOPTION_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-pub(super) async fn clean(cluster: &Cluster, remaining: &mut Remaining) -> Result<()> {
-    let reattached = reattach_all(cluster, remaining).await;
-    let deleted = delete_placeholders(cluster).await;
-    reattached.and(deleted)
+/// This cannot fail, because `remaining` may by now be the only record of a host's settings.
+pub(super) async fn clean(cluster: &Cluster, remaining: &mut Remaining) {
+    if let Err(error) = reattach_all(cluster, remaining).await {
+        remaining.add_failure("any node", format!("{}; run this again", service::describe(error.as_ref())));
+    }
+    if let Err(error) = delete_placeholders(cluster).await {
+        eprintln!("warning: {}; placeholder pods expire by themselves", service::describe(error.as_ref()));
+    }
 }
 
 async fn delete_placeholders(cluster: &Cluster) -> Result<()> {

@@ -54,8 +54,9 @@ pub(super) fn show(report: Report, format: Option<Format>, now: Time) -> Output 
             if can_finish(&forecast) {
                 output.line(Style::Heading, format!("Expected finish: {}, {pace}", clock.show(finish)));
             } else {
-                output
-                    .line(Style::Heading, format!("No finish is in sight while nodes are left out. Times are {pace}."));
+                let lacks_room = !forecast.downtime.surges_without_room.is_empty();
+                let cause = if lacks_room { "replacements have no room" } else { "nodes are left out" };
+                output.line(Style::Heading, format!("No finish is in sight while {cause}. Times are {pace}."));
             }
         }
     }
@@ -73,7 +74,8 @@ pub(super) fn show(report: Report, format: Option<Format>, now: Time) -> Output 
 
 /// Whether every node that a policy governs is updated in the end.
 fn can_finish(forecast: &Forecast) -> bool {
-    forecast.left_out.iter().all(|left_out| left_out.reason == Reason::NoPolicy)
+    forecast.downtime.surges_without_room.is_empty()
+        && forecast.left_out.iter().all(|left_out| left_out.reason == Reason::NoPolicy)
 }
 
 fn show_downtime(output: &mut Output, downtime: &Downtime, format: Option<Format>) {

@@ -69,6 +69,10 @@ impl<'a> Departure<'a> {
         }
     }
 
+    pub fn pods(&self) -> impl Iterator<Item = MovingPod<'a>> {
+        self.pods.values().flatten().copied()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.nodes.is_empty() && self.pods.is_empty()
     }
@@ -79,6 +83,16 @@ impl<'a> Departure<'a> {
         for (shape, pods) in other.pods {
             self.pods.entry(shape).or_default().extend(pods);
         }
+    }
+
+    /// The same nodes, with only the pods that `counts` picks.
+    pub fn only(&self, counts: impl Fn(&Pod) -> bool) -> Self {
+        let mut pods = self.pods.clone();
+        for of_shape in pods.values_mut() {
+            of_shape.retain(|moving| counts(moving.pod));
+        }
+        pods.retain(|_, of_shape| !of_shape.is_empty());
+        Self { nodes: self.nodes.clone(), pods }
     }
 
     /// Each shape of the pods that move, with how many have it.

@@ -2,6 +2,7 @@
 //! room, and those that get no surge; and for a forecast, the state after the drains.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     ptr,
 };
@@ -99,16 +100,28 @@ impl Downtime {
                 self.not_surged.push((PodRef::new(pod, node.name), describe_no_surge(why)));
             }
         }
-        let mut stranded = room.shortage(&[&departure]).map(|shortage| shortage.pods).unwrap_or_default();
+        let mut surged = Vec::new();
         for node in nodes {
             for pod in node.pods.iter().filter(|pod| surge::would_be_surged(snapshot, node, pod)) {
-                let is_stranded = stranded.extract_if(.., |moving| ptr::eq(moving.pod, pod)).count() > 0;
-                if is_stranded || room.is_only_node_for(pod, node) {
-                    self.surges_without_room.push(PodRef::new(pod, node.name));
-                }
+                surged.push((pod, node));
             }
         }
-        self.without_room.extend(stranded.iter().map(|moving| PodRef::new(moving.pod, moving.node)));
+        let is_surged = |pod: &Pod| surged.iter().any(|(other, _)| ptr::eq(*other, pod));
+
+        // The replacements of a surge start first, and so have the first pick of the room.
+        let stuck = room.shortage(&[&departure.only(is_surged)]).map(|shortage| shortage.pods).unwrap_or_default();
+        for &(pod, node) in &surged {
+            if stuck.iter().any(|moving| ptr::eq(moving.pod, pod)) || room.is_only_node_for(pod, node) {
+                self.surges_without_room.push(PodRef::new(pod, node.name));
+            }
+        }
+        let Some(shortage) = room.shortage(&[&departure]) else { return departure };
+        let is_named = |pod: &Pod| shortage.pods.iter().any(|moving| ptr::eq(moving.pod, pod));
+        let mut evicted: Vec<_> = departure.pods().filter(|moving| !is_surged(moving.pod)).collect();
+        let (resource, _) = shortage.resource.unwrap_or_default();
+        evicted.sort_by_key(|moving| Reverse((is_named(moving.pod), moving.pod.group.needs.requests.get(resource))));
+        evicted.truncate(shortage.pods.len().saturating_sub(stuck.len()));
+        self.without_room.extend(evicted.iter().map(|moving| PodRef::new(moving.pod, moving.node)));
         departure
     }
 }

@@ -170,7 +170,7 @@ fn timeout_message(wait: &Activity, timeout: Span) -> String {
         Activity::AwaitingRoom(shortage) => format!("after {timeout}, {shortage}"),
         Activity::AwaitingPlaceholders(count) if !count.are_created => {
             format!(
-                "its placeholder pods could not be created within {timeout}; \
+                "its placeholder pods could not all be created within {timeout}; \
                  the Events in the operator's namespace or the controller's log say why"
             )
         }

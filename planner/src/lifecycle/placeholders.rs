@@ -53,7 +53,7 @@ pub(super) fn reconcile<'a>(
             effects.create_placeholders.push(placeholders);
             continue;
         };
-        count.are_created &= has_pod(inputs.snapshot, job);
+        count.are_created &= created_pods(inputs.snapshot, job) >= placeholders.count;
         match scheduled_pods(inputs.snapshot, job) {
             Some(scheduled) if *state == PlaceholderJob::Whole => count.scheduled += scheduled.min(placeholders.count),
             // The Job replaces no pod, so it is made afresh.
@@ -63,19 +63,20 @@ pub(super) fn reconcile<'a>(
     count
 }
 
-fn has_pod(snapshot: &Snapshot, job: &str) -> bool {
-    let mut unscheduled = snapshot.cluster.pods.unscheduled().iter();
-    snapshot.nodes_of_placeholders(job).next().is_some() || unscheduled.any(|pod| pod.group.workload.ends_with(job))
+fn created_pods(snapshot: &Snapshot, job: &str) -> usize {
+    let unscheduled = snapshot.cluster.pods.unscheduled().iter().filter(|pod| pod.group.workload.ends_with(job));
+    snapshot.nodes_of_placeholders(job).count() + unscheduled.count()
 }
 
-/// How many of a Job's pods hold room on a node that stays. `None` if one is on a node that has been cordoned since.
+/// How many of a Job's pods hold room on a node that stays. `None` if one is on a node that has been cordoned since,
+/// or that an autoscaler is removing.
 fn scheduled_pods(snapshot: &Snapshot, job: &str) -> Option<usize> {
     let mut scheduled = 0;
     for node in snapshot.nodes_of_placeholders(job) {
-        if node.is_cordoned() {
+        if node.is_cordoned() || node.object.remover().is_some() {
             return None;
         }
-        scheduled += usize::from(!node.is_leaving());
+        scheduled += usize::from(node.object.is_ready() && !node.is_leaving());
     }
     Some(scheduled)
 }

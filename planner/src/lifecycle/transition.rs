@@ -211,7 +211,7 @@ pub(crate) struct PlaceholderCount {
     pub wanted: usize,
     /// How many are on a node that stays in service.
     pub scheduled: usize,
-    /// Whether every Job exists, and has a pod.
+    /// Whether every Job exists, and has all its pods.
     pub are_created: bool,
 }
 

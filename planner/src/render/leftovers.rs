@@ -23,7 +23,7 @@ pub(super) fn writes(snapshot: &Snapshot) -> Timed<Vec<Write>> {
     let mut writes = Vec::new();
     if !snapshot.cluster.placeholders.is_empty() {
         let admissions =
-            snapshot.nodes.iter().filter(|node| !needs_room_freed(node)).filter_map(admission_before_commit);
+            snapshot.nodes.iter().filter(|node| !needs_room_freed(snapshot, node)).filter_map(admission_before_commit);
         let needed: Vec<String> = admissions.map(|admission| job_prefix(&admission.order.attempt)).collect();
         for job in snapshot.cluster.placeholders.keys() {
             if !needed.iter().any(|prefix| job.starts_with(prefix)) {
@@ -52,10 +52,15 @@ pub(super) fn detached_pods<'a>(node: &NodeView<'a>) -> impl Iterator<Item = &'a
     node.pods.iter().filter(|pod| pod.group.attachment != Attachment::Attached && pod.health != PodHealth::Terminating)
 }
 
-/// Whether replacements are on their way that cannot preempt their placeholders.
-fn needs_room_freed(node: &NodeView) -> bool {
-    let is_under_way = || !node.is_in_service() || detached_pods(node).next().is_some();
-    node.has_slot && node.pods.iter().any(|pod| pod.group.needs.never_preempts) && is_under_way()
+/// Whether a pod of the node has a replacement that waits for room, and cannot preempt its placeholder.
+fn needs_room_freed(snapshot: &Snapshot, node: &NodeView) -> bool {
+    let Some(admission) = node.admission() else { return false };
+    let is_replacement = |pod: &Pod| {
+        let workload = &pod.group.workload;
+        admission.baseline.workloads.contains_key(workload)
+            || detached_pods(node).any(|detached| detached.group.workload == *workload)
+    };
+    snapshot.cluster.pods.unscheduled().iter().any(|pod| pod.group.needs.never_preempts && is_replacement(pod))
 }
 
 fn admission_before_commit<'a>(node: &NodeView<'a>) -> Option<&'a Admission> {

@@ -1,7 +1,8 @@
 //! The scheduler's account of room for evicted pods. Candidates go in. Out come those whose pods fit nowhere else, and
 //! whether one more node's pods fit while the nodes with a slot are away.
 
-use models::policy::Capacity;
+use foldhash::HashSet;
+use models::{policy::Capacity, surge::Attachment};
 
 use super::candidate::Candidate;
 use crate::{
@@ -18,11 +19,23 @@ pub(super) struct CapacityIndex<'a> {
     /// The nodes that hold a slot and have yet to come back, once they have been needed.
     away: Option<Departure<'a>>,
     refusals: usize,
+    /// The keys of the Deployments that nodes with a slot are surging.
+    surging: HashSet<&'a str>,
 }
 
 impl<'a> CapacityIndex<'a> {
     pub fn new(snapshot: &'a Snapshot<'a>) -> Self {
-        Self { room: Room::new(snapshot), away: None, refusals: 0 }
+        let holders = snapshot.cluster.ledger.ledger.slots.keys().filter_map(|name| snapshot.node(name));
+        let pods = holders.filter(|node| node.is_leaving()).flat_map(|node| node.pods);
+        let detached = pods.filter(|pod| pod.group.attachment == Attachment::Detached);
+        let surging = detached.filter_map(|pod| pod.group.deployment.as_deref()).collect();
+        Self { room: Room::new(snapshot), away: None, refusals: 0, surging }
+    }
+
+    /// Whether another node's surge relies on a pod of this one. If both went, each would wait for the other.
+    pub fn has_replacement(&self, node: &NodeView) -> bool {
+        let mut deployments = node.pods.iter().filter_map(|pod| pod.group.deployment.as_deref());
+        !self.surging.is_empty() && deployments.any(|deployment| self.surging.contains(deployment))
     }
 
     /// Finds the shortages of a sorted queue, and moves the nodes that have one behind those of the same urgency that have

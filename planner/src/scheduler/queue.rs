@@ -172,6 +172,10 @@ impl<'a> PolicyQueue<'a> {
                 waiting.push((position, reason));
                 continue;
             }
+            if capacity.has_replacement(candidate.node) {
+                waiting.push((position, WaitReason::OtherDrains));
+                continue;
+            }
             let is_short_beside_others = capacity.is_short_beside_others(candidate.node);
             if is_short_beside_others && waits_for_others {
                 waiting.push((position, WaitReason::RoomAfterOthers));

@@ -280,19 +280,58 @@ fn a_job_that_has_lost_a_pod_or_is_for_other_pods_is_made_afresh() {
 fn placeholders_that_kubernetes_refuses_are_not_blamed_on_the_autoscaler() {
     let (mut cluster, _) = provisioning();
     cluster.sized_pod("web2", "a", "2", json!({}));
+    cluster.run_until_stable();
+    let job = cluster.state.placeholders.keys().next().unwrap().clone();
+    schedule_placeholder(&mut cluster, &job, "b");
     cluster.wait(TIMEOUT);
-    assert!(last_failure(&mut cluster).1.starts_with("its placeholder pods could not be created within 15m"));
+    assert!(last_failure(&mut cluster).1.starts_with("its placeholder pods could not all be created within 15m"));
 }
 
 #[test]
-fn placeholders_make_way_when_the_drain_begins_if_a_pod_cannot_preempt_them() {
+fn placeholders_make_way_for_a_replacement_that_cannot_preempt_them() {
     let (mut cluster, job) = provisioning();
     cluster.sized_pod("web1", "a", "2", json!({"preemptionPolicy": "Never"}));
     cluster.run_until_stable();
     assert!(cluster.state.placeholders.contains_key(&job));
     schedule_placeholder(&mut cluster, &job, "b");
     cluster.run_until_stable();
-    assert!(is_draining(&mut cluster) && cluster.state.placeholders.is_empty());
+    assert!(is_draining(&mut cluster) && cluster.state.placeholders.contains_key(&job));
+    cluster.sized_pod("web2", "", "2", json!({"preemptionPolicy": "Never"}));
+    cluster.run_until_stable();
+    assert!(cluster.state.placeholders.is_empty());
+}
+
+#[test]
+fn a_placeholder_on_a_node_that_is_down_holds_no_room() {
+    let (mut cluster, job) = provisioning();
+    cluster.set_not_ready("b");
+    schedule_placeholder(&mut cluster, &job, "b");
+    cluster.run_until_stable();
+    assert!(!is_draining(&mut cluster));
+}
+
+#[test]
+fn the_node_of_a_replacement_waits_for_the_surge() {
+    let mut cluster = surging();
+    cluster.policy(
+        "all",
+        json!({"availability": {"surge": {}}, "rollout": {"maxUnavailable": 2, "canary": {"nodes": 0}}}),
+    );
+    cluster.replica("web2", "b", PodState::Starting, |_| ());
+    cluster.node("b").hold = None;
+    cluster.assert_reason("b", Reason::Queued, "waiting for other nodes to finish draining");
+}
+
+#[test]
+fn the_plan_gives_a_surge_the_first_pick_of_the_room() {
+    let mut cluster = with_lone_replica(json!({"matchLabels": {"tier": "front"}}));
+    cluster.cpus(&[8, 4]);
+    let containers = json!([{"name": "main", "resources": {"requests": {"cpu": "3"}}}]);
+    cluster.replica("web1", "a", PodState::Ready, |pod| pod["spec"]["containers"] = containers);
+    cluster.sized_pod("api1", "a", "2", json!({}));
+    let downtime = Downtime::of_each_node(&cluster.state, cluster.now);
+    assert!(downtime.surges_without_room.is_empty());
+    assert_eq!(downtime.without_room.iter().map(|pod| &pod.name).collect::<Vec<_>>(), ["api1"]);
 }
 
 #[test]
