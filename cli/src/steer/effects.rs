@@ -84,10 +84,13 @@ impl Effects {
     }
 }
 
-/// Whether a node's future differs. That a node which stays as it is now has other words for it is no effect.
+/// Whether a node's future differs. Other words for staying as it is are no effect, and nor is other advice for a wait.
 fn differs(before: &Next, after: &Next) -> bool {
-    let both_stay = matches!((before, after), (Next::Stays(_), Next::Stays(_)));
-    !both_stay && before != after
+    match (before, after) {
+        (Next::Stays(_), Next::Stays(_)) => false,
+        (Next::Waits(before), Next::Waits(after)) => before.version != after.version || before.message != after.message,
+        _ => before != after,
+    }
 }
 
 fn due(next: &Next) -> Option<&Version> {
