@@ -33,7 +33,12 @@ pub fn author(metadata: &ObjectMeta, annotation: &str) -> String {
         let annotations = metadata.annotations.as_ref()?;
         annotations.get(&key(metadata.uid.as_ref()?, annotation, annotations.get(annotation)?))
     };
-    name().map_or_else(|| UNKNOWN.into(), |name| cut_short(&one_line(name)))
+    name_or_unknown(name())
+}
+
+/// The value of an annotation that names a user, made fit to show.
+pub(crate) fn name_or_unknown(name: Option<&String>) -> String {
+    name.map_or_else(|| UNKNOWN.into(), |name| cut_short(&one_line(name)))
 }
 
 #[cfg(test)]

@@ -50,6 +50,9 @@ pub struct LedgerExtensions {
     /// Why each closed gate that some node waits for is closed, by a fingerprint of the gate. This too is only for the plugin.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub closed_gates: BTreeMap<String, String>,
+    /// How the requested reboots of each policy have gone, by policy name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub reboots: BTreeMap<String, Reboots>,
     /// The sections that a later release of the operator has added, which are written back unchanged.
     #[serde(flatten)]
     unknown: serde_json::Map<String, serde_json::Value>,
@@ -94,6 +97,41 @@ pub struct SlotExtension {
     pub load_balancer_rejoin: Option<Span>,
     /// When the node was put back into load balancers after an attempt that did not succeed.
     pub rejoining_since: Option<Time>,
+    /// Whether the slot is an update's, and its reboot is also the one that a NodeOperation asks for.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub serves_reboot: bool,
+}
+
+/// How the requested reboots of one policy have gone.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Reboots {
+    /// When the last node that has come back healthy was rebooted. A request from after then needs a canary.
+    pub proven_until: Option<Time>,
+    /// Present from a node's failure until a retry.
+    pub stop: Option<RebootStop>,
+}
+
+/// The record that a node did not come back healthy from a requested reboot.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct RebootStop {
+    /// When the reboots were stopped.
+    pub since: Time,
+    /// The name of the node.
+    pub node: String,
+    /// What was wrong with the node.
+    pub message: String,
+}
+
+impl RebootStop {
+    /// The text by which a retry names this stop, and no later one.
+    pub fn id(&self) -> String {
+        self.since.to_rfc3339()
+    }
 }
 
 /// The `afterCancel` hooks of one attempt. They are stored because the attempt may outlive its policy and its Node.
@@ -202,6 +240,11 @@ impl LedgerExtensions {
             return None;
         }
         Some(serde_json::json!(self).to_string())
+    }
+
+    /// The stop of a policy's reboots, if they are stopped.
+    pub fn reboot_stop(&self, policy: &str) -> Option<&RebootStop> {
+        self.reboots.get(policy)?.stop.as_ref()
     }
 
     /// The details of the failure of `version` on `node`.

@@ -1,7 +1,7 @@
 //! The types and rules that the programs of the Bottlerocket update operator share. Nothing here does I/O.
 //!
-//! Kubernetes objects, stored JSON and text from users go in, and validated types come out. The two custom resources
-//! are in [`policy`] and [`shadow`].
+//! Kubernetes objects, stored JSON and text from users go in, and validated types come out. The custom resources
+//! are in [`policy`], [`shadow`] and [`operation`].
 //!
 //! The public items of this crate are released, and so are their serialized forms. Add new items, but do not rename
 //! one, or add a field or a variant to a type that is not `#[non_exhaustive]`.
@@ -14,6 +14,8 @@ pub mod ledger;
 pub mod ledger_extensions;
 pub mod marks;
 pub mod names;
+pub mod node_conditions;
+pub mod operation;
 pub mod pause;
 pub mod pdb;
 pub mod policy;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use crate::text::{BadValue, fingerprint};
 
-/// The API group of both custom resources.
+/// The API group of the custom resources.
 pub const GROUP: &str = "brupop.bottlerocket.aws";
 /// The field manager of every write, which tells the operator's marks on a Node from those of others.
 pub const FIELD_MANAGER: &str = "brupop";
@@ -39,7 +39,8 @@ pub const APPROVAL_PREFIX: &str = "approved.brupop.bottlerocket.aws/";
 /// The annotation on the ledger that asks to lift a halt. The value is the halted version. The controller removes the
 /// annotation once it has lifted the halt.
 ///
-/// On a shadow, the annotation ends the back-off after one attempt. The value is that attempt's ID.
+/// On a shadow, the annotation ends the back-off after one attempt. The value is that attempt's ID. On a policy, it lets
+/// stopped reboots go on. The value is the [`RebootStop::id`](crate::ledger_extensions::RebootStop::id).
 pub const RETRY_ANNOTATION: &str = "brupop.bottlerocket.aws/retry";
 /// The annotation on the ledger that asks to roll nodes back. The value is the JSON of
 /// [`RollbackRequests`](crate::rollback::RollbackRequests). The controller removes the annotation once it has recorded

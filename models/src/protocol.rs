@@ -31,6 +31,8 @@ pub const ADVANCE_DRAIN: &str = "/bottlerocket-node-resource/advance-drain";
 /// `PUT` saves [`SavedSettings`] unless some are saved already, and `DELETE` removes the saved settings if they
 /// are the ones in the request. Both return the settings that are saved afterwards.
 pub const HOST_SETTINGS: &str = "/bottlerocket-node-resource/host-settings";
+/// `POST` with an [`OperationAnswer`] stores that the caller can carry out the NodeOperation of its node.
+pub const ANSWER_OPERATION: &str = "/node-operation/answer";
 /// The conversion webhook for shadows.
 pub const CONVERT: &str = "/crdconvert";
 /// The admission webhook for policies.
@@ -47,6 +49,14 @@ pub const MOST_VERSIONS: usize = 200;
 pub struct DrainRequest {
     /// The ID of the attempt that the agent believes to be admitted.
     pub attempt: String,
+}
+
+/// An agent's word that it has seen the NodeOperation of its node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct OperationAnswer {
+    /// The UID of the operation that the agent has seen.
+    pub uid: String,
 }
 
 /// The apiserver's answer to a [`DrainRequest`].

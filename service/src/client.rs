@@ -229,6 +229,11 @@ pub async fn edit_status<K: Object>(api: &Api<K>, name: &str, operations: Value)
     send_status_patch(api, name, &patch).await
 }
 
+/// Applies a strategic merge patch to the status, which changes single items of a list such as a Node's conditions.
+pub async fn merge_status_items<K: Object>(api: &Api<K>, name: &str, patch: &Value) -> kube::Result<K> {
+    send_status_patch(api, name, &Patch::Strategic(patch)).await
+}
+
 fn json_patch(operations: Value) -> kube::Result<Patch<()>> {
     serde_json::from_value(operations).map(Patch::Json).map_err(kube::Error::SerdeError)
 }

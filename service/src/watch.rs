@@ -39,11 +39,30 @@ pub fn watch_checked<K: Object + Send + 'static>(
     config: Config,
     what: &str,
 ) -> impl Stream<Item = Event<Checked<K>>> + use<K> {
+    retrying(api, config, what, IfCrdIsMissing::Wait)
+}
+
+/// Like [`watch_checked`], but a kind whose CRD is missing is listed as having no objects. That lets the operator be
+/// upgraded before its CRDs.
+pub fn watch_optional<K: Object + Send + 'static>(
+    api: Api<K>,
+    config: Config,
+    what: &str,
+) -> impl Stream<Item = Event<Checked<K>>> + use<K> {
+    retrying(api, config, what, IfCrdIsMissing::ListNothing)
+}
+
+fn retrying<K: Object + Send + 'static>(
+    api: Api<K>,
+    config: Config,
+    what: &str,
+    if_crd_is_missing: IfCrdIsMissing,
+) -> impl Stream<Item = Event<Checked<K>>> + use<K> {
     let api = checked(&api);
     let config = config.page_size(PAGE_SIZE);
     let events = watcher::watcher(api.clone(), config.clone()).boxed();
     let backoff = RetryBackoff::new(format!("watch {what}"));
-    let watch = RetryingWatch { api, config, events, is_listing: false, backoff };
+    let watch = RetryingWatch { api, config, events, is_listing: false, backoff, if_crd_is_missing, failure: None };
     stream::unfold(watch, |mut watch| async {
         let event = watch.next().await?;
         Some((event, watch))
@@ -68,6 +87,22 @@ pub fn watch_one_checked<K: Object + Send + 'static>(
     single_object(watch_checked(api, select_name(name), what))
 }
 
+/// Like [`watch_one_checked`], but yields `None` while the kind's CRD is missing.
+pub fn watch_one_optional<K: Object + Send + 'static>(
+    api: Api<K>,
+    name: &str,
+    what: &str,
+) -> impl Stream<Item = Option<Checked<K>>> + use<K> {
+    single_object(watch_optional(api, select_name(name), what))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum IfCrdIsMissing {
+    /// The list does not end until the CRD exists.
+    Wait,
+    ListNothing,
+}
+
 /// kube's watcher, with what it takes to start a new one after a failure.
 struct RetryingWatch<K> {
     api: Api<Checked<K>>,
@@ -76,11 +111,20 @@ struct RetryingWatch<K> {
     /// Whether the watcher has begun a list and not yet finished it.
     is_listing: bool,
     backoff: RetryBackoff,
+    if_crd_is_missing: IfCrdIsMissing,
+    /// Why the watcher has failed, until a new one is started.
+    failure: Option<String>,
 }
 
 impl<K: Object + Send + 'static> RetryingWatch<K> {
     async fn next(&mut self) -> Option<Event<Checked<K>>> {
         loop {
+            if let Some(failure) = self.failure.take() {
+                self.backoff.pause(&failure).await;
+                // The watch starts again with a list, since etcd may have been restored to an older revision. A watch
+                // that resumed would wait in silence for the revision that it has reached.
+                self.events = watcher::watcher(self.api.clone(), self.config.clone()).boxed();
+            }
             match self.next_or_timeout().await? {
                 // `Init` comes before each try at a list, so it does not show that the API server answers again.
                 Ok(Event::Init) => return Some(Event::Init),
@@ -89,10 +133,12 @@ impl<K: Object + Send + 'static> RetryingWatch<K> {
                     return Some(event);
                 }
                 Err(error) => {
-                    self.backoff.pause(&explain(&error)).await;
-                    // The watch starts again with a list, since etcd may have been restored to an older revision. A
-                    // watch that resumed would wait in silence for the revision that it has reached.
-                    self.events = watcher::watcher(self.api.clone(), self.config.clone()).boxed();
+                    self.failure = Some(explain(&error));
+                    let is_crd_missing =
+                        matches!(&error, Error::InitialListFailed(cause) if client::has_code(cause, 404));
+                    if is_crd_missing && self.if_crd_is_missing == IfCrdIsMissing::ListNothing {
+                        return Some(Event::InitDone);
+                    }
                 }
             }
         }

@@ -5,6 +5,7 @@
 
 mod mark;
 mod record;
+mod remediation;
 
 pub use mark::Mark;
 pub use record::{BadRecord, DrainRecord, Record};
@@ -17,6 +18,7 @@ use serde_json::{Value, json};
 
 use crate::{names, stored::UnknownFields, text::one_line};
 use mark::{UPDATE_PENDING_TAINT, update_pending_taint};
+use remediation::RemediationExclusion;
 
 const ALL_MARKS: [Mark; 5] =
     [Mark::Cordon, Mark::LoadBalancerExclusion, Mark::ScaleDownDisabled, Mark::DoNotDisrupt, Mark::Steering];
@@ -34,12 +36,13 @@ pub struct Marks {
     other_taints: Vec<Taint>,
     /// The fields that a later release of the operator has added to the record.
     unknown: UnknownFields,
+    remediation: RemediationExclusion,
 }
 
 impl Marks {
     /// Reads the marks of `node`.
     pub fn of(node: &Node) -> Result<Self, BadRecord> {
-        let mut marks = Self::default();
+        let mut marks = Self { remediation: RemediationExclusion::of(node), ..Self::default() };
         if let Some(text) = node.annotations().get(names::MARKS_ANNOTATION) {
             let unreadable = |error: serde_json::Error| BadRecord(one_line(&error.to_string()));
             marks.record = serde_json::from_str(text).map_err(unreadable)?;
@@ -121,12 +124,28 @@ impl Marks {
         self.record.inherited.remove(&mark);
     }
 
+    /// Puts medik8s' label `exclude-from-remediation` on the node, unless it is there.
+    pub fn exclude_from_remediation(&mut self) {
+        self.remediation.add();
+    }
+
+    /// Removes that label, if the operator put it there.
+    pub fn allow_remediation(&mut self) {
+        self.remediation.remove();
+    }
+
+    /// Whether the operator has put that label on the node.
+    pub fn has_excluded_from_remediation(&self) -> bool {
+        self.remediation.is_recorded()
+    }
+
     /// A copy with no record, and with none of the marks that the operator owns.
     pub fn without_ours(&self) -> Self {
         let mut marks = self.clone();
         for mark in ALL_MARKS {
             marks.remove(mark);
         }
+        marks.allow_remediation();
         marks.record = Record::default();
         marks.unknown = UnknownFields::default();
         marks
@@ -147,6 +166,7 @@ impl Marks {
                 None => patch["spec"]["taints"] = json!(next.taints()),
             }
         }
+        self.remediation.add_to_patch(next.remediation, &mut patch);
         patch
     }
 

@@ -7,19 +7,20 @@ use serde_with::skip_serializing_none;
 
 use super::failure::Failure;
 use crate::{
+    operation::OperationType,
     time::{Span, Time},
     version::Version,
 };
 
-/// One entry of a node's history: an attempt to update it that has succeeded, failed or been cancelled.
+/// One entry of a node's history: an attempt that has succeeded, failed or been cancelled.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Past {
-    /// The ID of the attempt.
+    /// The ID of the attempt. That of a NodeOperation begins with `reboot-` or `maintenance-`.
     pub attempt: String,
     /// The version that the node ran before the attempt.
     pub from: Option<Version>,
-    /// The version that the attempt was to install.
+    /// The version that the attempt was to install. It is 0.0.0 for a NodeOperation.
     pub to: Version,
     /// When the attempt began.
     pub started: Time,
@@ -30,6 +31,13 @@ pub struct Past {
     pub durations: Durations,
     /// Why the attempt failed or was cancelled. Absent if it succeeded.
     pub failure: Option<Failure>,
+}
+
+impl Past {
+    /// The kind of work, unless it is an update.
+    pub fn operation(&self) -> Option<OperationType> {
+        OperationType::of_attempt(&self.attempt)
+    }
 }
 
 /// How long each part of an attempt took. A part that was never reached is absent.
