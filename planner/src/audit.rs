@@ -10,7 +10,7 @@ use models::{
     time::Time,
 };
 
-use crate::cluster::ClusterState;
+use crate::{cluster::ClusterState, snapshot::Work};
 
 /// The records that a write of the status `new` adds. `cluster` must be as it was before the write.
 pub fn new_records(cluster: &ClusterState, node: &str, new: &BottlerocketShadowStatus) -> Vec<Record> {
@@ -34,7 +34,8 @@ pub fn records_of_deleted_nodes(cluster: &ClusterState, new: &Ledger, now: Time)
         record.attempt = present_attempt(cluster, slot).into();
         record.node = node.clone();
         record.policy = Some(slot.policy.clone());
-        record.to = slot.version.to_string();
+        let version = Work::of_attempt(&slot.id, &slot.version).version();
+        record.to = version.map(ToString::to_string).unwrap_or_default();
         record.finished = now;
         record.outcome = NODE_DELETED.into();
         record.authors = Some(slot_authors(cluster, slot));
@@ -59,7 +60,8 @@ pub fn records_since(cluster: &ClusterState, since: Time) -> Vec<Record> {
 /// otherwise crowd the updates out of the trail.
 fn worth_keeping(history: &[Past]) -> impl Iterator<Item = &Past> {
     let repeats = |earlier: &Past, later: &Past| {
-        later.failure.is_some() && earlier.to == later.to && outcome(earlier) == outcome(later)
+        let is_same_work = earlier.to == later.to && earlier.operation() == later.operation();
+        later.failure.is_some() && is_same_work && outcome(earlier) == outcome(later)
     };
     let is_first_of_its_kind = move |index: usize| index == 0 || !repeats(&history[index - 1], &history[index]);
     (0..history.len()).filter(move |index| is_first_of_its_kind(*index)).map(|index| &history[index])
@@ -82,6 +84,18 @@ fn record(cluster: &ClusterState, node: &str, status: &BottlerocketShadowStatus,
     record.finished = past.ended;
     record.outcome = outcome(past);
     record.authors = authors(cluster, node, past);
+    if past.operation().is_some() {
+        record.to = record.from.clone().unwrap_or_default();
+    }
+    let serves_request = record.authors.as_ref().is_some_and(|authors| authors.requested_by.is_some());
+    let operation = cluster.operation(node).filter(|operation| match past.operation() {
+        Some(_) => operation.owns(&past.attempt),
+        None => serves_request,
+    });
+    if let Some(operation) = operation {
+        record.reason = operation.spec.reason.clone();
+        record.offered = record.offered.or(operation.requested_at());
+    }
     record
 }
 

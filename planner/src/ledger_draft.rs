@@ -6,6 +6,7 @@
 use models::{
     ledger::{Blame, Halt, Ledger, Release, Slot},
     ledger_extensions::{FailureExtension, LedgerExtensions, ReleaseExtension, SlotExtension},
+    operation::OperationType,
     time::Time,
     version::Version,
 };
@@ -59,6 +60,12 @@ impl LedgerDraft {
     /// Whether some node holds a slot in order to get `version`.
     pub fn has_slot_for(&self, version: &Version) -> bool {
         self.ledger.slots.values().any(|slot| slot.version == *version)
+    }
+
+    /// Whether the slot's node reboots because a NodeOperation asks for it, with or without an update.
+    pub fn is_for_requested_reboot(&self, slot: &Slot) -> bool {
+        OperationType::of_attempt(&slot.id) == Some(OperationType::Reboot)
+            || self.extensions.slots.get(&slot.id).is_some_and(|extension| extension.serves_reboot)
     }
 
     pub fn has_room_for_a_slot(&self) -> bool {

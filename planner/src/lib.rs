@@ -8,7 +8,7 @@
 //! | `snapshot` | Which shadow, policy and pods does each node have, and which phase is its update in? |
 //! | `analysis` | Has a release harmed a node or a workload? |
 //! | `rollout` | Is a release halted? Has its canary passed? Which nodes roll back? |
-//! | `eligibility` | Which version is a node due, and does anything block it? |
+//! | `eligibility` | Which update or operation is a node due, and does anything block it? |
 //! | `lifecycle` | What is the next step of each node that holds a slot? |
 //! | `scheduler` | Which eligible nodes get a slot, which download, and which wait? |
 //! | `render` | Which writes carry that out, and what do the statuses say? |
@@ -41,5 +41,5 @@ pub use analysis::rollback::is_rolled_back;
 pub use cluster::ClusterState;
 pub use pipeline::plan;
 pub use plan::{PlaceholderSpec, Plan, PodRef, Silence, Write};
-pub use render::{advice_to_label, describe_pause, halt_cause, without_ledger};
+pub use render::{advice_to_label, describe_pause, describe_stop, halt_cause, without_ledger};
 pub use snapshot::POLICY_LOST;

@@ -5,6 +5,8 @@ use models::{
     ledger::Ledger,
     ledger_extensions::LedgerExtensions,
     marks::Marks,
+    node_conditions::MaintenanceConditions,
+    operation::NodeOperationStatus,
     policy::{ClusterSpec, SilenceSpec, UpdatePolicyStatus},
     shadow::{BottlerocketShadowSpec, BottlerocketShadowStatus, Reason, Step},
     time::{Span, Time},
@@ -74,6 +76,19 @@ pub enum Write {
         /// The slot's ID.
         slot: String,
     },
+    /// Change the conditions of this Node that tell of maintenance.
+    NodeConditions(String, MaintenanceConditions),
+    /// Replace the status of this node's operation.
+    OperationStatus(String, Box<NodeOperationStatus>),
+    /// Add the operator's finalizer to this node's operation (`true`), or remove it (`false`).
+    OperationFinalizer(String, bool),
+    /// Ask the API server whether a slot's operation is gone, and if so add the slot to [`ClusterState::gone_operations`].
+    ConfirmOperationGone {
+        /// The Node's name.
+        node: String,
+        /// The slot's ID.
+        slot: String,
+    },
     /// Replace the status of this policy.
     PolicyStatus(String, Box<UpdatePolicyStatus>),
     /// Create a hook's Job.
@@ -140,6 +155,9 @@ impl Write {
     pub fn is_minor(&self, cluster: &ClusterState) -> bool {
         match self {
             Self::Status(node, new) => cluster.status(node).is_some_and(|old| is_minor_for_shadow(old, new)),
+            Self::OperationStatus(node, new) => {
+                cluster.operation(node).is_some_and(|old| is_minor_for_operation(&old.status, new))
+            }
             Self::PolicyStatus(name, new) => {
                 let old = cluster.policies.get(name).and_then(|policy| policy.status.as_ref());
                 old.is_some_and(|old| is_minor_for_policy(old, new))
@@ -157,6 +175,15 @@ fn is_minor_for_shadow(old: &BottlerocketShadowStatus, new: &BottlerocketShadowS
         && old.history == new.history
         && old.due == new.due
         && old.policy == new.policy
+        && have_same_truth(&old.conditions, &new.conditions)
+}
+
+fn is_minor_for_operation(old: &NodeOperationStatus, new: &NodeOperationStatus) -> bool {
+    old.phase == new.phase
+        && old.reason == new.reason
+        && old.request == new.request
+        && old.policy == new.policy
+        && old.admission == new.admission
         && have_same_truth(&old.conditions, &new.conditions)
 }
 

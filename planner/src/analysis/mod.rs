@@ -9,11 +9,12 @@
 //! - A revision that fails on old nodes too has an [`outage`], and says nothing about the release.
 //!
 //! A node that fails its own health check is found by the lifecycle stage. This stage counts that failure against the
-//! release in the next pass.
+//! release in the next pass. After a requested reboot it stops the policy's [`reboots`], and blames no release.
 
 mod baseline;
 mod node_failures;
 mod outage;
+pub(crate) mod reboots;
 pub(crate) mod recovery;
 mod releases;
 mod requests;
@@ -43,6 +44,7 @@ pub(crate) fn analyze<'a>(snapshot: &'a Snapshot<'a>) -> Timed<Analyzed<'a>> {
 
     releases::record_offers(snapshot, &mut draft);
     requests::apply(snapshot, &mut draft);
+    reboots::update(snapshot, &mut draft);
     node_failures::record(snapshot, &mut draft, &mut timers);
 
     let mut by_release = BTreeMap::new();

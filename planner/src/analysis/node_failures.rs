@@ -8,7 +8,7 @@ use models::{
     version::Version,
 };
 
-use super::{baseline::record_admission, rollback};
+use super::{baseline::record_admission, reboots, rollback};
 use crate::{
     ledger_draft::LedgerDraft,
     snapshot::{NodeView, Snapshot},
@@ -33,9 +33,12 @@ pub(super) fn record(snapshot: &Snapshot, draft: &mut LedgerDraft, timers: &mut 
         let Some(failure) = admission.failure.as_ref().filter(|failure| failure.cause.blames_release()) else {
             continue;
         };
+        if is_new_failure && failure.cause == Cause::Unhealthy {
+            reboots::stop(snapshot, draft, name, stored, &failure.message);
+        }
         // A node that was unhealthy before its repair proves nothing by staying so. An image that does not boot does.
         let is_evidence = !admission.repair || failure.cause == Cause::FellBack;
-        if is_new_failure && is_evidence {
+        if is_new_failure && is_evidence && !node.has_operation_slot() {
             let blame = Blame { failure: failure.clone(), policy, revision: None };
             add_node_failure(snapshot, draft, version, name, blame);
         }

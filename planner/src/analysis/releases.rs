@@ -1,6 +1,9 @@
 //! Which releases the ledger knows. The hosts' offers go in, and the draft's releases change.
 
-use crate::{ledger_draft::LedgerDraft, snapshot::Snapshot};
+use crate::{
+    ledger_draft::LedgerDraft,
+    snapshot::{Snapshot, Work},
+};
 
 /// The most releases that the ledger records. A Bottlerocket variant gets about fifty in its life.
 const MOST_RELEASES: usize = 1000;
@@ -13,7 +16,7 @@ pub(super) fn record_offers(snapshot: &Snapshot, draft: &mut LedgerDraft) {
         return;
     }
     for slot in snapshot.cluster.ledger.ledger.slots.values() {
-        offered.insert(&slot.version);
+        offered.extend(Work::of_attempt(&slot.id, &slot.version).version());
     }
     draft.ledger.releases.retain(|version, release| {
         let is_analyzed = !release.failures.is_empty() || release.watch.is_some();

@@ -73,6 +73,10 @@ pub(super) fn by_revision<'a>(
     let unproven_after = (snapshot.now - UNPROVEN_FOR.duration()).timestamp();
     for node in &snapshot.nodes {
         let is_new = node.runs(version);
+        // What a reboot or maintenance does to a node's pods says nothing about its version.
+        if is_new && node.operation_admission().is_some_and(|admission| admission.draining_since.is_some()) {
+            continue;
+        }
         // The pods of a node that is not back in service are not counted. The lifecycle stage compares the node with its
         // own baseline, and an outage has to be known before that comparison times out.
         if is_new && !node.is_in_service() {
@@ -129,5 +133,5 @@ pub(super) fn is_baseline_node(node: &NodeView) -> bool {
 
 /// Whether a new node can fail the release. Nobody has asked the operator to analyze a node that no policy governs.
 fn is_governed(node: &NodeView) -> bool {
-    node.policy.is_some() || node.has_slot
+    node.policy.is_some() || node.has_slot()
 }

@@ -234,7 +234,7 @@ impl Placement<'_> {
 /// Whether a node takes pods, or will once its update is over. The caller leaves out the nodes that it takes to be away.
 fn takes_pods(node: &NodeView) -> bool {
     let is_in_service = node.object.is_ready() && !node.is_cordoned();
-    (is_in_service || node.has_slot) && !node.is_cordoned_by_another()
+    (is_in_service || node.has_slot()) && !node.is_cordoned_by_another()
 }
 
 /// The pods whose room a pod of this priority can neither take nor wait a moment for.

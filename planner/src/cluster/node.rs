@@ -6,6 +6,7 @@ use models::{
     drain::DO_NOT_DISRUPT,
     marks::{BadRecord, Mark, Marks},
     names,
+    node_conditions::MaintenanceConditions,
     pause::Pause,
     selector::Labels,
     text::one_line,
@@ -49,6 +50,8 @@ pub struct Node {
     pub version: Option<Version>,
     /// The marks on the Node, the operator's and those of others.
     pub marks: Result<Marks, BadRecord>,
+    /// The Node's conditions that tell of maintenance.
+    pub conditions: MaintenanceConditions,
     /// The Node's hold, which may have lapsed.
     pub hold: Option<Pause>,
     /// Whether the Node has a deletion timestamp.
@@ -101,6 +104,7 @@ impl From<&core::Node> for Node {
             boot_id: info.map(|info| info.boot_id.clone()).unwrap_or_default(),
             version: info.and_then(|info| version::of_os_image(&info.os_image)),
             marks,
+            conditions: MaintenanceConditions::of(node),
             hold: annotations.get(names::HOLD_ANNOTATION).map(|text| Pause::parse(text)),
             deleting: node.metadata.deletion_timestamp.is_some(),
             do_not_disrupt: has_do_not_disrupt && is_foreign,

@@ -49,6 +49,8 @@ pub struct Policy {
     pub approvals: BTreeMap<Version, String>,
     /// Who set the policy's `expedite`, if it has one.
     pub expedited_by: String,
+    /// The ID of the stop of the policy's reboots that somebody has ended.
+    pub retried: Option<String>,
     /// A fingerprint of the policy's windows, by which an edit of them is noticed.
     pub windows: u32,
     /// The policy's stored status.
@@ -147,6 +149,7 @@ impl From<UpdatePolicy> for Policy {
             gates,
             approvals: approvals(&policy),
             expedited_by,
+            retried: policy.annotations().get(names::RETRY_ANNOTATION).cloned(),
             extensions: ExtensionRules::default(),
             windows: windows_fingerprint(&spec),
             status: policy.status,

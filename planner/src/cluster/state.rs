@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use models::{names, policy::ClusterSpec, shadow::BottlerocketShadowStatus};
 
 use super::{
-    ClusterReading, Deployment, FleetSettings, Gate, GateReading, HookRefusal, HookRun, Machines, Node, Pdb, Pods,
-    Policy, Shadow, StoredLedger, VersionLists, Volumes, cursor::Cursor,
+    ClusterReading, Deployment, FleetSettings, Gate, GateReading, HookRefusal, HookRun, Machines, Node, Operation, Pdb,
+    Pods, Policy, Shadow, StoredLedger, VersionLists, Volumes, cursor::Cursor,
 };
 
 /// The observed state of the cluster.
@@ -24,6 +24,8 @@ pub struct ClusterState {
     pub nodes: BTreeMap<String, Node>,
     /// Each shadow, or the reason why it cannot be read, by the shadow's name.
     pub shadows: BTreeMap<String, Result<Shadow, String>>,
+    /// Each NodeOperation, or the reason why it cannot be read, by the name of its node.
+    pub operations: BTreeMap<String, Result<Operation, String>>,
     /// The lists of versions that [`ClusterState::store_shadow`] lets the shadows share.
     pub version_lists: VersionLists,
     /// The pods that have not finished.
@@ -54,6 +56,8 @@ pub struct ClusterState {
     pub machines: Option<Machines>,
     /// The IDs of the slots whose Node this process has released or found gone. Only such a slot may be freed.
     pub released_slots: BTreeSet<String>,
+    /// The IDs of the slots whose NodeOperation this process has found to be gone.
+    pub gone_operations: BTreeSet<String>,
     /// The operator's namespace. Only the commands in advice need it.
     pub namespace: String,
     /// The ID of this installation. A request to decommission counts only if it names this ID.
@@ -100,6 +104,24 @@ impl ClusterState {
     pub fn status(&self, node: &str) -> Option<&BottlerocketShadowStatus> {
         let stored = self.shadows.get(&names::shadow_name(node))?;
         stored.as_ref().ok()?.status.as_ref()
+    }
+
+    /// The operation of a node, if it has one that can be read.
+    pub fn operation(&self, node: &str) -> Option<&Operation> {
+        self.operations.get(node)?.as_ref().ok()
+    }
+
+    /// Every operation that can be read, with the name of its node.
+    pub fn readable_operations(&self) -> impl Iterator<Item = (&String, &Operation)> {
+        self.operations.iter().filter_map(|(name, operation)| Some((name, operation.as_ref().ok()?)))
+    }
+
+    /// Forgets what this process has found out about slots that the ledger has dropped.
+    pub fn forget_freed_slots(&mut self) {
+        let slots = &self.ledger.ledger.slots;
+        let is_held = |id: &String| slots.values().any(|slot| slot.id == *id);
+        self.released_slots.retain(is_held);
+        self.gone_operations.retain(is_held);
     }
 
     /// The status of every shadow that has one.

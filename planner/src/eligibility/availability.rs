@@ -3,7 +3,10 @@
 use models::time::Span;
 
 use super::{Blocker, Target, Urgency, context::Context};
-use crate::{snapshot::NodeView, timed::Timers};
+use crate::{
+    snapshot::{NodeView, Work},
+    timed::Timers,
+};
 
 pub(super) fn check<'a>(
     context: &Context,
@@ -18,7 +21,8 @@ pub(super) fn check<'a>(
     if !object.is_ready() {
         return Some(Blocker::NotReady);
     }
-    if node.is_cordoned_by_another() {
+    // People often cordon a node before they think of asking for maintenance. Their cordon outlasts it.
+    if node.is_cordoned_by_another() && target.work != Work::Maintenance {
         return Some(Blocker::CordonedByAnother);
     }
     if object.boot_id.is_empty() {
@@ -37,7 +41,8 @@ pub(super) fn check<'a>(
 
     let min_age = node.rules().min_node_age;
     let old_enough_at = object.created + min_age;
-    if min_age > Span::ZERO && target.urgency != Urgency::Rollback && context.snapshot.now < old_enough_at {
+    let heeds_age = target.work.is_update() && target.urgency != Urgency::Rollback;
+    if min_age > Span::ZERO && heeds_age && context.snapshot.now < old_enough_at {
         timers.wake_at(old_enough_at);
         return Some(Blocker::NodeTooNew { until: old_enough_at });
     }

@@ -1,14 +1,14 @@
 //! The wait after a failed attempt. A node's history goes in, and a blocker comes out until its next attempt is due.
 
 use models::{
-    shadow::{BudgetRef as PdbRef, Cause, Failure, Order},
+    shadow::{BudgetRef as PdbRef, Cause, Failure, Order, Past},
     time::Span,
 };
 
 use super::{Blocker, Eligibility, Target};
 use crate::{
     cluster::Pdb,
-    snapshot::{NodeView, Snapshot},
+    snapshot::{NodeView, Snapshot, Work},
     timed::Timers,
 };
 
@@ -21,16 +21,13 @@ pub(super) fn check<'a>(
     target: Target,
     timers: &mut Timers,
 ) -> Option<Blocker<'a>> {
-    let attempt = node.last_attempt()?;
+    let (attempt, failures) = last_try(node, target.work)?;
     let failure = attempt.failure.as_ref().filter(|failure| failure.cause.is_setback())?;
-    let is_retried = node.shadow?.retried.as_deref() == Some(&attempt.attempt);
-    // A back-off belongs to one version. A mistyped `expedite` must not delay the version that was meant.
-    if attempt.to != *target.version || is_retried || has_pdb_given_way(snapshot, failure) {
+    if is_retried(node, attempt) || has_pdb_given_way(snapshot, failure) {
         return None;
     }
 
-    let failures = node.status().map_or(0, |status| status.crash_count).min(32);
-    let until = attempt.ended + snapshot.cluster.fleet.retry_backoff.times(1 << failures).min(LONGEST_BACKOFF);
+    let until = attempt.ended + snapshot.cluster.fleet.retry_backoff.times(1 << failures.min(32)).min(LONGEST_BACKOFF);
     if until <= snapshot.now {
         return None;
     }
@@ -38,6 +35,24 @@ pub(super) fn check<'a>(
     let pdb = failure.budget.as_ref().and_then(|named| find_pdb(snapshot, named));
     let is_drain_blocked = failure.cause == Cause::Blocked || pdb.is_some_and(|pdb| pdb.allowed == 0);
     Some(Blocker::BackingOff { failure, until, is_drain_blocked })
+}
+
+/// The node's last attempt at this work, and how many have failed.
+fn last_try<'a>(node: &NodeView<'a>, work: Work) -> Option<(&'a Past, usize)> {
+    let Work::Update(version) = work else {
+        let is_setback = |past: &&Past| past.failure.as_ref().is_some_and(|failure| failure.cause.is_setback());
+        return Some((node.attempts_for_request().next()?, node.attempts_for_request().filter(is_setback).count()));
+    };
+    let attempt = node.history().iter().rfind(|past| past.operation().is_none())?;
+    // A back-off belongs to one version. A mistyped `expedite` must not delay the version that was meant.
+    (attempt.to == *version).then_some((attempt, node.status()?.crash_count as usize))
+}
+
+/// A retry names the last attempt in the history, and covers the earlier ones, which may be of other work.
+fn is_retried(node: &NodeView, attempt: &Past) -> bool {
+    let Some(retried) = node.shadow.and_then(|shadow| shadow.retried.as_deref()) else { return false };
+    let mut from_then_on = node.history().iter().skip_while(|past| past.attempt != attempt.attempt);
+    from_then_on.any(|past| past.attempt == retried)
 }
 
 /// The eligibility of an idle node whose download has failed, given what it would be otherwise.
@@ -53,7 +68,7 @@ pub(super) fn after_failed_download<'a>(
     }
     match otherwise {
         Eligibility::Eligible(target) => {
-            Eligibility::Blocked(Some(target.version), Blocker::DownloadToRepeat(failure.into()))
+            Eligibility::Blocked(target.work.version(), Blocker::DownloadToRepeat(failure.into()))
         }
         other => other,
     }

@@ -3,44 +3,44 @@
 //! To add a reason to wait, add a [`Blocker`], and return it from the check of its group. `docs/extending.md` has the steps.
 
 use models::{
-    drain::Protection, ledger::Release, marks::BadRecord, pause::Pause, policy::ClusterSpec, shadow::Failure,
-    time::Time, version::Version,
+    drain::Protection, ledger::Release, ledger_extensions::RebootStop, marks::BadRecord, pause::Pause,
+    policy::ClusterSpec, shadow::Failure, time::Time, version::Version,
 };
 
 use crate::{
     analysis::rollback::NoWayBack,
     cluster::{Gate, MachineName, Pod, Remover},
-    snapshot::Standstill,
+    snapshot::{Standstill, Work},
 };
 
-/// Whether a node may be updated, leaving the other nodes aside.
+/// Whether a node's update or operation may go on, leaving the other nodes aside.
 #[derive(Clone, Debug)]
 pub(crate) enum Eligibility<'a> {
-    /// There is no version for the node to get.
+    /// There is no work to do.
     Idle(Idle<'a>),
     /// The node may not go on. It is due this version, if that is known.
     Blocked(Option<&'a Version>, Blocker<'a>),
     Eligible(Target<'a>),
 }
 
-/// The version that a node is to get.
+/// The work that a node is to leave service for.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Target<'a> {
-    pub version: &'a Version,
+    pub work: Work<'a>,
     pub urgency: Urgency,
 }
 
-/// How urgent an update is. The scheduler serves the first variant first.
+/// How urgent the work is. The scheduler serves the first variant first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Urgency {
     /// The node leaves a release that has failed on it, or that a person has rolled back. It skips windows, freezes, gates and the canary.
     Rollback,
-    /// The policy's `expedite` names the version. The node skips windows and gates.
+    /// The policy's `expedite` names the version, or the work is maintenance or a reboot with `now`. The node skips windows and gates.
     Expedited,
     Ordinary,
 }
 
-/// Why there is no version for a node to get.
+/// Why there is no work to do.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Idle<'a> {
     /// The node runs the newest version that its policy allows. The host may have chosen one that it does not allow.
@@ -49,6 +49,10 @@ pub(crate) enum Idle<'a> {
     NotOffered { wanted: &'a Version, checked_at: Time },
     /// The host's owner has set this `version-lock`.
     LockedByHost(&'a str),
+    /// The node's operation has been deleted, or asks for other work than it did.
+    RequestWithdrawn,
+    /// The boot that the node's operation names is not the present one.
+    OtherBoot,
 }
 
 /// What keeps one node from going on. The variants are grouped by the file that checks for them.
@@ -119,6 +123,16 @@ pub(crate) enum Blocker<'a> {
     AwaitingApproval {
         version: &'a Version,
         policy: &'a str,
+    },
+
+    // operation.rs: the request cannot be carried out.
+    /// The agent has not answered the request. `is_overdue` says that one which runs and can would have by now.
+    AgentHasNotAnswered {
+        is_overdue: bool,
+    },
+    RebootsStopped {
+        policy: &'a str,
+        stop: &'a RebootStop,
     },
 
     // permission.rs: somebody has said no.
@@ -216,7 +230,7 @@ impl<'a> Eligibility<'a> {
         match self {
             Self::Idle(_) => None,
             Self::Blocked(due, _) => *due,
-            Self::Eligible(target) => Some(target.version),
+            Self::Eligible(target) => target.work.version(),
         }
     }
 }

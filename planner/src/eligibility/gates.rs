@@ -38,7 +38,7 @@ pub(super) fn check<'a>(
         return Some(Blocker::PlaceholdersDisabled);
     }
 
-    // A rollback and an expedited update skip the policy's own gates.
+    // A rollback and expedited work skip the policy's own gates.
     if target.urgency != Urgency::Ordinary {
         return None;
     }
@@ -49,12 +49,18 @@ pub(super) fn check<'a>(
     check_readings(context, node, target, timers)
 }
 
-/// The gates that must be read for an idle node, because it has passed every check before them.
-pub(super) fn to_read<'a>(node: &NodeView<'a>, eligibility: &Eligibility) -> &'a [Gate] {
-    match eligibility {
+/// Adds the gates that must be read for an idle node, because it has passed every check before them.
+pub(super) fn add_those_to_read<'a>(gates: &mut Vec<&'a Gate>, node: &NodeView<'a>, eligibility: &Eligibility) {
+    let has_reached_gates = matches!(
+        eligibility,
         Eligibility::Eligible(Target { urgency: Urgency::Ordinary, .. })
-        | Eligibility::Blocked(_, Blocker::ClosedGate { .. }) => node.policy.map_or(&[], |policy| &policy.gates),
-        _ => &[],
+            | Eligibility::Blocked(_, Blocker::ClosedGate { .. })
+    );
+    let Some(policy) = node.policy.filter(|_| has_reached_gates) else { return };
+    for gate in &policy.gates {
+        if !gates.contains(&gate) {
+            gates.push(gate);
+        }
     }
 }
 
@@ -86,7 +92,7 @@ fn check_readings<'a>(
     let snapshot = context.snapshot;
     for gate in &node.policy?.gates {
         // A reading from before the firing does not count. Another policy may have had the same gate read just then.
-        let firing = timers.take(context.triggers.firing(&context.calendar, node, Some(target.version)));
+        let firing = timers.take(context.triggers.firing(&context.calendar, node, Some(target.work)));
         let reading = snapshot.cluster.gates.get(gate).filter(|reading| Some(reading.at) >= firing);
         let Some(closed) = reading.and_then(|reading| reading.fresh(snapshot.now)) else {
             return Some(Blocker::ClosedGate { gate, why: None });

@@ -1,9 +1,10 @@
-//! Stage 4: which version is a node due, and does anything block it? A [`NodeView`] and the [`Rollouts`] go in, and the
+//! Stage 4: which work is a node due, and does anything block it? A [`NodeView`] and the [`Rollouts`] go in, and the
 //! node's [`Eligibility`] comes out: idle, blocked or eligible.
 //!
 //! This stage looks at one node at a time. Whether an eligible node must wait for other nodes is the scheduler's question.
 //!
-//! Every idle node is assessed here. The lifecycle stage asks again for an admitted node, at each [`Checkpoint`] up to its
+//! Every idle node is assessed here: once for its update, and once more if it has a NodeOperation.
+//! The lifecycle stage asks again for an admitted node, at each [`Checkpoint`] up to its
 //! commit. The table in `checks.rs` says which blockers stop a node at which checkpoint.
 
 mod availability;
@@ -13,6 +14,7 @@ mod calendar;
 mod checks;
 mod context;
 mod gates;
+mod operation;
 mod permission;
 mod promotion;
 mod schedule;
@@ -22,12 +24,12 @@ mod tests;
 mod trigger;
 mod trigger_clock;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use blocker::{Blocker, ClusterWait, Eligibility, Idle, Target, Urgency};
 pub(crate) use calendar::WindowState;
 pub(crate) use checks::{Assessment, Checkpoint};
-use models::{policy::ClusterSpec, shadow::Order, version::Version};
+use models::{policy::ClusterSpec, shadow::Order};
 pub(crate) use trigger::TriggerUpdate;
 pub(crate) use trigger_clock::TriggerRecords;
 
@@ -36,7 +38,7 @@ use crate::{
     analysis::Analysis,
     cluster::{Gate, Policy},
     rollout::Rollouts,
-    snapshot::{NodeView, PerNode, Snapshot, TriggerState, download_failure},
+    snapshot::{NodeView, PerNode, Snapshot, TriggerState, Work, download_failure},
     timed::{Timed, Timers},
 };
 
@@ -44,13 +46,15 @@ use crate::{
 pub(crate) struct FleetEligibility<'a> {
     context: Context<'a>,
     idle_nodes: PerNode<Option<Assessment<'a>>>,
+    /// The assessments of the idle nodes' operations, by the node's index.
+    operations: BTreeMap<usize, Assessment<'a>>,
     /// The gates that some node has reached, and that the controller must therefore read.
     pub gates: Vec<&'a Gate>,
     /// The policies in other clusters that some node's version depends on. The controller must read these too.
     pub clusters: BTreeSet<&'a ClusterSpec>,
 }
 
-/// Assesses every managed node that is not being updated.
+/// Assesses every node that holds no slot.
 pub(crate) fn assess<'a>(
     snapshot: &'a Snapshot<'a>,
     analysis: &'a Analysis<'a>,
@@ -60,17 +64,16 @@ pub(crate) fn assess<'a>(
     let context = timers.take(Context::new(snapshot, analysis, rollouts));
     let mut idle_nodes = PerNode::with_defaults(&snapshot.nodes);
     let mut gates = Vec::new();
-    for node in &snapshot.nodes {
-        let Some(shadow) = node.shadow else { continue };
-        if !node.object.managed || !shadow.is_idle() || node.is_busy() {
-            continue;
+    let mut operations = BTreeMap::new();
+    for node in snapshot.nodes.iter().filter(|node| node.is_idle()) {
+        if node.requested_work().is_some() {
+            let assessment = timers.take(checks::of_operation(&context, node, Checkpoint::Admission));
+            gates::add_those_to_read(&mut gates, node, &assessment.eligibility);
+            operations.insert(node.index, assessment);
         }
-        let mut assessment = timers.take(checks::run(&context, node, Checkpoint::Admission));
-        for gate in gates::to_read(node, &assessment.eligibility) {
-            if !gates.contains(&gate) {
-                gates.push(gate);
-            }
-        }
+        let Some(shadow) = node.shadow.filter(|_| node.object.managed) else { continue };
+        let mut assessment = timers.take(checks::of_update(&context, node, Checkpoint::Admission));
+        gates::add_those_to_read(&mut gates, node, &assessment.eligibility);
         if let Some(order) = &shadow.spec.download
             && let Some(failure) = timers.take(download_failure(node, order, snapshot.now))
         {
@@ -79,7 +82,7 @@ pub(crate) fn assess<'a>(
         idle_nodes[node] = Some(assessment);
     }
     let clusters = clusters_to_read(snapshot, &idle_nodes);
-    timers.attach(FleetEligibility { context, idle_nodes, gates, clusters })
+    timers.attach(FleetEligibility { context, idle_nodes, operations, gates, clusters })
 }
 
 fn clusters_to_read<'a>(
@@ -87,7 +90,7 @@ fn clusters_to_read<'a>(
     idle_nodes: &PerNode<Option<Assessment>>,
 ) -> BTreeSet<&'a ClusterSpec> {
     let has_work = |node: &NodeView| {
-        node.has_slot || idle_nodes[node].as_ref().is_some_and(|assessment| assessment.eligibility.due().is_some())
+        node.has_slot() || idle_nodes[node].as_ref().is_some_and(|assessment| assessment.eligibility.due().is_some())
     };
     let mut clusters = BTreeSet::new();
     for policy in snapshot.cluster.policies.values() {
@@ -100,14 +103,36 @@ fn clusters_to_read<'a>(
 }
 
 impl<'a> FleetEligibility<'a> {
-    /// The assessment of a node, if it is managed and is not being updated.
+    /// The assessment of a node's update, if the node is managed and idle.
     pub fn of_idle(&self, node: &NodeView) -> Option<&Assessment<'a>> {
         self.idle_nodes[node].as_ref()
     }
 
-    /// Assesses a node at a checkpoint.
+    /// The assessment of the work that a node's operation asks for, if the node is idle.
+    pub fn of_idle_operation(&self, node: &NodeView) -> Option<&Assessment<'a>> {
+        self.operations.get(&node.index)
+    }
+
+    /// The work for which an idle node may queue.
+    pub fn next_work(&self, node: &NodeView) -> Option<Target<'a>> {
+        let target_of = |assessment: Option<&Assessment<'a>>| match assessment?.eligibility {
+            Eligibility::Eligible(target) => Some(target),
+            Eligibility::Idle(_) | Eligibility::Blocked(..) => None,
+        };
+        match (target_of(self.of_idle(node)), target_of(self.of_idle_operation(node))) {
+            (Some(update), Some(operation)) => Some(operation::first_of(&self.context, node, update, operation)),
+            (update, operation) => update.or(operation),
+        }
+    }
+
+    /// Assesses a node's operation at a checkpoint.
+    pub fn operation_at(&self, node: &NodeView<'a>, checkpoint: Checkpoint) -> Timed<Assessment<'a>> {
+        checks::of_operation(&self.context, node, checkpoint)
+    }
+
+    /// Assesses a node's update at a checkpoint.
     pub fn at(&self, node: &'a NodeView<'a>, checkpoint: Checkpoint) -> Timed<Assessment<'a>> {
-        checks::run(&self.context, node, checkpoint)
+        checks::of_update(&self.context, node, checkpoint)
     }
 
     /// What forbids any update of the node, whatever the version: a missing policy, a pause, a hold or the like.
@@ -124,9 +149,9 @@ impl<'a> FleetEligibility<'a> {
         gates::check(&self.context, node, target, &mut Timers::new(self.context.snapshot.now))
     }
 
-    /// The order that puts `version` on the node's host.
-    pub fn order(&self, node: &NodeView, attempt: String, version: &Version) -> Order {
-        target::order(&self.context, node, attempt, version)
+    /// The order for the node's agent.
+    pub fn order(&self, node: &NodeView, attempt: String, work: Work) -> Order {
+        target::order(&self.context, node, attempt, work)
     }
 
     /// Whether the schedule of a policy is open for a node that becomes eligible now.

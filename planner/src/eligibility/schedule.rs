@@ -13,7 +13,11 @@ pub(super) fn check<'a>(
     if let Some(standstill) = context.snapshot.standstill {
         return Some(Blocker::Standstill(standstill));
     }
-    let crosses_freezes = active_expedite(node.rules(), now).is_some_and(|expedite| expedite.cross_freezes);
+    let crosses_freezes = if target.work.is_update() {
+        active_expedite(node.rules(), now).is_some_and(|expedite| expedite.cross_freezes)
+    } else {
+        target.urgency == Urgency::Expedited && node.operation.is_some_and(|operation| operation.spec.cross_freezes)
+    };
     if target.urgency == Urgency::Rollback || crosses_freezes {
         return None;
     }
@@ -22,7 +26,7 @@ pub(super) fn check<'a>(
     let window = if target.urgency == Urgency::Expedited {
         context.calendar.freezes_only(policy)
     } else {
-        let eligible_since = context.triggers.eligible_since(node, Some(target.version));
+        let eligible_since = context.triggers.eligible_since(node, Some(target.work));
         context.calendar.window(policy, eligible_since.unwrap_or(now))
     };
     match timers.take(window) {

@@ -9,7 +9,11 @@ use models::{
 };
 
 use super::{Blocker, Eligibility, Idle, Target, Urgency, context::Context, promotion};
-use crate::{analysis::rollback, snapshot::NodeView, timed::Timers};
+use crate::{
+    analysis::rollback,
+    snapshot::{NodeView, Work},
+    timed::Timers,
+};
 
 /// Which versions the policy wants at this time.
 #[derive(Clone, Copy)]
@@ -37,7 +41,7 @@ pub(super) fn select<'a>(context: &Context<'a>, node: &'a NodeView<'a>, timers: 
         return Eligibility::Blocked(None, blocker);
     };
     if let Some(version) = context.rollouts.rollbacks.target(node) {
-        return Eligibility::Eligible(Target { version, urgency: Urgency::Rollback });
+        return Eligibility::Eligible(Target { work: Work::Update(version), urgency: Urgency::Rollback });
     }
     // One failed check does not cancel an admitted node. Its agent fails the attempt if the host does not recover.
     if let Some(error) = &report.check_error
@@ -74,10 +78,10 @@ pub(super) fn select<'a>(context: &Context<'a>, node: &'a NodeView<'a>, timers: 
             return wait.unwrap_or(Eligibility::Blocked(Some(version), blocker));
         }
         if expedite.is_some() {
-            return Eligibility::Eligible(Target { version, urgency: Urgency::Expedited });
+            return Eligibility::Eligible(Target { work: Work::Update(version), urgency: Urgency::Expedited });
         }
         let Some(blocker) = promotion::check(context, node, version, timers) else {
-            return Eligibility::Eligible(Target { version, urgency: Urgency::Ordinary });
+            return Eligibility::Eligible(Target { work: Work::Update(version), urgency: Urgency::Ordinary });
         };
         if wait.as_ref().is_none_or(|newer| promotion::outranks(node, version, &blocker, newer)) {
             wait = Some(Eligibility::Blocked(Some(version), blocker));
@@ -89,9 +93,12 @@ pub(super) fn select<'a>(context: &Context<'a>, node: &'a NodeView<'a>, timers: 
     wait.unwrap_or_else(|| Eligibility::Idle(why_idle(context, rules, report, running, wanted, checked_at)))
 }
 
-/// The order that puts `version` on the node's host.
-pub(super) fn order(context: &Context, node: &NodeView, attempt: String, version: &Version) -> Order {
+/// The order for the node's agent.
+pub(super) fn order(context: &Context, node: &NodeView, attempt: String, work: Work) -> Order {
     let now = context.snapshot.now;
+    let Some(version) = work.version() else {
+        return Order { attempt, version: work.stored_version().clone(), since: now, pin: false, ignore_waves: false };
+    };
     let rules = node.rules();
     let report = node.report();
     // A host downloads the version that it chooses itself, unless the agent pins it to another.

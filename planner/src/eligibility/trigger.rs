@@ -3,18 +3,23 @@
 //! A firing counts for the nodes that were eligible at that moment, for as long as they only wait their turn. It lapses
 //! for a node that anything else holds back for over an hour.
 
-use models::{time::Time, version::Version};
+use std::collections::BTreeMap;
+
+use models::time::Time;
 
 use super::{calendar::Calendar, trigger_clock::MAX_HELD_BACK};
 use crate::{
     cluster::Policy,
-    snapshot::{HeldBack, HeldBackBy, NodeView, PerNode, Snapshot, TriggerState},
+    snapshot::{HeldBack, HeldBackBy, NodeView, PerNode, Snapshot, TriggerState, Work},
     timed::{Timed, Timers},
 };
 
 /// The stored trigger state of each node, without the firings that have lapsed.
 pub(super) struct Triggers {
+    /// The states for the nodes' updates.
     states: PerNode<TriggerState>,
+    /// The states for requested reboots, by the node's index. A firing that counts for a reboot lets no update through.
+    reboot_states: BTreeMap<usize, TriggerState>,
 }
 
 /// A node's trigger state after its checks.
@@ -32,56 +37,67 @@ impl Triggers {
             Some(policy) => timers.take(without_lapsed_firing(calendar, policy, node.conditions.trigger)),
             None => TriggerState::default(),
         });
-        timers.attach(Self { states })
+        let mut reboot_states = BTreeMap::new();
+        for node in snapshot.nodes.iter().filter(|node| node.is_due_a_reboot()) {
+            if let Some(policy) = policy_with_trigger(calendar, node) {
+                reboot_states
+                    .insert(node.index, timers.take(without_lapsed_firing(calendar, policy, node.reboot_trigger())));
+            }
+        }
+        timers.attach(Self { states, reboot_states })
     }
 
     pub fn state(&self, node: &NodeView) -> TriggerState {
         self.states[node]
     }
 
-    /// Since when firings count for a node that is due `version`. They count afresh for each version and policy.
-    pub fn eligible_since(&self, node: &NodeView, version: Option<&Version>) -> Option<Time> {
-        let since = self.states[node].eligible_since?;
-        let is_same_policy = node.is_in(node.status()?.policy.as_ref()?);
-        let is_same_version = version.is_some() && node.due() == version;
-        (is_same_policy && is_same_version).then_some(since)
+    fn state_for(&self, node: &NodeView, work: Option<Work>) -> TriggerState {
+        match work {
+            None | Some(Work::Update(_)) => self.states[node],
+            Some(Work::Reboot | Work::Maintenance) => self.reboot_states.get(&node.index).copied().unwrap_or_default(),
+        }
     }
 
-    /// The first firing that counts for a node that is due `version`.
-    pub fn firing<'a>(
-        &self,
-        calendar: &Calendar<'a>,
-        node: &NodeView<'a>,
-        version: Option<&Version>,
-    ) -> Timed<Option<Time>> {
-        match (policy_with_trigger(calendar, node), self.eligible_since(node, version)) {
+    /// Since when firings count for a node that is due `work`. They count afresh for each version, request and policy.
+    pub fn eligible_since(&self, node: &NodeView, work: Option<Work>) -> Option<Time> {
+        let since = self.state_for(node, work).eligible_since?;
+        let stored_policy = match work? {
+            Work::Update(version) => node.status()?.policy.as_ref().filter(|_| node.due() == Some(version)),
+            Work::Reboot | Work::Maintenance => node.operation?.status.policy.as_ref(),
+        };
+        node.is_in(stored_policy?).then_some(since)
+    }
+
+    /// The first firing that counts for a node that is due `work`.
+    pub fn firing<'a>(&self, calendar: &Calendar<'a>, node: &NodeView<'a>, work: Option<Work>) -> Timed<Option<Time>> {
+        match (policy_with_trigger(calendar, node), self.eligible_since(node, work)) {
             (Some(policy), Some(since)) => calendar.firing(policy, since),
             _ => Timed::lasting(None),
         }
     }
 
-    /// The next state of a node that is due `version`. `held_back_by` is what stops the node, apart from its turn and
+    /// The next state of a node that is due `work`. `held_back_by` is what stops the node, apart from its turn and
     /// its window.
     pub fn update<'a>(
         &self,
         calendar: &Calendar<'a>,
         node: &NodeView<'a>,
-        version: Option<&Version>,
+        work: Option<Work>,
         held_back_by: Option<HeldBackBy>,
     ) -> Timed<Option<TriggerUpdate>> {
         let Some(policy) = policy_with_trigger(calendar, node) else { return Timed::lasting(None) };
         let mut timers = Timers::new(calendar.now);
-        let firing = timers.take(self.firing(calendar, node, version));
+        let firing = timers.take(self.firing(calendar, node, work));
         let mut state = TriggerState::default();
 
         // A node that a firing counts for stays eligible while it is held back, until the firing lapses.
         if firing.is_some() || held_back_by != Some(HeldBackBy::NotEligible) {
-            state.eligible_since = Some(self.eligible_since(node, version).unwrap_or(calendar.now));
+            state.eligible_since = Some(self.eligible_since(node, work).unwrap_or(calendar.now));
         }
         if let Some(firing) = firing
             && let Some(held_back_by) = held_back_by
         {
-            let held_back = match self.states[node].held_back {
+            let held_back = match self.state_for(node, work).held_back {
                 Some(earlier) => HeldBack { since: earlier.since, by: held_back_by.max(earlier.by) },
                 None => HeldBack { since: calendar.clocks.held_back_since(policy, firing), by: held_back_by },
             };

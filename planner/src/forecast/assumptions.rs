@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use models::{
+    operation::SeenRequest,
     time::Time,
     version::{self, Version},
 };
@@ -24,6 +25,14 @@ pub fn assume_offered(cluster: &mut ClusterState, version: &Version) {
         if is_newest && report.version_lock.is_none() {
             report.chosen = Some(version.clone());
         }
+    }
+}
+
+/// Has the controller see the operation of a node, and the node's agent answer it.
+pub fn assume_answered(cluster: &mut ClusterState, node: &str, now: Time) {
+    if let Some(Ok(operation)) = cluster.operations.get_mut(node) {
+        operation.status.request = Some(SeenRequest::new(&operation.spec, now));
+        operation.status.node_uid = cluster.nodes.get(node).map(|node| node.uid.clone());
     }
 }
 

@@ -5,6 +5,7 @@ mod assumptions;
 mod estimate;
 mod first_stages;
 mod left_out;
+mod operation_outlook;
 mod outlook;
 mod play;
 mod pods;
@@ -14,14 +15,16 @@ mod windows;
 
 use std::time::{Duration, Instant};
 
-pub use assumptions::{assume_hooks_exist, assume_last_readings, assume_offered, assume_resumed};
+pub use assumptions::{assume_answered, assume_hooks_exist, assume_last_readings, assume_offered, assume_resumed};
 pub use estimate::time_left;
 pub use left_out::LeftOut;
 use models::{
+    operation::OperationType,
     shadow::Reason,
     time::{Span, Time},
     version::Version,
 };
+pub use operation_outlook::{OperationOutlook, OperationOutlooks, operation_outlooks};
 pub use outlook::{Awaited, Next, Outlook, Outlooks, Wait, outlook};
 pub use play::{apply_write, finish_reboot};
 pub use pods::{Downtime, pdbs_opened_by_surge};
@@ -52,8 +55,19 @@ pub struct Forecast {
 pub struct Batch {
     /// When their drains start.
     pub starts: Time,
-    /// Each node's name, with the version that it gets.
-    pub nodes: Vec<(String, Version)>,
+    /// The nodes, in order of name.
+    pub nodes: Vec<PlannedNode>,
+}
+
+/// One node of a batch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PlannedNode {
+    /// The node's name.
+    pub name: String,
+    /// The version that the node runs afterwards.
+    pub version: Version,
+    /// The kind of work, unless it is an update.
+    pub operation: Option<OperationType>,
 }
 
 /// Plays the rollout forward for at most `time_limit` of real time. One node's update is taken to last `per_node`, and
@@ -73,7 +87,7 @@ pub fn forecast(mut cluster: ClusterState, mut now: Time, per_node: Span, time_l
         if is_cut_short {
             break;
         }
-        let nodes = play::draining_nodes(&cluster);
+        let nodes = play::draining_nodes(&cluster, now);
         if nodes.is_empty() {
             let Some(next_deadline) = next_deadline else { break };
             now = next_deadline;
@@ -81,7 +95,7 @@ pub fn forecast(mut cluster: ClusterState, mut now: Time, per_node: Span, time_l
             continue;
         }
         // A cordoned node finishes even if its window closes meanwhile, so the nodes reboot before the time moves on.
-        let names: Vec<&str> = nodes.iter().map(|(name, _)| name.as_str()).collect();
+        let names: Vec<&str> = nodes.iter().map(|node| node.name.as_str()).collect();
         forecast.downtime.play(&mut cluster, &names, &provisioned, now);
         for node in names {
             play::come_back_healthy(&mut cluster, node, now);

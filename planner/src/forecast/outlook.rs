@@ -108,7 +108,7 @@ fn outlooks<'a>(
             Some(Eligibility::Eligible(_)) if lacks_required_room(&mut room, node) => Some(adviser.for_shortage()),
             Some(Eligibility::Eligible(_)) | None => obstacle.map(|obstacle| adviser.for_obstacle(obstacle)),
         };
-        let way_back = match (&next, node.admission().and_then(|admission| admission.from_version.as_ref())) {
+        let way_back = match (&next, node.update_admission().and_then(|admission| admission.from_version.as_ref())) {
             (Next::Committed(version), Some(from)) => {
                 rollback::check_requested_return(draft, node, Some(version), from)
             }
@@ -142,7 +142,15 @@ fn next<'a>(
 ) -> Next {
     let node = adviser.node;
     let clock = node.clock(snapshot.now);
-    let checkpoint = match node.admission().filter(|admission| !admission.ended) {
+    if node.is_in_maintenance() {
+        let version = fleet.at(node, Checkpoint::Commit).value.eligibility.due().cloned();
+        let message = "it is in maintenance".into();
+        let advice = adviser.for_maintenance();
+        return Next::Waits(Wait { version, reason: Reason::Unavailable, message, advice, awaited: None });
+    }
+    let checkpoint = match node.update_admission().filter(|admission| !admission.ended) {
+        // What an operation does to the node is no reason to say that its update waits.
+        None if node.has_operation_slot() => Checkpoint::Commit,
         None => Checkpoint::Admission,
         Some(admission) if admission.failure.is_some() => Checkpoint::Repair,
         Some(admission) => return next_in_update(fleet, node, &admission.order.attempt, &admission.order.version),
@@ -150,9 +158,10 @@ fn next<'a>(
     let assessment = fleet.of_idle(node).cloned().unwrap_or_else(|| fleet.at(node, checkpoint).value);
     match assessment.eligibility {
         Eligibility::Idle(idle) => Next::Stays(idle.to_string()),
-        Eligibility::Eligible(target) => {
-            Next::Starts { version: target.version.clone(), is_rollback: target.urgency == Urgency::Rollback }
-        }
+        Eligibility::Eligible(target) => Next::Starts {
+            version: target.work.stored_version().clone(),
+            is_rollback: target.urgency == Urgency::Rollback,
+        },
         Eligibility::Blocked(version, blocker) => {
             let status = render::blocker_status(&blocker, clock);
             let advice = match (&blocker, obstacle) {
@@ -182,7 +191,7 @@ fn next_in_update<'a>(fleet: &FleetEligibility<'a>, node: &'a NodeView<'a>, atte
     let is_cordoned = drain.is_some_and(|drain| drain.cordoned_at.is_some());
     let checkpoint = if is_cordoned { Checkpoint::Commit } else { Checkpoint::Cordon };
     match fleet.at(node, checkpoint).value.eligibility {
-        Eligibility::Eligible(target) if target.version == version => Next::Continues(version.clone()),
+        Eligibility::Eligible(target) if target.work.version() == Some(version) => Next::Continues(version.clone()),
         _ => Next::Cancelled(version.clone()),
     }
 }

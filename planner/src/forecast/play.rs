@@ -2,17 +2,20 @@
 //! each had landed and every agent had done as it was told.
 
 use models::{
+    marks::Mark,
     names,
+    operation::OperationType,
     policy::Capacity,
     shadow::{Baseline, Commit, Progress, State, Step},
     time::Time,
-    version::Version,
 };
 
+use super::PlannedNode;
 use crate::{
-    cluster::{ClusterState, HookRun, PlaceholderJob, Shadow},
+    cluster::{ClusterState, HookRun, Operation, PlaceholderJob, Shadow},
     pipeline,
     plan::Write,
+    snapshot::{self, Work},
 };
 
 /// More passes than one node's whole update needs, with every hook.
@@ -36,6 +39,15 @@ pub(super) fn assume_success(cluster: &mut ClusterState) {
             cluster.ledger.extensions.slots.remove(&admission.id);
         }
     }
+    let nodes_with_operations: Vec<String> = cluster.operations.keys().cloned().collect();
+    for node in &nodes_with_operations {
+        follow_operation(cluster, node);
+        if let Some(admission) = operation_of(cluster, node).and_then(|operation| operation.status.admission.as_mut())
+            && admission.failure.is_none()
+        {
+            admission.baseline = Baseline::default();
+        }
+    }
 }
 
 /// Plans and applies until nothing is left to write. Returns the next time at which a decision may change.
@@ -56,23 +68,29 @@ pub(super) fn run_until_stable(cluster: &mut ClusterState, now: Time) -> Option<
     None
 }
 
-/// The nodes that have been told to drain, each with the version that it is to get.
-pub(super) fn draining_nodes(cluster: &ClusterState) -> Vec<(String, Version)> {
+/// The nodes that have been told to drain, and are not in maintenance yet.
+pub(super) fn draining_nodes(cluster: &ClusterState, now: Time) -> Vec<PlannedNode> {
     let mut nodes = Vec::new();
-    for (node, slot) in &cluster.ledger.ledger.slots {
-        if let Some(Ok(shadow)) = cluster.shadows.get(&names::shadow_name(node))
-            && shadow.spec.state == State::RebootedIntoUpdate
+    for node in &snapshot::take(cluster, now).nodes {
+        if let Some(slot) = node.slot
+            && node.state() == State::RebootedIntoUpdate
+            && !node.is_in_maintenance()
         {
-            nodes.push((node.clone(), slot.version.clone()));
+            let work = Work::of_attempt(&slot.id, &slot.version);
+            let version = work.version().or(node.running.as_ref()).unwrap_or(&slot.version).clone();
+            nodes.push(PlannedNode { name: node.name.into(), version, operation: work.operation() });
         }
     }
     nodes
 }
 
-/// Has a drained node come back healthy on its new version.
+/// Has a drained node come back healthy, or stay in maintenance.
 pub(super) fn come_back_healthy(cluster: &mut ClusterState, node: &str, at: Time) {
     finish_reboot(cluster, node, at);
     if let Some(admission) = shadow_of(cluster, node).and_then(|shadow| shadow.spec.admission.as_mut()) {
+        admission.baseline = Baseline::default();
+    }
+    if let Some(admission) = operation_of(cluster, node).and_then(|operation| operation.status.admission.as_mut()) {
         admission.baseline = Baseline::default();
     }
 }
@@ -111,6 +129,27 @@ pub fn apply_write(cluster: &mut ClusterState, write: Write) {
         Write::ConfirmGone { slot, .. } => {
             cluster.released_slots.insert(slot);
         }
+        Write::NodeConditions(node, conditions) => {
+            if let Some(node) = cluster.nodes.get_mut(&node) {
+                node.conditions = conditions;
+            }
+        }
+        Write::OperationStatus(node, status) => {
+            if let Some(operation) = operation_of(cluster, &node) {
+                operation.status = *status;
+            }
+            follow_operation(cluster, &node);
+        }
+        Write::OperationFinalizer(node, is_wanted) => {
+            let Some(operation) = operation_of(cluster, &node) else { return };
+            operation.finalizers = operation.finalizers_with_ours(is_wanted);
+            if operation.deleting && operation.finalizers.is_empty() {
+                cluster.operations.remove(&node);
+            }
+        }
+        Write::ConfirmOperationGone { slot, .. } => {
+            cluster.gone_operations.insert(slot);
+        }
         Write::PolicyStatus(name, status) => {
             if let Some(policy) = cluster.policies.get_mut(&name) {
                 policy.status = Some(*status);
@@ -138,8 +177,10 @@ pub fn apply_write(cluster: &mut ClusterState, write: Write) {
     }
 }
 
-/// Has a node commit at the time `at`, and come back on the version that it was admitted for.
+/// Has a node commit at the time `at`, and come back on the version that it was admitted for. A node that was admitted for
+/// maintenance only commits.
 pub fn finish_reboot(cluster: &mut ClusterState, node: &str, at: Time) {
+    commit_operation(cluster, node, at);
     let Some(Ok(shadow)) = cluster.shadows.get_mut(&names::shadow_name(node)) else { return };
     let (Some(order), Some(status)) = (shadow.spec.order(), &mut shadow.status) else { return };
     let Some(object) = cluster.nodes.get_mut(node) else { return };
@@ -156,6 +197,40 @@ pub fn finish_reboot(cluster: &mut ClusterState, node: &str, at: Time) {
         report.downloaded = None;
         report.chosen.take_if(|chosen| *chosen == order.version);
     }
+}
+
+fn commit_operation(cluster: &mut ClusterState, node: &str, at: Time) {
+    let (Some(Ok(operation)), Some(object)) = (cluster.operations.get_mut(node), cluster.nodes.get_mut(node)) else {
+        return;
+    };
+    let Some(admission) = operation.status.admission.as_ref().filter(|admission| !admission.ended) else { return };
+    let attempt = admission.id.clone();
+    operation.status.commit = Some(Commit { attempt: attempt.clone(), boot_id: object.boot_id.clone(), at });
+    // No drain runs in a forecast, and a node is in maintenance only behind its cordon.
+    if let Ok(marks) = &mut object.marks {
+        marks.add(Mark::Cordon);
+    }
+    if OperationType::of_attempt(&attempt) == Some(OperationType::Reboot) {
+        object.boot_id = attempt;
+    }
+}
+
+/// Has the agent report the step that the admission of the node's operation asks for.
+fn follow_operation(cluster: &mut ClusterState, node: &str) {
+    let Some(status) = cluster.operation(node).map(|operation| &operation.status) else { return };
+    let Some(attempt) = status.admission.as_ref().map(|admission| admission.id.clone()) else { return };
+    let step = match status.state() {
+        State::StagedAndPerformedUpdate => Step::Downloaded,
+        State::MonitoringUpdate => Step::Rebooted,
+        State::Idle | State::RebootedIntoUpdate | State::ErrorReset => return,
+    };
+    if let Some(report) = shadow_of(cluster, node).and_then(|shadow| shadow.status.as_mut()?.agent.as_mut()) {
+        report.progress = Some(Progress { attempt, step, detail: None, reboot_asked_at: None, failure: None });
+    }
+}
+
+fn operation_of<'c>(cluster: &'c mut ClusterState, node: &str) -> Option<&'c mut Operation> {
+    cluster.operations.get_mut(node)?.as_mut().ok()
 }
 
 fn shadow_of<'c>(cluster: &'c mut ClusterState, node: &str) -> Option<&'c mut Shadow> {

@@ -10,9 +10,8 @@ use super::{
     authors, early_uncordon, health,
     hooks::{self, HookProgress},
     inputs::Inputs,
-    machine,
+    machine, take_out,
     transition::{Abort, Activity, Decision, Effects, KeptOut, Next},
-    update,
 };
 use crate::{
     eligibility::{Checkpoint, Eligibility},
@@ -22,8 +21,7 @@ use crate::{
 /// Ends an attempt early.
 pub(super) fn begin<'a>(attempt: &Attempt, why: Abort<'a>) -> Decision<'a> {
     // With no commit, no image is activated. A commit that is on its way loses to this write, since both go to the shadow.
-    let is_host_untouched =
-        attempt.commit().is_none() && attempt.origin() == Origin::Scheduled && !attempt.runs_new_version();
+    let is_host_untouched = attempt.commit().is_none() && attempt.origin() == Origin::Scheduled && !attempt.is_back();
     let next = if is_host_untouched { Next::AbortAndRelease(why.clone()) } else { Next::Abort(why.clone()) };
     Decision::enter(next, Activity::Aborting(why))
 }
@@ -41,7 +39,7 @@ pub(super) fn wait_for_revert<'a>(
     }
     // A host that seemed not to reboot has gone down after all.
     if failure.cause == Cause::HostFailed && attempt.commit().is_some() && !attempt.never_went_down() {
-        return Err(update::not_back(attempt).into());
+        return Err(take_out::not_back(attempt).into());
     }
     // While the agent cannot deactivate the image, its detail says why.
     let progress = attempt.progress().filter(|progress| progress.step == Step::Rebooting);
@@ -61,42 +59,56 @@ pub(super) fn keep_out_or_repair<'a>(
     // A host that seemed not to reboot has done so unseen, as during an outage of the control plane, and has not come up
     // on the new version. That counts against the release.
     let was_asked_to_reboot = attempt.progress().is_some_and(|progress| progress.reboot_asked_at.is_some());
-    if failure.cause == Cause::HostFailed
-        && was_asked_to_reboot
-        && attempt.has_rebooted()
-        && !attempt.runs_new_version()
-    {
-        return begin(attempt, update::left_version(attempt).into());
+    if failure.cause == Cause::HostFailed && was_asked_to_reboot && attempt.has_rebooted() && !attempt.is_back() {
+        return begin(attempt, take_out::left_version(attempt).into());
     }
     let problem = remaining_problem(inputs, attempt, failure, effects);
     if !attempt.node.is_recorded(&attempt.admission.order) {
         return Decision::stay(Activity::Aborting(failure.clone().into()));
     }
     let Some(problem) = problem else {
-        if attempt.runs_new_version() {
+        if attempt.is_back() {
             return Decision::enter(Next::Recover, Activity::Recovered);
         }
         return release_once_recorded(attempt, failure);
     };
 
+    // An update is no repair for what a reboot or maintenance has broken.
+    if !attempt.work().is_update() {
+        return keep_out_unless_needed(inputs, attempt, failure, problem, effects);
+    }
     let assessment = effects.timers.take(inputs.eligibility.at(attempt.node, Checkpoint::Repair));
     effects.trigger = assessment.trigger;
     let due = assessment.eligibility.due();
     if let Eligibility::Eligible(target) = assessment.eligibility
         && attempt.is_reverted()
     {
-        let order = inputs.eligibility.order(attempt.node, attempt.shadow.next_attempt(), target.version);
+        let order = inputs.eligibility.order(attempt.node, attempt.shadow.next_attempt(), target.work);
         let allowed_by = authors::of(&inputs.rollouts.draft, attempt.node, target);
         authors::note(&mut effects.extension, attempt.slot, &order.attempt, allowed_by);
-        return Decision { due, ..Decision::enter(Next::Repair(order), Activity::Repairing(target.version)) };
+        return Decision {
+            due,
+            ..Decision::enter(Next::Repair(order), Activity::Repairing(target.work.stored_version()))
+        };
     }
 
+    Decision { due, ..keep_out_unless_needed(inputs, attempt, failure, problem, effects) }
+}
+
+/// Keeps an unhealthy node out of service, except for pods that have nowhere else to go.
+fn keep_out_unless_needed<'a>(
+    inputs: &Inputs,
+    attempt: &Attempt<'a>,
+    failure: &'a Failure,
+    problem: String,
+    effects: &mut Effects<'a>,
+) -> Decision<'a> {
     let uncordon_at = early_uncordon::due_at(inputs, attempt);
     if let Some(uncordon_at) = uncordon_at {
         effects.timers.wake_at(uncordon_at);
     }
     let is_uncordoned = uncordon_at.is_some_and(|at| at <= inputs.now);
-    Decision { due, ..keep_out(inputs, attempt, failure, problem, is_uncordoned, effects) }
+    keep_out(inputs, attempt, failure, problem, is_uncordoned, effects)
 }
 
 /// The failure must be in the shadow's history before the admission ends, or a restart of the controller could lose it.
@@ -120,7 +132,7 @@ fn remaining_problem<'a>(
         Ok(healthy) => healthy,
         Err(shortfall) => return Some(shortfall.message),
     };
-    if !attempt.runs_new_version() {
+    if !attempt.is_back() {
         return None;
     }
     if failure.cause != Cause::HookFailed {
@@ -151,6 +163,7 @@ fn keep_out<'a>(
     // Autoscalers and MachineHealthChecks may replace a node that the operator cannot mend.
     if needs_a_person {
         machine::set_protection(inputs, attempt.slot, false, effects);
+        marks.allow_remediation();
         for mark in Mark::PROTECTION {
             marks.remove(mark);
         }

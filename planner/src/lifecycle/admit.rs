@@ -14,16 +14,22 @@ use crate::snapshot::Holder;
 
 /// Claims the Node in one pass, and admits it in a later one.
 ///
-/// The node is admitted even if its update is no longer wanted, and is cancelled afterwards. Only a write to the shadow
+/// The node is admitted even if its work is no longer wanted, and is cancelled afterwards. Only the admission's write
 /// keeps a controller that is behind from admitting it later.
 pub(super) fn claim_and_admit<'a>(inputs: &Inputs, holder: Holder, effects: &mut Effects) -> Decision<'a> {
     if is_claimed_by_another(holder) {
         let failure = Failure::new(Cause::HandedBack, "the marks of an earlier update are in the way");
         return Decision { next: Some(Next::Refuse(new_admission(inputs, holder), failure)), ..Decision::default() };
     }
+    // The render stage gives an operation its finalizer meanwhile. Without it, a deletion would take the admission along.
+    let operation = holder.node.operation.filter(|_| !holder.work().is_update());
+    let lacks_finalizer = operation.is_some_and(|operation| !operation.has_finalizer() && !operation.deleting);
     let claimed = with_claim(inputs, holder);
     if claimed != *holder.marks {
         effects.marks = Some(claimed);
+        return Decision::default();
+    }
+    if lacks_finalizer {
         return Decision::default();
     }
     let admission = new_admission(inputs, holder);
@@ -49,7 +55,7 @@ fn is_claimed_by_another(holder: Holder) -> bool {
     holder.marks.record.claim.as_ref().is_some_and(|claim| *claim != holder.slot.id)
 }
 
-/// The Node's marks with the slot's claim, and with the protection from autoscalers.
+/// The Node's marks with the slot's claim, and with the protection from autoscalers and from medik8s.
 fn with_claim(inputs: &Inputs, holder: Holder) -> Marks {
     let mut marks = holder.marks.clone();
     marks.record.claim = Some(holder.slot.id.clone());
@@ -57,6 +63,7 @@ fn with_claim(inputs: &Inputs, holder: Holder) -> Marks {
     for mark in Mark::PROTECTION {
         marks.add(mark);
     }
+    marks.exclude_from_remediation();
     if inputs.rollouts.rollbacks.target(holder.node).is_some() {
         marks.add(Mark::Steering);
     }
@@ -73,7 +80,7 @@ fn with_claim(inputs: &Inputs, holder: Holder) -> Marks {
 fn new_admission(inputs: &Inputs, holder: Holder) -> NewAdmission {
     let last_cause = holder.node.last_failure().map(|failure| failure.cause);
     NewAdmission {
-        order: inputs.eligibility.order(holder.node, holder.slot.id.clone(), &holder.slot.version),
+        order: inputs.eligibility.order(holder.node, holder.slot.id.clone(), holder.work()),
         try_blockers: matches!(last_cause, Some(Cause::Deferred | Cause::Blocked)),
     }
 }

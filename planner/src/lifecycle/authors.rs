@@ -1,4 +1,4 @@
-//! Who allows an update. A node and its target go in, and the names for the audit trail come out.
+//! Who allows an attempt. A node and its target go in, and the names for the audit trail come out.
 //!
 //! The names are noted in the slot until the commit. An approval or an expedite may be gone by the end of the update.
 
@@ -13,6 +13,10 @@ use crate::{
 
 pub(super) fn of(draft: &LedgerDraft, node: &NodeView, target: Target) -> Authors {
     let mut authors = Authors::default();
+    if !target.work.is_update() || node.is_due_a_reboot() {
+        authors.requested_by = node.operation.map(|operation| operation.author.clone());
+    }
+    let Some(version) = target.work.version() else { return authors };
     match target.urgency {
         Urgency::Rollback => {
             authors.rolled_back_by = Some(rollback::requested_by(draft, node).unwrap_or(attribution::OPERATOR).into());
@@ -20,7 +24,7 @@ pub(super) fn of(draft: &LedgerDraft, node: &NodeView, target: Target) -> Author
         Urgency::Expedited => authors.expedited_by = node.policy.map(|policy| policy.expedited_by.clone()),
         Urgency::Ordinary => {
             let policy = node.policy.filter(|policy| policy.extensions.needs_approval);
-            authors.approved_by = policy.and_then(|policy| policy.approver(target.version)).map(String::from);
+            authors.approved_by = policy.and_then(|policy| policy.approver(version)).map(String::from);
         }
     }
     authors
@@ -37,4 +41,5 @@ pub(super) fn note(extension: &mut SlotExtension, slot: &Slot, attempt: &str, mo
     authors.approved_by = authors.approved_by.take().or(more.approved_by);
     authors.expedited_by = authors.expedited_by.take().or(more.expedited_by);
     authors.rolled_back_by = authors.rolled_back_by.take().or(more.rolled_back_by);
+    authors.requested_by = authors.requested_by.take().or(more.requested_by);
 }

@@ -5,7 +5,8 @@
 
 use models::{
     drain::Role,
-    shadow::{Baseline, Cause, Daemon},
+    ledger::Slot,
+    shadow::{Baseline, Cause, Daemon, Step},
     time::{Span, Time},
 };
 
@@ -105,7 +106,13 @@ fn compare(inputs: &Inputs, attempt: &Attempt, timers: &mut Timers) -> Result<He
             None => healthy.has_all_pods = false,
         }
     }
-    check_resources_and_drivers(inputs, attempt)?;
+    check_resources_and_drivers(inputs, node, attempt.slot)?;
+    // A host that has only just been switched off, or is about to go down, still has a Ready Node.
+    let has_agent_answered =
+        attempt.progress().is_some_and(|progress| matches!(progress.step, Step::Rebooted | Step::Undone));
+    if !attempt.work().is_update() && !has_agent_answered {
+        return Err(Shortfall::new("the agent has not reported that the host is up"));
+    }
 
     // Until its shadow shows the new version, the node would look as if it still needed the update.
     if node.object.version.as_ref() == Some(attempt.version()) && !node.runs(attempt.version()) {
@@ -162,17 +169,17 @@ fn check_daemon<'a>(
     Ok(Some(pod))
 }
 
-fn check_resources_and_drivers(inputs: &Inputs, attempt: &Attempt) -> Result<(), Shortfall> {
-    let Some(before) = inputs.rollouts.draft.extensions.slots.get(&attempt.slot.id) else { return Ok(()) };
+pub(super) fn check_resources_and_drivers(inputs: &Inputs, node: &NodeView, slot: &Slot) -> Result<(), Shortfall> {
+    let Some(before) = inputs.rollouts.draft.extensions.slots.get(&slot.id) else { return Ok(()) };
     for (name, &amount_before) in &before.resources {
-        let amount = attempt.node.object.allocatable(name);
+        let amount = node.object.allocatable(name);
         if amount < amount_before {
             return Err(Shortfall::new(format!(
                 "the Node offers {amount} of {name}, and offered {amount_before} before"
             )));
         }
     }
-    let registered = inputs.snapshot.cluster.csi_drivers.get(attempt.node.name);
+    let registered = inputs.snapshot.cluster.csi_drivers.get(node.name);
     for driver in &before.drivers {
         if registered.is_none_or(|registered| !registered.contains(driver)) {
             return Err(Shortfall::new(format!("CSI driver {driver} is not registered")));

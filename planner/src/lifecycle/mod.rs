@@ -4,13 +4,15 @@
 //! | The slot's state or [`Phase`] | File |
 //! |---|---|
 //! | No admission yet, or the admission is lost | `admit.rs` |
-//! | `Preparing`, `Draining`, `Rebooting` | `update.rs`, with `keep_available.rs` for the steps just before the drain |
+//! | `Preparing`, `Draining`, `Rebooting` | `take_out.rs`, with `keep_available.rs` for the steps just before the drain |
+//! | `InMaintenance`, or the operation is lost | `operation.rs` |
 //! | `Verifying`, `Soaking` | `verify.rs` |
 //! | `Aborting`, `Unhealthy` | `abort.rs` |
 //! | `Releasing`, or the Node is gone | `release.rs` |
 //!
-//! An update begins with the slot, then the claim on the Node, then the admission in the shadow. It ends in the reverse
-//! order, so that a node is never out of service without a slot.
+//! Updates, reboots and maintenance share these phases. An attempt begins with the slot, then the claim on the Node, then
+//! the admission in the shadow or the NodeOperation. It ends in the reverse order,
+//! so that a node is never out of service without a slot.
 
 mod abort;
 mod admit;
@@ -22,14 +24,15 @@ mod hooks;
 mod inputs;
 mod keep_available;
 mod machine;
+mod operation;
 mod placeholders;
 mod release;
 mod replacement;
 mod slots;
+mod take_out;
 #[cfg(test)]
 mod tests;
 mod transition;
-mod update;
 mod verify;
 
 use std::{cell::RefCell, collections::BTreeMap};
@@ -50,7 +53,7 @@ use self::{inputs::Inputs, transition::Effects};
 use crate::{
     analysis::{Analysis, recovery},
     availability::Room,
-    eligibility::FleetEligibility,
+    eligibility::{Checkpoint, FleetEligibility},
     ledger_draft::LedgerDraft,
     rollout::Rollouts,
     snapshot::{Attempt, Phase, SlotState, Snapshot, slot_state},
@@ -96,17 +99,26 @@ pub(crate) fn advance<'a>(
 fn advance_slot<'a>(inputs: &Inputs<'a>, name: &'a str, slot: &'a Slot) -> Transition<'a> {
     let extension = inputs.rollouts.draft.extensions.slots.get(&slot.id).cloned().unwrap_or_default();
     let mut effects = Effects::new(inputs.now, extension);
-    let decision = match slot_state(inputs.snapshot, name, slot) {
+    let mut decision = match slot_state(inputs.snapshot, name, slot) {
         SlotState::NodeGone => release::of_deleted_node(inputs, name, slot, &mut effects),
         SlotState::UnreadableMarks(bad) => Decision::stay(Activity::UnreadableMarks(bad)),
-        SlotState::ShadowUnknown => Decision::default(),
+        SlotState::Unknown => Decision::default(),
         SlotState::NotAdmitted(holder) => admit::claim_and_admit(inputs, holder, &mut effects),
         SlotState::AdmissionLost(holder) => match admit::revert_lost_update(inputs, holder) {
             Some(decision) => decision,
             None => release::without_admission(inputs, holder, &mut effects),
         },
+        SlotState::OperationMissing => {
+            effects.confirm_operation_gone = true;
+            Decision::default()
+        }
+        SlotState::OperationLost(holder) => operation::release_when_safe(inputs, holder, &mut effects),
         SlotState::Admitted(attempt) => advance_attempt(inputs, &attempt, &mut effects),
     };
+    // A node that is out for an operation is still due its update, and its status goes on saying so.
+    if let Some(node) = inputs.snapshot.node(name).filter(|node| node.has_operation_slot()) {
+        decision.due = inputs.eligibility.at(node, Checkpoint::Commit).value.eligibility.due();
+    }
     Transition { slot, decision, effects }
 }
 
@@ -118,12 +130,13 @@ fn advance_attempt<'a>(inputs: &Inputs<'a>, attempt: &Attempt<'a>, effects: &mut
     }
 
     let result = match attempt.phase(inputs.snapshot) {
-        Phase::Preparing => update::prepare(inputs, attempt, effects),
-        Phase::Draining => update::drain(inputs, attempt, effects),
-        Phase::Rebooting(commit) => update::reboot(inputs, attempt, commit, effects),
+        Phase::Preparing => take_out::prepare(inputs, attempt, effects),
+        Phase::Draining => take_out::drain(inputs, attempt, effects),
+        Phase::Rebooting(commit) => take_out::reboot(inputs, attempt, commit, effects),
+        Phase::InMaintenance(commit) => operation::keep_in_maintenance(attempt, commit, effects),
         Phase::Verifying => verify::verify(inputs, attempt, effects),
         Phase::Soaking(returned_at) => verify::soak(inputs, attempt, returned_at, effects),
-        Phase::LeftVersion => Err(update::left_version(attempt).into()),
+        Phase::LeftVersion => Err(take_out::left_version(attempt).into()),
         Phase::Overwritten => {
             Err(Failure::new(Cause::HandedBack, "the shadow's state was set by somebody else").into())
         }

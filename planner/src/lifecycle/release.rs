@@ -18,7 +18,7 @@ use crate::snapshot::{Attempt, Holder};
 /// `Releasing`: frees the slot of an attempt that has ended, once the attempt is in the shadow's history.
 pub(super) fn after_attempt<'a>(inputs: &Inputs<'a>, attempt: &Attempt<'a>, effects: &mut Effects<'a>) -> Decision<'a> {
     let Attempt { node, shadow, marks, slot, admission } = *attempt;
-    let outcome = if admission.failure.is_none() { Outcome::Updated } else { Outcome::NotUpdated };
+    let outcome = if admission.failure.is_none() { Outcome::Done } else { Outcome::NotDone };
     let outcome = node.is_recorded(&admission.order).then_some(outcome);
     release(inputs, Holder { node, shadow, marks, slot }, outcome, effects)
 }
@@ -29,7 +29,7 @@ pub(super) fn without_admission<'a>(
     holder: Holder<'a>,
     effects: &mut Effects<'a>,
 ) -> Decision<'a> {
-    release(inputs, holder, Some(Outcome::NotUpdated), effects)
+    release(inputs, holder, Some(Outcome::NotDone), effects)
 }
 
 /// Frees the slot of a Node that has been deleted, once the API server has confirmed that.
@@ -43,7 +43,7 @@ pub(super) fn of_deleted_node<'a>(
     if !is_released(inputs, slot) {
         effects.release = Some(NodeRelease::ConfirmGone);
     } else if is_machine_clear && cancel_hooks::run(inputs, node, slot, effects).is_none() {
-        effects.outcome = Some(if effects.extension.down { Outcome::Vanished } else { Outcome::NotUpdated });
+        effects.outcome = Some(if effects.extension.down { Outcome::Vanished } else { Outcome::NotDone });
     }
     Decision::default()
 }
@@ -60,11 +60,11 @@ fn release<'a>(
     if !is_released(inputs, holder.slot) {
         let marks = if owns_marks(holder) { without_update(inputs, holder.marks) } else { holder.marks.clone() };
         effects.release = Some(NodeRelease::WriteMarks(marks.into()));
-    } else if outcome == Some(Outcome::NotUpdated)
+    } else if outcome == Some(Outcome::NotDone)
         && let Some(wait) = cancel_hooks::run(inputs, holder.node.name, holder.slot, effects)
     {
         activity = wait;
-    } else if outcome == Some(Outcome::NotUpdated)
+    } else if outcome == Some(Outcome::NotDone)
         && let Some(until) = rejoining_until(inputs, holder, effects)
     {
         activity = Activity::Rejoining { until };
@@ -81,7 +81,7 @@ fn rejoining_until(inputs: &Inputs, holder: Holder, effects: &mut Effects) -> Op
     let node = holder.node;
     let admission = node.admission()?;
     let may_have_been_excluded = admission.draining_since.is_some() && admission.drain.load_balancer_wait > Span::ZERO;
-    let may_have_rebooted = admission.repair || node.status()?.commit(&admission.order.attempt).is_some();
+    let may_have_rebooted = admission.repair || node.commit().is_some();
     if !(may_have_been_excluded || may_have_rebooted) || inputs.snapshot.is_leaving_management(node) {
         return None;
     }
@@ -112,6 +112,7 @@ fn without_update(inputs: &Inputs, marks: &Marks) -> Marks {
         marks.remove(mark);
     }
     marks.remove(Mark::Steering);
+    marks.allow_remediation();
 
     // A drained node looks unneeded to autoscalers until the next drain fills it again, so it stays protected for a while.
     let grace = inputs.snapshot.cluster.fleet.autoscaler_grace;

@@ -14,7 +14,7 @@ use crate::{
     availability::{Shape, Shortage},
     cluster::{MachineName, Pod},
     eligibility::{Blocker, Idle, TriggerUpdate},
-    snapshot::Attempt,
+    snapshot::{Attempt, Work},
     timed::Timers,
 };
 
@@ -26,10 +26,10 @@ pub(crate) struct Transition<'a> {
     pub effects: Effects<'a>,
 }
 
-/// The part of a transition that goes into the node's shadow.
+/// The part of a transition that goes into the node's shadow, or into its operation.
 #[derive(Default)]
 pub(crate) struct Decision<'a> {
-    /// The change to the shadow's spec, if there is one.
+    /// The change to the admission, if there is one.
     pub next: Option<Next<'a>>,
     /// What the status is to say. With none, the status stays as it is.
     pub activity: Option<Activity<'a>>,
@@ -51,9 +51,9 @@ pub(crate) enum Next<'a> {
     Drain(Baseline),
     /// Still `Draining`, under the policy's present drain rules.
     KeepDraining,
-    /// `Verifying`, after the reboot.
+    /// `Verifying`, after the reboot or the maintenance.
     Verify,
-    /// `Releasing`, after a good update.
+    /// `Releasing`, after a good attempt.
     Succeed,
     /// `Aborting` or `Unhealthy`.
     Abort(Abort<'a>),
@@ -79,7 +79,7 @@ pub(crate) enum Abort<'a> {
     Failed(Failure),
     /// The attempt is cancelled, because something blocks the node.
     Blocked(Blocker<'a>),
-    /// The attempt is cancelled, because there is no longer a version for the node to get.
+    /// The attempt is cancelled, because there is no longer any work to do.
     NotDue(Idle<'a>),
 }
 
@@ -92,6 +92,8 @@ impl From<Failure> for Abort<'_> {
 /// What a node with a slot is doing, or what it waits for.
 pub(crate) enum Activity<'a> {
     CheckingImage(&'a Version),
+    /// The agent has yet to take up the admission of an operation.
+    AwaitingAgent,
     ProtectingMachine,
     /// The node is not cordoned while the analysis of its version is inconclusive.
     AwaitingAnalysis(&'a Regression<'a>),
@@ -116,10 +118,14 @@ pub(crate) enum Activity<'a> {
         pdb: &'a str,
     },
     Rebooting {
-        version: &'a Version,
         deadline: Time,
     },
-    Rebooted(&'a Version),
+    InMaintenance {
+        since: Time,
+        reason: Option<&'a str>,
+    },
+    /// The node has rebooted, or its maintenance has ended.
+    Back,
     /// The node's health check fails for this reason.
     AwaitingHealth(String),
     ReturningToService,
@@ -149,6 +155,11 @@ pub(crate) enum Activity<'a> {
     Recovered,
     Repairing(&'a Version),
     RevertingLostUpdate,
+    /// The slot's operation is gone, and this keeps the node from returning to service.
+    OperationLost {
+        problem: String,
+        needs_a_person: bool,
+    },
     UnprotectingMachine,
     ReleasingSlot,
     UnreadableMarks(&'a BadRecord),
@@ -177,6 +188,8 @@ pub(crate) struct Effects<'a> {
     /// The Node's new marks, if they change.
     pub marks: Option<Marks>,
     pub release: Option<NodeRelease>,
+    /// Whether to ask the API server if the slot's operation is gone.
+    pub confirm_operation_gone: bool,
     /// The Machine whose protection from remediation is to be turned on (`true`) or off (`false`).
     pub machine: Option<(&'a MachineName, bool)>,
     /// The hook whose Job is to be created, and the Job's name.
@@ -226,9 +239,9 @@ pub(crate) enum NodeRelease {
 /// How a slot has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Outcome {
-    Updated,
-    /// The node was not updated, or was deleted for no reason that concerns the release.
-    NotUpdated,
+    Done,
+    /// The work was not done, or the node was deleted for no reason that concerns the release.
+    NotDone,
     /// The Node was deleted while it was down after its commit.
     Vanished,
 }
@@ -244,11 +257,16 @@ impl<'a> Decision<'a> {
     }
 }
 
-impl Transition<'_> {
+impl<'a> Transition<'a> {
+    pub fn work(&self) -> Work<'a> {
+        Work::of_attempt(&self.slot.id, &self.slot.version)
+    }
+
     /// Whether the node keeps its slot until a person acts or a repair is possible.
     pub fn needs_a_person(&self) -> bool {
         match &self.decision.activity {
             Some(Activity::KeptOut(kept_out)) => kept_out.needs_a_person,
+            Some(Activity::OperationLost { needs_a_person, .. }) => *needs_a_person,
             Some(Activity::UnreadableMarks(_)) => true,
             _ => false,
         }
@@ -260,6 +278,7 @@ impl Effects<'_> {
         Self {
             marks: None,
             release: None,
+            confirm_operation_gone: false,
             machine: None,
             start_hook: None,
             create_placeholders: Vec::new(),

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     analysis::recovery::{self, Reading, Recovery},
-    snapshot::Attempt,
+    snapshot::{Attempt, Work},
     timed::Timed,
 };
 
@@ -109,7 +109,9 @@ fn first_health_deadline(inputs: &Inputs, attempt: &Attempt) -> Time {
         // A node that is uncordoned early gets the whole timeout, from the latest time at which that can happen.
         return attempt.rebooted_at() + timeout.half() + timeout;
     }
-    attempt.commit().map_or(attempt.state_since(), |commit| commit.at) + timeout
+    // Maintenance may have taken days, so its time counts from its end.
+    let commit = attempt.commit().filter(|_| attempt.work() != Work::Maintenance);
+    commit.map_or(attempt.state_since(), |commit| commit.at) + timeout
 }
 
 /// Waits for an unhealthy node until `deadline`, and then fails it.

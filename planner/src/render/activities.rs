@@ -6,11 +6,15 @@ use models::{
 };
 
 use super::{blockers, status::NodeStatus, waits::describe_starting};
-use crate::lifecycle::{Abort, Activity, HookWait, KeptOut};
+use crate::{
+    lifecycle::{Abort, Activity, HookWait, KeptOut},
+    snapshot::Work,
+};
 
-pub(super) fn status<'a>(activity: &Activity, clock: Clock) -> NodeStatus<'a> {
+pub(super) fn status<'a>(activity: &Activity, work: Work, clock: Clock) -> NodeStatus<'a> {
     let (step, message) = match activity {
         Activity::CheckingImage(version) => (Step::Downloading, format!("checking the image of {version}")),
+        Activity::AwaitingAgent => (Step::Downloaded, format!("waiting for the agent to begin the {}", work.noun())),
         Activity::ProtectingMachine => (Step::Downloaded, "protecting its Machine from remediation".into()),
         Activity::AwaitingAnalysis(regression) if regression.is_starting() => {
             (Step::Downloaded, describe_starting(regression))
@@ -31,7 +35,8 @@ pub(super) fn status<'a>(activity: &Activity, clock: Clock) -> NodeStatus<'a> {
         Activity::AwaitingSurge { pod, .. } => {
             (Step::Draining, format!("waiting for a replacement of pod {} to be Ready on another node", pod.path()))
         }
-        Activity::Draining => (Step::Draining, "draining".into()),
+        Activity::Draining if work.is_update() => (Step::Draining, "draining".into()),
+        Activity::Draining => (Step::Draining, format!("draining for its {}", work.noun())),
         Activity::AwaitingReplacement { pod, pdb } => {
             (Step::Draining, format!("draining: waiting for {} to be Ready (PodDisruptionBudget {pdb})", pod.path()))
         }
@@ -39,11 +44,19 @@ pub(super) fn status<'a>(activity: &Activity, clock: Clock) -> NodeStatus<'a> {
             return NodeStatus { reason: Reason::Blocked, ..NodeStatus::updating(Step::Blocked, *detail) };
         }
         Activity::DrainStep(step, detail) => (*step, (*detail).into()),
-        Activity::Rebooting { version, deadline } => {
-            (Step::Rebooting, format!("rebooting into {version}; due by {}", clock.show(*deadline)))
+        Activity::Rebooting { deadline } => {
+            let into = work.version().map(|version| format!(" into {version}")).unwrap_or_default();
+            (Step::Rebooting, format!("rebooting{into}; due by {}", clock.show(*deadline)))
         }
-
-        Activity::Rebooted(version) => (Step::Rebooted, format!("rebooted into {version}")),
+        Activity::InMaintenance { since, reason } => {
+            let why = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+            return NodeStatus::new(Reason::Unavailable, format!("in maintenance since {}{why}", clock.show(*since)));
+        }
+        Activity::Back => match work {
+            Work::Update(version) => (Step::Rebooted, format!("rebooted into {version}")),
+            Work::Reboot => (Step::Rebooted, "rebooted".into()),
+            Work::Maintenance => (Step::Rebooted, "its maintenance has ended".into()),
+        },
         Activity::AwaitingHealth(shortfall) => (Step::Rebooted, format!("waiting, as {shortfall}")),
         Activity::ReturningToService => (Step::Rebooted, "returning to service".into()),
         Activity::AwaitingOwnPod(regression) if regression.is_starting() => {
@@ -75,7 +88,7 @@ pub(super) fn status<'a>(activity: &Activity, clock: Clock) -> NodeStatus<'a> {
         Activity::Aborting(why) => {
             let failure = failure_of(why, clock);
             let verb = if failure.cause.is_setback() { "has failed" } else { "is cancelled" };
-            (Step::Undone, format!("the update {verb}: {}", failure.message))
+            (Step::Undone, format!("the {} {verb}: {}", work.noun(), failure.message))
         }
         Activity::KeptOut(kept_out) if kept_out.needs_a_person => {
             return NodeStatus::new(Reason::Unhealthy, describe_kept_out(kept_out));
@@ -85,6 +98,10 @@ pub(super) fn status<'a>(activity: &Activity, clock: Clock) -> NodeStatus<'a> {
         Activity::Repairing(version) => (Step::Downloading, format!("installing {version} to repair the node")),
         Activity::RevertingLostUpdate => (Step::Undone, "undoing an update whose shadow was lost".into()),
 
+        Activity::OperationLost { problem, needs_a_person } => {
+            let reason = if *needs_a_person { Reason::Unhealthy } else { Reason::Updating };
+            return NodeStatus::new(reason, format!("its NodeOperation is gone; stays cordoned: {problem}"));
+        }
         Activity::UnprotectingMachine => {
             return NodeStatus::new(Reason::Updating, "allowing remediation of its Machine again");
         }

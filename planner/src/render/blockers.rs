@@ -5,8 +5,8 @@
 use std::fmt;
 
 use models::{
-    clock::Clock, ledger::Release, pause::Pause, policy::ClusterSpec, shadow::Reason, text::one_line, time::Time,
-    version::Version,
+    clock::Clock, ledger::Release, ledger_extensions::RebootStop, pause::Pause, policy::ClusterSpec, shadow::Reason,
+    text::one_line, time::Time, version::Version,
 };
 
 use super::status::NodeStatus;
@@ -33,6 +33,7 @@ pub(crate) fn idle_status<'a>(idle: &Idle, clock: Clock) -> NodeStatus<'a> {
         Idle::UpToDate { checked_at, .. } => NodeStatus::new(Reason::UpToDate, with_check(checked_at)),
         Idle::NotOffered { checked_at, .. } => NodeStatus::new(Reason::NotOffered, with_check(checked_at)),
         Idle::LockedByHost(_) => NodeStatus::new(Reason::LockedByHost, idle.to_string()),
+        Idle::RequestWithdrawn | Idle::OtherBoot => NodeStatus::new(Reason::UpToDate, idle.to_string()),
     }
 }
 
@@ -48,6 +49,8 @@ impl fmt::Display for Idle<'_> {
                 write!(f, "{wanted} is not offered to this host: its release wave has not come, or it is not published")
             }
             Self::LockedByHost(lock) => write!(f, "the host's own version-lock is {lock}"),
+            Self::RequestWithdrawn => write!(f, "its NodeOperation was deleted or changed"),
+            Self::OtherBoot => write!(f, "the node has rebooted since the request was made"),
         }
     }
 }
@@ -69,6 +72,12 @@ pub fn halt_cause(release: &Release) -> String {
     }
 }
 
+/// Why the requested reboots of a policy are stopped.
+pub fn describe_stop(policy: &str, stop: &RebootStop) -> String {
+    let RebootStop { node, message, .. } = stop;
+    format!("the reboots of policy {policy} are stopped, since {node} did not come back healthy: {message}")
+}
+
 pub(crate) fn describe_no_way_back(why: NoWayBack) -> String {
     match why {
         NoWayBack::NoEarlierVersion => "its history shows no earlier version".into(),
@@ -86,7 +95,9 @@ fn reason(blocker: &Blocker) -> Reason {
     match blocker {
         Unmanaged | NoPolicy | PolicyLost { .. } => Reason::NoPolicy,
         InvalidPolicy { .. } | Standstill(self::Standstill::BadValues(_)) => Reason::InvalidPolicy,
-        NotBottlerocket | NoAgent => Reason::NoAgent,
+        NotBottlerocket | NoAgent | AgentHasNotAnswered { is_overdue: true } => Reason::NoAgent,
+        AgentHasNotAnswered { is_overdue: false } => Reason::Queued,
+        RebootsStopped { .. } => Reason::Halted,
         HostNeverReached(_) | CheckFailed(_) => Reason::CheckFailed,
         NotChecked | DownloadToRepeat(_) => Reason::Queued,
         Halted { .. } | RollbackPending { .. } | FailedOnThisNode(_) | CannotRollBack(_) => Reason::Halted,
@@ -151,6 +162,12 @@ fn message(blocker: &Blocker, clock: Clock) -> String {
         }
         AwaitingCluster { version, cluster, why } => describe_cluster(version, cluster, *why, clock),
         AwaitingApproval { version, policy } => format!("{version} waits for approval in policy {policy}"),
+
+        AgentHasNotAnswered { is_overdue: false } => "waiting for the node's agent to answer".into(),
+        AgentHasNotAnswered { is_overdue: true } => {
+            "the node's agent has not answered; it is not running, cannot reach its host, or is too old to know NodeOperations".into()
+        }
+        RebootsStopped { policy, stop } => describe_stop(policy, stop),
 
         Decommissioned => "the operator is decommissioned".into(),
         FleetPaused(pause) => describe_pause("the whole fleet is paused", pause, clock),

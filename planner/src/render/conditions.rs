@@ -35,22 +35,21 @@ pub(super) struct Summary<'s> {
 }
 
 impl Summary<'_> {
-    /// The condition of this type. It keeps its stored transition time unless its status changes.
     pub fn condition(&self, kind: &str, is_true: bool) -> Condition {
-        let status = if is_true { "True" } else { "False" };
-        let unchanged = self.stored.iter().find(|old| old.type_ == kind && old.status == status);
         Condition {
-            type_: kind.into(),
-            status: status.into(),
             reason: format!("{:?}", self.reason),
             message: self.message.into(),
             observed_generation: Some(self.generation),
-            last_transition_time: match unchanged {
-                Some(old) => old.last_transition_time.clone(),
-                None => time::to_kubernetes(self.now),
-            },
+            ..of_type(self.stored, kind, is_true, self.now)
         }
     }
+}
+
+/// The condition of this type, with no reason yet. It keeps its stored transition time unless its status changes.
+pub(super) fn of_type(stored: &[Condition], kind: &str, is_true: bool, now: Time) -> Condition {
+    let status = if is_true { "True" } else { "False" };
+    let unchanged = stored.iter().find(|old| old.type_ == kind && old.status == status);
+    timestamp(kind, status, "", unchanged.map_or(now, |old| time::from_kubernetes(&old.last_transition_time)))
 }
 
 /// The conditions that store a node's times. Each time is a condition's `lastTransitionTime`.
@@ -88,7 +87,7 @@ pub(super) fn truncate(at: Time) -> Time {
     Time::from_timestamp(at.timestamp(), 0).unwrap_or(at)
 }
 
-fn in_whole_seconds(mut node: NodeConditions) -> NodeConditions {
+pub(super) fn in_whole_seconds(mut node: NodeConditions) -> NodeConditions {
     node.trigger.eligible_since = node.trigger.eligible_since.map(truncate);
     if let Some(held_back) = &mut node.trigger.held_back {
         held_back.since = truncate(held_back.since);

@@ -31,12 +31,20 @@ pub(super) fn leftovers(snapshot: &Snapshot, statuses: &PerNode<Option<NodeStatu
             left.push((name, "its slot is being released"));
         }
     }
+    for (name, operation) in snapshot.cluster.readable_operations() {
+        if operation.has_finalizer() && !snapshot.cluster.ledger.ledger.slots.contains_key(name) {
+            left.push((name, "its NodeOperation's finalizer is being removed"));
+        }
+    }
     left.extend(snapshot.cluster.placeholders.keys().map(|job| (job.as_str(), "this Job is being deleted")));
     let examples = left.iter().take(MOST_EXAMPLES).map(|(node, what)| format!("{node}: {what}")).collect();
     Some(Leftovers { nodes: left.len(), examples })
 }
 
 fn leftover<'s>(node: &NodeView, status: Option<&'s NodeStatus>) -> Option<&'s str> {
+    if node.is_in_maintenance() {
+        return Some("it is in maintenance, and stays out until you end that with `kubectl brs maintenance end`");
+    }
     if node.is_busy() {
         return Some(match status {
             Some(status) => &status.message,
@@ -53,7 +61,7 @@ fn leftover<'s>(node: &NodeView, status: Option<&'s NodeStatus>) -> Option<&'s s
     let Some(marks) = node.marks() else { return Some("its record of marks cannot be read") };
     if marks.record.host_settings.is_some() {
         Some("its agent has yet to put the host's settings back")
-    } else if marks.record != Record::default() || marks.has(Mark::Steering) {
+    } else if marks.record != Record::default() || marks.has(Mark::Steering) || node.object.conditions.has_ours() {
         Some("its marks are being taken off")
     } else if node.shadow.is_some_and(|shadow| shadow.spec != BottlerocketShadowSpec::default()) {
         Some("its order is being withdrawn")

@@ -18,9 +18,10 @@ use crate::{
 /// How many past attempts a shadow keeps.
 const HISTORY_LENGTH: usize = 5;
 
-/// The attempt in the shadow's spec, if it has ended or failed and is not yet in the history.
+/// The node's present attempt, if it has ended or failed and is not yet in the history.
 pub(super) fn unrecorded_attempt(node: &NodeView, shadow: &Shadow, now: Time) -> Option<Past> {
-    let order = shadow.spec.order().filter(|order| !node.is_recorded(order))?;
+    let order = node.admission().map(|admission| &admission.order).or(shadow.spec.download.as_ref());
+    let order = order.filter(|order| !node.is_recorded(order))?;
     let (from, durations, failure) = match node.admission() {
         Some(admission) if admission.ended || admission.failure.is_some() => {
             (admission.from_version.clone(), durations(node, admission, now), admission.failure.clone())
@@ -48,16 +49,21 @@ pub(super) fn record(status: &mut BottlerocketShadowStatus, attempt: Past) {
     // A node that recovers, or whose failure turns out to be another, has still made only one attempt.
     let replaced = status.history.pop_if(|last| last.attempt == attempt.attempt);
     let was_counted = replaced.and_then(|last| last.failure).is_some_and(|failure| failure.cause.is_setback());
+    if attempt.failure.is_none() {
+        status.conditions.retain(|condition| !condition.type_.starts_with(drain::DRAINED_IN_VAIN_PREFIX));
+    }
     match &attempt.failure {
+        // The count is of failed updates.
+        _ if attempt.operation().is_some() => {}
         None => {
             status.crash_count = 0;
             status.state_transition_failure_timestamp = None;
-            status.conditions.retain(|condition| !condition.type_.starts_with(drain::DRAINED_IN_VAIN_PREFIX));
         }
         Some(failure) if failure.cause.is_setback() && !was_counted => {
             // A back-off belongs to one version, so the count begins again with another.
             let is_setback = |past: &&Past| past.failure.as_ref().is_some_and(|failure| failure.cause.is_setback());
-            if status.history.iter().rfind(is_setback).is_some_and(|earlier| earlier.to != attempt.to) {
+            let mut updates = status.history.iter().filter(|past| past.operation().is_none());
+            if updates.rfind(is_setback).is_some_and(|earlier| earlier.to != attempt.to) {
                 status.crash_count = 0;
             }
             status.crash_count = status.crash_count.saturating_add(1);
@@ -84,6 +90,8 @@ fn oldest_spare_attempt(status: &BottlerocketShadowStatus) -> usize {
         let last_try = history.iter().rposition(|past| Some(&past.to) == left_version);
         needed.extend(last_try.filter(|position| rollback::has_harmed_node(&history[*position])));
     }
+    // The last update tells whether the node backs off, however many operations have followed it.
+    needed.extend(history.iter().rposition(|past| past.operation().is_none()));
     (0..history.len()).find(|position| !needed.contains(position)).unwrap_or(0)
 }
 
@@ -103,8 +111,7 @@ pub(super) fn follow_workload_failure(
 }
 
 fn durations(node: &NodeView, admission: &Admission, now: Time) -> Durations {
-    let commit = node.status().and_then(|status| status.commit(&admission.order.attempt));
-    let committed_at = commit.map(|commit| commit.at);
+    let committed_at = node.commit().map(|commit| commit.at);
     // A step that has begun and not ended lasts until now.
     let between = |start: Option<Time>, end: Option<Time>| Some(Span::between(start?, end.unwrap_or(now)));
     Durations {

@@ -65,8 +65,7 @@ fn needs_room_freed(snapshot: &Snapshot, node: &NodeView) -> bool {
 
 fn admission_before_commit<'a>(node: &NodeView<'a>) -> Option<&'a Admission> {
     let admission = node.admission().filter(|admission| !admission.ended && admission.failure.is_none())?;
-    let has_committed = node.status().is_some_and(|status| status.commit(&admission.order.attempt).is_some());
-    (!has_committed).then_some(admission)
+    node.commit().is_none().then_some(admission)
 }
 
 fn is_surge_over(snapshot: &Snapshot, node: &NodeView, timers: &mut Timers) -> bool {

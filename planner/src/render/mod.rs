@@ -1,9 +1,10 @@
 //! Stage 7: turns decisions into requests. The outputs of the earlier stages go in, and the [`Plan`] comes out.
 //!
-//! This is the only stage that encodes a shadow's spec and status, words a status message, or builds a [`Write`].
+//! This is the only stage that encodes a shadow or an operation's status, words a status message, or builds a [`Write`].
 //! The message of a *failure* is the exception. It is stored data, and is worded by the stage that finds the failure.
 
 mod activities;
+mod admission;
 mod advice;
 mod blockers;
 mod conditions;
@@ -14,10 +15,13 @@ mod idle;
 mod ledger;
 mod ledger_size;
 mod leftovers;
+mod node_conditions;
 mod node_status;
+mod operation;
 mod placeholders;
 mod policy_status;
 mod promotion;
+mod ranked_writes;
 mod readings;
 mod shadow_status;
 mod silences;
@@ -32,14 +36,15 @@ use std::collections::BTreeSet;
 pub(crate) use advice::Adviser;
 pub use advice::advice_to_label;
 pub(crate) use blockers::{describe_no_way_back, status as blocker_status};
-pub use blockers::{describe_pause, halt_cause};
+pub use blockers::{describe_pause, describe_stop, halt_cause};
 pub(crate) use decisions::Decisions;
 use models::ledger::Leftovers;
 pub use policy_status::without_ledger;
 pub(crate) use waits::{describe_no_surge, describe_obstacle};
 
-use self::status::NodeStatus;
+use self::{ranked_writes::RankedWrites, status::NodeStatus};
 use crate::{
+    eligibility::TriggerUpdate,
     lifecycle::{NodeRelease, Transition},
     plan::{Plan, PodRef, Write},
     snapshot::PerNode,
@@ -55,8 +60,10 @@ pub(crate) fn render(decisions: Decisions) -> Timed<Plan> {
     let mut timers = Timers::new(snapshot.now);
     let statuses = PerNode::from_fn(&snapshot.nodes, |node| node_status::of(&decisions, node));
     let leftovers = decommission::leftovers(snapshot, &statuses);
+    let operation_writes = operation::writes(&decisions, &statuses);
     let object_writes = timers.take(object_writes(&decisions, statuses, leftovers.as_ref()));
 
+    let condition_writes = condition_writes(&decisions, &object_writes);
     let gates = decisions.eligibility.gates.iter().map(|&gate| gate.clone()).collect();
     let triggers = decisions.eligibility.trigger_records(&policies_with_a_firing(&decisions));
     let wake_at = triggers.renew_at;
@@ -67,10 +74,14 @@ pub(crate) fn render(decisions: Decisions) -> Timed<Plan> {
     promotion::record_approvals(snapshot, decisions.eligibility, &mut draft);
     readings::record(snapshot.cluster, decisions.eligibility, &mut draft.extensions);
     let mut writes = Vec::from_iter(ledger::write(snapshot, draft, triggers, leftovers));
+    writes.extend(operation_writes.urgent);
     writes.extend(object_writes);
+    writes.extend(condition_writes.urgent);
     writes.extend(timers.take(leftovers::writes(snapshot)));
     // No node's update waits for a shadow's status or for a new shadow, and there may be thousands, so those go last.
     writes.sort_by_key(|write| matches!(write, Write::Status(..) | Write::CreateShadow(_)));
+    writes.extend(operation_writes.other);
+    writes.extend(condition_writes.other);
     timers.attach(Plan { writes, gates, clusters, silences, wake_at })
 }
 
@@ -132,6 +143,22 @@ fn object_writes(
     timers.attach(writes)
 }
 
+/// The writes to the Nodes' conditions. A Node whose marks change in this pass gets its conditions in the next.
+fn condition_writes(decisions: &Decisions, object_writes: &[Write]) -> RankedWrites {
+    let mut writes = RankedWrites::default();
+    for node in &decisions.snapshot.nodes {
+        let wanted = node_conditions::wanted(decisions, node);
+        if wanted == node.object.conditions || !writes.has_room(node.has_slot()) {
+            continue;
+        }
+        let changes_marks = |write: &Write| matches!(write, Write::Marks(name, _) | Write::ReleaseNode { node: name, .. } if name == node.name);
+        if !object_writes.iter().any(changes_marks) {
+            writes.push(Write::NodeConditions(node.name.into(), wanted), node.has_slot());
+        }
+    }
+    writes
+}
+
 /// The writes of a transition to the Machine, the Node, its pods and Jobs.
 fn effect_writes(node: &str, transition: &Transition) -> Vec<Write> {
     let Transition { slot, effects, .. } = transition;
@@ -150,6 +177,9 @@ fn effect_writes(node: &str, transition: &Transition) -> Vec<Write> {
     if let Some(marks) = &effects.marks {
         writes.push(Write::Marks(node.into(), marks.clone().into()));
     }
+    if effects.confirm_operation_gone {
+        writes.push(Write::ConfirmOperationGone { node: node.into(), slot: slot.id.clone() });
+    }
     match &effects.release {
         Some(NodeRelease::WriteMarks(marks)) => {
             writes.push(Write::ReleaseNode { node: node.into(), marks: marks.clone(), slot: slot.id.clone() });
@@ -165,6 +195,9 @@ fn effect_writes(node: &str, transition: &Transition) -> Vec<Write> {
 /// The policies whose trigger has fired for some node that has yet to be cordoned.
 fn policies_with_a_firing<'a>(decisions: &Decisions<'a>) -> BTreeSet<&'a str> {
     let nodes = decisions.snapshot.nodes.iter();
-    let fired = nodes.filter(|node| decisions.trigger_update(node).is_some_and(|update| update.has_fired));
+    let has_fired = |update: Option<TriggerUpdate>| update.is_some_and(|update| update.has_fired);
+    let fired = nodes.filter(|node| {
+        has_fired(decisions.trigger_update(node)) || has_fired(decisions.operation_trigger_update(node))
+    });
     fired.map(|node| node.policy_name()).collect()
 }

@@ -23,7 +23,7 @@ use crate::{
     cluster::{ClusterState, Policy},
     eligibility::{Blocker, WindowState},
     plan::{Plan, Write},
-    snapshot::PerNode,
+    snapshot::{NodeView, PerNode},
     timed::{Timed, Timers},
 };
 
@@ -52,9 +52,10 @@ pub(super) fn of<'a>(
     let mut newest_due = None;
     for node in snapshot.nodes_in(&policy.name) {
         let fallback = if node.shadow.is_some() { &in_transition } else { &without_shadow };
-        let NodeStatus { reason, message, due, .. } = statuses[node].as_ref().unwrap_or(fallback);
+        let node_status = statuses[node].as_ref().unwrap_or(fallback);
+        let NodeStatus { reason, message, due, .. } = node_status;
         status.nodes += 1;
-        status.up_to_date += u32::from(*reason == Reason::UpToDate);
+        status.up_to_date += u32::from(node_status.is_up_to_date(node));
         newest_due = newest_due.max(*due);
         if let Some(running) = node.running.as_ref().filter(|running| **running != version::UNKNOWN) {
             *versions.entry(running).or_default() += 1;
@@ -124,7 +125,8 @@ fn stored_conditions(policy: &Policy) -> &[Condition] {
     policy.status.as_ref().map_or(&[], |status| &status.conditions)
 }
 
-/// What stops the policy as a whole, if anything does: its own mistake, a fault of the installation, or a halt.
+/// What stops the policy as a whole, if anything does: its own mistake, a fault of the installation, a halt, or
+/// the stop of its reboots.
 fn fault<'a>(decisions: &Decisions, policy: &Policy, statuses: &PerNode<Option<NodeStatus>>) -> Option<NodeStatus<'a>> {
     let snapshot = decisions.snapshot;
     if let Err(mistake) = &policy.rules {
@@ -145,7 +147,10 @@ fn fault<'a>(decisions: &Decisions, policy: &Policy, statuses: &PerNode<Option<N
             return Some(NodeStatus::new(Reason::Halted, blockers::describe_halt(version, release)));
         }
     }
-    None
+    // A stop that holds up no request needs nobody's attention.
+    let stop = decisions.assignments.draft.extensions.reboot_stop(&policy.name)?;
+    let holds_up_a_request = snapshot.nodes_in(&policy.name).any(NodeView::is_due_a_reboot);
+    holds_up_a_request.then(|| NodeStatus::new(Reason::Halted, blockers::describe_stop(&policy.name, stop)))
 }
 
 /// What most needs saying about a policy's nodes: an unhealthy one, or else progress, or else the commonest wait.

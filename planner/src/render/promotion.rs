@@ -72,7 +72,7 @@ pub(super) fn record_approvals<'a>(
         let mut awaited = BTreeSet::new();
         for node in snapshot.nodes_in(&policy.name) {
             // An unhealthy node may wait for the approval of the version that would repair it.
-            let has_failed = node.admission().is_some_and(|admission| admission.failure.is_some());
+            let has_failed = node.update_admission().is_some_and(|admission| admission.failure.is_some());
             let for_repair = has_failed.then(|| eligibility.at(node, Checkpoint::Repair).value);
             if let Some(assessment) = for_repair.as_ref().or(eligibility.of_idle(node))
                 && let Eligibility::Blocked(_, Blocker::AwaitingApproval { version, .. }) = assessment.eligibility

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use models::{
     names,
-    shadow::{BottlerocketShadowStatus, Due, Reason},
+    shadow::{BottlerocketShadowStatus, Due},
     time::Time,
     version,
 };
@@ -46,7 +46,7 @@ pub(super) fn if_changed(
         status.to_mut().step = wanted.step;
         status.to_mut().step_since = wanted.step.map(|_| now);
     }
-    set_reason(decisions, node, shadow, wanted.reason, &mut status);
+    set_reason(decisions, node, shadow, &wanted, &mut status);
     let policy = node.policy.map(|policy| &policy.name);
     if status.policy.as_ref() != policy {
         status.to_mut().policy = policy.cloned();
@@ -66,12 +66,13 @@ fn set_reason(
     decisions: &Decisions,
     node: &NodeView,
     shadow: &Shadow,
-    reason: Reason,
+    wanted: &NodeStatus,
     status: &mut Cow<BottlerocketShadowStatus>,
 ) {
     let now = decisions.snapshot.now;
+    let reason = wanted.reason;
     let is_ready = !reason.needs_attention();
-    let is_up_to_date = reason == Reason::UpToDate;
+    let is_up_to_date = wanted.is_up_to_date(node);
     let times = node_conditions(decisions, node);
 
     let is_stored_at = |index: usize, kind: &str, is_true: bool| {
@@ -113,7 +114,7 @@ fn node_conditions(decisions: &Decisions, node: &NodeView) -> NodeConditions {
 
 fn update_offered(node: &NodeView, now: Time) -> Option<Time> {
     // The condition of a node that is being updated goes with the last write of that update, and costs none of its own.
-    if node.has_slot {
+    if node.has_slot() && !node.has_operation_slot() {
         return node.conditions.update_offered;
     }
     let newest = node.report()?.available.first()?;

@@ -5,6 +5,8 @@ use models::{
     version::Version,
 };
 
+use crate::snapshot::NodeView;
+
 #[derive(Clone, Debug)]
 pub(crate) struct NodeStatus<'a> {
     pub reason: Reason,
@@ -15,6 +17,11 @@ pub(crate) struct NodeStatus<'a> {
 }
 
 impl NodeStatus<'_> {
+    /// Whether no update is due. A node that is out for an operation has another reason, and may be up to date all the same.
+    pub fn is_up_to_date(&self, node: &NodeView) -> bool {
+        self.reason == Reason::UpToDate || (node.has_operation_slot() && self.due.is_none())
+    }
+
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
         Self { reason, message: message.into(), step: None, due: None }
     }

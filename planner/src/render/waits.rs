@@ -10,7 +10,8 @@ use crate::{
 };
 
 pub(super) fn status<'a>(wait: &Wait, clock: Clock) -> NodeStatus<'a> {
-    let Wait { version, limit, .. } = wait;
+    let Wait { work, limit, .. } = wait;
+    let version = work.stored_version();
     let message = match wait.reason {
         WaitReason::Drain(obstacle) => {
             let message = format!("{}; it is tried after the other nodes", describe_obstacle(obstacle));
@@ -18,13 +19,14 @@ pub(super) fn status<'a>(wait: &Wait, clock: Clock) -> NodeStatus<'a> {
         }
         WaitReason::NoRoom(ref shortage) => return NodeStatus::new(Reason::Blocked, shortage.to_string()),
         // What holds up the head of the queue changes with every batch, and must not cost a write for each node behind it.
-        _ if wait.is_far_back && limit.unhealthy_node.is_none() => {
+        _ if wait.is_far_back && limit.unhealthy_node.is_none() && limit.node_in_maintenance.is_none() => {
             format!("waiting behind other nodes (limit {})", limit.max_unavailable)
         }
         _ if wait.is_far_back => describe_limit(limit),
         WaitReason::OtherDrains => "waiting for other nodes to finish draining".into(),
         WaitReason::Canary => format!("waiting for the canary of {version}"),
         WaitReason::CanarySoak { until } => format!("the canary of {version} soaks until {}", clock.show(until)),
+        WaitReason::RebootCanary => "waiting for the first node to come back from its reboot".into(),
         WaitReason::Analysis(regression) if regression.is_starting() => describe_starting(regression),
         WaitReason::Analysis(regression) => format!("nothing starts while {regression}"),
         WaitReason::PolicyLimit => describe_limit(limit),
@@ -76,6 +78,9 @@ pub(super) fn describe_starting(regression: &Regression) -> String {
 
 fn describe_limit(limit: &SlotLimit) -> String {
     let most = limit.max_unavailable;
+    if let Some(node) = limit.node_in_maintenance.filter(|_| limit.unhealthy_node.is_none()) {
+        return format!("waiting for a slot (limit {most}); {node} is in maintenance and keeps one");
+    }
     match limit.unhealthy_node {
         Some(node) => format!("waiting for a slot (limit {most}); {node} is unhealthy and keeps one"),
         None if limit.counts_other_nodes => {

@@ -78,7 +78,7 @@ fn advance_rollout(
 
 /// Whether the rollout of `version` has nothing more to do on a node.
 fn is_done(draft: &LedgerDraft, node: &NodeView, version: &Version) -> bool {
-    if node.is_busy() {
+    if node.is_busy() && !node.has_operation_slot() {
         return false;
     }
     if node.runs(version) || rollback::has_left(draft, node, version) {

@@ -56,7 +56,7 @@ impl<'a> Rollbacks<'a> {
 /// When the node returned to service, unless its rollback window has closed.
 fn window(snapshot: &Snapshot, analysis: &Analysis, draft: &LedgerDraft, node: &NodeView) -> Timed<Option<Time>> {
     let returned_at = node.returned_at().or_else(|| has_just_succeeded(node).then_some(snapshot.now));
-    if returned_at.is_none() || node.admission().is_some() {
+    if returned_at.is_none() || node.update_admission().is_some() {
         return Timed::lasting(returned_at);
     }
     let Some(running) = &node.running else { return Timed::lasting(None) };
@@ -76,6 +76,6 @@ fn window(snapshot: &Snapshot, analysis: &Analysis, draft: &LedgerDraft, node: &
 /// Whether the node's update has succeeded, and is not yet in its history. The Node's record of its return may be gone by
 /// then, if the writes to the shadow's status have met conflicts.
 fn has_just_succeeded(node: &NodeView) -> bool {
-    let Some(admission) = node.admission() else { return false };
+    let Some(admission) = node.update_admission() else { return false };
     admission.ended && admission.failure.is_none() && !node.is_recorded(&admission.order)
 }

@@ -3,10 +3,15 @@
 //! To add such a reason, add a [`WaitReason`], and return it from `PolicyQueue::wait_reason`. `docs/extending.md` has the
 //! steps. A reason that concerns one node alone is a `Blocker` of the eligibility stage instead.
 
-use models::{policy::Limit, shadow::Order, time::Time, version::Version};
+use models::{policy::Limit, shadow::Order, time::Time};
 
 use super::DrainObstacle;
-use crate::{analysis::Regression, availability::Shortage, ledger_draft::LedgerDraft, snapshot::PerNode};
+use crate::{
+    analysis::Regression,
+    availability::Shortage,
+    ledger_draft::LedgerDraft,
+    snapshot::{PerNode, Work},
+};
 
 pub(crate) struct Assignments<'a> {
     /// The ledger, with the slots that this pass gives.
@@ -26,7 +31,7 @@ pub(crate) enum Assignment<'a> {
 }
 
 pub(crate) struct Wait<'a> {
-    pub version: &'a Version,
+    pub work: Work<'a>,
     pub reason: WaitReason<'a>,
     /// The order under which the node has downloaded its image. It stays in the shadow.
     pub download: Option<&'a Order>,
@@ -46,6 +51,8 @@ pub(crate) enum WaitReason<'a> {
     CanarySoak {
         until: Time,
     },
+    /// Another node is the first of the policy to reboot since this one was asked to.
+    RebootCanary,
     /// The analysis of the version is inconclusive.
     Analysis(&'a Regression<'a>),
     /// The policy's `maxUnavailable` is reached.
@@ -78,6 +85,8 @@ pub(crate) struct SlotLimit<'a> {
     pub max_unavailable: Limit,
     /// A node that keeps its slot because it is unhealthy.
     pub unhealthy_node: Option<&'a str>,
+    /// A node that keeps its slot because it is in maintenance.
+    pub node_in_maintenance: Option<&'a str>,
     /// Whether nodes that others have taken out of service count against the limit now.
     pub counts_other_nodes: bool,
 }

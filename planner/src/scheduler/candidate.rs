@@ -32,6 +32,8 @@ pub(super) struct Candidate<'a> {
 /// How far a node is with the image of its target.
 #[derive(Clone, Copy)]
 pub(super) enum Download<'a> {
+    /// The work is no update.
+    NotNeeded,
     NotOrdered,
     Running(&'a Order),
     Slow(&'a Order),
@@ -59,9 +61,10 @@ impl<'a> Candidate<'a> {
         obstacle: Option<DrainObstacle<'a>>,
         now: Time,
     ) -> Timed<Self> {
-        let order = shadow.spec.download.as_ref().filter(|order| order.version == *target.version);
-        let has_image = node.report().is_some_and(|report| report.downloaded.as_ref() == Some(target.version));
         let candidate = |download| Self { node, shadow, target, obstacle, shortage: None, download };
+        let Some(version) = target.work.version() else { return Timed::lasting(candidate(Download::NotNeeded)) };
+        let order = shadow.spec.download.as_ref().filter(|order| order.version == *version);
+        let has_image = node.report().is_some_and(|report| report.downloaded.as_ref() == Some(version));
         match order {
             _ if has_image => Timed::lasting(candidate(Download::Done(order))),
             None => Timed::lasting(candidate(Download::NotOrdered)),
@@ -74,13 +77,18 @@ impl<'a> Candidate<'a> {
 
     pub fn position(&self, topology: Option<&'a str>, now: Time) -> QueuePosition<'a> {
         let status = self.node.status();
+        let due_since = if self.target.work.is_update() {
+            status.and_then(|status| status.due.as_ref()).map(|due| due.since)
+        } else {
+            self.node.requested_at()
+        };
         QueuePosition {
             urgency: self.target.urgency,
             has_obstacle: self.obstacle.is_some(),
             failures: status.map(|status| status.crash_count),
             topology,
             running: self.node.running.as_ref(),
-            due_since: status.and_then(|status| status.due.as_ref()).map_or(now, |due| due.since),
+            due_since: due_since.unwrap_or(now),
         }
     }
 

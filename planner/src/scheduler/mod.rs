@@ -52,19 +52,17 @@ pub(crate) fn schedule<'a>(
     let mut candidates = BTreeMap::<&str, Vec<_>>::new();
     for node in &snapshot.nodes {
         let (Some(assessment), Some(shadow)) = (eligibility.of_idle(node), node.shadow) else { continue };
-        match &assessment.eligibility {
-            Eligibility::Eligible(target) => {
-                if target.urgency != Urgency::Rollback {
-                    rollout::restart_if_returning(snapshot, &mut assignments.draft, node, target.version);
-                }
-                let candidate = timers.take(Candidate::new(node, shadow, *target, pdbs.obstacle(node), snapshot.now));
-                candidates.entry(node.policy_name()).or_default().push(candidate);
+        if let Some(target) = eligibility.next_work(node) {
+            if let Some(version) = target.work.version()
+                && target.urgency != Urgency::Rollback
+            {
+                rollout::restart_if_returning(snapshot, &mut assignments.draft, node, version);
             }
+            let candidate = timers.take(Candidate::new(node, shadow, target, pdbs.obstacle(node), snapshot.now));
+            candidates.entry(node.policy_name()).or_default().push(candidate);
+        } else if let Eligibility::Blocked(_, blocker) = &assessment.eligibility {
             // New pods avoid a node that is to roll back, unless a pause may keep it waiting for long.
-            Eligibility::Blocked(_, blocker) => {
-                assignments.steered[node] = rollouts.rollbacks.target(node).is_some() && !blocker.is_pause();
-            }
-            Eligibility::Idle(_) => {}
+            assignments.steered[node] = rollouts.rollbacks.target(node).is_some() && !blocker.is_pause();
         }
     }
 
@@ -95,7 +93,7 @@ fn reserve_pending_evictions<'a>(snapshot: &Snapshot<'a>, draft: &LedgerDraft, p
         let Some(node) = snapshot.node(name) else { continue };
         let is_past_drain =
             node.admission().is_some_and(|admission| admission.failure.is_some() || admission.rebooted_at.is_some());
-        if !is_past_drain {
+        if !is_past_drain && !node.is_in_maintenance() {
             pdbs.reserve(node);
         }
     }

@@ -146,8 +146,9 @@ impl<'a> PdbIndex<'a> {
 
 /// The PDBs over the workloads that had a pod on some node with a slot when its drain began.
 fn drained_pdbs(by_key: &PdbsByKey, snapshot: &Snapshot) -> HashSet<*const Pdb> {
-    let admissions = snapshot.cluster.ledger.ledger.slots.keys().filter_map(|name| snapshot.node(name)?.admission());
-    // A node whose attempt has failed may keep its slot for long, and drains no more.
+    let holders = snapshot.cluster.ledger.ledger.slots.keys().filter_map(|name| snapshot.node(name));
+    // A node that is in maintenance, or whose attempt has failed, may keep its slot for long, and drains no more.
+    let admissions = holders.filter(|node| !node.is_in_maintenance()).filter_map(NodeView::admission);
     let admissions = admissions.filter(|admission| admission.failure.is_none());
     let evicted: HashSet<&String> = admissions.flat_map(|admission| admission.baseline.workloads.keys()).collect();
     let mut pdbs = HashSet::default();

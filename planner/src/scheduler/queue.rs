@@ -16,8 +16,14 @@ use super::{
     inputs::Inputs,
 };
 use crate::{
-    analysis, cluster::Policy, eligibility::Urgency, ledger_draft::LedgerDraft, lifecycle, rollout::RolloutState,
-    snapshot::NodeView, timed::Timers,
+    analysis,
+    cluster::Policy,
+    eligibility::Urgency,
+    ledger_draft::LedgerDraft,
+    lifecycle,
+    rollout::RolloutState,
+    snapshot::{NodeView, Work},
+    timed::Timers,
 };
 
 /// The most slots in the whole fleet, whatever the limits, so that the ledger fits in one ConfigMap.
@@ -48,6 +54,7 @@ struct TakenSlot<'a> {
     /// The node is absent if it has been deleted.
     node: Option<&'a NodeView<'a>>,
     version: Version,
+    is_for_requested_reboot: bool,
     has_failed: bool,
 }
 
@@ -58,7 +65,12 @@ impl<'a> PolicyQueue<'a> {
         for (name, slot) in &draft.ledger.slots {
             let node = snapshot.node(name);
             if slot.policy == policy.name || node.is_some_and(|node| node.is_in(&policy.name)) {
-                taken.push(TakenSlot { node, version: slot.version.clone(), has_failed: slot.blamed.is_some() });
+                taken.push(TakenSlot {
+                    node,
+                    version: slot.version.clone(),
+                    is_for_requested_reboot: draft.is_for_requested_reboot(slot),
+                    has_failed: slot.blamed.is_some(),
+                });
             }
         }
 
@@ -106,10 +118,9 @@ impl<'a> PolicyQueue<'a> {
 
         if self.policy.extensions.growth.is_some() {
             let draft = &assignments.draft;
-            for Candidate { target, .. } in &candidates {
-                let size =
-                    || growth::batch_size(self.inputs.snapshot, draft, self.policy, self.canaries, target.version);
-                self.batch_sizes.entry(target.version).or_insert_with(size);
+            for version in candidates.iter().filter_map(|candidate| candidate.target.work.version()) {
+                let size = || growth::batch_size(self.inputs.snapshot, draft, self.policy, self.canaries, version);
+                self.batch_sizes.entry(version).or_insert_with(size);
             }
         }
 
@@ -119,24 +130,22 @@ impl<'a> PolicyQueue<'a> {
         let limit = self.slot_limit();
         for (position, (candidate, reason)) in waiting.into_iter().enumerate() {
             let Candidate { node, shadow, target, .. } = *candidate;
-            let is_past_canary = self.rollout_state(&assignments.draft, target.version).is_past_canary();
+            let is_past_canary = self.is_past_canary(&assignments.draft, candidate);
             let is_far_back = position >= self.batch_size() && is_past_canary && !self.taken.is_empty();
-            let wait =
-                |download| Assignment::Wait(Wait { version: target.version, reason, download, is_far_back, limit });
+            let wait = |download| Assignment::Wait(Wait { work: target.work, reason, download, is_far_back, limit });
             assignments.by_node[node] = Some(match candidate.download {
+                Download::NotNeeded => wait(None),
                 Download::Done(order) => wait(order),
                 Download::Running(order) | Download::Slow(order) => Assignment::Prepare(order.clone().into()),
                 Download::NotOrdered if places.has_room_for(candidate) => {
                     places.take(candidate);
-                    Assignment::Prepare(
-                        self.inputs.eligibility.order(node, shadow.next_attempt(), target.version).into(),
-                    )
+                    Assignment::Prepare(self.inputs.eligibility.order(node, shadow.next_attempt(), target.work).into())
                 }
                 Download::NotOrdered => wait(None),
             });
 
             // Karpenter takes a soft taint for a hard one, and would launch nodes to get round it.
-            let may_steer = self.rules.steer_pods && !node.object.is_owned_by_karpenter();
+            let may_steer = self.rules.steer_pods && target.work.is_update() && !node.object.is_owned_by_karpenter();
             let is_soon_drained = is_past_canary && has_unobstructed_node && candidate.blocking_shortage().is_none();
             assignments.steered[node] = (may_steer && is_soon_drained) || target.urgency == Urgency::Rollback;
         }
@@ -216,12 +225,17 @@ impl<'a> PolicyQueue<'a> {
             let is_passing = pdbs.is_spent_by_drains(obstacle);
             return Some(if is_passing { WaitReason::OtherDrains } else { WaitReason::Drain(obstacle) });
         }
-        if target.urgency != Urgency::Rollback {
-            if let Some(reason) = self.canary_wait(draft, target.version) {
+        if target.urgency != Urgency::Rollback && self.awaits_reboot_canary(draft, node) {
+            return Some(WaitReason::RebootCanary);
+        }
+        // A rollback is no rollout of the old version.
+        let rolled_out = target.work.version().filter(|_| target.urgency != Urgency::Rollback);
+        if let Some(version) = rolled_out {
+            if let Some(reason) = self.canary_wait(draft, version) {
                 return Some(reason);
             }
             if self.taken.len() < self.limit
-                && let Some(regression) = self.inputs.analysis.inconclusive(target.version)
+                && let Some(regression) = self.inputs.analysis.inconclusive(version)
             {
                 return Some(WaitReason::Analysis(regression));
             }
@@ -230,9 +244,9 @@ impl<'a> PolicyQueue<'a> {
         if !self.has_room() {
             return Some(WaitReason::PolicyLimit);
         }
-        if target.urgency != Urgency::Rollback
-            && let Some(&size) = self.batch_sizes.get(target.version)
-            && self.updating_to(target.version) >= size
+        if let Some(version) = rolled_out
+            && let Some(&size) = self.batch_sizes.get(version)
+            && self.updating_to(version) >= size
         {
             return Some(WaitReason::Growth(size));
         }
@@ -247,9 +261,9 @@ impl<'a> PolicyQueue<'a> {
             return Some(WaitReason::Topology { key: self.rules.topology_key.as_deref().unwrap_or_default(), value });
         }
 
-        if !matches!(candidate.download, Download::Done(_)) {
+        if !matches!(candidate.download, Download::Done(_) | Download::NotNeeded) {
             // The canary is whichever node has the image first, so until then every node waits for the canary.
-            let needs_canary = self.canaries > 0 && !self.rollout_state(draft, target.version).is_past_canary();
+            let needs_canary = self.canaries > 0 && !self.is_past_canary(draft, candidate);
             return Some(if needs_canary { WaitReason::Canary } else { WaitReason::Download });
         }
         pdbs.contended(node).map(WaitReason::Pdb)
@@ -266,6 +280,26 @@ impl<'a> PolicyQueue<'a> {
         match last_updated.map(|last| last + self.rules.canary_soak) {
             Some(until) if updating == 0 && self.inputs.snapshot.now < until => Some(WaitReason::CanarySoak { until }),
             _ => Some(WaitReason::Canary),
+        }
+    }
+
+    /// Whether a node's requested reboot must wait for that of another node, because none has come back since the request.
+    fn awaits_reboot_canary(&self, draft: &LedgerDraft, node: &NodeView) -> bool {
+        node.is_due_a_reboot()
+            && !self.is_reboot_proven(draft, node)
+            && self.taken.iter().any(|slot| slot.is_for_requested_reboot && !slot.has_failed)
+    }
+
+    fn is_reboot_proven(&self, draft: &LedgerDraft, node: &NodeView) -> bool {
+        let proven_until = draft.extensions.reboots.get(&self.policy.name).and_then(|reboots| reboots.proven_until);
+        node.requested_at().is_some_and(|requested_at| Some(requested_at) <= proven_until)
+    }
+
+    fn is_past_canary(&self, draft: &LedgerDraft, candidate: &Candidate) -> bool {
+        match candidate.target.work {
+            Work::Update(version) => self.rollout_state(draft, version).is_past_canary(),
+            Work::Reboot => self.is_reboot_proven(draft, candidate.node),
+            Work::Maintenance => true,
         }
     }
 
@@ -286,11 +320,18 @@ impl<'a> PolicyQueue<'a> {
         let Candidate { node, shadow, target, .. } = *candidate;
         let snapshot = self.inputs.snapshot;
         // A rollback is no rollout of the old version, and that version is not analyzed.
-        if target.urgency != Urgency::Rollback {
-            timers.take(analysis::record_admission(snapshot, draft, &self.policy.name, target.version));
+        if let Some(version) = target.work.version()
+            && target.urgency != Urgency::Rollback
+        {
+            timers.take(analysis::record_admission(snapshot, draft, &self.policy.name, version));
         }
         lifecycle::give_slot(snapshot, draft, node, shadow, target);
-        self.taken.push(TakenSlot { node: Some(node), version: target.version.clone(), has_failed: false });
+        self.taken.push(TakenSlot {
+            node: Some(node),
+            version: target.work.stored_version().clone(),
+            is_for_requested_reboot: node.is_due_a_reboot(),
+            has_failed: false,
+        });
         self.busy_topologies.insert(topology(self.rules, node));
         pdbs.reserve(node);
         capacity.reserve(node);
@@ -304,7 +345,8 @@ impl<'a> PolicyQueue<'a> {
             candidate.obstacle.is_none() && candidate.blocking_shortage().is_none() && !is_slow
         };
         let is_going = |node: &NodeView<'a>| {
-            node.admission().is_none_or(|admission| admission.failure.is_none()) && pdbs.obstacle(node).is_none()
+            let has_failed = node.admission().is_some_and(|admission| admission.failure.is_some());
+            !has_failed && !node.is_in_maintenance() && pdbs.obstacle(node).is_none()
         };
         candidates.iter().any(can_go) || self.taken.iter().filter_map(|slot| slot.node).any(is_going)
     }
@@ -321,10 +363,12 @@ impl<'a> PolicyQueue<'a> {
 
     fn slot_limit(&self) -> SlotLimit<'a> {
         let transitions = self.inputs.transitions;
-        let mut holders = self.taken.iter().filter_map(|slot| slot.node).map(|node| node.name);
+        let holders = || self.taken.iter().filter_map(|slot| slot.node);
+        let needs_a_person = |name: &&str| transitions.get(name).is_some_and(|step| step.needs_a_person());
         SlotLimit {
             max_unavailable: self.rules.max_unavailable,
-            unhealthy_node: holders.find(|name| transitions.get(name).is_some_and(|step| step.needs_a_person())),
+            unhealthy_node: holders().map(|node| node.name).find(needs_a_person),
+            node_in_maintenance: holders().find(|node| node.is_in_maintenance()).map(|node| node.name),
             counts_other_nodes: self.other_unavailable > 0,
         }
     }

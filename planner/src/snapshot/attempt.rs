@@ -1,4 +1,4 @@
-//! The update of one admitted node. The shadow's state, flags and commit go in, and a [`Phase`] comes out.
+//! The work on one admitted node. The admission's state, flags and commit go in, and a [`Phase`] comes out.
 
 use models::{
     ledger::Slot,
@@ -8,10 +8,10 @@ use models::{
     version::Version,
 };
 
-use super::{NodeView, Snapshot};
+use super::{NodeView, Snapshot, Work};
 use crate::cluster::Shadow;
 
-/// A node whose shadow has the admission of its slot.
+/// A node whose shadow or operation has the admission of its slot.
 #[derive(Clone, Copy)]
 pub(crate) struct Attempt<'a> {
     pub node: &'a NodeView<'a>,
@@ -21,16 +21,19 @@ pub(crate) struct Attempt<'a> {
     pub admission: &'a Admission,
 }
 
-/// How far an attempt has come. A good update passes through the first four phases, and then `Releasing`.
+/// How far an attempt has come. A good one passes through `Preparing`, `Draining`, either `Rebooting` or
+/// `InMaintenance`, `Verifying`, `Soaking` and `Releasing`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Phase<'a> {
     /// The node is in service, while its image is checked and its `beforeDrain` hooks run.
     Preparing,
-    /// The apiserver drains the node. The update can still be cancelled.
+    /// The apiserver drains the node. The attempt can still be cancelled.
     Draining,
     /// The drain has ended with this commit, and the host may reboot at any moment.
     Rebooting(&'a Commit),
-    /// The node runs the new version, and must prove healthy before it is uncordoned.
+    /// The drain has ended with this commit, and the node stays out until its request is withdrawn.
+    InMaintenance(&'a Commit),
+    /// The node is back, and must prove healthy before it is uncordoned.
     Verifying,
     /// The node has been back in service since this time. It keeps its slot until its workloads are back too.
     Soaking(Time),
@@ -63,17 +66,23 @@ impl<'a> Attempt<'a> {
             return Phase::Releasing;
         }
         if let Some(failure) = &self.admission.failure {
-            let has_changed_node = self.has_rebooted() || self.runs_new_version() || self.origin() == Origin::Repair;
+            let was_worked_on = self.work() == Work::Maintenance && self.commit().is_some();
+            let has_changed_node =
+                was_worked_on || self.has_rebooted() || self.is_back() || self.origin() == Origin::Repair;
             let must_prove_health = has_changed_node && !snapshot.is_leaving_management(self.node);
             if must_prove_health && !self.may_still_reboot(snapshot.now) {
                 return Phase::Unhealthy(failure);
             }
             return Phase::Aborting(failure);
         }
-        match self.shadow.spec.state {
+        match self.node.state() {
             State::StagedAndPerformedUpdate => Phase::Preparing,
-            State::RebootedIntoUpdate => self.commit().map_or(Phase::Draining, Phase::Rebooting),
-            State::MonitoringUpdate if self.runs_new_version() => {
+            State::RebootedIntoUpdate => match self.commit() {
+                None => Phase::Draining,
+                Some(commit) if self.work() == Work::Maintenance => Phase::InMaintenance(commit),
+                Some(commit) => Phase::Rebooting(commit),
+            },
+            State::MonitoringUpdate if self.is_back() => {
                 self.in_service_since().map_or(Phase::Verifying, Phase::Soaking)
             }
             State::MonitoringUpdate if self.has_rebooted() => Phase::LeftVersion,
@@ -91,17 +100,25 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    /// The version that the attempt installs.
+    pub fn work(&self) -> Work<'a> {
+        Work::of_attempt(&self.admission.id, self.version())
+    }
+
+    /// The version that the attempt installs. An operation has one that no release has; see [`Work::stored_version`].
     pub fn version(&self) -> &'a Version {
         &self.admission.order.version
     }
 
-    /// When the shadow's spec entered its present state.
+    /// When the attempt entered its present state.
     pub fn state_since(&self) -> Time {
-        self.shadow.spec.since().unwrap_or(self.admission.order.since)
+        let since = match self.work() {
+            Work::Update(_) => self.shadow.spec.since(),
+            Work::Reboot | Work::Maintenance => self.node.operation.and_then(|operation| operation.status.step_since),
+        };
+        since.unwrap_or(self.admission.order.since)
     }
 
-    /// When the node was first seen on the new version.
+    /// When the node was first seen to be back.
     pub fn rebooted_at(&self) -> Time {
         self.admission.rebooted_at.unwrap_or_else(|| self.state_since())
     }
@@ -112,7 +129,7 @@ impl<'a> Attempt<'a> {
     }
 
     pub fn commit(&self) -> Option<&'a Commit> {
-        self.shadow.status.as_ref()?.commit(&self.admission.order.attempt)
+        self.node.commit()
     }
 
     /// Whether the boot ID has changed since the commit.
@@ -120,10 +137,17 @@ impl<'a> Attempt<'a> {
         self.commit().is_some_and(|commit| commit.boot_id != self.node.object.boot_id)
     }
 
-    /// Whether the node has come up on the new version. The kubelet's word is enough, since the release may have broken
-    /// the agent.
-    pub fn runs_new_version(&self) -> bool {
-        let version = self.version();
+    /// Whether the work itself is done, so that only the node's health is left to check.
+    pub fn is_back(&self) -> bool {
+        match self.work() {
+            Work::Update(version) => self.has_come_up_on(version),
+            Work::Reboot => self.has_rebooted(),
+            Work::Maintenance => self.admission.rebooted_at.is_some(),
+        }
+    }
+
+    /// The kubelet's word is enough, since the release may have broken the agent.
+    fn has_come_up_on(&self, version: &Version) -> bool {
         let is_reported = self.node.runs(version) || self.node.object.version.as_ref() == Some(version);
         is_reported && (self.has_rebooted() || self.commit().is_none())
     }
@@ -140,7 +164,7 @@ impl<'a> Attempt<'a> {
 
     /// Whether the host of a failed attempt may yet reboot into the image.
     pub fn may_still_reboot(&self, now: Time) -> bool {
-        if self.is_reverted() {
+        if self.is_reverted() || self.work() == Work::Maintenance {
             return false;
         }
         match self.commit() {

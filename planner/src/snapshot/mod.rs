@@ -12,11 +12,13 @@ mod download;
 mod fleet;
 mod node;
 mod offers;
+mod operation;
 mod per_node;
 mod pod_problem;
 mod slot;
 #[cfg(test)]
 mod tests;
+mod work;
 mod workloads;
 
 pub(crate) use attempt::{Attempt, Origin, Phase};
@@ -28,3 +30,4 @@ pub(crate) use node::NodeView;
 pub(crate) use per_node::PerNode;
 pub(crate) use pod_problem::{PodProblem, last_restart, pod_problem};
 pub(crate) use slot::{Holder, SlotState, slot_state};
+pub(crate) use work::Work;

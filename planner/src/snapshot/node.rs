@@ -1,20 +1,21 @@
-//! The view of one node. A Node goes in, and comes out joined with its shadow, its policy and its pods.
+//! The view of one node. A Node goes in, and comes out joined with its shadow, its operation, its policy and its pods.
 
 use std::sync::LazyLock;
 
 use models::{
     clock::Clock,
+    ledger::Slot,
     ledger_extensions::HealthRules,
     marks::{Mark, Marks},
     names,
     policy::{AvailabilityRules, Rules},
-    shadow::{Admission, BottlerocketShadowStatus, Cause, Failure, Order, Past, Report, State},
+    shadow::{Admission, BottlerocketShadowStatus, Cause, Commit, Failure, Order, Past, Report, State},
     time::{Span, Time},
     version::{self, Version},
 };
 
 use super::NodeConditions;
-use crate::cluster::{ClusterState, Node, Pod, Policy, Shadow};
+use crate::cluster::{ClusterState, Node, Operation, Pod, Policy, Shadow};
 
 /// A Node with everything that belongs to it.
 pub(crate) struct NodeView<'a> {
@@ -24,14 +25,16 @@ pub(crate) struct NodeView<'a> {
     pub object: &'a Node,
     /// The shadow is absent too while it cannot be read, or belongs to an earlier Node of this name.
     pub shadow: Option<&'a Shadow>,
+    /// The NodeOperation with the node's name, if it can be read.
+    pub operation: Option<&'a Operation>,
     /// The policy is absent for a node that is not managed, that no policy selects, or that waits for `default` to
     /// adopt it.
     pub policy: Option<&'a Policy>,
     /// The version that the agent reports, or else the one that the kubelet does.
     pub running: Option<Version>,
     pub pods: &'a [Pod],
-    /// Whether the stored ledger has a slot under the node's name.
-    pub has_slot: bool,
+    /// The slot that the stored ledger has under the node's name.
+    pub slot: Option<&'a Slot>,
     /// What the shadow's stored conditions say.
     pub conditions: NodeConditions,
     /// Since when no policy of a user has selected the node, after one did. It ends when `default` adopts the node.
@@ -56,10 +59,11 @@ pub(super) fn all(cluster: &ClusterState, now: Time) -> Vec<NodeView<'_>> {
             name,
             object,
             shadow,
+            operation: cluster.operation(name),
             policy: policies.iter().copied().find(|policy| object.managed && policy.selector.matches(&object.labels)),
             running: reported.or_else(|| object.version.clone()),
             pods: pods.get(name).map_or(&[], Vec::as_slice),
-            has_slot: false,
+            slot: None,
             conditions: status.map(|status| NodeConditions::read(&status.conditions)).unwrap_or_default(),
             policy_lost: None,
             kept_rules: None,
@@ -68,13 +72,13 @@ pub(super) fn all(cluster: &ClusterState, now: Time) -> Vec<NodeView<'_>> {
         if node.policy_lost.is_some() {
             node.policy = None;
         }
-        node.kept_rules = rules_to_keep(&node, cluster);
         nodes.push(node);
     }
     // There are far fewer slots than nodes, so the slots are looked up among the nodes.
-    for name in cluster.ledger.ledger.slots.keys() {
+    for (name, slot) in &cluster.ledger.ledger.slots {
         if let Ok(index) = nodes.binary_search_by(|node| node.name.cmp(name)) {
-            nodes[index].has_slot = true;
+            nodes[index].slot = Some(slot);
+            nodes[index].kept_rules = rules_to_keep(&nodes[index], slot, cluster);
         }
     }
     nodes
@@ -96,9 +100,8 @@ fn policy_lost_at(node: &NodeView, cluster: &ClusterState, now: Time) -> Option<
 }
 
 /// The health rules that the ledger has kept for an admitted node, if its policy has since been deleted or broken.
-fn rules_to_keep<'a>(node: &NodeView, cluster: &'a ClusterState) -> Option<&'a HealthRules> {
+fn rules_to_keep<'a>(node: &NodeView, slot: &Slot, cluster: &'a ClusterState) -> Option<&'a HealthRules> {
     node.admission()?;
-    let slot = cluster.ledger.ledger.slots.get(node.name)?;
     let extensions = &cluster.ledger.extensions;
     if extensions.slots.get(&slot.id).is_some_and(|extension| extension.generated_policy) {
         return None;
@@ -122,8 +125,33 @@ impl<'a> NodeView<'a> {
         self.status()?.agent.as_ref()
     }
 
+    pub fn has_slot(&self) -> bool {
+        self.slot.is_some()
+    }
+
+    /// The node's admission, for whatever kind of work.
     pub fn admission(&self) -> Option<&'a Admission> {
-        self.shadow?.spec.admission.as_deref()
+        self.operation_admission().or_else(|| self.update_admission())
+    }
+
+    /// The admission in the node's shadow, unless the node's slot is an operation's.
+    pub fn update_admission(&self) -> Option<&'a Admission> {
+        self.shadow?.spec.admission.as_deref().filter(|_| !self.has_operation_slot())
+    }
+
+    /// The state that the node is to reach, for whatever kind of work.
+    pub fn state(&self) -> State {
+        match self.operation_admission().and(self.operation) {
+            Some(operation) => operation.status.state(),
+            None => self.shadow.map_or(State::Idle, |shadow| shadow.spec.state),
+        }
+    }
+
+    /// The commit of the node's admission.
+    pub fn commit(&self) -> Option<&'a Commit> {
+        let attempt = &self.admission()?.order.attempt;
+        let of_operation = self.operation.and_then(|operation| operation.status.commit.as_ref());
+        of_operation.filter(|commit| commit.attempt == *attempt).or_else(|| self.status()?.commit(attempt))
     }
 
     /// The Node's marks, unless their record cannot be read.
@@ -149,22 +177,29 @@ impl<'a> NodeView<'a> {
         self.marks().is_some_and(|marks| marks.record.claim.is_some() || marks.record.drain.is_some())
     }
 
-    /// Whether the shadow or the Node shows an update that has not ended. Such a node needs a slot.
-    pub fn is_mid_update(&self) -> bool {
+    /// Whether the shadow, the operation or the Node shows an attempt that has not ended. Such a node needs a slot.
+    pub fn is_mid_attempt(&self) -> bool {
         let Some(shadow) = self.shadow else { return false };
-        let has_ended = self.admission().is_some_and(|admission| admission.ended);
-        !has_ended && (!shadow.is_idle() || self.has_update_marks())
+        match self.admission() {
+            Some(admission) => !admission.ended,
+            None => !shadow.is_idle() || self.has_update_marks(),
+        }
     }
 
-    /// Whether the node holds a slot, or gets one in this pass because it is in the middle of an update.
+    /// Whether the node has no slot, and nothing is left of its last attempt.
+    pub fn is_idle(&self) -> bool {
+        !self.is_busy() && self.admission().is_none() && self.shadow.is_none_or(Shadow::is_idle)
+    }
+
+    /// Whether the node holds a slot, or gets one in this pass because it is in the middle of an attempt.
     pub fn is_busy(&self) -> bool {
-        self.has_slot || self.is_mid_update()
+        self.has_slot() || self.is_mid_attempt()
     }
 
     /// Whether the node holds a slot, and has yet to come back. No pod that starts on it now can stay.
     pub fn is_leaving(&self) -> bool {
         let has_returned = self.marks().is_some_and(|marks| marks.record.returned_at.is_some());
-        self.has_slot && !has_returned && self.admission().is_none_or(|admission| !admission.ended)
+        self.has_slot() && !has_returned && self.admission().is_none_or(|admission| !admission.ended)
     }
 
     pub fn is_cordoned(&self) -> bool {
@@ -180,7 +215,7 @@ impl<'a> NodeView<'a> {
     /// Whether the node serves pods as usual: its drain has not begun, or it has returned from its update.
     pub fn is_in_service(&self) -> bool {
         let Some(admission) = self.admission() else { return true };
-        let is_preparing = self.shadow.is_some_and(|shadow| shadow.spec.state == State::StagedAndPerformedUpdate);
+        let is_preparing = self.state() == State::StagedAndPerformedUpdate;
         let has_returned = self.marks().is_some_and(|marks| marks.record.returned_at.is_some());
         admission.ended || (is_preparing && !admission.repair) || has_returned
     }
@@ -188,8 +223,13 @@ impl<'a> NodeView<'a> {
 
 /// The node's past attempts.
 impl<'a> NodeView<'a> {
+    /// The attempts of every kind of work, the oldest first.
+    pub fn history(&self) -> &'a [Past] {
+        self.status().map_or(&[], |status| &status.history)
+    }
+
     pub fn last_attempt(&self) -> Option<&'a Past> {
-        self.status()?.history.last()
+        self.history().last()
     }
 
     /// Why the last attempt failed, if it did.
@@ -199,7 +239,7 @@ impl<'a> NodeView<'a> {
 
     /// The attempt that brought the version which the node runs.
     pub fn last_update(&self) -> Option<&'a Past> {
-        self.status()?.history.iter().rfind(|past| self.runs(&past.to))
+        self.history().iter().rfind(|past| self.runs(&past.to) && past.operation().is_none())
     }
 
     /// Whether the history tells how the attempt of `order` has ended.
@@ -212,7 +252,7 @@ impl<'a> NodeView<'a> {
 
     /// When the node was first seen on the version of its present admission, or else on that of its last update.
     pub fn rebooted_at(&self) -> Option<Time> {
-        if let Some(rebooted_at) = self.admission().and_then(|admission| admission.rebooted_at) {
+        if let Some(rebooted_at) = self.update_admission().and_then(|admission| admission.rebooted_at) {
             return Some(rebooted_at);
         }
         let update = self.last_update()?;
@@ -223,7 +263,7 @@ impl<'a> NodeView<'a> {
 
     /// When the node first returned to service after that reboot. It is forgotten when the rollback window closes.
     pub fn returned_at(&self) -> Option<Time> {
-        let marked = self.marks().and_then(|marks| marks.record.returned_at);
+        let marked = self.marks().and_then(|marks| marks.record.returned_at).filter(|_| !self.has_operation_slot());
         // Conditions keep whole seconds, so the times are compared in seconds.
         let is_after_reboot = |at: &Time| self.rebooted_at().is_some_and(|reboot| reboot.timestamp() <= at.timestamp());
         [self.conditions.rollback_window, marked].into_iter().flatten().filter(is_after_reboot).min()

@@ -94,13 +94,13 @@ fn crash_loop_start(pod: &Pod, counts_from: Time) -> Option<Time> {
 /// count only from the node's return to service, when all of those pods were Ready.
 fn restarts_count_from(node: &NodeView) -> Time {
     let returned_at = node.returned_at().or_else(|| latest_return(node));
-    returned_at.max(node.object.ready_since).unwrap_or_default()
+    returned_at.max(node.returned_from_operation()).max(node.object.ready_since).unwrap_or_default()
 }
 
 /// For a node whose return is not known, the time by which it had returned or should have.
 fn latest_return(node: &NodeView) -> Option<Time> {
     let rebooted_at = node.rebooted_at()?;
-    let is_verifying = node.admission().is_some_and(|admission| admission.rebooted_at.is_some());
+    let is_verifying = node.update_admission().is_some_and(|admission| admission.rebooted_at.is_some());
     if is_verifying { Some(rebooted_at + node.health_timeout()) } else { Some(node.last_attempt()?.ended) }
 }
 

@@ -4,6 +4,7 @@
 
 mod blockers;
 mod lost_policies;
+mod operations;
 mod promotion;
 mod stage;
 mod triggers;

@@ -57,7 +57,7 @@ fn a_forecast_does_not_take_lost_gpus_for_recovered() {
 
 /// The version of each batch, in order.
 fn versions(forecast: &Forecast) -> Vec<String> {
-    forecast.batches.iter().map(|batch| batch.nodes[0].1.to_string()).collect()
+    forecast.batches.iter().map(|batch| batch.nodes[0].version.to_string()).collect()
 }
 
 #[test]

@@ -6,5 +6,7 @@ mod availability;
 mod cancel_hooks;
 mod health_checks;
 mod hooks;
+mod maintenance;
+mod reboots;
 mod slots;
 mod stage;

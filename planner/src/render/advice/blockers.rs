@@ -80,6 +80,14 @@ impl Adviser<'_> {
             AwaitingCluster { cluster, why, .. } => self.for_cluster(cluster, *why),
             AwaitingApproval { version, .. } => format!("Run `kubectl brs approve {version} --policy {policy}`."),
 
+            AgentHasNotAnswered { is_overdue: false } => "Nothing is needed. An agent answers within seconds.".into(),
+            AgentHasNotAnswered { is_overdue: true } => {
+                format!("Get an agent of this release running on the node. {} shows its pod.", self.list_agent())
+            }
+            RebootsStopped { .. } => format!(
+                "Once the cause is fixed, run `kubectl brs retry --policy {policy}`. To call this node's reboot off, run `kubectl delete nodeoperation {name}`."
+            ),
+
             Decommissioned if self.cluster.fleet.decommission => {
                 format!("To use the operator again, {}", self.run_set_value("decommission", "DECOMMISSION", "false"))
             }
@@ -96,6 +104,9 @@ impl Adviser<'_> {
             FleetLimitIsZero => {
                 format!("To allow one node, {}", self.run_set_value("fleet.maxUnavailable", "FLEET_MAX_UNAVAILABLE", "1"))
             }
+            Held(_) if self.node.is_cordoned_by_another() && self.node.requested_work().is_none() => format!(
+                "Run `kubectl brs unhold {name}`. The node is cordoned by hand too, which the limit may not count. If it is out for maintenance, run `kubectl brs maintenance start {name}` first."
+            ),
             Held(_) => format!("Run `kubectl brs unhold {name}`."),
             DoNotDisrupt => format!("Run `kubectl annotate node {name} karpenter.sh/do-not-disrupt-`."),
             BeingRemoved(_) | MachineBeingDeleted => "Nothing is needed. The node is leaving the cluster.".into(),
@@ -163,10 +174,35 @@ impl Adviser<'_> {
         }
     }
 
+    /// The advice for what blocks the node's operation. A window or a gate is skipped through the request, not the policy.
+    pub fn for_operation_blocker(&self, blocker: &Blocker) -> String {
+        let patch = |spec| {
+            format!("`kubectl patch nodeoperation {} --type merge -p '{}'`", self.node.name, json!({"spec": spec}))
+        };
+        let advice = self.for_blocker(blocker);
+        match blocker {
+            Blocker::OutsideWindow { .. } | Blocker::BlockingPod(_) | Blocker::ClosedGate { why: Some(_), .. } => {
+                format!("{advice} To skip the policy's windows and gates, run {}.", patch(json!({"now": true})))
+            }
+            Blocker::Frozen { .. } => {
+                format!(
+                    "{advice} To go ahead during the freeze, run {}.",
+                    patch(json!({"now": true, "crossFreezes": true}))
+                )
+            }
+            _ => advice,
+        }
+    }
+
+    /// The advice for a node that is in maintenance.
+    pub fn for_maintenance(&self) -> String {
+        format!("Once the work on it is done, run `kubectl brs maintenance end {}`.", self.node.name)
+    }
+
     /// A node that is up to date needs no advice.
     pub fn for_idle(&self, idle: &Idle) -> Option<String> {
         match *idle {
-            Idle::UpToDate { .. } => None,
+            Idle::UpToDate { .. } | Idle::RequestWithdrawn | Idle::OtherBoot => None,
             Idle::LockedByHost(_) => Some(UNLOCK_HOST.into()),
             Idle::NotOffered { wanted, .. } => {
                 let may_expedite = !self.node.policy.is_some_and(waits_for_others);

@@ -91,7 +91,7 @@ fn a_slot_may_replace_only_the_generation_that_it_names() {
     cluster.shadow("a").spec = Default::default();
 
     cluster.shadow("a").generation = generation - 1;
-    assert_slot(&cluster, |state| matches!(state, SlotState::ShadowUnknown));
+    assert_slot(&cluster, |state| matches!(state, SlotState::Unknown));
     cluster.shadow("a").generation = generation;
     assert_slot(&cluster, |state| matches!(state, SlotState::NotAdmitted(_)));
     cluster.shadow("a").generation = generation + 1;

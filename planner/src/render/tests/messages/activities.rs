@@ -9,6 +9,7 @@ use crate::{
     fixture::{Cluster, HEALTH_TIMEOUT, HOUR, v},
     lifecycle::{Abort, Activity, HookWait, KeptOut, PlaceholderCount},
     render::activities,
+    snapshot::Work,
 };
 
 pub(super) fn lines() -> Vec<String> {
@@ -17,7 +18,33 @@ pub(super) fn lines() -> Vec<String> {
 }
 
 fn show(cluster: &Cluster, cases: &[Activity]) -> Vec<String> {
-    cases.iter().map(|activity| examples::line(&activities::status(activity, examples::clock(cluster)))).collect()
+    show_for(cluster, Work::Update(&v("1.21.0")), cases)
+}
+
+fn show_for(cluster: &Cluster, work: Work, cases: &[Activity]) -> Vec<String> {
+    cases.iter().map(|activity| examples::line(&activities::status(activity, work, examples::clock(cluster)))).collect()
+}
+
+pub(super) fn operation_lines() -> Vec<String> {
+    let cluster = &examples::cluster(json!({}));
+    let lost = |needs_a_person| Activity::OperationLost { problem: "the Node is not Ready".into(), needs_a_person };
+    let reboot = [
+        Activity::AwaitingAgent,
+        Activity::Draining,
+        Activity::Rebooting { deadline: cluster.now + HEALTH_TIMEOUT },
+        Activity::Back,
+        Activity::Aborting(Abort::NotDue(Idle::OtherBoot)),
+    ];
+    let maintenance = [
+        Activity::Draining,
+        Activity::InMaintenance { since: cluster.now, reason: None },
+        Activity::InMaintenance { since: cluster.now, reason: Some("new disks") },
+        Activity::Back,
+        Activity::Aborting(Abort::NotDue(Idle::RequestWithdrawn)),
+        lost(false),
+        lost(true),
+    ];
+    [show_for(cluster, Work::Reboot, &reboot), show_for(cluster, Work::Maintenance, &maintenance)].concat()
 }
 
 fn before_the_reboot(cluster: &Cluster) -> Vec<String> {
@@ -44,13 +71,12 @@ fn before_the_reboot(cluster: &Cluster) -> Vec<String> {
         Activity::DrainStep(Step::LeavingLoadBalancers, "leaving load balancers, for 1m (drain.loadBalancerWait)"),
         Activity::DrainStep(Step::Blocked, &refused.message),
         Activity::AwaitingReplacement { pod, pdb: PDB },
-        Activity::Rebooting { version, deadline: cluster.now + HEALTH_TIMEOUT },
+        Activity::Rebooting { deadline: cluster.now + HEALTH_TIMEOUT },
     ];
     show(cluster, &cases)
 }
 
 fn after_the_reboot(cluster: &Cluster) -> Vec<String> {
-    let version = &v("1.21.0");
     let until = cluster.now + HOUR;
     let starting_here = examples::regression(cluster, NODE, false);
     let crashing_here = examples::regression(cluster, NODE, true);
@@ -58,7 +84,7 @@ fn after_the_reboot(cluster: &Cluster) -> Vec<String> {
     let crashing = examples::regression(cluster, OTHER_NODE, true);
     let name = &examples::pod(cluster).group.workload;
     let cases = [
-        Activity::Rebooted(version),
+        Activity::Back,
         Activity::AwaitingHealth(examples::unhealthy().message),
         Activity::ReturningToService,
         Activity::AwaitingOwnPod(&starting_here),

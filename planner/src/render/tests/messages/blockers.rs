@@ -3,6 +3,7 @@
 use models::{
     drain::Protection,
     ledger::{Blame, Halt, Release},
+    ledger_extensions::RebootStop,
     pause::Pause,
     policy::{ClusterSpec, PrometheusGate},
     shadow::{Cause, Failure},
@@ -17,7 +18,7 @@ use crate::{
     eligibility::{Blocker, ClusterWait, Idle},
     fixture::{Cluster, DAY, HOUR, v},
     ledger_draft::halt_message,
-    render::blockers,
+    render::{Adviser, blockers},
     snapshot::Standstill,
 };
 
@@ -67,6 +68,29 @@ pub(super) fn lines_after_a_failure() -> Vec<String> {
         Blocker::Frozen { reason: "summer sale".into(), ends: until, opens: Some(until) },
     ];
     show(&cluster, &cases)
+}
+
+pub(super) fn operation_lines() -> Vec<String> {
+    let cluster = &examples::cluster(json!({}));
+    let until = cluster.now + DAY;
+    let mut stop = RebootStop::default();
+    stop.node = OTHER_NODE.into();
+    stop.message = examples::unhealthy().message;
+    let cases = [
+        Blocker::AgentHasNotAnswered { is_overdue: false },
+        Blocker::AgentHasNotAnswered { is_overdue: true },
+        Blocker::RebootsStopped { policy: POLICY, stop: &stop },
+        Blocker::OutsideWindow { opens: Some(until) },
+        Blocker::Frozen { reason: "summer sale".into(), ends: until, opens: Some(until) },
+    ];
+    let mut lines = Vec::new();
+    for blocker in &cases {
+        lines.push(examples::line(&blockers::status(blocker, examples::clock(cluster))));
+        lines.push(examples::advice(cluster, |adviser| {
+            Adviser { due: None, ..*adviser }.for_operation_blocker(blocker)
+        }));
+    }
+    lines
 }
 
 pub(super) fn idle_lines() -> Vec<String> {

@@ -25,6 +25,8 @@ fn all_messages() -> String {
         ("Nodes that are far back in the queue", waits::far_back_lines()),
         ("Why a pod is not surged", waits::no_surge_lines()),
         ("Nodes that hold a slot", activities::lines()),
+        ("Blockers of a NodeOperation, each with its advice", blockers::operation_lines()),
+        ("Nodes that hold a slot for a NodeOperation", activities::operation_lines()),
     ];
     sections.map(|(title, lines)| format!("# {title}\n\n{}\n", lines.join("\n"))).join("\n")
 }

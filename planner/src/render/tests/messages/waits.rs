@@ -13,15 +13,21 @@ use crate::{
     fixture::{Cluster, HOUR, v},
     render::waits,
     scheduler::{DrainObstacle, SlotLimit, Wait, WaitReason},
+    snapshot::Work,
 };
 
-const PLAIN_LIMIT: SlotLimit<'static> =
-    SlotLimit { max_unavailable: Limit::Count(2), unhealthy_node: None, counts_other_nodes: false };
-const LIMITS: [SlotLimit<'static>; 5] = [
+const PLAIN_LIMIT: SlotLimit<'static> = SlotLimit {
+    max_unavailable: Limit::Count(2),
+    unhealthy_node: None,
+    node_in_maintenance: None,
+    counts_other_nodes: false,
+};
+const LIMITS: [SlotLimit<'static>; 6] = [
     PLAIN_LIMIT,
     SlotLimit { max_unavailable: Limit::Percent(10), ..PLAIN_LIMIT },
     SlotLimit { max_unavailable: Limit::Unlimited, ..PLAIN_LIMIT },
     SlotLimit { unhealthy_node: Some(OTHER_NODE), ..PLAIN_LIMIT },
+    SlotLimit { node_in_maintenance: Some(OTHER_NODE), ..PLAIN_LIMIT },
     SlotLimit { counts_other_nodes: true, ..PLAIN_LIMIT },
 ];
 
@@ -54,6 +60,7 @@ pub(super) fn lines() -> Vec<String> {
         WaitReason::OtherDrains,
         WaitReason::Canary,
         WaitReason::CanarySoak { until: cluster.now + HOUR },
+        WaitReason::RebootCanary,
         WaitReason::Analysis(&starting),
         WaitReason::Analysis(&crashing),
         WaitReason::Growth(4),
@@ -78,7 +85,7 @@ pub(super) fn far_back_lines() -> Vec<String> {
 
 fn show(cluster: &Cluster, reason: WaitReason, limit: SlotLimit, is_far_back: bool) -> String {
     let version = v("1.21.0");
-    let wait = Wait { version: &version, reason, download: None, is_far_back, limit };
+    let wait = Wait { work: Work::Update(&version), reason, download: None, is_far_back, limit };
     examples::line(&waits::status(&wait, examples::clock(cluster)))
 }
 

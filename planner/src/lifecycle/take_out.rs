@@ -9,12 +9,12 @@ use super::{
     authors, cancel_hooks, health,
     hooks::{self, HookProgress, Hooks},
     inputs::Inputs,
-    keep_available, machine, replacement,
+    keep_available, machine, operation, replacement,
     transition::{Abort, Activity, Decision, Effects, Next},
 };
 use crate::{
-    eligibility::{Checkpoint, Eligibility, Urgency},
-    snapshot::{Attempt, Origin, download_failure},
+    eligibility::{Checkpoint, Eligibility, Idle, Urgency},
+    snapshot::{Attempt, Origin, Work, download_failure},
 };
 
 /// The apiserver keeps the deadlines of a drain, and the agent reports them. The agent gets this much longer to do so.
@@ -36,7 +36,7 @@ pub(super) fn prepare<'a>(
 
     let is_machine_protected = machine::set_protection(inputs, attempt.slot, true, effects);
     if attempt.progress().is_none_or(|progress| progress.step != Step::Downloaded) {
-        return Ok(Decision::stay(Activity::CheckingImage(attempt.version())));
+        return Ok(Decision::stay(attempt.work().version().map_or(Activity::AwaitingAgent, Activity::CheckingImage)));
     }
     if !is_machine_protected {
         let deadline = order.since + node.health_timeout();
@@ -77,15 +77,15 @@ pub(super) fn prepare<'a>(
     }
 }
 
-/// `Draining`: follows the drain, which the apiserver carries out, and cancels it if the update is no longer wanted.
+/// `Draining`: follows the drain, which the apiserver carries out, and cancels it if the work is no longer wanted.
 pub(super) fn drain<'a>(
     inputs: &Inputs<'a>,
     attempt: &Attempt<'a>,
     effects: &mut Effects<'a>,
 ) -> Result<Decision<'a>, Abort<'a>> {
     // A node that was taken over from Brupop 1.4 reboots with no commit.
-    if attempt.runs_new_version() {
-        return Ok(begin_verifying(attempt));
+    if attempt.is_back() {
+        return Ok(Decision::enter(Next::Verify, Activity::Back));
     }
     check_agent(attempt)?;
     check_still_wanted(inputs, attempt, effects)?;
@@ -111,15 +111,15 @@ pub(super) fn drain<'a>(
     Ok(Decision::enter(Next::KeepDraining, activity))
 }
 
-/// `Rebooting`: waits for the node to come up on the new version.
+/// `Rebooting`: waits for the node to come up again, after an update on the new version.
 pub(super) fn reboot<'a>(
     inputs: &Inputs,
     attempt: &Attempt<'a>,
     commit: &Commit,
     effects: &mut Effects,
 ) -> Result<Decision<'a>, Abort<'a>> {
-    if attempt.runs_new_version() {
-        return Ok(begin_verifying(attempt));
+    if attempt.is_back() {
+        return Ok(Decision::enter(Next::Verify, Activity::Back));
     }
     check_agent(attempt)?;
     if let Some(failure) = booted_third_version(attempt) {
@@ -129,7 +129,7 @@ pub(super) fn reboot<'a>(
     let deadline = commit.at + attempt.node.health_timeout();
     if inputs.now < deadline {
         effects.timers.wake_at(deadline);
-        return Ok(Decision::stay(Activity::Rebooting { version: attempt.version(), deadline }));
+        return Ok(Decision::stay(Activity::Rebooting { deadline }));
     }
     if attempt.never_went_down() {
         return Err(Failure::new(Cause::HostFailed, "the host did not reboot").into());
@@ -147,10 +147,6 @@ pub(super) fn left_version(attempt: &Attempt) -> Failure {
 pub(super) fn not_back(attempt: &Attempt) -> Failure {
     let timeout = attempt.node.health_timeout();
     Failure::new(Cause::Unhealthy, format!("the node was not back within {timeout} of its reboot"))
-}
-
-fn begin_verifying<'a>(attempt: &Attempt<'a>) -> Decision<'a> {
-    Decision::enter(Next::Verify, Activity::Rebooted(attempt.version()))
 }
 
 /// Fails an attempt that the agent has reported as failed.
@@ -173,19 +169,28 @@ fn check_still_wanted<'a>(
     }
 
     let checkpoint = if attempt.has_cordoned() { Checkpoint::Commit } else { Checkpoint::Cordon };
-    let assessment = effects.timers.take(inputs.eligibility.at(attempt.node, checkpoint));
+    let work = attempt.work();
+    let assessment = effects.timers.take(match work {
+        Work::Update(_) => inputs.eligibility.at(attempt.node, checkpoint),
+        Work::Reboot | Work::Maintenance => inputs.eligibility.operation_at(attempt.node, checkpoint),
+    });
+    let has_work = !matches!(assessment.eligibility, Eligibility::Idle(_));
+    if has_work && !work.is_update() && !operation::still_asks_for(attempt.node, work) {
+        return Err(Abort::NotDue(Idle::RequestWithdrawn));
+    }
     let target = match assessment.eligibility {
         Eligibility::Idle(idle) => return Err(Abort::NotDue(idle)),
         Eligibility::Blocked(_, blocker) => return Err(Abort::Blocked(blocker)),
         Eligibility::Eligible(target) => target,
     };
-    if target.version != attempt.version() {
-        return Err(Failure::new(Cause::Superseded, format!("it is to get {} instead", target.version)).into());
+    if let Some(version) = target.work.version().filter(|_| target.work != work) {
+        return Err(Failure::new(Cause::Superseded, format!("it is to get {version} instead")).into());
     }
+    effects.extension.serves_reboot = work.is_update() && attempt.node.is_due_a_reboot();
     effects.trigger = assessment.trigger;
     let allowed_by = authors::of(&inputs.rollouts.draft, attempt.node, target);
     authors::note(&mut effects.extension, attempt.slot, &attempt.admission.order.attempt, allowed_by);
-    if checkpoint == Checkpoint::Cordon && attempt.node.is_cordoned_by_another() {
+    if checkpoint == Checkpoint::Cordon && attempt.node.is_cordoned_by_another() && work != Work::Maintenance {
         return Err(Failure::new(Cause::HandedBack, "somebody else has cordoned it").into());
     }
     Ok(target.urgency)
