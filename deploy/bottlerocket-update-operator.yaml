@@ -669,10 +669,12 @@ spec:
               history:
                 description: The last few attempts to update the node, oldest first.
                 items:
-                  description: "One entry of a node's history: an attempt to update it that has succeeded, failed or been cancelled."
+                  description: "One entry of a node's history: an attempt that has succeeded, failed or been cancelled."
                   properties:
                     attempt:
-                      description: The ID of the attempt.
+                      description: >-
+                        The ID of the attempt. That of a NodeOperation begins with `reboot-` or
+                        `maintenance-`.
                       type: string
                     durations:
                       default: {}
@@ -764,7 +766,7 @@ spec:
                       format: date-time
                       type: string
                     to:
-                      description: The version that the attempt was to install.
+                      description: The version that the attempt was to install. It is 0.0.0 for a NodeOperation.
                       pattern: >-
                         ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
                       type: string
@@ -939,6 +941,490 @@ spec:
         type: object
     served: true
     storage: false
+    subresources:
+      status: {}
+
+---
+# Source: bottlerocket-shadow/templates/nodeoperations.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodeoperations.brupop.bottlerocket.aws
+spec:
+  group: brupop.bottlerocket.aws
+  names:
+    kind: NodeOperation
+    plural: nodeoperations
+    singular: nodeoperation
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.type
+      name: Type
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    - jsonPath: .spec.reason
+      name: Requested For
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A request to reboot a node, or to keep it out of service. It has the name of
+          its node.
+        properties:
+          spec:
+            description: What is to be done with the node that has this object's name.
+            properties:
+              bootID:
+                description: "The boot that a reboot is to end: the Node's `status.nodeInfo.bootID`. A node with any other boot ID is not rebooted, so the request can be applied again and again."
+                maxLength: 128
+                minLength: 1
+                nullable: true
+                type: string
+              crossFreezes:
+                description: Whether maintenance, or a reboot with `now`, may begin during a freeze.
+                type: boolean
+              now:
+                description: >-
+                  Whether a reboot skips the windows and gates of the node's policy. Maintenance
+                  always does.
+                type: boolean
+              reason:
+                description: Why the work is needed, for people to read.
+                maxLength: 200
+                nullable: true
+                type: string
+              type:
+                description: The kind of work.
+                enum:
+                - Reboot
+                - Maintenance
+                type: string
+            required:
+            - type
+            type: object
+            x-kubernetes-validations:
+            - message: a Reboot needs bootID, which is the Node's present status.nodeInfo.bootID
+              rule: self.type != 'Reboot' || has(self.bootID)
+          status:
+            description: How far the request has come.
+            nullable: true
+            properties:
+              admission:
+                description: >-
+                  The controller's permission to drain the node. Its version is 0.0.0, since
+                  nothing is installed.
+                nullable: true
+                properties:
+                  baseline:
+                    description: >-
+                      The pods and workloads that were healthy before the drain, and must be healthy
+                      again after the reboot.
+                    properties:
+                      daemons:
+                        description: The node's DaemonSet pods that were healthy.
+                        items:
+                          description: A DaemonSet's pod as it was before the reboot.
+                          properties:
+                            containers:
+                              description: >-
+                                A hash of the IDs of the pod's containers. After a quick reboot, the pod's
+                                status is stale until this hash changes.
+                              format: int64
+                              maximum: 4294967295
+                              minimum: 0
+                              type: integer
+                            revision:
+                              description: A hash of the DaemonSet's name and the pod's revision.
+                              format: int64
+                              maximum: 4294967295
+                              minimum: 0
+                              type: integer
+                            workload:
+                              description: The DaemonSet, as `namespace/Kind/name`.
+                              type: string
+                          required:
+                          - containers
+                          - revision
+                          - workload
+                          type: object
+                        type: array
+                      longest_grace:
+                        default: 0s
+                        description: The longest termination grace period among the node's pods.
+                        type: string
+                      workloads:
+                        additionalProperties:
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 0
+                          type: integer
+                        description: >-
+                          For each workload with a pod to evict, how many of its pods were Ready in the
+                          whole cluster.
+                        type: object
+                    type: object
+                  drain:
+                    description: "How to drain the node: the `drain` section of its policy, with the defaults filled in."
+                    properties:
+                      block_on_unmanaged:
+                        description: Whether a pod that no controller would recreate blocks the drain.
+                        type: boolean
+                      blocked_timeout:
+                        description: >-
+                          How long to try only the pods whose eviction is refused from the start, before
+                          the other pods are evicted.
+                        type: string
+                      load_balancer_wait:
+                        description: >-
+                          How long before the cordon to take the node out of load balancers. Zero leaves
+                          load balancers alone.
+                        type: string
+                      respect_do_not_disrupt:
+                        description: Whether the annotation `karpenter.sh/do-not-disrupt` blocks the drain.
+                        type: boolean
+                      skip_pods:
+                        description: Pods not to evict. They stay on the node, and restart with it.
+                        nullable: true
+                        properties:
+                          matchExpressions:
+                            description: >-
+                              matchExpressions is a list of label selector requirements. The requirements are
+                              ANDed.
+                            items:
+                              description: >-
+                                A label selector requirement is a selector that contains values, a key, and an
+                                operator that relates the key and values.
+                              properties:
+                                key:
+                                  description: key is the label key that the selector applies to.
+                                  type: string
+                                operator:
+                                  description: >-
+                                    operator represents a key's relationship to a set of values. Valid operators
+                                    are In, NotIn, Exists and DoesNotExist.
+                                  type: string
+                                values:
+                                  description: >-
+                                    values is an array of string values. If the operator is In or NotIn, the values
+                                    array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                    array must be empty. This array is replaced during a strategic merge patch.
+                                  items:
+                                    type: string
+                                  type: array
+                              required:
+                              - key
+                              - operator
+                              type: object
+                            type: array
+                          matchLabels:
+                            additionalProperties:
+                              type: string
+                            description: >-
+                              matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                              matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                              "key", the operator is "In", and the values array contains only "value". The
+                              requirements are ANDed.
+                            type: object
+                        type: object
+                      timeout:
+                        description: >-
+                          How long the evictions may take. A pod that is terminating still gets its whole
+                          grace period.
+                        type: string
+                      volume_detach_timeout:
+                        description: >-
+                          How long the node's volumes may take to detach. With zero, the drain does not
+                          wait for volumes.
+                        type: string
+                      wait_for_jobs:
+                        description: >-
+                          After the cordon, how long the pods of Jobs may take to finish before evictions
+                          begin.
+                        type: string
+                    required:
+                    - block_on_unmanaged
+                    - blocked_timeout
+                    - load_balancer_wait
+                    - respect_do_not_disrupt
+                    - timeout
+                    - volume_detach_timeout
+                    - wait_for_jobs
+                    type: object
+                  draining_since:
+                    description: When the drain began.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  ended:
+                    description: >-
+                      Whether the update is over. All that remains is to remove the operator's marks
+                      from the Node, such as its cordon, and to release the slot.
+                    type: boolean
+                  failure:
+                    description: Why the attempt failed or was cancelled.
+                    nullable: true
+                    properties:
+                      budget:
+                        description: >-
+                          The PodDisruptionBudget that blocked the drain. The node is tried again as soon
+                          as that object changes.
+                        nullable: true
+                        properties:
+                          generation:
+                            description: >-
+                              The `metadata.generation` that the PodDisruptionBudget had when it blocked the
+                              drain.
+                            format: int64
+                            type: integer
+                          name:
+                            description: The name of the PodDisruptionBudget.
+                            type: string
+                          namespace:
+                            description: The namespace of the PodDisruptionBudget.
+                            type: string
+                        required:
+                        - generation
+                        - name
+                        - namespace
+                        type: object
+                      cause:
+                        description: The kind of failure.
+                        enum:
+                        - HandedBack
+                        - Superseded
+                        - Deferred
+                        - DownloadFailed
+                        - HostFailed
+                        - AgentSilent
+                        - HookFailed
+                        - Blocked
+                        - DrainTimedOut
+                        - Interrupted
+                        - FellBack
+                        - Unhealthy
+                        - WorkloadsFailed
+                        - Vanished
+                        type: string
+                      message:
+                        description: The details of the failure, for people to read.
+                        type: string
+                    required:
+                    - cause
+                    - message
+                    type: object
+                  from_version:
+                    description: The version that the node ran before the update.
+                    nullable: true
+                    pattern: >-
+                      ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
+                    type: string
+                  id:
+                    description: The ID of the node's slot in the ledger, which is the ConfigMap `brupop-ledger`.
+                    type: string
+                  inherited:
+                    description: >-
+                      Whether the controller adopted the update with no record of how far it had
+                      come. If so, the host may have an activated image.
+                    type: boolean
+                  order:
+                    description: The version to install, and the ID of the attempt.
+                    properties:
+                      attempt:
+                        description: The unique ID of this attempt. The agent's progress and the commit refer to it.
+                        type: string
+                      ignore_waves:
+                        description: >-
+                          Whether the host is to ignore Bottlerocket's release waves while it is locked
+                          to the version.
+                        type: boolean
+                      pin:
+                        description: >-
+                          Whether the agent is to lock the host to the version during the download,
+                          because the host would choose another.
+                        type: boolean
+                      since:
+                        description: When the attempt began.
+                        format: date-time
+                        type: string
+                      version:
+                        description: The Bottlerocket version to download or install.
+                        pattern: >-
+                          ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
+                        type: string
+                    required:
+                    - attempt
+                    - since
+                    - version
+                    type: object
+                  rebooted_at:
+                    description: When the node was first seen on the new version.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  repair:
+                    description: >-
+                      Whether an earlier attempt left the node unhealthy. If so, cancelling this
+                      attempt does not return the node to service until it is healthy.
+                    type: boolean
+                  try_blockers:
+                    description: >-
+                      Whether to cordon the node although some pods are known to block its drain, and
+                      to try to evict those pods.
+                    type: boolean
+                required:
+                - drain
+                - id
+                - order
+                type: object
+              attempts:
+                description: How many times the node has been admitted for this object.
+                format: int64
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              commit:
+                description: >-
+                  The record that the drain has finished. A reboot cannot be cancelled from then
+                  on.
+                nullable: true
+                properties:
+                  at:
+                    description: When the decision was made.
+                    format: date-time
+                    type: string
+                  attempt:
+                    description: The ID of the attempt that is committed.
+                    type: string
+                  boot_id:
+                    description: The Node's boot ID before the reboot.
+                    type: string
+                required:
+                - at
+                - attempt
+                - boot_id
+                type: object
+              conditions:
+                description: "`Ready` is true while a node in maintenance is empty, and once a reboot has succeeded."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed. If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              finishedAt:
+                description: When the request was found to have nothing left to do.
+                format: date-time
+                nullable: true
+                type: string
+              message:
+                description: The details of `reason`, for people to read.
+                nullable: true
+                type: string
+              nodeUID:
+                description: >-
+                  The UID of the Node whose agent has answered the request. The node gets no slot
+                  until its agent has.
+                nullable: true
+                type: string
+              phase:
+                description: >-
+                  One of `Pending`, `Preparing`, `Draining`, `Rebooting`, `InMaintenance`,
+                  `Verifying`, `Cancelling`, `Unhealthy`, `Succeeded` and `Failed`.
+                nullable: true
+                type: string
+              policy:
+                description: The name of the UpdatePolicy whose limit and rules apply.
+                nullable: true
+                type: string
+              reason:
+                description: Why the operation is in that phase, in one word.
+                nullable: true
+                type: string
+              request:
+                description: The request that this status is about.
+                nullable: true
+                properties:
+                  bootID:
+                    description: The request's `bootID`.
+                    nullable: true
+                    type: string
+                  since:
+                    description: When the controller first saw the request.
+                    format: date-time
+                    type: string
+                  type:
+                    description: The request's `type`.
+                    enum:
+                    - Reboot
+                    - Maintenance
+                    type: string
+                required:
+                - since
+                - type
+                type: object
+              stepSince:
+                description: When the admission reached its present step.
+                format: date-time
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: NodeOperation
+        type: object
+    served: true
+    storage: true
     subresources:
       status: {}
 
@@ -1846,6 +2332,9 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [nodeoperations]
+    verbs: [list, watch]
 ---
 # Source: bottlerocket-update-operator/templates/apiserver-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1881,6 +2370,13 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get]
+  # To store an agent's answer to a NodeOperation, and the commit after its drain.
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [nodeoperations]
+    verbs: [get]
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [nodeoperations/status]
+    verbs: [patch]
   # To warn of a policy that selects no node, or those of another.
   - apiGroups: [brupop.bottlerocket.aws]
     resources: [updatepolicies]
@@ -1909,6 +2405,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
+  # For the conditions that tell other tools of maintenance.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
@@ -1939,8 +2439,12 @@ rules:
     resourceNames: [default]
     verbs: [patch, delete]
   - apiGroups: [brupop.bottlerocket.aws]
-    resources: [updatepolicies/status]
+    resources: [updatepolicies/status, nodeoperations/status]
     verbs: [patch]
+  # The controller patches only its finalizer. It creates and deletes no request.
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [nodeoperations]
+    verbs: [get, list, watch, patch]
   # To know whether the names of users can be trusted.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
@@ -1961,7 +2465,7 @@ metadata:
     brupop.bottlerocket.aws/component: brupop-controller
 rules:
   - apiGroups: [brupop.bottlerocket.aws]
-    resources: [updatepolicies, bottlerocketshadows]
+    resources: [updatepolicies, bottlerocketshadows, nodeoperations]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [nodes]
@@ -2006,7 +2510,7 @@ metadata:
     brupop.bottlerocket.aws/component: brupop-controller
 rules:
   - apiGroups: [brupop.bottlerocket.aws]
-    resources: [updatepolicies, bottlerocketshadows]
+    resources: [updatepolicies, bottlerocketshadows, nodeoperations]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [nodes]
@@ -2048,10 +2552,17 @@ rules:
     resources: [configmaps]
     resourceNames: [brupop-ledger]
     verbs: [patch]
+  # For `reboot` and `maintenance`.
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [nodeoperations]
+    verbs: [create, patch, delete]
   # For `doctor`.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [bottlerocketshadows.brupop.bottlerocket.aws, updatepolicies.brupop.bottlerocket.aws]
+    resourceNames:
+      - bottlerocketshadows.brupop.bottlerocket.aws
+      - nodeoperations.brupop.bottlerocket.aws
+      - updatepolicies.brupop.bottlerocket.aws
     verbs: [get]
   - apiGroups: [apps]
     resources: [daemonsets]
@@ -2732,8 +3243,9 @@ webhooks:
 
 ---
 # Source: bottlerocket-update-operator/templates/attribution.yaml
-# The audit trail names who approved, expedited or rolled back. This lets nobody record any name but their own.
-# A name is bound to its object's UID, which nobody can know in advance, so only updates need the check.
+# The audit trail names who approved, expedited, rolled back or asked for an operation. This lets nobody record any name
+# but their own. On a policy or the ledger, a name is bound to the object's UID, which nobody can know in advance, so only
+# updates need the check.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -2751,6 +3263,10 @@ spec:
         apiVersions: ["*"]
         resources: [updatepolicies]
         operations: [UPDATE]
+      - apiGroups: [brupop.bottlerocket.aws]
+        apiVersions: ["*"]
+        resources: [nodeoperations]
+        operations: [CREATE, UPDATE]
       - apiGroups: [""]
         apiVersions: [v1]
         resources: [configmaps]
@@ -2761,7 +3277,7 @@ spec:
         !has(object.metadata.annotations) || object.metadata.annotations.all(key,
         !key.startsWith('by.brupop.bottlerocket.aws/')
         || object.metadata.annotations[key] == request.userInfo.username
-        || (has(oldObject.metadata.annotations) && key in oldObject.metadata.annotations
+        || (oldObject != null && has(oldObject.metadata.annotations) && key in oldObject.metadata.annotations
         && oldObject.metadata.annotations[key] == object.metadata.annotations[key]))
       message: an annotation under by.brupop.bottlerocket.aws/ may name only the user who sets it; leave it out
 ---

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use anyhow::Context;
 use models::{
-    protocol::{self, DrainRequest},
+    protocol::{self, DrainRequest, OperationAnswer},
     shadow::BottlerocketShadowStatus,
     time::{Span, Time},
 };
@@ -62,7 +62,7 @@ pub(crate) async fn run(settings: Settings) -> anyhow::Result<()> {
 }
 
 impl Runner {
-    /// Connects, waits for the Node and the shadow, and resumes from the shadow's status.
+    /// Connects, waits for the first look at each watched object, and resumes from the shadow's status.
     async fn start(settings: Settings) -> anyhow::Result<Self> {
         let client = service::client::connect(settings.common.kubeconfig.as_deref()).await?;
         let host = BottlerocketIo::new(&settings.host_socket).context("cannot set up the client for the host")?;
@@ -70,7 +70,7 @@ impl Runner {
         let mut watches = Watches::start(&client, &settings.common.namespace, &settings.node_name);
         let probes = Probes::serve(&settings)?;
 
-        while watches.view.node.is_none() || !watches.view.shadow_known {
+        while watches.view.node.is_none() || !watches.view.shadow_known || !watches.view.operation_known {
             wait_for_usable_view(&mut watches).await;
         }
         let agent = resume_agent(&watches.view);
@@ -200,6 +200,12 @@ impl Runner {
                 self.apiserver.call::<IgnoredAny>(&node.uid, Method::PUT, protocol::SHADOW, &status).await?;
                 Ok(Some(Outcome::Reported))
             }
+            Action::Answer(uid) => {
+                let mut answer = OperationAnswer::default();
+                answer.uid = uid;
+                self.apiserver.call::<IgnoredAny>(&node.uid, Method::POST, protocol::ANSWER_OPERATION, &answer).await?;
+                Ok(None)
+            }
             Action::Drain(attempt) => self.drain(&node.uid, attempt).await,
             Action::Execute(command) => {
                 let result = self.host.execute(command, &mut self.apiserver, &node.uid).await?;
@@ -270,7 +276,7 @@ async fn wait_for_usable_view(watches: &mut Watches) {
 fn log_action(action: &Action<Command>) {
     match action {
         Action::Wait(_) => {}
-        Action::Drain(_) => tracing::debug!(?action),
+        Action::Answer(_) | Action::Drain(_) => tracing::debug!(?action),
         Action::Execute(command) => log_command(command),
         Action::Reboot => tracing::info!("asking the host to reboot"),
         Action::Report(status) => log_report(status),

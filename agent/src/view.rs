@@ -1,17 +1,18 @@
-//! The agent's view of the cluster: its Node and its shadow go in, and the parts that it acts on come out.
+//! The agent's view of the cluster: its Node, its shadow and its NodeOperation go in, and the parts that it acts on come out.
 
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use models::{
     marks::{Mark, Marks},
     names,
+    operation::NodeOperation,
     protocol::SavedSettings,
     shadow::{self, BottlerocketShadow, BottlerocketShadowStatus},
     version::{self, Version},
 };
 use service::Checked;
 
-use crate::attempt::Orders;
+use crate::attempt::{OperationOrders, Orders};
 
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct View {
@@ -20,6 +21,10 @@ pub(crate) struct View {
     pub node: Option<NodeSummary>,
     /// Whether the shadow has been read yet, or found not to exist.
     pub shadow_known: bool,
+    /// Whether the operation has been read yet, or found not to exist.
+    pub operation_known: bool,
+    /// The node's operation. One that cannot be read leaves the last one that could be.
+    operation: Option<Box<NodeOperation>>,
     /// The agent's part of the shadow's status. The controller's part changes often, and is nothing to act on.
     pub status: Option<BottlerocketShadowStatus>,
     /// The UID of the Node that owns the shadow.
@@ -58,6 +63,11 @@ impl View {
             orders.spec = None;
             orders.commit = None;
         }
+        if let Some(operation) = &self.operation
+            && let Some(node) = &self.node
+        {
+            orders.operation = OperationOrders::of(operation, &node.uid, &orders.boot_id);
+        }
         orders
     }
 
@@ -80,6 +90,17 @@ impl View {
             version: info.and_then(|info| version::of_os_image(&info.os_image)),
             saved_settings: marks.record.host_settings,
         });
+    }
+
+    /// Takes in the operation, or `None` if it does not exist.
+    pub fn set_operation(&mut self, operation: Option<Checked<NodeOperation>>) {
+        match operation.map(Checked::whole) {
+            Some(Ok(readable)) => self.operation = Some(readable.into()),
+            // An operation that cannot be read must not hold up the node's updates, so the agent does not wait for it.
+            Some(Err(_)) => {}
+            None => self.operation = None,
+        }
+        self.operation_known = true;
     }
 
     /// Takes in the shadow, or `None` if it does not exist.

@@ -1,4 +1,4 @@
-//! The agent's watches of its Node and its shadow: watch events go in, and an up-to-date [`View`] comes out.
+//! The agent's watches of its Node, its shadow and its NodeOperation: watch events go in, and an up-to-date [`View`] comes out.
 
 use futures::{
     FutureExt, StreamExt,
@@ -6,7 +6,7 @@ use futures::{
 };
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client};
-use models::{names, shadow::BottlerocketShadow, time::Time};
+use models::{names, operation::NodeOperation, shadow::BottlerocketShadow, time::Time};
 use service::Checked;
 
 use crate::view::View;
@@ -15,6 +15,7 @@ use crate::view::View;
 enum Change {
     Node(Option<Box<Node>>),
     Shadow(Option<Box<Checked<BottlerocketShadow>>>),
+    Operation(Option<Box<Checked<NodeOperation>>>),
 }
 
 pub(crate) struct Watches {
@@ -33,7 +34,11 @@ impl Watches {
         let shadows = service::watch_one_checked(shadow_api, &shadow_name, "this node's BottlerocketShadow");
         let shadow_changes = shadows.map(|shadow| Change::Shadow(shadow.map(Box::new)));
 
-        let changes = stream::select(node_changes, shadow_changes).boxed_local();
+        let operation_api: Api<NodeOperation> = Api::all(client.clone());
+        let operations = service::watch_one_optional(operation_api, node_name, "this node's NodeOperation");
+        let operation_changes = operations.map(|operation| Change::Operation(operation.map(Box::new)));
+
+        let changes = stream::select(stream::select(node_changes, shadow_changes), operation_changes).boxed_local();
         Self { changes, view: View::default() }
     }
 
@@ -63,10 +68,14 @@ impl Watches {
         }
     }
 
-    /// Waits until the shadow's spec has changed.
+    /// Waits until the shadow's spec or the operation's admission has changed.
     pub async fn spec_changed(&mut self) {
-        let before = self.view.orders.spec.clone();
-        while self.view.orders.spec == before {
+        let specs = |view: &View| {
+            let orders = view.orders_for_this_node();
+            [orders.spec, orders.operation.spec]
+        };
+        let before = specs(&self.view);
+        while specs(&self.view) == before {
             self.changed().await;
         }
     }
@@ -75,6 +84,7 @@ impl Watches {
         match change {
             Change::Node(node) => self.view.set_node(node.as_deref()),
             Change::Shadow(shadow) => self.view.set_shadow(shadow.map(|boxed| *boxed)),
+            Change::Operation(operation) => self.view.set_operation(operation.map(|boxed| *boxed)),
         }
     }
 }

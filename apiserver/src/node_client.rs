@@ -1,4 +1,4 @@
-//! A client for one agent's Node and shadow. A [`Caller`] goes in, and its objects come out. Reads are live, and writes
+//! A client for one agent's Node, shadow and operation. A [`Caller`] goes in, and its objects come out. Reads are live, and writes
 //! are conditional on the version that was read.
 
 use k8s_openapi::api::core::v1::Node;
@@ -6,6 +6,7 @@ use kube::{Api, Client, ResourceExt};
 use models::{
     marks::Marks,
     names,
+    operation::{NodeOperation, NodeOperationStatus},
     shadow::{self, BottlerocketShadow, BottlerocketShadowStatus},
 };
 use service::client;
@@ -20,6 +21,8 @@ const MAX_WRITE_TRIES: usize = 8;
 pub struct AgentNode {
     /// The Node's name.
     pub name: String,
+    /// The Node's UID.
+    pub uid: String,
     /// The resource version that was read.
     pub resource_version: String,
     /// The boot ID that the kubelet reports.
@@ -32,10 +35,11 @@ impl AgentNode {
     fn from_node(node: Node) -> Result<Self, Error> {
         let marks = Marks::of(&node).map_err(|bad_record| Error::Refused(bad_record.to_string()))?;
         let name = node.name_any();
+        let uid = node.uid().unwrap_or_default();
         let resource_version = node.resource_version().unwrap_or_default();
         let node_info = node.status.and_then(|status| status.node_info);
         let boot_id = node_info.map(|info| info.boot_id).unwrap_or_default();
-        Ok(Self { name, resource_version, boot_id, marks })
+        Ok(Self { name, uid, resource_version, boot_id, marks })
     }
 }
 
@@ -83,6 +87,29 @@ impl NodeClient {
             return Err(Error::Forbidden("the shadow is that of another node of this name".into()));
         }
         Ok(shadow)
+    }
+
+    /// Reads the operation with the name of the caller's node, if there is one.
+    pub async fn operation(&self) -> Result<Option<NodeOperation>, Error> {
+        let operations = Api::<NodeOperation>::all(self.client.clone());
+        let Some(stored) = client::get_checked(&operations, &self.caller.node_name).await? else { return Ok(None) };
+        stored
+            .whole()
+            .map(Some)
+            .map_err(|fault| Error::Refused(format!("the node's NodeOperation cannot be read: {fault}")))
+    }
+
+    /// Writes `status` if the operation is still at the version of `operation`.
+    pub async fn write_operation_status(
+        &self,
+        operation: &NodeOperation,
+        status: &NodeOperationStatus,
+    ) -> Result<(), Error> {
+        let operations = Api::<NodeOperation>::all(self.client.clone());
+        let version = operation.resource_version().unwrap_or_default();
+        client::update(&operations, &operation.name_any(), &version, "status", operation.status.as_ref(), status)
+            .await?;
+        Ok(())
     }
 
     /// Writes `marks` if the Node is still at the version of `node`, and returns the Node as it is afterwards.

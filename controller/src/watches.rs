@@ -15,7 +15,7 @@ use kube::{
     Api, Client,
     runtime::watcher::{Config, Event},
 };
-use models::{names, shadow::BottlerocketShadow};
+use models::{names, operation::NodeOperation, shadow::BottlerocketShadow};
 use service::{RetryBackoff, decommission, describe, policy::StoredPolicy};
 use tokio::sync::mpsc;
 
@@ -41,12 +41,14 @@ impl Watches {
         watches.add::<ConfigMap>(cache, Api::namespaced(client.clone(), namespace), only_the_ledger);
         watches.add::<Node>(cache, Api::all(client.clone()), Config::default());
 
-        // A shadow or a policy must not be acted on if a part of it is unreadable, so these watches say when one is.
+        // A shadow, a policy or an operation must not be acted on if a part of it is unreadable, so these watches say when one is.
         let shadows = Api::<BottlerocketShadow>::namespaced(client.clone(), namespace);
         watches.add_events(cache, service::watch_checked(shadows, Config::default(), "BottlerocketShadows"));
         let policies = Api::<StoredPolicy>::all(client.clone());
         watches.add_events(cache, service::watch_checked(policies, Config::default(), "UpdatePolicies"));
 
+        let operations = Api::<NodeOperation>::all(client.clone());
+        watches.add_events(cache, service::watch_optional(operations, Config::default(), "NodeOperations"));
         watches.add::<PodDisruptionBudget>(cache, Api::all(client.clone()), Config::default());
         watches.add::<CSINode>(cache, Api::all(client.clone()), Config::default());
         watches.add::<DaemonSet>(cache, Api::all(client.clone()), Config::default());

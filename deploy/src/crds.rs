@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use kube::{CustomResourceExt, core::crd::merge_crds};
-use models::{names, policy::PolicyExtensions, protocol, shadow};
+use models::{names, operation::NodeOperation, policy::PolicyExtensions, protocol, shadow};
 use serde_json::{Map, Value, json};
 
 use crate::notice::NOTICE;
@@ -31,6 +31,10 @@ pub fn policies() -> Result<String> {
     let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
     preserve_unknown_fields(&mut schema["properties"]["spec"]);
     to_helm_template(crd)
+}
+
+pub fn operations() -> Result<String> {
+    to_helm_template(json!(NodeOperation::crd()))
 }
 
 /// Makes the API server store a misspelt field, so that the webhook and the controller can refuse it. The field would

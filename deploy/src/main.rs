@@ -15,12 +15,16 @@ struct GeneratedFile {
 }
 
 /// The CRDs come before the manifest, because the manifest is rendered from the charts that hold them.
-const FILES: [GeneratedFile; 4] = [
+const FILES: [GeneratedFile; 5] = [
     GeneratedFile {
         path: "deploy/charts/bottlerocket-shadow/templates/bottlerocketshadows.yaml",
         generate: crds::shadows,
     },
     GeneratedFile { path: "deploy/charts/bottlerocket-shadow/templates/updatepolicies.yaml", generate: crds::policies },
+    GeneratedFile {
+        path: "deploy/charts/bottlerocket-shadow/templates/nodeoperations.yaml",
+        generate: crds::operations,
+    },
     GeneratedFile { path: "deploy/bottlerocket-update-operator.yaml", generate: manifest::render },
     GeneratedFile { path: "docs/policy-reference.md", generate: reference::policy },
 ];

@@ -9,6 +9,8 @@ use crate::driver::HostError;
 pub enum Action<Command> {
     /// Send this status to the apiserver.
     Report(Box<BottlerocketShadowStatus>),
+    /// Tell the apiserver that this agent can carry out the NodeOperation with this UID.
+    Answer(String),
     /// Have the apiserver continue the drain of the attempt with this ID.
     Drain(String),
     /// Execute a command of the driver.

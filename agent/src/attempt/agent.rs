@@ -4,6 +4,7 @@
 //! whether a report or the limit on writes comes before that action.
 
 use models::{
+    operation::OperationType,
     protocol::DrainProgress,
     shadow::{BottlerocketShadowSpec, BottlerocketShadowStatus, Cause, Failure, Order, Step},
     text::one_line,
@@ -28,6 +29,9 @@ const LONGEST_HOST_RETRY: Span = Span::seconds(30);
 /// How long a download runs before it is reported. A quicker one is reported only once, when it is over.
 const REPORT_DOWNLOAD_AFTER: Span = Span::seconds(10);
 
+/// How long the agent waits for its watch to show an answer to an operation, before it answers again.
+const ANSWER_AGAIN_AFTER: Span = Span::seconds(5);
+
 /// The decisions of one agent process, for the kind of host that the driver `D` knows.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Agent<D> {
@@ -37,6 +41,8 @@ pub struct Agent<D> {
     writes: WriteLimit,
     /// When observing the host first failed, if it still does.
     host_failing_since: Option<Time>,
+    /// The UID of the operation that the agent last answered, and when it did.
+    last_answer: Option<(String, Time)>,
 }
 
 impl<D: Driver> Agent<D> {
@@ -49,6 +55,7 @@ impl<D: Driver> Agent<D> {
             reporter: Reporter::resume(status),
             writes: WriteLimit::default(),
             host_failing_since: None,
+            last_answer: None,
         }
     }
 
@@ -75,6 +82,7 @@ impl<D: Driver> Agent<D> {
         timing: Timing,
         now: Time,
     ) -> Action<D::Command> {
+        let orders = &*orders.in_force();
         let order = self.follow_order(orders, now);
         let action = match host {
             Ok(host) => self.decide_with_host(orders, order, host, timing, now),
@@ -94,7 +102,22 @@ impl<D: Driver> Agent<D> {
         if let Action::Execute(command) = &action {
             self.driver.will_execute(command);
         }
-        action
+        match (action, &orders.operation.unanswered) {
+            // An answer goes only in place of a wait, so an apiserver that is too old to take it holds up nothing else.
+            (Action::Wait(until), Some(uid)) if host.is_ok() => self.answer_or_wait(uid, until, now),
+            (action, _) => action,
+        }
+    }
+
+    fn answer_or_wait(&mut self, uid: &str, until: Time, now: Time) -> Action<D::Command> {
+        if let Some((answered, at)) = &self.last_answer
+            && answered == uid
+            && now < *at + ANSWER_AGAIN_AFTER
+        {
+            return Action::Wait(until.min(*at + ANSWER_AGAIN_AFTER));
+        }
+        self.last_answer = Some((uid.into(), now));
+        Action::Answer(uid.into())
     }
 
     /// Takes in the outcome of the last action.
@@ -141,7 +164,7 @@ impl<D: Driver> Agent<D> {
         now: Time,
     ) -> Action<D::Command> {
         let context = Context {
-            order,
+            order: order.filter(|order| is_update(order)),
             step: self.step(),
             committed: self.is_committed(),
             host_was_failing: self.host_failing_since.is_some(),
@@ -194,7 +217,10 @@ impl<D: Driver> Agent<D> {
             attempt.set_step(Step::Downloading);
         }
         let progress = self.attempt.as_ref().and_then(|attempt| attempt.progress.as_ref());
-        self.reporter.update(orders.active_spec(), order, self.driver.report(), progress);
+        // The shadow's state and target version tell of updates alone.
+        let update = order.filter(|order| is_update(order));
+        let spec = orders.active_spec().filter(|spec| spec.order().is_none_or(is_update));
+        self.reporter.update(spec, update, self.driver.report(), progress);
     }
 
     /// How `action` ranks against a changed report.
@@ -262,4 +288,8 @@ impl<D: Driver> Agent<D> {
     pub(super) fn report(&self) -> &models::shadow::Report {
         self.reporter.report()
     }
+}
+
+fn is_update(order: &Order) -> bool {
+    OperationType::of_attempt(&order.attempt).is_none()
 }

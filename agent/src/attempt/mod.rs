@@ -16,7 +16,7 @@ mod state;
 
 pub use action::{Action, Outcome};
 pub use agent::Agent;
-pub use orders::{Orders, Timing};
+pub use orders::{OperationOrders, Orders, Timing};
 
 #[cfg(test)]
 mod tests;

@@ -3,6 +3,7 @@
 //! What the agent knows and what the shadow is seen to say go in. Whether a report is due, and that report, come out.
 
 use models::{
+    operation::OperationType,
     shadow::{BottlerocketShadowSpec, BottlerocketShadowStatus, Order, Progress, Report, State, Step},
     time::{Span, Time},
     version::Version,
@@ -109,14 +110,21 @@ impl Reporter {
         }
         match other_work {
             OtherWork::Command => false,
-            // The report that the host is back on a new version cannot wait for a check.
-            OtherWork::QuickCheck => !self.has_reported_running_version(),
+            // The report that the host is back, or is ready for an operation's drain, cannot wait for a check.
+            OtherWork::QuickCheck => !self.has_reported_running_version() || self.has_unreported_operation(),
             OtherWork::CanWait => true,
         }
     }
 
     fn has_reported_running_version(&self) -> bool {
         self.reported.as_ref().is_some_and(|reported| reported.current_version == self.current.current_version)
+    }
+
+    fn has_unreported_operation(&self) -> bool {
+        let progress = &self.current.report.progress;
+        let is_operation =
+            progress.as_ref().is_some_and(|progress| OperationType::of_attempt(&progress.attempt).is_some());
+        is_operation && self.reported.as_ref().is_none_or(|reported| reported.report.progress != *progress)
     }
 
     /// The status to send, under a new sequence number.

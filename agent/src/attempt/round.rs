@@ -2,8 +2,11 @@
 //!
 //! Before its commit, an attempt has the driver prepare the host, and then asks for the drain. After its commit, it has
 //! the driver activate the update, and then reboots. An attempt that has failed or lost its order is reverted.
+//!
+//! An operation takes the same steps with nothing to prepare or activate, and maintenance leaves out the reboot too.
 
 use models::{
+    operation::OperationType,
     shadow::{Cause, Failure, Order, State, Step},
     time::Time,
     version::Version,
@@ -40,7 +43,7 @@ impl<D: Driver> Round<'_, D> {
         if self.orders.is_aborted() {
             return self.revert(inherited);
         }
-        if *self.running == order.version {
+        if self.is_back(order) {
             let progress = self.attempt.set_step(Step::Rebooted);
             progress.failure = None;
             return None;
@@ -49,10 +52,11 @@ impl<D: Driver> Round<'_, D> {
             return self.revert(inherited);
         }
 
-        let result = if self.attempt.commit.is_some() {
-            self.activate_and_reboot(order).map(Some)
-        } else {
-            self.prepare_and_drain(order)
+        let result = match (self.attempt.operation(), &self.attempt.commit) {
+            (None, None) => self.prepare_and_drain(order),
+            (Some(_), None) => Ok(self.drain(order)),
+            (None | Some(OperationType::Reboot), Some(_)) => self.activate_and_reboot(order).map(Some),
+            (Some(_), Some(_)) => Ok(None),
         };
         match result {
             Ok(action) => action,
@@ -60,6 +64,15 @@ impl<D: Driver> Round<'_, D> {
                 self.attempt.fail(failure);
                 self.revert(inherited)
             }
+        }
+    }
+
+    /// Whether the attempt's work is done, and the host will stay up.
+    fn is_back(&self, order: &Order) -> bool {
+        match self.attempt.operation() {
+            None => *self.running == order.version,
+            Some(OperationType::Reboot) => self.attempt.commit.is_some() && self.has_rebooted(),
+            Some(_) => self.orders.asks_for(State::MonitoringUpdate),
         }
     }
 
@@ -99,7 +112,9 @@ impl<D: Driver> Round<'_, D> {
             return Err(Failure::new(Cause::Interrupted, "somebody uncordoned the node before its reboot"));
         }
 
-        match self.driver.next(Goal::Activated(order), self.host, self.now) {
+        let is_update = self.attempt.operation().is_none();
+        let next = if is_update { self.driver.next(Goal::Activated(order), self.host, self.now) } else { Next::Done };
+        match next {
             Next::Execute(command) => Ok(Action::Execute(command)),
             Next::Wait(until) => Ok(Action::Wait(until)),
             Next::Done => {
@@ -137,8 +152,8 @@ impl<D: Driver> Round<'_, D> {
             return Some(Action::Wait(deadline));
         }
 
-        // Before the commit, an activated update is somebody else's, and stays.
-        let owns_activation = self.attempt.commit.is_some() || inherited;
+        // Before the commit, and in an operation, an activated update is somebody else's, and stays.
+        let owns_activation = (self.attempt.commit.is_some() || inherited) && self.attempt.operation().is_none();
         let action = match self.driver.next(Goal::Reverted { owns_activation }, self.host, self.now) {
             Next::Execute(command) => Action::Execute(command),
             Next::Wait(until) => Action::Wait(until),
@@ -161,16 +176,27 @@ impl<D: Driver> Round<'_, D> {
 
     /// The time until which a host that was asked to reboot may still be going down, unless that time has passed.
     fn shutdown_deadline(&self) -> Option<Time> {
-        let deadline = self.attempt.reboot_asked_at()? + self.timing.reboot_retry;
+        let mut asked_at = self.attempt.reboot_asked_at()?;
+        // Only the boot ID shows that an operation's reboot has happened, and the agent may start before the kubelet has
+        // posted it. So a new process gives the kubelet the whole wait, however long the boot took.
+        if self.attempt.operation().is_some() {
+            asked_at = asked_at.max(self.attempt.started_at);
+        }
+        let deadline = asked_at + self.timing.reboot_retry;
         if self.now < deadline { Some(deadline) } else { None }
     }
 
     /// Whether the host has booted since the commit.
     ///
-    /// A boot leaves no update activated. Checking that too guards against a stale view of the Node, and is all there
+    /// A boot leaves no update activated. For an update, checking that too guards against a stale view of the Node, and is all there
     /// is to go by if the commit was deleted with its shadow.
     fn has_rebooted(&self) -> bool {
         let is_same_boot = self.attempt.commit.as_ref().is_some_and(|commit| commit.boot_id == self.orders.boot_id);
+        if self.attempt.operation().is_some() {
+            // The new boot ID may be that of a power cut just before this process asked for the reboot.
+            let is_going_down = self.attempt.has_asked_to_reboot && self.shutdown_deadline().is_some();
+            return !is_same_boot && !is_going_down;
+        }
         !is_same_boot && !self.activated
     }
 

@@ -1,6 +1,7 @@
 //! What the agent remembers of one attempt: steps and failures go in, and the progress for its report comes out.
 
 use models::{
+    operation::OperationType,
     shadow::{BottlerocketShadowStatus, Commit, Failure, Progress, Step},
     time::{Span, Time},
 };
@@ -18,11 +19,13 @@ pub(super) struct Attempt {
     pub progress: Option<Progress>,
     /// The time of a reboot request is in `progress`, but the host has yet to get that request.
     reboot_pending: bool,
+    /// Whether this very process has asked the host to reboot, so that the reboot is yet to come.
+    pub has_asked_to_reboot: bool,
 }
 
 impl Attempt {
     pub fn new(id: String, now: Time) -> Self {
-        Self { id, started_at: now, commit: None, progress: None, reboot_pending: false }
+        Self { id, started_at: now, commit: None, progress: None, reboot_pending: false, has_asked_to_reboot: false }
     }
 
     /// The attempt that an earlier agent process reported in `status`, if any.
@@ -32,6 +35,11 @@ impl Attempt {
         attempt.commit = status.commit(&progress.attempt).cloned();
         attempt.progress = Some(progress.clone());
         Some(attempt)
+    }
+
+    /// The kind of work, unless it is an update.
+    pub fn operation(&self) -> Option<OperationType> {
+        OperationType::of_attempt(&self.id)
     }
 
     pub fn step(&self) -> Option<Step> {
@@ -87,6 +95,7 @@ impl Attempt {
     /// Notes that the host has received the request to reboot, or may have.
     pub fn record_reboot_request(&mut self) {
         self.reboot_pending = false;
+        self.has_asked_to_reboot = true;
     }
 
     /// Fails the attempt because the host has refused to reboot, and so is not going down.

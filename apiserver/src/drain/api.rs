@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget};
 use models::{
     marks::Marks,
+    operation::{NodeOperation, NodeOperationStatus},
     shadow::{BottlerocketShadow, BottlerocketShadowStatus},
     time::Time,
 };
@@ -44,6 +45,9 @@ pub trait DrainApi {
     /// Reads the node's shadow.
     async fn shadow(&self) -> Result<BottlerocketShadow, Error>;
 
+    /// Reads the node's operation, if it has one.
+    async fn operation(&self) -> Result<Option<NodeOperation>, Error>;
+
     /// Lists the node's pods.
     async fn pods(&self) -> Result<PodList, Error>;
 
@@ -64,6 +68,13 @@ pub trait DrainApi {
 
     /// Writes the shadow's status, on condition that the shadow has not changed since it was read.
     async fn write_status(&self, shadow: &BottlerocketShadow, status: &BottlerocketShadowStatus) -> Result<(), Error>;
+
+    /// Writes the operation's status, on condition that the operation has not changed since it was read.
+    async fn write_operation_status(
+        &self,
+        operation: &NodeOperation,
+        status: &NodeOperationStatus,
+    ) -> Result<(), Error>;
 
     /// Evicts a pod. Returns the refusal if the eviction is refused.
     async fn evict(&self, pod: &PodToEvict, dry_run: bool) -> Result<Option<Refusal>, Error>;

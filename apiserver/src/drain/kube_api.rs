@@ -18,6 +18,7 @@ use models::{
     drain,
     marks::Marks,
     names,
+    operation::{NodeOperation, NodeOperationStatus},
     shadow::{BottlerocketShadow, BottlerocketShadowStatus},
     time::{Span, Time},
 };
@@ -94,6 +95,10 @@ impl DrainApi for KubeDrainApi<'_> {
         self.node_client.shadow().await
     }
 
+    async fn operation(&self) -> Result<Option<NodeOperation>, Error> {
+        self.node_client.operation().await
+    }
+
     async fn pods(&self) -> Result<PodList, Error> {
         let params = ListParams::default().fields(&self.pod_selector());
         // `list_all` fails rather than skip a pod that cannot be read, which would go down with its host.
@@ -161,6 +166,14 @@ impl DrainApi for KubeDrainApi<'_> {
 
     async fn write_status(&self, shadow: &BottlerocketShadow, status: &BottlerocketShadowStatus) -> Result<(), Error> {
         self.node_client.write_status(shadow, status).await
+    }
+
+    async fn write_operation_status(
+        &self,
+        operation: &NodeOperation,
+        status: &NodeOperationStatus,
+    ) -> Result<(), Error> {
+        self.node_client.write_operation_status(operation, status).await
     }
 
     async fn evict(&self, pod: &PodToEvict, dry_run: bool) -> Result<Option<Refusal>, Error> {

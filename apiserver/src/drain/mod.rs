@@ -3,7 +3,7 @@
 //!
 //! The agent repeats its request until the drain is over. Each request runs [`advance`], which works in rounds:
 //!
-//! 1. `permit.rs` checks that the controller has admitted the node ([`DrainPermit`]).
+//! 1. `orders.rs` reads the admission, and `permit.rs` checks that it allows the drain ([`DrainPermit`]).
 //! 2. `node_pods.rs` lists the pods that must leave ([`PodToEvict`]), with their PodDisruptionBudgets (PDBs).
 //! 3. `decide/` turns what is known ([`DrainState`]) into one [`DrainAction`]. It does no I/O; see [`next_action`].
 //! 4. `run.rs` carries the action out through a [`DrainApi`] and asks for the next. A wait ends the round.
@@ -56,6 +56,7 @@ mod eviction_request;
 mod kube_api;
 mod message;
 mod node_pods;
+mod orders;
 mod pdb;
 mod permit;
 mod pod_to_evict;

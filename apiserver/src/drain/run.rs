@@ -14,9 +14,9 @@ use models::{
 
 use super::{
     DrainAction, DrainApi, DrainPermit, DrainState, PodIndex, PodToEvict, Refusal, RefusedBy, drained_in_vain,
-    next_action, node_pods::NodePods,
+    next_action, node_pods::NodePods, orders::Orders,
 };
-use crate::{AgentNode, Error, node_client::retry_on_conflict};
+use crate::{Error, node_client::retry_on_conflict};
 
 /// A request is answered after this long, even if the drain still waits for the same thing.
 const ANSWER_AFTER: Span = Span::seconds(20);
@@ -44,14 +44,14 @@ pub async fn advance(api: &impl DrainApi, attempt: Option<&str>) -> Result<Drain
 }
 
 async fn run_round(api: &impl DrainApi, attempt: Option<&str>, requested_at: Time) -> Result<RoundEnd, Error> {
-    // The Node must be read before the shadow; `DrainPermit::of` says why.
     let mut node = api.node().await?;
-    let shadow = api.shadow().await?;
+    let orders = Orders::read(api, &node, attempt).await?;
+    let shadow = &orders.shadow;
     let status = shadow.status.as_ref();
-    let Some(permit) = DrainPermit::of(&shadow.spec, status, &node.marks, attempt) else {
+    let Some(permit) = DrainPermit::of(&orders.spec, status, &node.marks, attempt) else {
         return Ok(RoundEnd::Answer(DrainProgress::NotAdmitted));
     };
-    if let Some(commit) = status.and_then(|status| status.commit(&permit.attempt)) {
+    if let Some(commit) = orders.commit(&permit.attempt) {
         return Ok(RoundEnd::Answer(DrainProgress::Committed(commit.clone())));
     }
 
@@ -61,7 +61,7 @@ async fn run_round(api: &impl DrainApi, attempt: Option<&str>, requested_at: Tim
     let pods = NodePods::list(api, &permit.rules, is_unblocked).await?;
 
     let mut state = DrainState::new(permit, node.marks.clone(), listed_at, pods.to_evict);
-    state.known_obstacles = drained_in_vain::read(status, &ordered_version(&shadow));
+    state.known_obstacles = drained_in_vain::read(status, &orders.version());
 
     loop {
         match next_action(&state, api.now()) {
@@ -73,11 +73,11 @@ async fn run_round(api: &impl DrainApi, attempt: Option<&str>, requested_at: Tim
             DrainAction::Evict(indexes) => evict(api, &mut state, &indexes).await?,
             DrainAction::ListVolumes => state.unused_volumes = Some(api.unused_volumes(&pods.pvcs_in_use).await?),
             DrainAction::RecordObstacles(obstacles) => {
-                record_obstacles(api, &shadow, &obstacles).await?;
+                record_obstacles(api, &orders, &obstacles).await?;
                 state.known_obstacles = drained_in_vain::ids(&obstacles);
             }
             DrainAction::Wait { step, detail, until, awaited } => {
-                let patience = if is_new_wait(&shadow, step, &detail) { ANSWER_NEW_WAIT_AFTER } else { ANSWER_AFTER };
+                let patience = if is_new_wait(shadow, step, &detail) { ANSWER_NEW_WAIT_AFTER } else { ANSWER_AFTER };
                 let answer_at = requested_at + patience;
                 if answer_at <= api.now() {
                     return Ok(RoundEnd::Answer(DrainProgress::Waiting { step, detail }));
@@ -87,21 +87,18 @@ async fn run_round(api: &impl DrainApi, attempt: Option<&str>, requested_at: Tim
                 return Ok(RoundEnd::NextRound);
             }
             DrainAction::Fail(failure) => {
-                api.report_end(&shadow, Some(&failure.message));
+                api.report_end(shadow, Some(&failure.message));
                 return Ok(RoundEnd::Answer(DrainProgress::Failed(failure)));
             }
             DrainAction::Commit => {
-                let commit = write_commit(api, &node, &shadow, &state.permit).await?;
-                api.report_end(&shadow, None);
+                let commit =
+                    Commit { attempt: state.permit.attempt.clone(), boot_id: node.boot_id.clone(), at: api.now() };
+                orders.write_commit(api, &commit).await?;
+                api.report_end(shadow, None);
                 return Ok(RoundEnd::Answer(DrainProgress::Committed(commit)));
             }
         }
     }
-}
-
-/// The version that the node is being updated to. It is empty under Brupop 1.4's controller, which gives no orders.
-fn ordered_version(shadow: &BottlerocketShadow) -> String {
-    shadow.spec.order().map(|order| order.version.to_string()).unwrap_or_default()
 }
 
 async fn dry_run(api: &impl DrainApi, state: &mut DrainState, indexes: &[PodIndex]) -> Result<(), Error> {
@@ -147,32 +144,10 @@ async fn request_evictions(
     Ok(refusals)
 }
 
-async fn record_obstacles(
-    api: &impl DrainApi,
-    shadow: &BottlerocketShadow,
-    obstacles: &BTreeSet<String>,
-) -> Result<(), Error> {
-    let Some(mut status) = shadow.status.clone() else { return Ok(()) };
-    drained_in_vain::write(&mut status, &ordered_version(shadow), obstacles, api.now());
-    api.write_status(shadow, &status).await
-}
-
-/// Commits to the reboot. The write is conditional on the shadow, so either it or the controller's cancellation wins.
-async fn write_commit(
-    api: &impl DrainApi,
-    node: &AgentNode,
-    shadow: &BottlerocketShadow,
-    permit: &DrainPermit,
-) -> Result<Commit, Error> {
-    let commit = Commit { attempt: permit.attempt.clone(), boot_id: node.boot_id.clone(), at: api.now() };
-    // Brupop 1.4's controller writes no admission and never cancels, so under it there is no race to decide.
-    if shadow.spec.admission.is_some()
-        && let Some(mut status) = shadow.status.clone()
-    {
-        status.commit = Some(commit.clone());
-        api.write_status(shadow, &status).await?;
-    }
-    Ok(commit)
+async fn record_obstacles(api: &impl DrainApi, orders: &Orders, obstacles: &BTreeSet<String>) -> Result<(), Error> {
+    let Some(mut status) = orders.shadow.status.clone() else { return Ok(()) };
+    drained_in_vain::write(&mut status, &orders.version(), obstacles, api.now());
+    api.write_status(&orders.shadow, &status).await
 }
 
 /// Whether this wait differs from the one that the agent last reported on the shadow.

@@ -1,6 +1,6 @@
 //! The routes. A request goes in, and its handler's response comes out.
 //!
-//! Agents call the routes of `shadow.rs` and `node.rs`, which need a token. kube-apiserver calls the webhooks of
+//! Agents call the routes of `shadow.rs`, `node.rs` and `operation.rs`, which need a token. kube-apiserver calls the webhooks of
 //! `conversion.rs` and `validation.rs`. The webhooks take no token, so `buffers.rs` and `json_limits.rs` bound the
 //! memory that a caller can make them use, and `fair_queue.rs` makes callers take turns. `control_plane.rs` lets
 //! kube-apiserver go first.
@@ -13,6 +13,7 @@ mod conversion;
 mod fair_queue;
 mod json_limits;
 mod node;
+mod operation;
 mod report_patch;
 mod response;
 mod shadow;
@@ -29,7 +30,7 @@ use self::response::Response;
 use crate::{Error, connections::Connection};
 
 const METRICS: &str = "/metrics";
-const PATHS: [&str; 11] = [
+const PATHS: [&str; 12] = [
     protocol::SHADOW,
     protocol::ADVANCE_DRAIN,
     protocol::CORDON_AND_DRAIN,
@@ -37,6 +38,7 @@ const PATHS: [&str; 11] = [
     protocol::EXCLUDE_FROM_LB,
     protocol::REMOVE_EXCLUSION_FROM_LB,
     protocol::HOST_SETTINGS,
+    protocol::ANSWER_OPERATION,
     protocol::CONVERT,
     protocol::VALIDATE_POLICY,
     protocol::PING,
@@ -82,6 +84,7 @@ async fn dispatch(
         }
         (&Method::PUT, protocol::HOST_SETTINGS) => node::save_settings(caller().await?, state, body).await,
         (&Method::DELETE, protocol::HOST_SETTINGS) => node::forget_settings(caller().await?, state, body).await,
+        (&Method::POST, protocol::ANSWER_OPERATION) => operation::answer(caller().await?, state, body).await,
         (&Method::POST, protocol::CONVERT) => conversion::convert(state, connection, body).await,
         (&Method::POST, protocol::VALIDATE_POLICY) => validation::validate(state, connection.source(), body).await,
         (&Method::GET, protocol::PING) => Ok(response::text("pong".into())),

@@ -4,6 +4,7 @@
 use hyper::body::Incoming;
 use models::{
     marks::{DrainRecord, Mark, Marks},
+    operation::OperationType,
     protocol::{DrainProgress, DrainRequest, SavedSettings},
     version,
 };
@@ -74,6 +75,10 @@ pub(super) async fn remove_exclusion_from_lb(caller: Caller, state: &AppState) -
 /// Removes a mark that takes the node out of service, unless somebody else put it there or a reboot is still to come.
 async fn remove_mark(node_client: &NodeClient, mark: Mark) -> Result<Response, Error> {
     edit_marks(node_client, async |node, marks| {
+        // Only the agent of Brupop 1.4 asks for this, and it cannot have been admitted for an operation.
+        if marks.record.claim.as_deref().and_then(OperationType::of_attempt).is_some() {
+            return Err(Error::Refused("the node is out of service for a NodeOperation".into()));
+        }
         match node_client.shadow().await {
             Ok(shadow) => {
                 if shadow.may_reboot(&node.boot_id) {

@@ -9,8 +9,8 @@ use k8s_openapi::api::{
     storage::v1::CSINode,
 };
 use kube::{Resource, ResourceExt};
-use models::{names, shadow::BottlerocketShadow};
-use planner::cluster::{Deployment, Node, Pdb, Policy, Shadow, StoredLedger, put};
+use models::{names, operation::NodeOperation, shadow::BottlerocketShadow};
+use planner::cluster::{Deployment, Node, Operation, Pdb, Policy, Shadow, StoredLedger, put};
 use service::{
     Checked,
     policy::{ReadPolicy, StoredPolicy},
@@ -97,6 +97,32 @@ impl Cached for Checked<BottlerocketShadow> {
     }
 }
 
+impl Cached for Checked<NodeOperation> {
+    const WHAT: &'static str = "NodeOperations";
+    type Key = String;
+
+    fn key(&self) -> String {
+        self.name_any()
+    }
+
+    fn trim(&mut self) {
+        self.meta_mut().managed_fields = None;
+    }
+
+    fn cached_version<'c>(&self, cache: &'c Cache) -> Option<&'c str> {
+        Some(cache.cluster.operation(&self.key())?.resource_version.as_str())
+    }
+
+    fn store(self, cache: &mut Cache) -> bool {
+        let name = self.key();
+        put(&mut cache.cluster.operations, name, self.whole().map(Operation::from))
+    }
+
+    fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
+        cache.cluster.operations.retain(|name, _| keep(name));
+    }
+}
+
 impl Cached for Checked<StoredPolicy> {
     const WHAT: &'static str = "UpdatePolicies";
     type Key = String;
@@ -179,10 +205,8 @@ impl Cached for core::ConfigMap {
     fn store(self, cache: &mut Cache) -> bool {
         match StoredLedger::try_from(&self) {
             Ok(stored) => {
-                // A released slot is remembered only until the ledger has dropped it.
-                let slots = &stored.ledger.slots;
-                cache.cluster.released_slots.retain(|id| slots.values().any(|slot| slot.id == *id));
                 cache.cluster.ledger = stored;
+                cache.cluster.forget_freed_slots();
                 cache.ledger_fault = None;
             }
             Err(error) => cache.ledger_fault = Some(LedgerFault::Unreadable(error.to_string())),

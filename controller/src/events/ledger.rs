@@ -3,6 +3,7 @@
 
 use models::{
     ledger::{Ledger, Release, Rollout},
+    operation::OperationType,
     version::{self, Version},
 };
 use planner::{ClusterState, halt_cause};
@@ -56,6 +57,12 @@ fn report_rollback_requests(cluster: &ClusterState, new: &Ledger) {
 fn report_admissions(outputs: &Outputs, old: &Ledger, new: &Ledger) {
     for (node, slot) in &new.slots {
         if old.slots.contains_key(node) {
+            continue;
+        }
+        if let Some(type_) = OperationType::of_attempt(&slot.id) {
+            tracing::info!(node, policy = slot.policy, "admitted for its {}", type_.noun());
+            let message = format!("admitted for its {} by policy {}", type_.noun(), slot.policy);
+            outputs.recorder.normal(NodeRef { name: node, uid: &slot.node_uid }, &format!("{type_}Admitted"), &message);
             continue;
         }
         tracing::info!(node, version = %slot.version, policy = slot.policy, "admitted");

@@ -1,8 +1,8 @@
 //! Reports a write to the ledger's extensions. The old and the new ones go in, and reports come out of versions that wait
-//! for approval and of `afterCancel` hooks that have failed.
+//! for approval, of stopped reboots and of `afterCancel` hooks that have failed.
 
-use models::ledger_extensions::LedgerExtensions;
-use planner::ClusterState;
+use models::{ledger_extensions::LedgerExtensions, operation::OperationType};
+use planner::{ClusterState, describe_stop};
 
 use super::{notifications::Notification, outputs::Outputs, recorder::NodeRef};
 
@@ -10,6 +10,24 @@ use super::{notifications::Notification, outputs::Outputs, recorder::NodeRef};
 pub(super) fn publish(outputs: &Outputs, cluster: &ClusterState, new: &LedgerExtensions) {
     report_approvals(outputs, &cluster.ledger.extensions, new);
     report_failed_hooks(outputs, cluster, new);
+    report_stopped_reboots(outputs, &cluster.ledger.extensions, new);
+}
+
+fn report_stopped_reboots(outputs: &Outputs, old: &LedgerExtensions, new: &LedgerExtensions) {
+    for policy in new.reboots.keys() {
+        let Some(stop) = new.reboot_stop(policy).filter(|stop| old.reboot_stop(policy) != Some(stop)) else { continue };
+        let message = describe_stop(policy, stop);
+        tracing::warn!(policy, "{message}");
+        outputs.notifier.send(Notification {
+            event: "RebootsStopped",
+            version: None,
+            policy: Some(policy),
+            node: Some(&stop.node),
+            message: format!(
+                "Node operations: {message}. Once that is fixed, run `kubectl brs retry --policy {policy}`."
+            ),
+        });
+    }
 }
 
 fn report_approvals(outputs: &Outputs, old: &LedgerExtensions, new: &LedgerExtensions) {
@@ -45,7 +63,7 @@ fn report_failed_hooks(outputs: &Outputs, cluster: &ClusterState, new: &LedgerEx
         outputs.recorder.warning(NodeRef { name: node, uid: &slot.node_uid }, "AfterCancelFailed", &message);
         outputs.notifier.send(Notification {
             event: "AfterCancelFailed",
-            version: Some(&slot.version),
+            version: OperationType::of_attempt(&slot.id).is_none().then_some(&slot.version),
             policy: Some(&slot.policy),
             node: Some(node),
             message: format!("Bottlerocket updates: {message}"),

@@ -3,6 +3,7 @@
 
 use kube::Client;
 use models::{
+    operation::OperationType,
     shadow::{Cause, Failure, Past},
     version::Version,
 };
@@ -25,6 +26,7 @@ pub(super) struct Outputs {
     pub notifier: Notifier,
     notifies_each_node: bool,
     outcomes: Counter<u64>,
+    operation_outcomes: Counter<u64>,
     step_durations: Histogram<f64>,
 }
 
@@ -37,6 +39,15 @@ impl Outputs {
             outcomes.add(0, &[failure_label(*cause)]);
         }
         outcomes.add(0, &[success_label()]);
+        let operation_outcomes = meter
+            .u64_counter("brupop_operations_total")
+            .with_description("Attempts at a reboot or at maintenance that have ended")
+            .build();
+        for type_ in OperationType::ALL {
+            for outcome in Cause::ALL.iter().copied().map(failure_label).chain([success_label()]) {
+                operation_outcomes.add(0, &[type_label(*type_), outcome]);
+            }
+        }
         let step_durations = meter
             .f64_histogram("brupop_step_duration_seconds")
             .with_description("How long the steps of good updates took")
@@ -47,6 +58,7 @@ impl Outputs {
             notifier: Notifier::start(settings.notification_url_file.clone(), settings.cluster_name.clone()),
             notifies_each_node: settings.notify_node_updated,
             outcomes,
+            operation_outcomes,
             step_durations,
         }
     }
@@ -113,6 +125,40 @@ impl Outputs {
         }
     }
 
+    /// Reports the end of an attempt at a reboot or at maintenance.
+    pub fn operation_ended(
+        &self,
+        node: NodeRef,
+        policy: Option<&str>,
+        type_: OperationType,
+        failure: Option<&Failure>,
+    ) {
+        let noun = type_.noun();
+        let outcome = failure.map_or_else(success_label, |failure| failure_label(failure.cause));
+        self.operation_outcomes.add(1, &[type_label(type_), outcome]);
+        let Some(Failure { cause, message, .. }) = failure else {
+            tracing::info!(node = node.name, "back in service after its {noun}");
+            self.recorder.normal(node, &format!("{type_}Succeeded"), &format!("back in service after its {noun}"));
+            return;
+        };
+
+        let reason = format!("{type_}{cause:?}");
+        if !cause.is_setback() {
+            tracing::info!(node = node.name, ?cause, "the {noun} is cancelled: {message}");
+            self.recorder.normal(node, &reason, message);
+            return;
+        }
+        tracing::warn!(node = node.name, ?cause, "the {noun} has failed: {message}");
+        self.recorder.warning(node, &reason, message);
+        self.notifier.send(Notification {
+            event: "OperationFailed",
+            version: None,
+            policy,
+            node: Some(node.name),
+            message: format!("The {noun} of {} has failed: {message}", node.name),
+        });
+    }
+
     pub fn notify_blocked(&self, node: NodeRef, policy: Option<&str>, version: &Version, why: &str) {
         self.notifier.send(Notification {
             event: "NodeBlocked",
@@ -122,6 +168,10 @@ impl Outputs {
             message: format!("Bottlerocket {version} is blocked on {}: {why}", node.name),
         });
     }
+}
+
+fn type_label(type_: OperationType) -> KeyValue {
+    KeyValue::new("type", type_.to_string())
 }
 
 fn success_label() -> KeyValue {

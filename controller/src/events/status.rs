@@ -4,7 +4,8 @@
 use std::collections::HashMap;
 
 use models::{
-    shadow::{BottlerocketShadowStatus, Cause, Past, Reason},
+    operation::OperationType,
+    shadow::{BottlerocketShadowStatus, Cause, Past, Reason, Step},
     time::{Span, Time},
     version::Version,
 };
@@ -35,7 +36,7 @@ impl StatusReporter {
     /// Reports how `new` differs from the node's status in `cluster`.
     pub fn publish(&mut self, outputs: &Outputs, cluster: &ClusterState, node: &str, new: &BottlerocketShadowStatus) {
         let change = StatusChange { node: NodeRef::find(cluster, node), old: cluster.status(node), new };
-        report_step(outputs, &change);
+        report_step(outputs, cluster, &change);
         self.report_blocked(outputs, cluster, &change);
         self.report_lost_policy(outputs, &change);
         report_ended_attempt(outputs, &change);
@@ -89,12 +90,18 @@ impl StatusReporter {
     }
 }
 
-fn report_step(outputs: &Outputs, change: &StatusChange) {
+fn report_step(outputs: &Outputs, cluster: &ClusterState, change: &StatusChange) {
     let Some(step) = change.new.step else { return };
     let old_step = change.old.and_then(|old| old.step);
     if old_step != Some(step) {
         let message = change.new.message.as_deref().unwrap_or_default();
-        outputs.recorder.normal(change.node, &format!("Update{step:?}"), message);
+        let slot = cluster.ledger.ledger.slots.get(change.node.name);
+        match slot.and_then(|slot| OperationType::of_attempt(&slot.id)) {
+            None => outputs.recorder.normal(change.node, &format!("Update{step:?}"), message),
+            // An operation downloads nothing, and the Event of its admission has said that it begins.
+            Some(_) if step == Step::Downloaded => {}
+            Some(type_) => outputs.recorder.normal(change.node, &format!("{type_}{step:?}"), message),
+        }
     }
 }
 
@@ -107,6 +114,10 @@ fn report_ended_attempt(outputs: &Outputs, change: &StatusChange) {
         return;
     }
 
+    if let Some(type_) = attempt.operation() {
+        outputs.operation_ended(node, new.policy.as_deref(), type_, attempt.failure.as_ref());
+        return;
+    }
     let trace = Trace::of(node.name, node.uid, &attempt.to);
     outputs.record_steps(&trace, attempt);
     match &attempt.failure {

@@ -3,6 +3,7 @@
 //! The metrics of attempts that have ended are in `events`.
 
 mod count_gauge;
+mod operations;
 
 use std::{
     collections::BTreeMap,
@@ -31,6 +32,9 @@ pub(crate) struct Gauges {
     halts: CountGauge,
     blocked: CountGauge,
     late: CountGauge,
+    operations: CountGauge,
+    stopped_reboots: CountGauge,
+    held_updates: CountGauge,
     /// When the update that has waited longest became due, as a Unix time.
     oldest_due: Arc<AtomicI64>,
 }
@@ -47,6 +51,13 @@ impl Gauges {
             halts: gauge("brupop_halted", "Whether a release that some node runs or is due is halted", &["version"]),
             blocked: gauge("brupop_blocked_drains", "Nodes with a pod that cannot be evicted", &[]),
             late: gauge("brupop_late_nodes", "Nodes that have missed their policy's version.deadline", &["policy"]),
+            operations: gauge("brupop_operations", "NodeOperations by type and phase", &["type", "phase"]),
+            stopped_reboots: gauge("brupop_reboots_stopped", "Requested reboots that wait for a retry", &["policy"]),
+            held_updates: gauge(
+                "brupop_maintenance_held_updates",
+                "Updates that wait for a node in maintenance",
+                &["node"],
+            ),
             states,
             oldest_due,
         }
@@ -59,6 +70,9 @@ impl Gauges {
         self.oldest_due.store(oldest_due, Relaxed);
         self.blocked.set([(Vec::new(), counts.blocked)]);
         self.halts.set(halts(cluster));
+        self.operations.set(operations::by_phase(cluster));
+        self.stopped_reboots.set(operations::stopped_reboots(cluster));
+        self.held_updates.set(operations::held_updates(cluster));
         self.nodes.set(counts.by_status.into_iter().map(|(labels, count)| (labels.values(), count)));
         self.versions.set(counts.by_version.into_iter().map(|(version, count)| (vec![version], count)));
         self.states.set(counts.by_state.into_iter().map(|(state, count)| (vec![format!("{state:?}")], count)));

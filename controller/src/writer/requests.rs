@@ -6,7 +6,14 @@ use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, Preconditions},
 };
-use models::{ledger::Ledger, ledger_extensions::LedgerExtensions, marks::Marks, names, shadow::BottlerocketShadow};
+use models::{
+    ledger::Ledger,
+    ledger_extensions::LedgerExtensions,
+    marks::Marks,
+    names,
+    operation::{AttemptId, NodeOperation},
+    shadow::BottlerocketShadow,
+};
 use planner::{ClusterState, Write, cluster::MachineName};
 use serde_json::json;
 use service::{
@@ -69,6 +76,21 @@ impl Requests {
             }
             Write::ReleaseNode { node, marks, slot } => self.release_node(cluster, node, marks, slot.clone()).await,
             Write::ConfirmGone { node, uid, slot } => self.confirm_gone(node, uid, slot.clone()).await,
+            Write::NodeConditions(_, conditions) => {
+                let patch = cluster.nodes[name].conditions.patch(*conditions, version, service::now());
+                Ok(store(client::merge_status_items(&Api::<Node>::all(self.client.clone()), name, &patch).await?))
+            }
+            Write::OperationStatus(_, status) => {
+                let old = cluster.operation(name).map(|operation| &operation.status);
+                let written = client::update(&self.operations(), name, version, "status", old, status).await?;
+                Ok(store(Checked::from(written)))
+            }
+            Write::OperationFinalizer(_, is_wanted) => {
+                let finalizers = cluster.operation(name).map(|operation| operation.finalizers_with_ours(*is_wanted));
+                let patch = json!({"metadata": {"resourceVersion": version, "finalizers": finalizers}});
+                Ok(store(Checked::from(client::merge(&self.operations(), name, &patch).await?)))
+            }
+            Write::ConfirmOperationGone { node, slot } => self.confirm_operation_gone(node, slot.clone()).await,
             Write::PolicyStatus(_, status) => {
                 let policies = Api::<StoredPolicy>::all(self.client.clone());
                 let old = cluster.policies.get(name).and_then(|policy| policy.status.as_ref());
@@ -103,6 +125,10 @@ impl Requests {
 
     fn shadows(&self) -> Api<BottlerocketShadow> {
         Api::namespaced(self.client.clone(), &self.namespace)
+    }
+
+    fn operations(&self) -> Api<NodeOperation> {
+        Api::all(self.client.clone())
     }
 
     /// The same patch removes the annotations that ask for a retry or a rollback, since the plan has acted on them.
@@ -156,6 +182,16 @@ impl Requests {
             return Ok(no_change());
         }
         Ok(Box::new(move |cache| cache.cluster.released_slots.insert(slot)))
+    }
+
+    /// Notes that the slot's operation is gone, or has been replaced by another of the same name.
+    async fn confirm_operation_gone(&self, name: &str, slot: String) -> kube::Result<Change> {
+        let stored = with_timeout(self.operations().get_metadata_opt(name)).await?;
+        let uid = stored.and_then(|operation| operation.uid());
+        if uid.is_some_and(|uid| AttemptId::parse(&slot).is_some_and(|id| id.belongs_to(&uid))) {
+            return Ok(no_change());
+        }
+        Ok(Box::new(move |cache| cache.cluster.gone_operations.insert(slot)))
     }
 
     /// Sends nothing itself: the change starts a task that writes to the management cluster.

@@ -26,6 +26,15 @@ impl Target {
                 let node = cluster.nodes.get(name);
                 Self::new("Node", name, node.map(|node| &node.resource_version))
             }
+            // The conditions are a target of their own, so that a failure to write them delays no mark.
+            Write::NodeConditions(name, _) => {
+                Self::new("Node's status", name, cluster.nodes.get(name).map(|node| &node.resource_version))
+            }
+            Write::OperationStatus(name, _)
+            | Write::OperationFinalizer(name, _)
+            | Write::ConfirmOperationGone { node: name, .. } => {
+                Self::new("NodeOperation", name, cluster.operation(name).map(|operation| &operation.resource_version))
+            }
             Write::PolicyStatus(name, _) => {
                 let policy = cluster.policies.get(name);
                 Self::new("UpdatePolicy", name, policy.map(|policy| &policy.resource_version))

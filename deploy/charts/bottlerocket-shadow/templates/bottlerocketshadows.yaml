@@ -667,10 +667,12 @@ spec:
               history:
                 description: The last few attempts to update the node, oldest first.
                 items:
-                  description: "One entry of a node's history: an attempt to update it that has succeeded, failed or been cancelled."
+                  description: "One entry of a node's history: an attempt that has succeeded, failed or been cancelled."
                   properties:
                     attempt:
-                      description: The ID of the attempt.
+                      description: >-
+                        The ID of the attempt. That of a NodeOperation begins with `reboot-` or
+                        `maintenance-`.
                       type: string
                     durations:
                       default: {}
@@ -762,7 +764,7 @@ spec:
                       format: date-time
                       type: string
                     to:
-                      description: The version that the attempt was to install.
+                      description: The version that the attempt was to install. It is 0.0.0 for a NodeOperation.
                       pattern: >-
                         ^(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-((?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*)(?:\.(?:0|[1-9]\d*|\d*[a-zA-Z-][0-9a-zA-Z-]*))*))?(?:\+([0-9a-zA-Z-]+(?:\.[0-9a-zA-Z-]+)*))?$
                       type: string

@@ -13,7 +13,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: An update left nodes of the policy {{ $labels.policy }} unhealthy.
+          summary: An update, a reboot or maintenance left nodes of the policy {{ $labels.policy }} unhealthy.
           description: They stay cordoned, and keep their slots. `kubectl get brs -A` names them.
 
       # Looking back bridges a change of leader, which would otherwise restart the hour.
@@ -47,6 +47,21 @@ groups:
         annotations:
           summary: Nodes of the policy {{ $labels.policy }} have missed its deadline.
           description: "`kubectl brs report --late` names them, and says what they wait for."
+
+      - alert: BrupopRebootsStopped
+        expr: max by (policy) (brupop_reboots_stopped) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The requested reboots of the policy {{ $labels.policy }} are stopped.
+          description: A node did not come back healthy. `kubectl brs status` says which, and why.
+
+      - alert: BrupopMaintenanceHoldsUpdates
+        expr: max by (node) (max_over_time(brupop_maintenance_held_updates[5m])) > 0
+        for: 24h
+        labels: {severity: warning}
+        annotations:
+          summary: The maintenance of {{ $labels.node }} has held up updates for a day.
+          description: "`kubectl brs status` says who has the node, and why. `kubectl brs maintenance end` returns it."
 
       # A leader reports this gauge even with no nodes; a standby never does.
       - alert: BrupopNoLeader

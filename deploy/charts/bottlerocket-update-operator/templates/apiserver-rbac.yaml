@@ -30,6 +30,13 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get]
+  # To store an agent's answer to a NodeOperation, and the commit after its drain.
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [nodeoperations]
+    verbs: [get]
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [nodeoperations/status]
+    verbs: [patch]
   # To warn of a policy that selects no node, or those of another.
   - apiGroups: [brupop.bottlerocket.aws]
     resources: [updatepolicies]

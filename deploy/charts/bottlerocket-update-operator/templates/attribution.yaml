@@ -1,6 +1,7 @@
 {{- if semverCompare ">=1.30-0" .Capabilities.KubeVersion.Version -}}
-# The audit trail names who approved, expedited or rolled back. This lets nobody record any name but their own.
-# A name is bound to its object's UID, which nobody can know in advance, so only updates need the check.
+# The audit trail names who approved, expedited, rolled back or asked for an operation. This lets nobody record any name
+# but their own. On a policy or the ledger, a name is bound to the object's UID, which nobody can know in advance, so only
+# updates need the check.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -15,6 +16,10 @@ spec:
         apiVersions: ["*"]
         resources: [updatepolicies]
         operations: [UPDATE]
+      - apiGroups: [brupop.bottlerocket.aws]
+        apiVersions: ["*"]
+        resources: [nodeoperations]
+        operations: [CREATE, UPDATE]
       - apiGroups: [""]
         apiVersions: [v1]
         resources: [configmaps]
@@ -25,7 +30,7 @@ spec:
         !has(object.metadata.annotations) || object.metadata.annotations.all(key,
         !key.startsWith('by.brupop.bottlerocket.aws/')
         || object.metadata.annotations[key] == request.userInfo.username
-        || (has(oldObject.metadata.annotations) && key in oldObject.metadata.annotations
+        || (oldObject != null && has(oldObject.metadata.annotations) && key in oldObject.metadata.annotations
         && oldObject.metadata.annotations[key] == object.metadata.annotations[key]))
       message: an annotation under by.brupop.bottlerocket.aws/ may name only the user who sets it; leave it out
 ---

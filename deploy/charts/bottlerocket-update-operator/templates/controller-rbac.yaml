@@ -10,6 +10,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
+  # For the conditions that tell other tools of maintenance.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
@@ -56,8 +60,12 @@ rules:
     resourceNames: [default]
     verbs: [patch, delete]
   - apiGroups: [brupop.bottlerocket.aws]
-    resources: [updatepolicies/status]
+    resources: [updatepolicies/status, nodeoperations/status]
     verbs: [patch]
+  # The controller patches only its finalizer. It creates and deletes no request.
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [nodeoperations]
+    verbs: [get, list, watch, patch]
   # To know whether the names of users can be trusted.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]

@@ -1,6 +1,6 @@
 {{- define "brupop.viewerRules" -}}
 - apiGroups: [brupop.bottlerocket.aws]
-  resources: [updatepolicies, bottlerocketshadows]
+  resources: [updatepolicies, bottlerocketshadows, nodeoperations]
   verbs: [get, list, watch]
 - apiGroups: [""]
   resources: [nodes]
@@ -63,10 +63,17 @@ rules:
     resources: [configmaps]
     resourceNames: [brupop-ledger]
     verbs: [patch]
+  # For `reboot` and `maintenance`.
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [nodeoperations]
+    verbs: [create, patch, delete]
   # For `doctor`.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [bottlerocketshadows.brupop.bottlerocket.aws, updatepolicies.brupop.bottlerocket.aws]
+    resourceNames:
+      - bottlerocketshadows.brupop.bottlerocket.aws
+      - nodeoperations.brupop.bottlerocket.aws
+      - updatepolicies.brupop.bottlerocket.aws
     verbs: [get]
   - apiGroups: [apps]
     resources: [daemonsets]
