@@ -11,7 +11,7 @@ use models::{
 };
 use service::settings::name;
 
-use crate::{cleanup, output::Format, plan, report, steer};
+use crate::{cleanup, operate, output::Format, plan, report, steer};
 
 /// See and steer the updates of Bottlerocket nodes.
 #[derive(Parser)]
@@ -57,6 +57,8 @@ pub(crate) enum Command {
     Report(report::Options),
     #[command(flatten)]
     Steer(steer::Command),
+    #[command(flatten)]
+    Operate(operate::Command),
     /// Wait until the nodes run a version. Exits with 3 on a timeout, and with 4 if the version is halted
     Wait {
         /// The version

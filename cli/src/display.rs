@@ -1,7 +1,11 @@
 //! Values that several commands show. A name, a duration or an attempt goes in, and its text or JSON comes out.
 
 use kube::Resource;
-use models::{shadow::Failure, time::Span};
+use models::{
+    operation::OperationType,
+    shadow::{Failure, Past},
+    time::Span,
+};
 use serde_json::{Value, json};
 
 pub(crate) const NO_CONTROLLER: &str =
@@ -33,4 +37,14 @@ pub(crate) fn some_names(names: &[impl AsRef<str>]) -> String {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
     }
+}
+
+/// What an attempt was for: the version of an update, or the kind of operation.
+pub(crate) fn describe_work(attempt: &Past) -> String {
+    attempt.operation().map_or_else(|| attempt.to.to_string(), |type_| type_.noun().to_owned())
+}
+
+/// The name of a kind of work in JSON and in reports.
+pub(crate) fn work_name(operation: Option<OperationType>) -> String {
+    operation.map_or_else(|| "Update".to_owned(), |type_| type_.to_string())
 }

@@ -1,4 +1,4 @@
-//! The operator's own objects. A cluster goes in, and its policies, shadows, ledger and settings come out as a
+//! The operator's own objects. A cluster goes in, and its policies, shadows, operations, ledger and settings come out as a
 //! [`Fleet`]. No pod is read here.
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::{ResourceExt, api::ListParams};
 use models::{
     names,
+    operation::{NodeOperation, OperationType},
     pause::Pause,
     shadow::{self, BottlerocketShadow, BottlerocketShadowStatus},
     time::{Span, Time},
@@ -15,12 +16,12 @@ use models::{
 };
 use planner::{
     ClusterState,
-    cluster::{FleetSettings, Policy, Shadow, StoredLedger},
+    cluster::{FleetSettings, Operation, Policy, Shadow, StoredLedger},
     forecast::{assume_hooks_exist, assume_last_readings},
 };
 use service::{
     Checked,
-    client::{list, list_checked, list_each},
+    client::{has_code, list, list_checked, list_each},
     decommission,
     policy::{ReadPolicy, StoredPolicy},
 };
@@ -37,6 +38,8 @@ pub(crate) struct Fleet {
     pub policies: BTreeMap<String, ReadPolicy>,
     /// The shadows, by the name of the shadow and not that of its node.
     pub shadows: BTreeMap<String, Arc<Checked<BottlerocketShadow>>>,
+    /// The operations, by the name of their node, or why one cannot be read.
+    pub operations: BTreeMap<String, Result<Operation, String>>,
     /// The ledger's ConfigMap, which is absent until a controller has run.
     pub ledger_config_map: Option<Arc<ConfigMap>>,
     pub settings: FleetSettings,
@@ -78,6 +81,7 @@ impl Fleet {
             ..Self::default()
         };
         fleet.read_controller(cluster).await;
+        fleet.read_operations(cluster).await?;
         Ok(fleet)
     }
 
@@ -87,6 +91,23 @@ impl Fleet {
             self.controller = if controllers.iter().any(has_ready_pod) { Controller::Ready } else { Controller::Down };
             self.settings = fleet_settings::read(controllers);
         }
+    }
+
+    /// Reads the operations. There are none to see if their CRD is missing, or if the user's role is older than it.
+    pub async fn read_operations(&mut self, cluster: &Cluster) -> Result<()> {
+        let listed = match list_checked(cluster.all::<NodeOperation>(), ListParams::default()).await {
+            Err(error) if has_code(&error, 404) || has_code(&error, 403) => Vec::new(),
+            listed => listed.context("cannot read the NodeOperations")?,
+        };
+        self.operations =
+            listed.into_iter().map(|stored| (stored.name_any(), stored.whole().map(Operation::from))).collect();
+        Ok(())
+    }
+
+    /// The operations that can be read and have not finished, each with the name of its node.
+    pub fn active_operations(&self) -> impl Iterator<Item = (&String, &Operation)> {
+        let readable = self.operations.iter().filter_map(|(name, operation)| Some((name, operation.as_ref().ok()?)));
+        readable.filter(|(_, operation)| !operation.is_finished())
     }
 
     /// The policies in the planner's type, in order of name.
@@ -130,12 +151,12 @@ impl Fleet {
         }
     }
 
-    /// The median duration of the successful updates in the shadows' histories.
+    /// The median duration of the successful updates and reboots in the shadows' histories.
     pub fn median_update_time(&self) -> Option<Span> {
         let mut durations = Vec::new();
         for node in self.nodes() {
             for attempt in &node.status.history {
-                if attempt.failure.is_none() {
+                if attempt.failure.is_none() && attempt.operation() != Some(OperationType::Maintenance) {
                     durations.push(Span::between(attempt.started, attempt.ended));
                 }
             }
@@ -155,6 +176,7 @@ impl Fleet {
             let shadow = Arc::as_ref(shared).clone().whole();
             state.store_shadow(name.clone(), shadow.and_then(Shadow::read));
         }
+        state.operations = self.operations.clone();
         assume_last_readings(&mut state);
         assume_hooks_exist(&mut state);
         // A user who may not read the chart's values gets no false word that a policy lacks one of them.

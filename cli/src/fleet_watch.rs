@@ -70,10 +70,12 @@ impl FleetWatch {
         &self.fleet
     }
 
-    /// Reads the controller's Deployment again, if that is due. A user may have no right to watch it.
+    /// Reads the controller's Deployment and the operations again, if that is due. A user may have no right to watch them.
     pub async fn poll_controller(&mut self, cluster: &Cluster) {
         if self.controller_read_at.elapsed() >= CONTROLLER_INTERVAL {
             self.fleet.read_controller(cluster).await;
+            // After a failure the last reading stays, as it does for a watch.
+            self.fleet.read_operations(cluster).await.ok();
             self.controller_read_at = Instant::now();
         }
     }

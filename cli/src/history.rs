@@ -11,7 +11,7 @@ use models::{
 use serde_json::{Value, json};
 
 use crate::{
-    display::{describe_failure, object_reference, rounded},
+    display::{describe_failure, describe_work, object_reference, rounded, work_name},
     fleet::Fleet,
     output::{Format, Output, Style},
 };
@@ -52,7 +52,7 @@ pub(crate) fn run(fleet: &Fleet, only_node: Option<&str>, format: Option<Format>
 
 impl Entry<'_> {
     fn json(&self) -> Value {
-        json!({"node": object_reference::<Node>(self.node), "attempt": self.attempt})
+        json!({"node": object_reference::<Node>(self.node), "work": work_name(self.attempt.operation()), "attempt": self.attempt})
     }
 
     fn row(&self) -> Vec<String> {
@@ -66,7 +66,7 @@ impl Entry<'_> {
             None => "Succeeded".to_owned(),
         };
 
-        let mut row = vec![self.node.to_owned(), short_time(attempt.ended), from, attempt.to.to_string()];
+        let mut row = vec![self.node.to_owned(), short_time(attempt.ended), from, describe_work(attempt)];
         row.extend(step_cells(&attempt.durations));
         row.push(outcome);
         row

@@ -14,6 +14,7 @@ mod fleet_settings;
 mod fleet_watch;
 mod history;
 mod manifest;
+mod operate;
 mod output;
 mod plan;
 mod report;
@@ -120,6 +121,10 @@ async fn run(arguments: Arguments) -> Result<ExitCode> {
         Command::Steer(command) => {
             let cluster = Cluster::connect(connection).await?;
             steer::run(&cluster, command, format).await?
+        }
+        Command::Operate(command) => {
+            let cluster = Cluster::connect(connection).await?;
+            operate::run(&cluster, command, format).await?
         }
         Command::Wait { version, policy, timeout } => {
             let cluster = Cluster::connect(connection).await?;

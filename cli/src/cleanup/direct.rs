@@ -1,5 +1,5 @@
-//! A cleanup that does not rely on the controller. The plugin itself cancels the orders in the shadows, removes the
-//! marks from the Nodes, undoes surges and placeholders, and releases the slots in the ledger. What it could not revert
+//! A cleanup that does not rely on the controller. The plugin itself cancels the orders in the shadows and the
+//! NodeOperations, removes the marks from the Nodes, undoes surges and placeholders, and releases the slots in the ledger. What it could not revert
 //! comes out.
 
 use std::{collections::BTreeMap, time::Duration};
@@ -12,7 +12,7 @@ use models::{
     names,
     shadow::{BottlerocketShadow, BottlerocketShadowSpec},
 };
-use planner::cluster::StoredLedger;
+use planner::cluster::{Operation, StoredLedger};
 use serde_json::json;
 use service::{
     client::{self, has_code, list, with_timeout},
@@ -20,7 +20,7 @@ use service::{
 };
 use tokio::time::timeout;
 
-use super::{caveats::caveats, pods, remaining::Remaining};
+use super::{caveats::caveats, operations, pods, remaining::Remaining};
 use crate::cluster::{Cluster, operator_namespaces};
 
 /// How often the nodes are swept while a controller runs. One sweep may not be enough: a controller that sees an order
@@ -78,6 +78,7 @@ impl DirectCleanup<'_> {
     /// Goes through all Nodes once, and clears those that have no caveats, or all of them with `--force`.
     async fn sweep(&self, remaining: &mut Remaining) -> Result<()> {
         let shadows = self.read_shadows().await?;
+        let mut operations = operations::read(self.cluster).await?;
         let nodes = list(self.cluster.all::<Node>(), ListParams::default()).await.context("cannot read the Nodes")?;
         remaining.clear_failures();
         for node in nodes {
@@ -86,7 +87,9 @@ impl DirectCleanup<'_> {
             let stored_shadow = shadows.get(&names::shadow_name(&name));
             let shadow = stored_shadow.and_then(|stored| stored.as_ref().ok());
 
+            let operation = operations.remove(&name).and_then(Result::ok);
             let mut caveats = caveats(&node, shadow);
+            caveats.extend(operations::caveat(&name, &node, operation.as_ref(), shadow));
             if let Some(Err(fault)) = stored_shadow {
                 let caveat =
                     format!("make sure that it is not about to reboot, since its shadow cannot be read: {fault}");
@@ -94,13 +97,21 @@ impl DirectCleanup<'_> {
             }
             let may_clear = caveats.is_empty() || self.force;
             if may_clear && let Ok(marks) = &node.marks {
-                let cleared = self.clear_node(&name, &node.resource_version, marks, shadow).await;
+                let cleared = self.clear_node(&name, &node, marks, shadow, operation.as_ref()).await;
                 if let Err(error) = cleared {
                     remaining.add_failure(&name, format!("{}; run this again", service::describe(&error)));
                 }
             }
             for caveat in caveats {
                 remaining.add_advice(&name, caveat);
+            }
+        }
+        // The operations that are left have no Node.
+        for (name, operation) in &operations {
+            if let Ok(operation) = operation
+                && let Err(error) = operations::release(self.cluster, name, operation).await
+            {
+                remaining.add_failure(name, format!("{}; run this again", service::describe(&error)));
             }
         }
         Ok(())
@@ -121,19 +132,31 @@ impl DirectCleanup<'_> {
     async fn clear_node(
         &self,
         name: &str,
-        resource_version: &str,
+        node: &planner::cluster::Node,
         marks: &Marks,
         shadow: Option<&BottlerocketShadow>,
+        operation: Option<&Operation>,
     ) -> kube::Result<()> {
+        if let Some(operation) = operation {
+            operations::release(self.cluster, name, operation).await?;
+        }
         if let Some(shadow) = shadow
             && (shadow.spec.order().is_some() || shadow.spec.look_past_waves)
         {
             self.make_idle(shadow).await?;
         }
         let cleared = marks.without_ours();
+        let nodes = self.cluster.all::<Node>();
+        let mut version = node.resource_version.clone();
         if cleared != *marks {
-            let patch = marks.patch(&cleared, resource_version);
-            client::merge(&self.cluster.all::<Node>(), name, &patch).await?;
+            version = client::merge(&nodes, name, &marks.patch(&cleared, &version))
+                .await?
+                .resource_version()
+                .unwrap_or_default();
+        }
+        if node.conditions.has_ours() {
+            let patch = node.conditions.patch(node.conditions.without_ours(), &version, service::now());
+            client::merge_status_items(&nodes, name, &patch).await?;
         }
         Ok(())
     }

@@ -4,6 +4,7 @@
 
 mod caveats;
 mod direct;
+mod operations;
 mod pods;
 mod preview;
 mod remaining;

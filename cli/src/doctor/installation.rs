@@ -8,6 +8,7 @@ use k8s_openapi::{
 use kube::CustomResourceExt;
 use models::{
     names,
+    operation::NodeOperation,
     policy::UpdatePolicy,
     shadow::{BottlerocketShadow, v1},
     time::{self, Span},
@@ -32,11 +33,17 @@ pub(super) async fn check_crds(cluster: &Cluster) -> Result<Vec<Finding>> {
     let expected = [
         ExpectedCrd { name: BottlerocketShadow::crd_name(), field: "admission" },
         ExpectedCrd { name: UpdatePolicy::crd_name(), field: "rollout" },
+        ExpectedCrd { name: NodeOperation::crd_name(), field: "bootID" },
     ];
     let crds = cluster.all::<CustomResourceDefinition>();
     let mut findings = Vec::new();
     for ExpectedCrd { name, field } in expected {
-        let problem = match with_timeout(crds.get_opt(name)).await? {
+        let stored = match with_timeout(crds.get_opt(name)).await {
+            // A role that was written before NodeOperations existed names only the other two CRDs.
+            Err(error) if client::has_code(&error, 403) && name == NodeOperation::crd_name() => continue,
+            stored => stored?,
+        };
+        let problem = match stored {
             Some(crd) if has_field(&crd, field) => continue,
             Some(_) => format!("{name} is an older one, and drops this operator's fields"),
             None => format!("{name} is missing"),

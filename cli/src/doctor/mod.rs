@@ -5,6 +5,7 @@ mod availability;
 mod finding;
 mod installation;
 mod nodes;
+mod operations;
 mod pdbs;
 mod rbac;
 mod settings;

@@ -14,14 +14,18 @@ use crate::cluster::Cluster;
 /// The name of Kubernetes' core API group.
 const CORE: &str = "";
 
-const PERMISSIONS: [Permission; 13] = [
+const PERMISSIONS: [Permission; 17] = [
     Permission::new("agent", "watch", CORE, "nodes", ClusterWide),
     Permission::new("agent", "watch", GROUP, "bottlerocketshadows", Namespaced),
+    Permission::new("agent", "watch", GROUP, "nodeoperations", ClusterWide),
+    Permission::new("apiserver", "patch", GROUP, "nodeoperations/status", ClusterWide),
     Permission::new("apiserver", "create", "authentication.k8s.io", "tokenreviews", ClusterWide),
     Permission::new("apiserver", "patch", CORE, "nodes", ClusterWide),
     Permission::new("apiserver", "create", CORE, "pods/eviction", ClusterWide),
     Permission::new("apiserver", "patch", GROUP, "bottlerocketshadows/status", Namespaced),
     Permission::new("controller", "patch", CORE, "nodes", ClusterWide),
+    Permission::new("controller", "patch", CORE, "nodes/status", ClusterWide),
+    Permission::new("controller", "watch", GROUP, "nodeoperations", ClusterWide),
     Permission::new("controller", "watch", CORE, "pods", ClusterWide),
     Permission::new("controller", "watch", CORE, "persistentvolumes", ClusterWide),
     Permission::new("controller", "watch", "apps", "daemonsets", ClusterWide),

@@ -9,7 +9,7 @@ use planner::{
 };
 use service::{audit, client};
 
-use super::finding::Finding;
+use super::{finding::Finding, operations};
 use crate::{
     cluster::Cluster,
     display::object_reference,
@@ -20,7 +20,7 @@ use crate::{
 /// The reasons that a node keeps until somebody acts, each with the words for it. Other checks cover `NoAgent`, `Halted`
 /// and `InvalidPolicy`.
 const STUCK: [(Reason, &str); 3] = [
-    (Reason::Unhealthy, "nodes are unhealthy after their update"),
+    (Reason::Unhealthy, "nodes have not come back healthy"),
     (Reason::CheckFailed, "hosts cannot check for updates"),
     (Reason::Blocked, "nodes cannot be drained"),
 ];
@@ -50,6 +50,7 @@ pub(super) async fn check(cluster: &Cluster) -> Result<Vec<Finding>> {
         }
         findings.extend(check_promotion(&fleet, &ledger, &policy));
     }
+    findings.extend(operations::check(&fleet, &ledger));
     for (reason, problem) in STUCK {
         let stuck = fleet.nodes().filter(|node| node.status.reason == Some(reason));
         let nodes: Vec<String> = stuck.map(|node| node.name.to_owned()).collect();

@@ -10,12 +10,12 @@ use models::{
 };
 use planner::{
     PodRef,
-    forecast::{Batch, Downtime, Forecast, LeftOut, Window},
+    forecast::{Batch, Downtime, Forecast, LeftOut, PlannedNode, Window},
 };
 use serde_json::{Value, json};
 
 use crate::{
-    display::{object_reference, rounded},
+    display::{object_reference, rounded, work_name},
     output::{Format, Output, Style},
 };
 
@@ -158,8 +158,8 @@ fn windows_json(policies: &[PolicyWindows]) -> Vec<Value> {
 
 fn batch_json(batch: &Batch) -> Value {
     let mut nodes = Vec::new();
-    for (name, version) in &batch.nodes {
-        nodes.push(json!({"node": object_reference::<Node>(name), "version": version}));
+    for PlannedNode { name, version, operation } in &batch.nodes {
+        nodes.push(json!({"node": object_reference::<Node>(name), "version": version, "work": work_name(*operation)}));
     }
     json!({"starts": batch.starts, "nodes": nodes})
 }
@@ -172,13 +172,17 @@ fn batch_rows(batches: &[Batch], clock: Clock) -> Vec<Vec<String>> {
     let mut rows = vec![HEADER.map(String::from).to_vec()];
     for (index, batch) in batches.iter().enumerate() {
         let number = index + 1;
-        let mut versions: Vec<String> = batch.nodes.iter().map(|(_, version)| version.to_string()).collect();
+        let mut versions: Vec<String> = batch.nodes.iter().map(describe_work).collect();
         versions.sort();
         versions.dedup();
-        let names: Vec<&str> = batch.nodes.iter().map(|(name, _)| name.as_str()).collect();
+        let names: Vec<&str> = batch.nodes.iter().map(|node| node.name.as_str()).collect();
         rows.push(vec![number.to_string(), clock.show(batch.starts), versions.join(","), names.join(" ")]);
     }
     rows
+}
+
+fn describe_work(node: &PlannedNode) -> String {
+    node.operation.map_or_else(|| node.version.to_string(), |type_| type_.noun().to_owned())
 }
 
 fn left_out_row(left_out: &LeftOut) -> Vec<String> {

@@ -1,4 +1,4 @@
-//! The report of updates. The audit trail's records go in, and a row comes out for each attempt, the newest first.
+//! The report of updates, reboots and maintenance. The audit trail's records go in, and a row comes out for each attempt, the newest first.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
@@ -10,9 +10,9 @@ use models::{
 use service::audit;
 
 use super::table::{Column, Table};
-use crate::cluster::Cluster;
+use crate::{cluster::Cluster, display::work_name};
 
-const COLUMNS: [Column; 11] = [
+const COLUMNS: [Column; 14] = [
     ("node", "NODE"),
     ("providerID", "PROVIDER ID"),
     ("policy", "POLICY"),
@@ -24,6 +24,9 @@ const COLUMNS: [Column; 11] = [
     ("approvedBy", "APPROVED BY"),
     ("expeditedBy", "EXPEDITED BY"),
     ("rolledBackBy", "ROLLED BACK BY"),
+    ("work", "WORK"),
+    ("requestedBy", "REQUESTED BY"),
+    ("reason", "REASON"),
 ];
 
 /// The records by node and attempt.
@@ -62,19 +65,23 @@ fn add(attempts: &mut Attempts, record: Record) {
 }
 
 fn row(record: Record) -> Vec<Option<String>> {
+    let work = work_name(record.operation());
     let authors = record.authors.unwrap_or_else(Authors::unknown);
     vec![
         Some(record.node),
         record.provider_id,
         record.policy,
         record.from,
-        Some(record.to),
+        Some(record.to).filter(|to| !to.is_empty()),
         record.offered.map(time::show),
         Some(time::show(record.finished)),
         Some(record.outcome),
         authors.approved_by,
         authors.expedited_by,
         authors.rolled_back_by,
+        Some(work),
+        authors.requested_by,
+        record.reason,
     ]
 }
 

@@ -1,6 +1,7 @@
 //! The command `status`. The operator's objects go in, and a summary of the fleet and of each policy comes out, once or
 //! at every change.
 
+mod operations;
 mod order;
 mod policy;
 mod steering;

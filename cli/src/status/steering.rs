@@ -14,7 +14,7 @@ use planner::{
 
 use crate::{display::some_names, fleet::ManagedNode};
 
-/// A sentence each for a pause, an expedite, a rollback, a missing approval, and a newer version that the policy does
+/// A sentence each for a pause, an expedite, a rollback, stopped reboots, a missing approval, and a newer version that the policy does
 /// not allow.
 pub(super) fn notes(policy: &Policy, nodes: &[ManagedNode], ledger: &StoredLedger, now: Time) -> Vec<String> {
     let clock = policy.clock(now);
@@ -32,6 +32,9 @@ pub(super) fn notes(policy: &Policy, nodes: &[ManagedNode], ledger: &StoredLedge
         if !leaving.is_empty() {
             notes.push(format!("rolling back from {version}: {}", some_names(&leaving)));
         }
+    }
+    if let Some(stop) = ledger.extensions.reboot_stop(&policy.name) {
+        notes.push(format!("reboots are stopped at {} until `kubectl brs retry --policy {}`", stop.node, policy.name));
     }
     for version in versions_awaiting_approval(policy, nodes, ledger) {
         notes.push(format!("{version} waits for `kubectl brs approve {version} --policy {}`", policy.name));

@@ -1,4 +1,4 @@
-//! The whole output of `status`. A fleet goes in, and out come the halts and pauses that concern every node, followed
+//! The whole output of `status`. A fleet goes in, and out come the halts, pauses and operations that concern every node, followed
 //! by a section for each policy.
 
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ use planner::{ClusterState, cluster::StoredLedger, forecast, halt_cause};
 use serde_json::{Value, json};
 
 use super::{
-    order,
+    operations, order,
     policy::{Estimate, PolicySection, nodes_json},
     steering,
 };
@@ -58,6 +58,8 @@ pub(crate) fn run(fleet: &Fleet, format: Option<Format>, now: Time) -> Output {
         output.line(Style::Heading, format!("The operator is decommissioned: {leftovers}"));
     }
 
+    operations::show(&mut output, fleet, clock);
+
     let estimator = Estimator::if_needed(fleet, &stored);
     let mut nodes_by_policy = group_by_policy(fleet);
     let mut policies = Vec::new();
@@ -90,6 +92,7 @@ pub(crate) fn run(fleet: &Fleet, format: Option<Format>, now: Time) -> Output {
         "paused": paused.map(|pause| pause.reason),
         "decommissioned": decommissioned,
         "halts": halts_json(&stored.ledger),
+        "operations": operations::json(fleet),
         "policies": policies,
         "withoutPolicy": nodes_json(&without_policy),
     });

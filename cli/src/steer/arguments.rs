@@ -10,7 +10,7 @@ use service::settings::name;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Start nothing, and cancel the updates of the nodes that have not committed to a reboot
+    /// Start nothing, and cancel the work on the nodes whose drain has not finished
     Pause {
         #[command(flatten)]
         scope: Scope,
@@ -32,7 +32,8 @@ pub(crate) enum Command {
     },
     /// Let a version go to the nodes of a policy that has version.approval: Required
     Approve(ApproveOptions),
-    /// Lift a halt. The release begins again with a canary. With --node, try a node again now, after a failure
+    /// Lift a halt. The release begins again with a canary. With --node, try a node again now, after a failure. With
+    /// --policy, let its stopped reboots go on
     Retry {
         /// Needed only if several are halted
         #[arg(value_parser = version::parse)]
@@ -40,6 +41,9 @@ pub(crate) enum Command {
         /// End this node's back-off, and lift no halt
         #[arg(long, value_parser = name, conflicts_with = "version")]
         node: Option<String>,
+        /// Let this policy's requested reboots go on, with one node first, and lift no halt
+        #[arg(long, value_parser = name, conflicts_with_all = ["version", "node"])]
+        policy: Option<String>,
         #[command(flatten)]
         consent: Consent,
     },
@@ -49,7 +53,7 @@ pub(crate) enum Command {
     /// Return nodes to the version that each ran before, and halt the one that they leave. This skips windows, freezes
     /// and gates. PodDisruptionBudgets and the limit still hold
     Rollback(RollbackOptions),
-    /// Keep one node from being updated
+    /// Keep one node from being updated, rebooted or drained for maintenance
     Hold {
         #[arg(value_parser = name)]
         node: String,

@@ -10,7 +10,7 @@ use service::client::{post_params, with_timeout};
 use crate::cluster::Cluster;
 
 /// The name under which Kubernetes knows the user. A cluster older than 1.28 does not tell it.
-pub(super) async fn own_name(cluster: &Cluster) -> Option<String> {
+pub(crate) async fn own_name(cluster: &Cluster) -> Option<String> {
     let reviews = cluster.all::<SelfSubjectReview>();
     let review = with_timeout(reviews.create(&post_params(), &SelfSubjectReview::default())).await.ok()?;
     review.status?.user_info?.username

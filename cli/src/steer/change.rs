@@ -60,7 +60,7 @@ pub(super) fn choose_policies(fleet: &Fleet, named: Vec<String>) -> Result<Vec<S
 }
 
 /// Tells of the first freeze that overlaps with the time from `now` to `until`.
-pub(super) fn crossed_freeze(settings: &FleetSettings, policy: &Policy, now: Time, until: Time) -> Option<String> {
+pub(crate) fn crossed_freeze(settings: &FleetSettings, policy: &Policy, now: Time, until: Time) -> Option<String> {
     let own_freezes = &policy.rules.as_ref().ok()?.schedule.freezes;
     let mut freezes = own_freezes.iter().chain(&settings.freezes);
     let freeze = freezes.find(|freeze| freeze.from <= until && now < freeze.until)?;

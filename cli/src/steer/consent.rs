@@ -1,15 +1,15 @@
-//! Asks before a risky change. The change goes in, and an error comes out if a person at a terminal says no.
+//! Asks before a risky change. Its risks go in, and an error comes out if a person at a terminal says no.
 
 use std::io::{self, IsTerminal};
 
 use anyhow::{Result, ensure};
 
-use super::{Consent, change::Change};
+use super::Consent;
 
 /// A script is not asked. It has been warned, and goes on.
-pub(super) fn ask_if_risky(change: &Change, consent: Consent) -> Result<()> {
+pub(crate) fn ask_if_risky(risks: &[String], consent: Consent) -> Result<()> {
     let has_a_person = io::stdin().is_terminal() && io::stderr().is_terminal();
-    if change.risks.is_empty() || consent.yes || !has_a_person {
+    if risks.is_empty() || consent.yes || !has_a_person {
         return Ok(());
     }
     eprint!("Go ahead? [y/N] ");

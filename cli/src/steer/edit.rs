@@ -50,7 +50,7 @@ pub(super) enum Annotation {
     /// The approval of a version, with its time.
     Approval(Version, Option<Time>),
     Retry(Version),
-    /// The end of the back-off after the attempt with this ID.
+    /// The end of the back-off after the attempt with this ID, or of the stop of a policy's reboots that has it.
     RetryAttempt(String),
     /// These requests are added to any that the controller has yet to record.
     Rollback(RollbackRequests),
@@ -97,6 +97,11 @@ impl Edit {
             (Annotation::RetryAttempt(attempt), Object::Shadow(name)) => {
                 if let Some(Ok(shadow)) = state.shadows.get_mut(name) {
                     shadow.retried = Some(attempt.as_str().into());
+                }
+            }
+            (Annotation::RetryAttempt(stop), Object::Policy(name)) => {
+                if let Some(policy) = state.policies.get_mut(name) {
+                    policy.retried = Some(stop.clone());
                 }
             }
             (Annotation::Pause(_) | Annotation::Approval(..) | Annotation::RetryAttempt(_), _) => {}

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use models::version::Version;
-use planner::forecast::{Next, Outlook, Outlooks};
+use planner::forecast::{Next, OperationOutlook, OperationOutlooks, Outlook, Outlooks};
 
 use super::change::Scope;
 
@@ -59,6 +59,17 @@ impl Effects {
         Self::Known { changed, unchanged, committed, downgrades }
     }
 
+    /// Adds the operations that the change stops, or lets go on.
+    pub fn add_operations(&mut self, before: &OperationOutlooks, after: &OperationOutlooks) {
+        let Self::Known { changed, .. } = self else { return };
+        for (name, outlook) in after {
+            let sentence = describe_operation(outlook);
+            if before.get(name).map(describe_operation).as_ref() != Some(&sentence) {
+                changed.entry(sentence).or_default().push(name.clone());
+            }
+        }
+    }
+
     pub fn lines(&self) -> Vec<String> {
         let (changed, unchanged, committed) = match self {
             Self::Unknown(why) => return vec![format!("The effect on nodes is not known: {why}")],
@@ -81,6 +92,24 @@ impl Effects {
             Self::Known { downgrades: count @ 2.., .. } => Some(format!("this downgrades {count} nodes.")),
             _ => None,
         }
+    }
+}
+
+/// A sentence for each group of operations that fare alike.
+pub(crate) fn describe_operations(outlooks: &OperationOutlooks) -> Vec<String> {
+    let mut groups = Groups::new();
+    for (name, outlook) in outlooks {
+        groups.entry(describe_operation(outlook)).or_default().push(name.clone());
+    }
+    sentences(&groups)
+}
+
+fn describe_operation(outlook: &OperationOutlook) -> String {
+    let noun = outlook.type_.noun();
+    match (&outlook.wait, &outlook.update) {
+        (Some(wait), _) => format!("{noun}, but not now: {}", wait.message),
+        (None, Some(version)) => format!("one reboot, together with the update to {version}, under the limit"),
+        (None, None) => format!("{noun}, from now on, under the limit"),
     }
 }
 

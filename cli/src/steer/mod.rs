@@ -23,7 +23,13 @@ use planner::forecast;
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
-pub(crate) use self::arguments::{Command, Consent};
+pub(crate) use self::{
+    arguments::{Command, Consent},
+    attribution::own_name,
+    change::crossed_freeze,
+    consent::ask_if_risky,
+    effects::describe_operations,
+};
 use self::{change::Change, edit::Annotation, effects::Effects};
 use crate::{
     cluster::Cluster,
@@ -62,6 +68,7 @@ pub(crate) async fn run(cluster: &Cluster, command: Command, format: Option<Form
         Command::Resume { scope, .. } => pause::resume_policies(&fleet?, scope.policy, now)?,
         Command::Approve(options) => approve::approve(&fleet?, options, now)?,
         Command::Retry { node: Some(node), .. } => retry::retry_node(&fleet?, node)?,
+        Command::Retry { policy: Some(policy), .. } => retry::retry_reboots(&fleet?, policy)?,
         Command::Retry { version, .. } => retry::retry(&fleet?, version)?,
         Command::Expedite(options) => expedite::expedite(&fleet?, options, now)?,
         Command::Rollback(options) => match &state {
@@ -75,11 +82,14 @@ pub(crate) async fn run(cluster: &Cluster, command: Command, format: Option<Form
 
     let effects = match state {
         Ok(mut state) => {
+            let operations_before = forecast::operation_outlooks(&state, now);
             for edit in &change.edits {
                 change.risks.extend(pause::cuts_short(edit, &state, now));
                 edit.apply_to(&mut state);
             }
-            Effects::between(&before, &forecast::outlook(&state, now), &change.scope)
+            let mut effects = Effects::between(&before, &forecast::outlook(&state, now), &change.scope);
+            effects.add_operations(&operations_before, &forecast::operation_outlooks(&state, now));
+            effects
         }
         Err(error) => Effects::Unknown(service::describe(error.as_ref())),
     };
@@ -87,14 +97,14 @@ pub(crate) async fn run(cluster: &Cluster, command: Command, format: Option<Form
         change.risks.insert(0, risk);
     }
 
-    show_preview(&change, &effects, format)?;
+    show_preview(&effects.lines(), &change.warnings, &change.risks, format)?;
     if !consent.dry_run {
-        consent::ask_if_risky(&change, consent)?;
+        ask_if_risky(&change.risks, consent)?;
     }
     write(cluster, &change, &effects, consent).await
 }
 
-fn warn_of_controller(controller: Controller) -> Option<&'static str> {
+pub(crate) fn warn_of_controller(controller: Controller) -> Option<&'static str> {
     match controller {
         Controller::Ready => None,
         Controller::Down => {
@@ -117,15 +127,20 @@ async fn by<T>(deadline: Option<Instant>, read: impl Future<Output = Result<T>>)
 }
 
 /// Prints what the change will do. Beside JSON or YAML that goes to standard error, so that the output stays readable.
-fn show_preview(change: &Change, effects: &Effects, format: Option<Format>) -> Result<()> {
+pub(crate) fn show_preview(
+    effects: &[String],
+    warnings: &[String],
+    risks: &[String],
+    format: Option<Format>,
+) -> Result<()> {
     let mut preview = Output::default();
-    for line in effects.lines() {
+    for line in effects {
         preview.line(Style::Plain, line);
     }
-    for warning in &change.warnings {
+    for warning in warnings {
         preview.line(Style::Heading, warning);
     }
-    for risk in &change.risks {
+    for risk in risks {
         preview.line(Style::Alarm, format!("Warning: {risk}"));
     }
     if matches!(format, Some(Format::Json | Format::Yaml)) {

@@ -1,11 +1,11 @@
 //! The command `retry`. A version goes in, or none if only one is halted, and a [`Change`] comes out that lifts its halt.
-//! With `--node`, the change ends that node's back-off.
+//! With `--node`, the change ends that node's back-off. With `--policy`, it ends the stop of that policy's reboots.
 
 use anyhow::{Context, Result, bail, ensure};
 use models::{ledger::Ledger, names, shadow::Reason, version::Version};
 
 use super::{
-    change::{Change, Scope},
+    change::{Change, Scope, choose_policies},
     edit::{Annotation, Edit, Object},
 };
 use crate::{display::some_names, fleet::Fleet};
@@ -37,11 +37,12 @@ pub(super) fn retry(fleet: &Fleet, named: Option<Version>) -> Result<Change> {
 pub(super) fn retry_node(fleet: &Fleet, name: String) -> Result<Change> {
     let node = fleet.nodes().find(|node| node.name == name);
     let node = node.with_context(|| format!("there is no node {name} that is labelled for updates"))?;
-    let failed = node
-        .status
-        .history
-        .last()
-        .filter(|attempt| attempt.failure.as_ref().is_some_and(|failure| failure.cause.is_setback()));
+    // The node's update and its operation each have a back-off of their own, and one retry ends both.
+    let history = &node.status.history;
+    let last_update = history.iter().rfind(|attempt| attempt.operation().is_none());
+    let mut last_attempts = [history.last(), last_update].into_iter().flatten();
+    let failed =
+        last_attempts.find(|attempt| attempt.failure.as_ref().is_some_and(|failure| failure.cause.is_setback()));
     let failed =
         failed.with_context(|| format!("the last attempt of {name} has not failed, so there is nothing to retry"))?;
 
@@ -49,6 +50,25 @@ pub(super) fn retry_node(fleet: &Fleet, name: String) -> Result<Change> {
     let outcome = format!("The back-off of {name} has ended.");
     let annotation = Annotation::RetryAttempt(failed.attempt.clone());
     change.edits.push(Edit { object: Object::Shadow(names::shadow_name(&name)), annotation, outcome });
+    Ok(change)
+}
+
+pub(super) fn retry_reboots(fleet: &Fleet, policy: String) -> Result<Change> {
+    choose_policies(fleet, vec![policy.clone()])?;
+    let ledger = fleet.ledger()?;
+    let stop = ledger.extensions.reboot_stop(&policy);
+    let stop = stop.with_context(|| format!("the reboots of policy {policy} are not stopped"))?;
+
+    let mut change = Change::new(Scope::Policies(vec![policy.clone()]));
+    if fleet.nodes().any(|node| node.name == stop.node && node.status.reason == Some(Reason::Unhealthy)) {
+        change.risks.push(format!("{} is still unhealthy, and the next node may fare the same.", stop.node));
+    }
+    let outcome = format!("The reboots of policy {policy} go on, with one node first.");
+    change.edits.push(Edit {
+        object: Object::Policy(policy),
+        annotation: Annotation::RetryAttempt(stop.id()),
+        outcome,
+    });
     Ok(change)
 }
 

@@ -9,19 +9,22 @@ use models::{
 };
 use planner::{
     ClusterState,
-    forecast::{self, Awaited, Next, Outlook, Wait},
+    cluster::Operation,
+    forecast::{self, Awaited, Next, OperationOutlook, OperationOutlooks, Outlook, Wait},
 };
 
 /// The cluster, with the planner's view of each node.
 pub(super) struct Waits {
     state: ClusterState,
     outlooks: BTreeMap<String, Outlook>,
+    operations: OperationOutlooks,
 }
 
 impl Waits {
     pub fn new(state: ClusterState) -> Self {
         let outlooks = forecast::outlook(&state, service::now());
-        Self { state, outlooks }
+        let operations = forecast::operation_outlooks(&state, service::now());
+        Self { state, outlooks, operations }
     }
 
     pub fn into_state(self) -> ClusterState {
@@ -34,6 +37,15 @@ impl Waits {
 
     pub fn outlook(&self, node: &str) -> Option<&Outlook> {
         self.outlooks.get(node)
+    }
+
+    /// The node's operation, unless it has finished.
+    pub fn operation(&self, node: &str) -> Option<&Operation> {
+        self.state.operation(node).filter(|operation| !operation.is_finished())
+    }
+
+    pub fn operation_outlook(&self, node: &str) -> Option<&OperationOutlook> {
+        self.operations.get(node)
     }
 
     /// The message of the node's failure on the version that it runs, while that failure stands.
@@ -68,7 +80,9 @@ impl Waits {
     }
 
     fn awaited_node(&self, node: &str) -> Option<&str> {
-        if self.status(node)?.reason == Some(Reason::Queued) {
+        let is_request_queued =
+            self.operation(node).is_some_and(|operation| operation.status.reason.as_deref() == Some("Queued"));
+        if self.status(node)?.reason == Some(Reason::Queued) || is_request_queued {
             return self.stuck_slot_holder(self.outlooks.get(node)?.policy.as_deref()?);
         }
         match self.of(node)?.awaited.as_ref()? {
@@ -77,11 +91,13 @@ impl Waits {
         }
     }
 
-    /// A node of the policy that keeps its slot, and makes no progress in it.
+    /// A node of the policy that keeps its slot, and makes no progress in it. Such a node is `Unavailable` only in
+    /// maintenance.
     fn stuck_slot_holder(&self, policy: &str) -> Option<&str> {
         let slots = self.state.ledger.ledger.slots.iter();
         let mut holders = slots.filter(|(_, slot)| slot.policy == policy).map(|(name, _)| name.as_str());
-        holders.find(|name| matches!(self.reason(name), Some(Reason::Unhealthy | Reason::Blocked)))
+        holders
+            .find(|name| matches!(self.reason(name), Some(Reason::Unhealthy | Reason::Blocked | Reason::Unavailable)))
     }
 
     /// The node that most keeps a policy from finishing.

@@ -2,6 +2,7 @@
 //! shadow, the nodes that it waits for, and what would end the wait at its root.
 
 mod chain;
+mod operation;
 mod remedy;
 
 use anyhow::{Context, Result, bail};
@@ -23,7 +24,7 @@ use service::client;
 use self::chain::Waits;
 use crate::{
     cluster::Cluster,
-    display::{NO_CONTROLLER, describe_failure, object_reference, rounded},
+    display::{NO_CONTROLLER, describe_failure, describe_work, object_reference, rounded},
     fleet::{Controller, Fleet},
     output::{Output, Style},
     same_cluster::SameCluster,
@@ -68,8 +69,10 @@ pub(crate) async fn run(cluster: &Cluster, name: &str, same_cluster: &SameCluste
             |(node, why)| json!({"node": object_reference::<Node>(node), "reason": why.reason, "message": why.message}),
         )
         .collect();
+    let operation = waits.as_ref().and_then(|waits| waits.operation(&name));
     let mut output = Output::new(json!({
         "node": object_reference::<Node>(&name),
+        "operation": operation.map(|operation| json!({"spec": operation.spec, "status": operation.status})),
         "reason": own.reason,
         "message": own.message,
         "waitsFor": awaited_json,
@@ -82,6 +85,9 @@ pub(crate) async fn run(cluster: &Cluster, name: &str, same_cluster: &SameCluste
     let style = if status.reason.is_some_and(Reason::needs_attention) { Style::Alarm } else { Style::Heading };
     output.line(style, format!("{name}: {}", own.reason));
     output.line(Style::Plain, format!("  {}", own.message));
+    if let Some(operation) = operation {
+        output.line(Style::Heading, operation::describe(operation));
+    }
     for (node, explanation) in &awaited {
         output.line(Style::Heading, format!("That waits for {node}: {}", explanation.reason));
         output.line(Style::Plain, format!("  {}", explanation.message));
@@ -99,11 +105,12 @@ async fn read_waits(cluster: &Cluster, fleet: &Fleet, node: &str) -> Result<Wait
     let waits = Waits::new(fleet.with_nodes(cluster).await?);
     let root = waits.chain(node).pop().unwrap_or(node);
     let reason = waits.status(root).and_then(|status| status.reason);
-    if !matches!(reason, Some(Reason::Blocked | Reason::GateClosed | Reason::Paused)) {
+    let has_request = waits.operation(root).is_some();
+    if !has_request && !matches!(reason, Some(Reason::Blocked | Reason::GateClosed | Reason::Paused)) {
         return Ok(waits);
     }
     // A pause that only the controller sees is the pod of Brupop's old controller.
-    if reason == Some(Reason::Paused) && waits.of(root).is_some() {
+    if !has_request && reason == Some(Reason::Paused) && waits.of(root).is_some() {
         return Ok(waits);
     }
     let mut state = waits.into_state();
@@ -171,8 +178,8 @@ fn overlooked(node: &Node, status: &BottlerocketShadowStatus, clock: Clock, now:
     let has_operators_cordon = Marks::of(node).is_ok_and(|marks| marks.owns(Mark::Cordon));
     if has_operators_cordon && status.reason == Some(Reason::Updating) {
         lines.push(
-            "Its cordon is the operator's, and goes when the update ends. Neither a hold nor `kubectl cordon` keeps \
-             it, so cordon the node again afterwards."
+            "Its cordon is the operator's, and goes when the work ends. Neither a hold nor `kubectl cordon` keeps \
+             it. To keep the node out, ask for its maintenance."
                 .into(),
         );
     }
@@ -211,7 +218,7 @@ fn details(status: &BottlerocketShadowStatus, clock: Clock, now: Time) -> Vec<St
             Some(failure) => describe_failure(failure),
             None => "succeeded".to_owned(),
         };
-        lines.push(format!("Last attempt: {}, {} ago, {outcome}", attempt.to, age(attempt.ended)));
+        lines.push(format!("Last attempt: {}, {} ago, {outcome}", describe_work(attempt), age(attempt.ended)));
     }
     lines
 }

@@ -6,12 +6,19 @@
 use models::shadow::{BottlerocketShadowStatus, Reason, Step};
 use planner::forecast::Next;
 
-use super::chain::Waits;
+use super::{chain::Waits, operation};
 
 /// `waits` is absent if the user may not read the whole fleet.
 pub(super) fn for_node(node: &str, reason: Reason, status: &BottlerocketShadowStatus, waits: Option<&Waits>) -> String {
-    if let Some(wait) = waits.and_then(|waits| waits.of(node)) {
-        return wait.advice.clone();
+    let for_operation =
+        waits.and_then(|waits| operation::remedy(node, waits.operation(node)?, waits.operation_outlook(node)));
+    let for_update = waits.and_then(|waits| waits.of(node)).map(|wait| wait.advice.clone());
+    match (for_operation, for_update) {
+        (Some(operation), Some(update)) if operation != update => {
+            return format!("For the request: {operation} For the update: {update}");
+        }
+        (Some(advice), _) | (None, Some(advice)) => return advice,
+        (None, None) => {}
     }
     let policy = status.policy.as_deref().unwrap_or_default();
     let outlook = waits.and_then(|waits| waits.outlook(node));
