@@ -36,7 +36,13 @@ impl Admin {
 
     /// Makes a request. A `PATCH` is a JSON merge patch. A response that is not JSON comes back as a string.
     pub async fn request(&self, method: &str, path: &str, body: Option<Value>) -> Result<Value> {
-        let content_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let is_node_status = path.starts_with("/api/v1/nodes/") && path.ends_with("/status");
+        let content_type = match method {
+            // A Node's conditions have several writers. A kubelet's strategic patch keeps those of the others.
+            "PATCH" if is_node_status => "application/strategic-merge-patch+json",
+            "PATCH" => "application/merge-patch+json",
+            _ => "application/json",
+        };
         let body = match body {
             Some(body) => body.to_string().into_bytes(),
             None => Vec::new(),

@@ -21,3 +21,6 @@ pub(crate) const LEDGER: &str = "brupop-ledger";
 pub(crate) const KEY_PREFIX: &str = "brupop.bottlerocket.aws/";
 /// The label that takes a node out of its load balancers.
 pub(crate) const LOAD_BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+
+/// The label that keeps medik8s from fencing a node.
+pub const REMEDIATION_LABEL: &str = "remediation.medik8s.io/exclude-from-remediation";

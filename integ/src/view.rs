@@ -18,6 +18,8 @@ pub struct View {
     pub pods: BTreeMap<String, Value>,
     /// The policies.
     pub policies: BTreeMap<String, Value>,
+    /// The NodeOperations.
+    pub operations: BTreeMap<String, Value>,
     /// The ConfigMaps of the operator's namespace.
     pub config_maps: BTreeMap<String, Value>,
     /// The Services.
@@ -38,6 +40,28 @@ impl View {
     /// The status of a node's shadow.
     pub fn status(&self, node: &str) -> &Value {
         &self.shadow(node)["status"]
+    }
+
+    /// A node's NodeOperation.
+    pub fn operation(&self, node: &str) -> &Value {
+        self.operations.get(node).unwrap_or(&Value::Null)
+    }
+
+    /// Whether a node's NodeOperation is in this phase, with a message that contains `text`.
+    pub fn has_phase(&self, node: &str, phase: &str, text: &str) -> bool {
+        let status = &self.operation(node)["status"];
+        status["phase"] == phase && status["message"].as_str().is_some_and(|message| message.contains(text))
+    }
+
+    /// The types of a Node's conditions that tell of maintenance, and are true.
+    pub fn maintenance_conditions(&self, node: &str) -> Vec<&str> {
+        let conditions = objects::elements(&self.node(node)["status"]["conditions"]);
+        let is_true =
+            |type_: &&str| conditions.iter().any(|stored| stored["type"] == *type_ && stored["status"] == "True");
+        ["MaintenancePlanned", "MaintenanceInProgress", "DrainInProgress", "Drained"]
+            .into_iter()
+            .filter(is_true)
+            .collect()
     }
 
     /// The status of a policy.
@@ -97,6 +121,9 @@ impl View {
             let message = status["message"].as_str().unwrap_or("-");
             let cordon = if self.is_cordoned(node) { "cordoned" } else { "" };
             table += &format!("{node:8} {version:7} {cordon:8} {reason:11} {message}\n");
+            if let Some(request) = self.operation(node)["status"]["message"].as_str() {
+                table += &format!("{:8} its request: {request}\n", "");
+            }
         }
         table
     }

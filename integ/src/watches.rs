@@ -27,10 +27,12 @@ enum Kind {
     ConfigMap,
     Shadow,
     Policy,
+    Operation,
 }
 
 impl Kind {
-    const ALL: [Self; 6] = [Self::Service, Self::Node, Self::Pod, Self::ConfigMap, Self::Shadow, Self::Policy];
+    const ALL: [Self; 7] =
+        [Self::Service, Self::Node, Self::Pod, Self::ConfigMap, Self::Shadow, Self::Policy, Self::Operation];
 
     fn api(self, client: Client) -> Api<DynamicObject> {
         let gvk = match self {
@@ -40,6 +42,7 @@ impl Kind {
             Self::ConfigMap => GroupVersionKind::gvk("", "v1", "ConfigMap"),
             Self::Shadow => GroupVersionKind::gvk(OPERATOR_GROUP, "v2", "BottlerocketShadow"),
             Self::Policy => GroupVersionKind::gvk(OPERATOR_GROUP, "v1", "UpdatePolicy"),
+            Self::Operation => GroupVersionKind::gvk(OPERATOR_GROUP, "v1", "NodeOperation"),
         };
         let resource = ApiResource::from_gvk(&gvk);
         match self {
@@ -56,6 +59,7 @@ impl Kind {
             Self::ConfigMap => &mut view.config_maps,
             Self::Shadow => &mut view.shadows,
             Self::Policy => &mut view.policies,
+            Self::Operation => &mut view.operations,
         }
     }
 }
@@ -134,6 +138,10 @@ fn notify(cluster: &Rc<Cluster>, kind: Kind, old: Option<&Value>, new: Option<&V
                 let host = cluster.host_snapshot(node);
                 cluster.observer.borrow_mut().record_node(&view, node, host.as_ref());
             }
+        }
+        Kind::Operation => {
+            let host = cluster.host_snapshot(name);
+            cluster.observer.borrow_mut().record_node(&view, name, host.as_ref());
         }
         Kind::ConfigMap => {
             if let Some(config_map) = new

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::snapshot::HostSnapshot;
 use crate::{
     NAMESPACE, View,
-    constants::{KEY_PREFIX, LOAD_BALANCER_LABEL},
+    constants::{KEY_PREFIX, LOAD_BALANCER_LABEL, REMEDIATION_LABEL},
     objects,
 };
 
@@ -51,7 +51,11 @@ pub(crate) fn leftovers<'v>(view: &'v View, host: &HostSnapshot, marked_by_other
         let is_leftover = match key.strip_prefix(KEY_PREFIX) {
             // A hold is the user's, although it has the operator's prefix.
             Some(name) => name != "hold",
-            None => !marked_by_others && (key == LOAD_BALANCER_LABEL || AUTOSCALER_PROTECTIONS.contains(&key)),
+            None => {
+                !marked_by_others
+                    && ([LOAD_BALANCER_LABEL, REMEDIATION_LABEL].contains(&key)
+                        || AUTOSCALER_PROTECTIONS.contains(&key))
+            }
         };
         if is_leftover {
             leftovers.push(key);
@@ -62,6 +66,16 @@ pub(crate) fn leftovers<'v>(view: &'v View, host: &HostSnapshot, marked_by_other
     }
     if !marked_by_others && host.is_activated {
         leftovers.push("an activated image");
+    }
+    for condition in objects::elements(&node["status"]["conditions"]) {
+        let is_ours = condition["reason"].as_str().is_some_and(|reason| reason.starts_with("Brupop"));
+        let is_still_planned = condition["type"] == "MaintenancePlanned" && view.has_phase(&host.name, "Pending", "");
+        if is_ours && !is_still_planned {
+            leftovers.extend(condition["type"].as_str());
+        }
+    }
+    if view.operation(&host.name)["metadata"]["finalizers"].is_array() {
+        leftovers.push("a finalizer on its NodeOperation");
     }
     if host.has_changed_settings {
         leftovers.push("changed host settings");

@@ -6,15 +6,15 @@ use std::{collections::BTreeMap, rc::Rc};
 use chrono::{DateTime, Utc};
 use serde_json::Value;
 use simulation::oracle::{
-    AdmittedAttempt, History, Node, Policy, Release, RollbackOf, RollbackRequest, is_pause_in_force,
+    AdmittedAttempt, History, Node, Policy, Release, Request, RollbackOf, RollbackRequest, is_pause_in_force,
 };
 
 use super::snapshot::{HostSnapshot, breaks_only_workloads};
 use crate::{
     View,
-    constants::{KEY_PREFIX, LOAD_BALANCER_LABEL},
+    constants::{KEY_PREFIX, LOAD_BALANCER_LABEL, REMEDIATION_LABEL},
     host::Repository,
-    objects::operator_annotation,
+    objects::{is_terminating, operator_annotation},
 };
 
 /// Records a node as its Node, its shadow and its host show it. A node that lacks a Node or a host is recorded as gone.
@@ -37,7 +37,10 @@ pub(super) fn record_node(
         labels = timeline.latest().labels.clone();
     }
     let has_cordon_mark = operator_annotation(node, "marks").is_some_and(|marks| marks.contains("\"cordon\""));
-    let admission = &view.shadow(name)["spec"]["admission"];
+    let mut admission = &view.shadow(name)["spec"]["admission"];
+    if admission.is_null() {
+        admission = &view.operation(name)["status"]["admission"];
+    }
     let is_harmed = host.defect.is_some_and(|defect| !breaks_only_workloads(defect));
     let facts = Node {
         created: node["metadata"]["creationTimestamp"].as_str().and_then(|text| text.parse().ok()),
@@ -46,6 +49,8 @@ pub(super) fn record_node(
         cordoned: view.is_cordoned(name) && has_cordon_mark,
         attempt: current_attempt(admission),
         attempt_failed: admission["failure"].is_object(),
+        came_back_unhealthy: admission["failure"]["cause"] == "Unhealthy",
+        request: standing_request(view.operation(name), node),
         backing_off: view.status(name)["reason"] == "BackingOff",
         has_replicas: true,
         harmed_by: is_harmed.then(|| host.version.clone()),
@@ -60,12 +65,21 @@ pub(super) fn record_node(
 fn user_labels(node: &Value) -> BTreeMap<String, String> {
     let mut labels = BTreeMap::new();
     for (key, value) in node["metadata"]["labels"].as_object().into_iter().flatten() {
-        let is_set_by_operator = key.starts_with(KEY_PREFIX) || key == LOAD_BALANCER_LABEL;
+        let is_set_by_operator = key.starts_with(KEY_PREFIX) || key == LOAD_BALANCER_LABEL || key == REMEDIATION_LABEL;
         if !is_set_by_operator && let Some(value) = value.as_str() {
             labels.insert(key.clone(), value.to_owned());
         }
     }
     labels
+}
+
+/// What an operation asks for, unless it is deleted or names a boot that the Node has left.
+fn standing_request(operation: &Value, node: &Value) -> Option<Request> {
+    let spec = &operation["spec"];
+    let is_maintenance = spec["type"].as_str()? == "Maintenance";
+    let is_due = is_maintenance || spec["bootID"] == node["status"]["nodeInfo"]["bootID"];
+    let request = Request { is_maintenance, now: spec["now"] == true, crosses_freezes: spec["crossFreezes"] == true };
+    (is_due && !is_terminating(operation)).then_some(request)
 }
 
 /// The attempt that an admission orders, unless the admission has ended.
@@ -83,6 +97,9 @@ pub(super) fn record_policies(history: &mut History, view: &View) {
     let now = Utc::now();
     let policies = view.policies.values().map(|object| Policy::read(object, now)).collect();
     history.policies.set(now, policies);
+    if view.policies.values().any(|policy| operator_annotation(policy, "retry").is_some()) {
+        history.reboot_retries.push(now);
+    }
 }
 
 /// Records the ledger's halts, and the annotations of its ConfigMap. Returns whether a release has just been halted.

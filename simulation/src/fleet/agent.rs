@@ -5,7 +5,7 @@
 use std::{cell::RefCell, rc::Rc, task::Poll};
 
 use agent::{
-    attempt::{Action, Agent, Orders, Outcome, Timing},
+    attempt::{Action, Agent, OperationOrders, Orders, Outcome, Timing},
     driver::bottlerocket::{Bottlerocket, Command, CommandResult},
     host::{Host as ObservedHost, HostError, Status},
 };
@@ -41,6 +41,8 @@ pub(super) struct Process {
     node_version: Option<String>,
     /// The resource version of the shadow that `orders` come from.
     shadow_version: Option<String>,
+    /// The resource version of the operation that `orders` come from.
+    operation_version: Option<String>,
     /// The saved settings that were last seen on the Node.
     saved_settings: Option<SavedSettings>,
 }
@@ -55,6 +57,7 @@ impl Process {
             orders: Orders::default(),
             node_version: None,
             shadow_version: None,
+            operation_version: None,
             saved_settings: None,
         }
     }
@@ -63,10 +66,30 @@ impl Process {
         self.drain.as_ref().map_or(self.wake_at, Drain::wake_at)
     }
 
-    /// Takes in what the agent's watches of its Node and its shadow show.
+    /// Takes in what the agent's watches of its Node, its shadow and its operation show.
     pub fn watch(&mut self, cluster: &Cluster, node: usize) {
         self.watch_node(cluster, node);
         self.watch_shadow(cluster, node);
+        self.watch_operation(cluster, node);
+    }
+
+    fn watch_operation(&mut self, cluster: &Cluster, node: usize) {
+        let machine = &cluster.nodes[node];
+        let version = machine.operation.as_ref().and_then(|operation| operation.metadata.resource_version.as_ref());
+        if self.operation_version.as_ref() == version {
+            return;
+        }
+        self.operation_version = version.cloned();
+        let orders = machine
+            .operation
+            .as_ref()
+            .map(|operation| OperationOrders::of(operation, &machine.name, machine.boot_id()));
+        let orders = orders.unwrap_or_default();
+        if self.orders.operation.spec != orders.spec {
+            self.drain = None;
+        }
+        self.orders.operation = orders;
+        self.wake_soon(cluster.now);
     }
 
     fn watch_node(&mut self, cluster: &Cluster, node: usize) {
@@ -165,6 +188,10 @@ impl Process {
                 self.drain = Some(Drain::start(shared.clone(), node, attempt, now));
                 None
             }
+            Action::Answer(uid) => {
+                cluster.answer_operation(node, &uid);
+                None
+            }
             Action::Report(status) => store_report(cluster, node, *status),
             Action::Execute(Command::Save(new)) => {
                 // Settings that are already saved stay.
@@ -188,7 +215,12 @@ pub(super) fn is_wanted(cluster: &Cluster, node: usize) -> bool {
 }
 
 fn is_write(action: &Action<Command>) -> bool {
-    matches!(action, Action::Report(_) | Action::Execute(Command::Save(_) | Command::Forget(_) | Command::Set(_)))
+    matches!(
+        action,
+        Action::Report(_)
+            | Action::Answer(_)
+            | Action::Execute(Command::Save(_) | Command::Forget(_) | Command::Set(_))
+    )
 }
 
 /// Stores a report as the apiserver would. There is no outcome if the shadow is gone, or has a later report.

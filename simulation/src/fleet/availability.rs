@@ -27,7 +27,7 @@ impl Cluster {
         } else if availability["capacity"] == "Require" && self.present().count() > 1 {
             let others = self.present().filter(|(other, machine)| {
                 // A node whose attempt has just ended is about to lose its cordon.
-                let is_on_its_way_back = machine.shadow.as_ref().is_some_and(|shadow| shadow.spec.admission.is_some());
+                let is_on_its_way_back = machine.stored_admission().is_some();
                 *other != node && (self.takes_pods(*other) || is_on_its_way_back)
             });
             let occupants = |other| {

@@ -79,8 +79,7 @@ impl Cluster {
             return;
         }
         let is_too_soon = machine.checks.set_hook_ends_at.take().is_some_and(|ends_at| self.now < ends_at);
-        let admission = machine.shadow.as_ref().and_then(|shadow| shadow.spec.admission.as_ref());
-        if is_too_soon || admission.is_some_and(|admission| admission.failure.is_none()) {
+        if is_too_soon || machine.stored_admission().is_some_and(|admission| admission.failure.is_none()) {
             self.report_violation(
                 "hooks undone",
                 format!("the afterCancel hook of {node} ran too soon, or after a success"),
@@ -91,7 +90,9 @@ impl Cluster {
     /// Checks a slot that is freed: the node has its version, or else its `afterCancel` hook has run.
     pub fn check_hooks_are_undone(&mut self, node: &str, version: &Version) {
         let Some(machine) = self.nodes.iter_mut().find(|machine| machine.name == node) else { return };
-        let was_updated = machine.host.version == *version || machine.admission_has_succeeded();
+        let was_updated = machine.host.version == *version
+            || machine.admission_has_succeeded()
+            || machine.checks.has_lost_an_operation;
         if machine.checks.set_hook_ends_at.take().is_some() && !was_updated {
             self.report_violation("hooks undone", format!("{node} was handed back without its afterCancel hook"));
         }
@@ -130,6 +131,8 @@ impl Cluster {
             self.report_violation("right image", format!("{name} rebooted into {image}"));
         }
 
+        self.check_requested_reboot(node);
+
         let checks = &mut self.nodes[node].checks;
         checks.wasted_drains.clear();
         let is_second_reboot = checks.rebooted_for.as_ref() == Some(&attempt);
@@ -140,7 +143,7 @@ impl Cluster {
     }
 
     /// A pod on the node that the drain should have evicted.
-    fn undrained_pod(&self, node: usize, admission: &Admission) -> Option<&Pod> {
+    pub fn undrained_pod(&self, node: usize, admission: &Admission) -> Option<&Pod> {
         self.pods_on(node).find(|pod| {
             let workload = self.workload_of(pod);
             // The only `skipPods` that scripts use selects the workload `cache`.
@@ -152,7 +155,7 @@ impl Cluster {
     /// Describes the image that an admitted node is about to boot, if the node must not boot it.
     fn wrong_image(&self, node: usize) -> Option<String> {
         let machine = &self.nodes[node];
-        let order = &machine.admission()?.order;
+        let order = &machine.update_admission()?.order;
         let version = machine.host.activated().unwrap_or(&machine.host.version);
         let release = self.repository.releases.get(version)?;
 

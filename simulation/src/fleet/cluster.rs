@@ -93,6 +93,7 @@ pub(super) struct Job {
 pub(super) struct Changes {
     pub nodes: BTreeSet<usize>,
     pub shadows: BTreeSet<usize>,
+    pub operations: BTreeSet<usize>,
     pub pods: Vec<PodChange>,
     pub policies: bool,
     pub ledger: bool,

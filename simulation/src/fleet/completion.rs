@@ -41,6 +41,13 @@ impl Run<'_> {
 
     /// Checks that the reason in a node's status is one that the node may keep for good.
     fn check_node_is_done(&self, cluster: &Cluster, machine: &Machine) -> Result<(), String> {
+        if let Some(operation) = &machine.operation {
+            let status = operation.status.clone().unwrap_or_default();
+            let has_no_policy = status.reason.as_deref() == Some("NoPolicy");
+            if status.finished_at.is_none() && !has_no_policy {
+                return Err(format!("has a request that says {:?}: {:?}", status.phase, status.message));
+            }
+        }
         let status = machine.shadow_status().ok_or("gives no reason")?;
         let reason = status.reason.ok_or("gives no reason")?;
         let message = status.message.as_ref().ok_or("gives no reason")?;
@@ -107,7 +114,15 @@ fn leftover(machine: &Machine) -> Option<&str> {
             return Some(key);
         }
     }
-    if machine.is_cordoned() {
+    let conditions = machine.node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let is_planned = |type_: &str| type_ == "MaintenancePlanned" && machine.standing_request().is_some();
+    if let Some(condition) =
+        conditions.map(|condition| &condition.type_).find(|type_| *type_ != "Ready" && !is_planned(type_))
+    {
+        Some(condition)
+    } else if machine.operation.as_ref().is_some_and(|operation| !operation.finalizers().is_empty()) {
+        Some("a finalizer on its NodeOperation")
+    } else if machine.is_cordoned() {
         Some("a cordon")
     } else if machine.is_tainted() {
         Some("a taint")

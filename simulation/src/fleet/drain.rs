@@ -18,6 +18,7 @@ use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget};
 use kube::{ResourceExt, core::Status};
 use models::{
     marks::Marks,
+    operation::{NodeOperation, NodeOperationStatus},
     protocol::DrainProgress,
     shadow::{BottlerocketShadow, BottlerocketShadowStatus},
     time::{Span, Time},
@@ -88,6 +89,7 @@ impl SimulatedApi {
         let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
         Ok(AgentNode {
             name: node.name_any(),
+            uid: node.uid().unwrap_or_default(),
             resource_version: node.resource_version().unwrap_or_default(),
             boot_id: info.map(|info| info.boot_id.clone()).unwrap_or_default(),
             marks: Marks::of(node).map_err(|bad_record| Error::Refused(bad_record.to_string()))?,
@@ -117,6 +119,11 @@ impl DrainApi for SimulatedApi {
         self.wait_for_latency().await;
         let shadow = self.cluster.borrow().nodes[self.node].shadow.clone();
         shadow.ok_or(Error::NotFound("the node has no shadow"))
+    }
+
+    async fn operation(&self) -> Result<Option<NodeOperation>, Error> {
+        self.wait_for_latency().await;
+        Ok(self.cluster.borrow().nodes[self.node].operation.clone())
     }
 
     async fn pods(&self) -> Result<PodList, Error> {
@@ -159,6 +166,21 @@ impl DrainApi for SimulatedApi {
             return Err(conflict());
         }
         cluster.edit_shadow(self.node, |stored| stored.status = Some(status.clone()));
+        Ok(())
+    }
+
+    async fn write_operation_status(
+        &self,
+        operation: &NodeOperation,
+        status: &NodeOperationStatus,
+    ) -> Result<(), Error> {
+        self.wait_for_latency().await;
+        let cluster = &mut *self.cluster.borrow_mut();
+        let stored = cluster.nodes[self.node].operation.as_ref();
+        if stored.is_none_or(|stored| stored.metadata.resource_version != operation.metadata.resource_version) {
+            return Err(conflict());
+        }
+        cluster.edit_operation(self.node, |stored| stored.status = Some(status.clone()));
         Ok(())
     }
 

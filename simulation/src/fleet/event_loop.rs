@@ -100,6 +100,7 @@ impl Run<'_> {
                 return self.steps_taken < MAX_STEPS;
             }
             self.retry_halted_release(&mut cluster);
+            self.retry_reboots(&mut cluster);
         }
         let mut cluster = shared.borrow_mut();
         if let Err(violation) = self.check_completion(&cluster) {

@@ -75,7 +75,7 @@ fn check_start(planned: &Forecast, cluster: &Cluster, history: &History) -> Resu
     let now = cluster.now;
     let is_now = |batch: &&Batch| batch.starts <= now && now <= batch.starts + START_TOLERANCE;
     let planned_nodes = planned.batches.iter().take_while(is_now).flat_map(|batch| &batch.nodes);
-    let policies: Vec<_> = planned_nodes.map(|(name, _)| history.policy_of(name)).collect();
+    let policies: Vec<_> = planned_nodes.map(|node| history.policy_of(&node.name)).collect();
     let is_as_planned =
         |machine: &Machine| machine.is_cordoned() && policies.contains(&history.policy_of(&machine.name));
     // The downloads decide between policies too, if those compete for the fleet's slots or for room.
@@ -94,7 +94,7 @@ fn check_start(planned: &Forecast, cluster: &Cluster, history: &History) -> Resu
 /// Checks that the nodes which got the release are those that the plan had.
 fn check_nodes(planned: &Forecast, cluster: &Cluster, version: &Version) -> Result<(), String> {
     let updates = planned.batches.iter().flat_map(|batch| &batch.nodes);
-    let expected: BTreeSet<&String> = updates.filter(|(_, to)| to == version).map(|(name, _)| name).collect();
+    let expected: BTreeSet<&String> = updates.filter(|node| node.version == *version).map(|node| &node.name).collect();
     let updated = cluster.present().filter(|(_, machine)| machine.host.version == *version);
     let actual: BTreeSet<&String> = updated.map(|(_, machine)| &machine.name).collect();
     if actual == expected {

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use k8s_openapi::api::core::v1::Node;
 use models::{
     names,
+    operation::NodeOperation,
     shadow::{Admission, BottlerocketShadow, BottlerocketShadowStatus},
     time::Time,
 };
@@ -24,6 +25,11 @@ pub(super) struct Machine {
     pub host: Host,
     pub node: Node,
     pub shadow: Option<BottlerocketShadow>,
+    /// The NodeOperation with the node's name, which may outlive the Node.
+    pub operation: Option<NodeOperation>,
+    /// Whether the host has a setting with which its next boot leaves the Node NotReady.
+    pub has_bad_setting: bool,
+    pub booted_with_bad_setting: bool,
     /// Whether the Node exists. It is false once the Node has been deleted.
     pub present: bool,
     pub kubelet_runs: bool,
@@ -54,6 +60,10 @@ pub(super) struct CheckState {
     pub set_hook_ends_at: Option<Time>,
     /// When the operator last took its load-balancer label off the node.
     pub back_in_load_balancers_at: Option<Time>,
+    /// Whether the host was switched off during its maintenance, and has not booted since.
+    pub is_off_for_maintenance: bool,
+    /// Whether somebody has removed the finalizer of an operation, whose attempt then leaves no record.
+    pub has_lost_an_operation: bool,
     /// When the node last got a slot.
     pub admitted_at: Time,
     /// Whether the node has ever been due a version that its host was not offered.
@@ -74,9 +84,18 @@ pub(super) struct BlockedDrain {
 
 impl Machine {
     pub fn is_ready(&self) -> bool {
-        let Some(status) = &self.node.status else { return false };
-        // `Ready` is the only condition that a Node has in the model.
-        self.present && status.conditions.iter().flatten().any(|condition| condition.status == "True")
+        self.present && self.has_condition("Ready")
+    }
+
+    /// Whether the Node's condition of this type is true.
+    pub fn has_condition(&self, type_: &str) -> bool {
+        let mut conditions = self.node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        conditions.any(|condition| condition.type_ == type_ && condition.status == "True")
+    }
+
+    /// The boot ID that the kubelet has last posted.
+    pub fn boot_id(&self) -> &str {
+        self.node.status.as_ref().and_then(|status| status.node_info.as_ref()).map_or("", |info| &info.boot_id)
     }
 
     pub fn is_cordoned(&self) -> bool {
@@ -107,22 +126,33 @@ impl Machine {
         self.shadow.as_ref()?.status.as_ref()
     }
 
+    /// The admission in the node's shadow or in its operation.
+    pub fn stored_admission(&self) -> Option<&Admission> {
+        let of_update = self.shadow.as_ref()?.spec.admission.as_deref();
+        of_update.or_else(|| self.operation.as_ref()?.status.as_ref()?.admission.as_deref())
+    }
+
     /// The node's admission, unless it has ended.
     pub fn admission(&self) -> Option<&Admission> {
-        let admission = self.shadow.as_ref()?.spec.admission.as_deref()?;
-        if admission.ended { None } else { Some(admission) }
+        self.stored_admission().filter(|admission| !admission.ended)
     }
 
-    /// Whether the shadow has an admission that has ended well.
+    /// The node's admission, if it is for an update.
+    pub fn update_admission(&self) -> Option<&Admission> {
+        self.admission().filter(|_| self.admitted_operation().is_none())
+    }
+
+    /// Whether the node has an admission that has ended well.
     pub fn admission_has_succeeded(&self) -> bool {
-        let admission = self.shadow.as_ref().and_then(|shadow| shadow.spec.admission.as_ref());
-        admission.is_some_and(|admission| admission.ended && admission.failure.is_none())
+        self.stored_admission().is_some_and(|admission| admission.ended && admission.failure.is_none())
     }
 
-    /// When the admitted attempt was committed to its reboot.
+    /// When the admitted attempt was committed.
     pub fn committed_at(&self) -> Option<Time> {
         let attempt = &self.admission()?.order.attempt;
-        let commit = self.shadow_status()?.commit(attempt)?;
+        let of_operation = self.operation.as_ref().and_then(|operation| operation.status.as_ref()?.commit.as_ref());
+        let commit =
+            of_operation.filter(|commit| commit.attempt == *attempt).or(self.shadow_status()?.commit(attempt))?;
         Some(commit.at)
     }
 }

@@ -7,10 +7,10 @@
 //! |---|---|
 //! | What happens under a seed | `script` |
 //! | The state of the model | `cluster`, `machine`, `workload`, `pod`, `placeholder` |
-//! | What Kubernetes and the hosts do | `node`, `kubelet`, `pod_object`, `reconcile`, `pdb`, `surge`, `autoscaler`, `power` |
+//! | What Kubernetes and the hosts do | `node`, `operation`, `kubelet`, `pod_object`, `reconcile`, `pdb`, `surge`, `autoscaler`, `power` |
 //! | The operator's processes | `controller`, `agent`, `drain` |
 //! | One run | `run`, `event_loop`, `events`, `ending` |
-//! | Checking the promises | `checks`, `availability`, `facts`, `completion`, `reports`, `forecast` |
+//! | Checking the promises | `checks`, `operation_checks`, `availability`, `facts`, `completion`, `reports`, `forecast` |
 //! | Many runs, and the story of one | `report` |
 //!
 //! A seed's story depends on the order of every draw from a random number generator and of every iteration.
@@ -31,6 +31,8 @@ mod forecast;
 mod kubelet;
 mod machine;
 mod node;
+mod operation;
+mod operation_checks;
 mod pdb;
 mod placeholder;
 mod pod;

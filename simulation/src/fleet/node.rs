@@ -37,6 +37,9 @@ impl Cluster {
             host,
             node,
             shadow: None,
+            operation: None,
+            has_bad_setting: false,
+            booted_with_bad_setting: false,
             present: true,
             kubelet_runs: true,
             booted_at: self.now,
@@ -87,7 +90,7 @@ impl Cluster {
             status.node_info = Some(info);
             status.allocatable = allocatable;
         });
-        self.set_node_ready(node, defect != Some(Defect::NodeNotReady));
+        self.set_node_ready(node, defect != Some(Defect::NodeNotReady) && !self.nodes[node].booted_with_bad_setting);
     }
 
     pub fn set_node_ready(&mut self, node: usize, ready: bool) {
@@ -101,7 +104,11 @@ impl Cluster {
             last_transition_time: Some(time::to_kubernetes(self.now)),
             ..NodeCondition::default()
         };
-        self.edit_node(node, |object| object.status.get_or_insert_default().conditions = Some(vec![condition]));
+        self.edit_node(node, |object| {
+            let conditions = object.status.get_or_insert_default().conditions.get_or_insert_default();
+            conditions.retain(|other| other.type_ != condition.type_);
+            conditions.push(condition);
+        });
     }
 
     /// Applies one of the operator's merge patches. Returns false if the Node has changed since it was read.
@@ -143,6 +150,7 @@ impl Cluster {
         }
         self.log(|cluster| format!("{} is uncordoned", cluster.nodes[node].name));
         self.check_uncordon(node);
+        self.check_stays_out(node);
     }
 }
 
@@ -175,6 +183,14 @@ fn apply_patch(node: &mut Node, patch: &Value) {
     }
     if let Some(taints) = patch["spec"].get("taints") {
         spec.taints = serde_json::from_value(taints.clone()).ok();
+    }
+    // Conditions come in a strategic merge patch, which replaces or deletes each by its type.
+    for change in patch["status"]["conditions"].as_array().into_iter().flatten() {
+        let conditions = node.status.get_or_insert_default().conditions.get_or_insert_default();
+        conditions.retain(|condition| change["type"] != condition.type_);
+        if change["$patch"] != "delete" {
+            conditions.extend(serde_json::from_value::<NodeCondition>(change.clone()));
+        }
     }
 }
 

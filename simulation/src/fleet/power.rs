@@ -171,12 +171,14 @@ impl HostTimers {
         let machine = &mut cluster.nodes[node];
         let mut expected_version = None;
         if machine.is_activated_by_agent() {
-            expected_version = machine.admission().map(|admission| admission.order.version.clone());
+            expected_version = machine.update_admission().map(|admission| admission.order.version.clone());
         }
         machine.activated_by_hand = false;
         machine.host.boot(&cluster.repository);
         machine.fell_back_from = expected_version.filter(|expected| *expected != machine.host.version);
         machine.power_cut = false;
+        machine.checks.is_off_for_maintenance = false;
+        machine.booted_with_bad_setting = machine.has_bad_setting;
         machine.booted_at = cluster.now;
 
         cluster.needs_recording = true;

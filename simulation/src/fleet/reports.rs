@@ -1,15 +1,17 @@
 //! The oracles for what the operator tells others: `silenced`, `late` and `audited`. The controller's view and the cluster
 //! go in, and a violation is reported wherever they differ.
 
-use models::{attribution, audit::SUCCEEDED, marks::Marks, time::Span};
+use models::{attribution, audit::SUCCEEDED, marks::Marks, operation::OperationType, time::Span};
 use planner::lateness;
 use serde_json::Value;
 
 use super::{
     cluster::Cluster,
+    controller::Controller,
     ending::limits_versions,
     events::{APPROVER, EXPEDITER, ROLLBACK_REQUESTER},
     machine::Machine,
+    operation::REQUESTER,
     run::Run,
 };
 
@@ -18,6 +20,9 @@ impl Run<'_> {
     pub fn check_plan(&self, cluster: &mut Cluster) {
         for machine in &mut cluster.nodes {
             machine.checks.was_due_unoffered |= is_due_unoffered(machine);
+        }
+        if self.controller.as_ref().is_some_and(Controller::is_idle) {
+            cluster.check_conventions();
         }
         if let Some(message) = self.wrong_silence(cluster) {
             cluster.report_violation("silenced", message);
@@ -93,9 +98,15 @@ impl Run<'_> {
     pub fn check_audit_trail(&self, cluster: &mut Cluster) {
         let mut problems = Vec::new();
         for (_, machine) in cluster.present() {
-            let Some(version) = machine.host.reboots.last().filter(|_| machine.checks.rebooted_for.is_some()) else {
+            let Some(attempt) = &machine.checks.rebooted_for else { continue };
+            if OperationType::of_attempt(attempt).is_some() {
+                let is_recorded = cluster.audit_trail.iter().any(|record| record.attempt == *attempt);
+                if !is_recorded && !machine.checks.has_lost_an_operation {
+                    problems.push(format!("no record says that {} rebooted on request", machine.name));
+                }
                 continue;
-            };
+            }
+            let Some(version) = machine.host.reboots.last() else { continue };
             if !cluster.audit_trail.iter().any(|record| record.node == machine.name && record.to == version.to_string())
             {
                 problems.push(format!("no record says that {} rebooted for {version}", machine.name));
@@ -107,10 +118,12 @@ impl Run<'_> {
                 |name: &Option<String>, names: [&str; 2]| name.as_deref().is_none_or(|name| names.contains(&name));
             let has_right_names = is_one_of(&authors.approved_by, [APPROVER, attribution::UNKNOWN])
                 && is_one_of(&authors.expedited_by, [EXPEDITER, attribution::UNKNOWN])
+                && is_one_of(&authors.requested_by, [REQUESTER, attribution::UNKNOWN])
                 && is_one_of(&authors.rolled_back_by, [ROLLBACK_REQUESTER, attribution::OPERATOR]);
             let since = record.offered.unwrap_or_default();
             let needs_a_name = record.outcome == SUCCEEDED
-                && self.recorder.history.needed_approval(&record.node, since, record.finished);
+                && (record.operation().is_some()
+                    || self.recorder.history.needed_approval(&record.node, since, record.finished));
             if !has_right_names || (needs_a_name && authors.is_empty()) {
                 problems.push(format!("the update of {} to {} is recorded with {authors:?}", record.node, record.to));
             }

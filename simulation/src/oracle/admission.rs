@@ -5,7 +5,11 @@
 
 use chrono::TimeDelta;
 
-use super::{attempts::Attempt, history::History, policy::Policy};
+use super::{
+    attempts::{Attempt, Work},
+    history::{History, Request},
+    policy::Policy,
+};
 
 /// A node gets its slot before its admission. Lost writes can put this much time between the two.
 const MAX_ADMISSION_DELAY: TimeDelta = TimeDelta::minutes(1);
@@ -25,17 +29,20 @@ pub(super) fn check(history: &History, attempts: &[Attempt], attempt: &Attempt) 
 
     let policies = history.policies_during(attempt.node, earliest, attempt.admitted + history.lag);
     let min_age = policies.iter().map(|policy| policy.min_node_age()).min().unwrap_or_default();
-    if attempt.admitted + history.lag < created + min_age {
+    if attempt.work == Work::Update && attempt.admitted + history.lag < created + min_age {
         return Err("after an admission for which the node was too new".into());
     }
 
     let latest = attempt.admitted + history.lag;
     let is_expedited = |policy: &&Policy| policy.expedite(attempt.version, earliest).is_some();
-    if policies.is_empty() || policies.iter().any(is_expedited) {
+    let mut requests = attempt.node.during(earliest, latest).filter_map(|facts| facts.request);
+    let skips_gates = attempt.work != Work::Update && requests.any(Request::skips_windows);
+    if policies.is_empty() || skips_gates || policies.iter().any(is_expedited) {
         return Ok(());
     }
     let was_unreachable = history.other_cluster.during(earliest, latest).all(|other| other.unreachable);
-    if was_unreachable && policies.iter().all(|policy| policy.waits_for_other_cluster()) {
+    if attempt.work == Work::Update && was_unreachable && policies.iter().all(|policy| policy.waits_for_other_cluster())
+    {
         return Err("after an admission while the other cluster could not be reached".into());
     }
     let was_closed = history.gates_closed.during(earliest, latest).all(|is_closed| *is_closed);

@@ -6,7 +6,7 @@ use chrono::TimeDelta;
 use chrono_tz::Tz;
 
 use super::{
-    attempts::Attempt,
+    attempts::{Attempt, Work},
     history::{History, Node},
     json,
     policy::Policy,
@@ -52,6 +52,9 @@ impl Cordon<'_> {
     /// Checks every rule, as if the cordon had been at `time`.
     fn check_allowed(&self, time: Time) -> Result<(), String> {
         let policy = self.active_policy(time)?;
+        if self.attempt.work != Work::Update {
+            return self.check_operation(policy, time);
+        }
         if self.is_rollback {
             return Ok(());
         }
@@ -66,6 +69,27 @@ impl Cordon<'_> {
             return Ok(());
         }
         self.check_triggers(policy, time)
+    }
+
+    /// Checks that a request for this work stands, and that it skips or meets the policy's freezes and windows.
+    fn check_operation(&self, policy: &Policy, time: Time) -> Result<(), String> {
+        let node = self.attempt.node;
+        let is_maintenance = self.attempt.work == Work::Maintenance;
+        let request = node.at(time).request.filter(|request| request.is_maintenance == is_maintenance);
+        let request = request.ok_or("with no request")?;
+        if self.is_frozen(policy, time) && !(request.skips_windows() && request.crosses_freezes) {
+            return Err("during a freeze".into());
+        }
+        if request.skips_windows() || policy.is_window_open(time) {
+            return Ok(());
+        }
+        let requests = node.periods(|facts| facts.request.is_some());
+        let requested_at = requests.iter().find(|period| period.contains(time)).map_or(time, |period| period.start);
+        // A time in a status has whole seconds.
+        if policy.trigger_firings(requested_at - TimeDelta::seconds(1), time).is_empty() {
+            return Err("outside its window".into());
+        }
+        Ok(())
     }
 
     /// Returns the node's policy, unless something stops all updates of the node, rollbacks included.

@@ -1,4 +1,4 @@
-//! Finds the update attempts in a history: the nodes' timelines go in, and one [`Attempt`] for each admission comes
+//! Finds the attempts in a history: the nodes' timelines go in, and one [`Attempt`] for each admission comes
 //! out.
 
 use semver::Version;
@@ -9,10 +9,12 @@ use super::{
 };
 
 /// One admission of one node.
+#[derive(Clone)]
 pub(super) struct Attempt<'h> {
     /// The node's name.
     pub name: &'h str,
     pub node: &'h Timeline<Node>,
+    pub work: Work,
     /// The version that the node ran when it was admitted.
     pub from: Option<&'h Version>,
     /// The version that the node was admitted to.
@@ -26,6 +28,23 @@ pub(super) struct Attempt<'h> {
     pub ended: Time,
     /// Whether this attempt took the place of one that had left the node unhealthy.
     pub is_repair: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Work {
+    Update,
+    Reboot,
+    Maintenance,
+}
+
+impl Work {
+    fn of_attempt(id: &str) -> Self {
+        match id.split('-').next() {
+            Some("reboot") => Self::Reboot,
+            Some("maintenance") => Self::Maintenance,
+            _ => Self::Update,
+        }
+    }
 }
 
 /// Every attempt, in order of admission.
@@ -51,6 +70,7 @@ fn attempts_of_node<'h>(history: &History, name: &'h str, node: &'h Timeline<Nod
         attempts.push(Attempt {
             name,
             node,
+            work: Work::of_attempt(&admission.id),
             from: node.at(period.start).running.as_ref(),
             version,
             admitted: period.start,

@@ -33,6 +33,8 @@ pub struct History {
     pub nodes: BTreeMap<String, Timeline<Node>>,
     /// The releases, by version.
     pub releases: BTreeMap<Version, Release>,
+    /// The times at which somebody let stopped reboots go on.
+    pub reboot_retries: Vec<Time>,
     /// Whether the ledger's annotation pauses the fleet.
     pub fleet_paused: Timeline<bool>,
     /// Whether no controller runs.
@@ -67,10 +69,14 @@ pub struct Node {
     pub held: bool,
     /// Whether the operator has cordoned the node.
     pub cordoned: bool,
-    /// The attempt that the node's shadow admits it to.
+    /// The attempt that the node's shadow or its NodeOperation admits it to.
     pub attempt: Option<AdmittedAttempt>,
     /// Whether that attempt has failed. A cordon then keeps an unhealthy node out of service, and begins no drain.
     pub attempt_failed: bool,
+    /// Whether that attempt has failed because the node did not come back healthy.
+    pub came_back_unhealthy: bool,
+    /// What the node's NodeOperation asks for, while that is still to be done.
+    pub request: Option<Request>,
     /// Whether the node's shadow says that it waits after a failed attempt.
     pub backing_off: bool,
     /// Whether the node has any pod that a drain would evict.
@@ -82,6 +88,23 @@ pub struct Node {
     /// The faults that have nothing to do with a release, and affect this node but no node on another version. The
     /// operator cannot tell such a fault from a bad release. Each is named after the workload that it affects.
     pub unrelated_faults: BTreeSet<&'static str>,
+}
+
+/// A NodeOperation's spec.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request {
+    /// Whether it asks for maintenance, and not for a reboot.
+    pub is_maintenance: bool,
+    /// Its field `now`.
+    pub now: bool,
+    /// Its field `crossFreezes`.
+    pub crosses_freezes: bool,
+}
+
+impl Request {
+    pub(super) fn skips_windows(self) -> bool {
+        self.is_maintenance || self.now
+    }
 }
 
 /// The attempt that an admission orders.

@@ -1,7 +1,13 @@
 //! The oracle `limit`: no more nodes are out of service than the fleet's and the policy's `maxUnavailable` allow, and
 //! only nodes with the same topology value are out together. One cordon goes in, and the limit it breaks comes out.
 
-use super::{attempts::Attempt, history::History, json, policy::Policy, timeline::Time};
+use super::{
+    attempts::{Attempt, Work},
+    history::History,
+    json,
+    policy::Policy,
+    timeline::Time,
+};
 
 /// Checks the nodes that are out of service when `attempt` cordons its node, at the time `at`.
 pub(super) fn check(history: &History, attempts: &[Attempt], attempt: &Attempt, at: Time) -> Result<(), String> {
@@ -35,7 +41,7 @@ pub(super) fn check(history: &History, attempts: &[Attempt], attempt: &Attempt, 
     let updated = attempts.iter().filter(has_arrived).count();
     let batch_size =
         times.iter().map(|time| batch_size(history, &policy.name, *time, updated)).max().unwrap_or(usize::MAX);
-    if in_batch > batch_size {
+    if in_batch > batch_size && attempt.work == Work::Update {
         return Err(format!("as one of {in_batch} nodes of policy {}, whose growth allows {batch_size}", policy.name));
     }
 

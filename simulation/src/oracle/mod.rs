@@ -9,6 +9,7 @@
 //! | `limit` | `limit.rs` |
 //! | `only when allowed` | `allowed.rs`, `admission.rs` |
 //! | `canary` | `canary.rs` |
+//! | `reboot canary`, `reboots stop` | `reboots.rs` |
 //! | `contained` | `contained.rs` |
 //! | `late rollback` | `rollback.rs` |
 //! | `good release`, `halt stands` | `halts.rs` |
@@ -23,6 +24,7 @@ mod history;
 mod json;
 mod limit;
 mod policy;
+mod reboots;
 mod review;
 mod rollback;
 mod schedule;
@@ -32,7 +34,7 @@ mod violation;
 #[cfg(test)]
 mod tests;
 
-pub use history::{AdmittedAttempt, History, Node, OtherCluster, Release, RollbackOf, RollbackRequest};
+pub use history::{AdmittedAttempt, History, Node, OtherCluster, Release, Request, RollbackOf, RollbackRequest};
 pub use policy::{Policy, is_pause_in_force};
 pub use timeline::Timeline;
 pub use violation::Violation;

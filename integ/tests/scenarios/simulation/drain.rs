@@ -18,6 +18,7 @@ use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget};
 use kube::core::Status;
 use models::{
     marks::Marks,
+    operation::{NodeOperation, NodeOperationStatus},
     protocol::DrainProgress,
     shadow::{BottlerocketShadow, BottlerocketShadowStatus},
     time::{self, Time},
@@ -125,7 +126,7 @@ impl DrainApi for SteppedApi {
 
     async fn node(&self) -> Result<AgentNode, Error> {
         let Node { uid, resource_version, boot_id, marks, .. } = self.reply.borrow().node.clone();
-        Ok(AgentNode { name: uid, resource_version, boot_id, marks: marks.unwrap_or_default() })
+        Ok(AgentNode { name: uid.clone(), uid, resource_version, boot_id, marks: marks.unwrap_or_default() })
     }
 
     async fn shadow(&self) -> Result<BottlerocketShadow, Error> {
@@ -135,6 +136,15 @@ impl DrainApi for SteppedApi {
         shadow.metadata.resource_version = Some(stored.resource_version);
         shadow.status = stored.status;
         Ok(shadow)
+    }
+
+    /// This simulation races the requests of updates. The whole-fleet simulation is the one with operations.
+    async fn operation(&self) -> Result<Option<NodeOperation>, Error> {
+        Ok(None)
+    }
+
+    async fn write_operation_status(&self, _: &NodeOperation, _: &NodeOperationStatus) -> Result<(), Error> {
+        Err(Error::NotFound("the node has no operation"))
     }
 
     async fn pods(&self) -> Result<PodList, Error> {

@@ -171,6 +171,7 @@ impl Machine {
         let action = process.agent.next(&orders, Ok(&observed), TIMING, now);
         match action {
             Action::Wait(_) => {}
+            Action::Answer(uid) => return Err(format!("the agent answered operation {uid}, and there is none")),
             Action::Execute(Command::Run(_) | Command::Set(_)) | Action::Reboot => {
                 if let Some(outcome) = act_on_host(action, send_to_host) {
                     process.agent.learn(outcome, now);
@@ -237,6 +238,7 @@ impl Process {
             commit: status.and_then(|status| status.commit.clone()),
             boot_id: node.boot_id.clone(),
             uncordoned: None,
+            operation: Default::default(),
         })
     }
 }

@@ -32,6 +32,7 @@ pub(super) fn relist(state: &mut ClusterState, cluster: &mut Cluster) {
     cluster.changes = Changes {
         nodes: (0..cluster.nodes.len()).collect(),
         shadows: (0..cluster.nodes.len()).collect(),
+        operations: (0..cluster.nodes.len()).collect(),
         pods: pods.map(PodChange::Applied).collect(),
         policies: true,
         ledger: true,
@@ -47,6 +48,9 @@ pub(super) fn catch_up(state: &mut ClusterState, cluster: &mut Cluster) {
     }
     for &node in &changes.shadows {
         store_shadow(state, &cluster.nodes[node]);
+    }
+    for &node in &changes.operations {
+        store_operation(state, &cluster.nodes[node]);
     }
     for change in &changes.pods {
         match change {
@@ -135,6 +139,14 @@ fn store_shadow(state: &mut ClusterState, machine: &Machine) {
     }
 }
 
+fn store_operation(state: &mut ClusterState, machine: &Machine) {
+    if let Some(operation) = &machine.operation {
+        state.operations.insert(machine.name.clone(), Ok(operation.clone().into()));
+    } else {
+        state.operations.remove(&machine.name);
+    }
+}
+
 fn store_pdbs(state: &mut ClusterState, cluster: &Cluster) {
     state.pdbs.clear();
     for pdb in &cluster.pdbs() {
@@ -175,8 +187,7 @@ fn store_ledger(state: &mut ClusterState, cluster: &mut Cluster) {
         Ok(stored) => state.ledger = stored,
         Err(error) => cluster.report_violation("ledger", error.to_string()),
     }
-    let slots = &state.ledger.ledger.slots;
-    state.released_slots.retain(|id| slots.values().any(|slot| slot.id == *id));
+    state.forget_freed_slots();
 }
 
 /// Deletes the Jobs whose time to live is over, and stores how far the others are.

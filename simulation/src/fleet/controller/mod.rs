@@ -115,6 +115,11 @@ impl Controller {
         state
     }
 
+    /// Whether the last plan had nothing to write.
+    pub fn is_idle(&self) -> bool {
+        self.pending_writes.is_empty()
+    }
+
     /// When the next step is due.
     pub fn wake_at(&self) -> Option<Time> {
         self.wake_at

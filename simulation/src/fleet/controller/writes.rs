@@ -9,10 +9,14 @@ use models::{
     ledger_extensions::{self, LedgerExtensions},
     marks::Marks,
     names,
+    operation::NodeOperationStatus,
     shadow::{BottlerocketShadow, BottlerocketShadowSpec, BottlerocketShadowStatus, Reason, State},
     time::Span,
 };
-use planner::{ClusterState, Write, cluster::HookRefusal};
+use planner::{
+    ClusterState, Write,
+    cluster::{HookRefusal, Operation},
+};
 
 use crate::{
     fleet::{
@@ -44,6 +48,27 @@ pub(super) fn apply(state: &mut ClusterState, cluster: &mut Cluster, write: Writ
         Write::ConfirmGone { node, slot, .. } => {
             if cluster.find_node(&node).is_none() {
                 state.released_slots.insert(slot);
+            }
+        }
+        Write::NodeConditions(name, conditions) => {
+            let cached = &state.nodes[&name];
+            if let Some(node) = cluster.find_node(&name) {
+                cluster.patch_node(node, &cached.conditions.patch(conditions, &cached.resource_version, cluster.now));
+            }
+        }
+        Write::OperationStatus(name, status) => write_operation_status(state, cluster, &name, *status),
+        Write::OperationFinalizer(name, is_wanted) => {
+            if let Some((node, cached)) = unchanged_operation(state, cluster, &name) {
+                cluster.edit_operation(node, |operation| {
+                    *operation.finalizers_mut() = cached.finalizers_with_ours(is_wanted)
+                });
+            }
+        }
+        Write::ConfirmOperationGone { node, slot } => {
+            let machine = cluster.nodes.iter().find(|machine| machine.name == node);
+            let stored = machine.and_then(|machine| machine.operation.clone()).map(Operation::from);
+            if stored.is_none_or(|operation| !operation.owns(&slot)) {
+                state.gone_operations.insert(slot);
             }
         }
         // Nothing but the planner reads a policy's status, so the model keeps it only in the cache.
@@ -83,6 +108,7 @@ fn write_ledger(state: &ClusterState, cluster: &mut Cluster, content: &Ledger, e
         if !content.slots.contains_key(node) {
             cluster.check_hooks_are_undone(node, &slot.version);
             cluster.check_rejoin(node);
+            cluster.check_keeps_slot(node);
         }
     }
     for node in content.slots.keys().filter(|node| !state.ledger.ledger.slots.contains_key(*node)) {
@@ -143,6 +169,30 @@ fn write_status(state: &ClusterState, cluster: &mut Cluster, name: &str, status:
     }
     cluster.audit_trail.extend(planner::audit::new_records(state, name, &status));
     cluster.edit_shadow(node, |shadow| shadow.status = Some(status));
+}
+
+fn write_operation_status(state: &ClusterState, cluster: &mut Cluster, name: &str, status: NodeOperationStatus) {
+    let Some((node, cached)) = unchanged_operation(state, cluster, name) else { return };
+    if status.message != cached.status.message {
+        cluster.log(|_| format!("    the request for {name} is {:?}: {:?}", status.phase, status.message));
+    }
+    if status.admission.is_some() && cached.status.admission.is_none() {
+        cluster.cues.push(Cue::Admission);
+    }
+    let begins_drain = status.state() == State::RebootedIntoUpdate && cached.status.state() != status.state();
+    cluster.edit_operation(node, |operation| operation.status = Some(status));
+    if begins_drain {
+        cluster.check_room(node);
+    }
+    cluster.check_ready(node);
+}
+
+/// The index of the node with this name and its cached operation, if that is still the stored version.
+fn unchanged_operation<'s>(state: &'s ClusterState, cluster: &Cluster, name: &str) -> Option<(usize, &'s Operation)> {
+    let node = cluster.nodes.iter().position(|machine| machine.name == name)?;
+    let cached = state.operation(name)?;
+    let stored = cluster.nodes[node].operation.as_ref()?;
+    (stored.metadata.resource_version.as_ref() == Some(&cached.resource_version)).then_some((node, cached))
 }
 
 /// Patches the marks on a Node, and returns whether the patch was accepted.

@@ -60,8 +60,15 @@ impl Run<'_> {
 
     /// The nodes that wait, unless no controller runs.
     fn waits(&self, cluster: &Cluster) -> Option<Vec<Advised>> {
-        let outlooks = forecast::outlook(&self.controller.as_ref()?.plugin_view(), cluster.now);
-        Some(outlooks.into_iter().filter_map(|(node, outlook)| advised(node, outlook)).collect())
+        let state = self.controller.as_ref()?.plugin_view();
+        let outlooks = forecast::outlook(&state, cluster.now);
+        let mut waits: Vec<_> = outlooks.into_iter().filter_map(|(node, outlook)| advised(node, outlook)).collect();
+        for (node, outlook) in forecast::operation_outlooks(&state, cluster.now) {
+            if let Some(wait) = outlook.wait {
+                waits.push(Advised { node, version: None, message: wait.message, advice: wait.advice });
+            }
+        }
+        Some(waits)
     }
 
     /// Follows advice that is given in words, or returns `None` if there is none to follow.
@@ -92,6 +99,13 @@ impl Run<'_> {
             }
             ["kubectl", "patch", "updatepolicy", name, "--type", "merge", "-p", patch] => {
                 json_patch::merge(policy::user_spec(cluster, name)?, &patched_spec(patch)?);
+            }
+            ["kubectl", "patch", "nodeoperation", name, "--type", "merge", "-p", patch] => {
+                let patch = patched_spec(patch)?;
+                cluster.edit_operation(cluster.find_node(name)?, |operation| {
+                    operation.spec.now |= patch["now"] == true;
+                    operation.spec.cross_freezes |= patch["crossFreezes"] == true;
+                });
             }
             ["kubectl", "-n", _, "patch", "pdb", name, "--type", "merge", "-p", patch] => {
                 let max_unavailable = patched_spec(patch)?["maxUnavailable"].as_u64()?;
@@ -127,6 +141,8 @@ impl Run<'_> {
                     shadow.annotations_mut().insert(names::RETRY_ANNOTATION.into(), attempt);
                 });
             }
+            ["retry", "--policy", _] => self.retry_reboots(cluster),
+            ["maintenance", "end", node] => cluster.delete_operation(cluster.find_node(node)?, false),
             ["retry", version] => {
                 // The advice is to fix the cause first, and pods take a while to recover from that.
                 let version: Version = version.parse().ok()?;

@@ -6,6 +6,7 @@
 mod advice;
 mod cluster;
 mod node;
+mod operation;
 mod policy;
 mod release;
 mod revert;

@@ -93,6 +93,7 @@ impl Run<'_> {
                 let (version, name) = (machine.host.version.clone(), machine.name.clone());
                 self.request_rollback(cluster, &version, RollbackOf::Node(name));
             }
+            NodeEvent::Operation(event) => self.apply_operation_event(cluster, node, event),
             NodeEvent::RestartAgent => self.agents[node] = None,
             NodeEvent::ActivateByHand { mislabelled, lasts } => {
                 self.host_timers[node].activate_by_hand(cluster, node, mislabelled);

@@ -7,6 +7,7 @@ use models::{
 };
 use serde_json::json;
 
+use super::operation;
 use crate::fleet::{
     cluster::Cluster,
     run::{Revert, Run},
@@ -38,6 +39,15 @@ impl Run<'_> {
             }),
             Revert::Uncordon { node } => self.uncordon_by_hand(cluster, node),
             Revert::DeactivateByHand { node } => self.host_timers[node].deactivate_by_hand(cluster, node),
+            Revert::EndMaintenance { node, uid } => operation::end_maintenance(cluster, node, &uid),
+            Revert::SwitchOff { node, off_for } => self.switch_off(cluster, node, off_for),
+            Revert::FixSetting { node } => {
+                let machine = &mut cluster.nodes[node];
+                machine.has_bad_setting = false;
+                if std::mem::take(&mut machine.booted_with_bad_setting) && machine.present {
+                    self.host_timers[node].resume_kubelet(cluster, node);
+                }
+            }
             Revert::EndOutage { workload } => cluster.workloads[workload].outage = None,
             Revert::AllowScheduling { workload } => cluster.workloads[workload].unschedulable = false,
             Revert::EndPod { workload } => cluster.workloads[workload].spec.replicas = 0,
@@ -88,6 +98,11 @@ fn describe(revert: &Revert, cluster: &Cluster) -> String {
         Revert::DeactivateByHand { node } => {
             format!("{} has any image that was activated by hand deactivated", node_name(node))
         }
+        Revert::EndMaintenance { node, .. } => format!("the maintenance of {} is ended", node_name(node)),
+        Revert::SwitchOff { node, off_for } => {
+            format!("{} is switched off for {off_for}, if it is empty", node_name(node))
+        }
+        Revert::FixSetting { node } => format!("the bad setting of {} is fixed", node_name(node)),
         Revert::EndOutage { workload } => format!("the outage of {} ends", workload_name(workload)),
         Revert::AllowScheduling { workload } => format!("{} can be scheduled", workload_name(workload)),
         Revert::EndPod { .. } => "that pod ends".into(),

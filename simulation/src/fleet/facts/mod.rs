@@ -84,7 +84,7 @@ impl Recorder {
     /// Records that a node is about to be deleted, which may give the operator cause to halt a good release.
     pub fn record_deletion(&mut self, cluster: &Cluster, node: usize) {
         let machine = &cluster.nodes[node];
-        let Some(admission) = machine.admission() else { return };
+        let Some(admission) = machine.update_admission() else { return };
         if !machine.is_cordoned() || machine.committed_at().is_none() {
             return;
         }

@@ -9,7 +9,12 @@ use std::{
 };
 
 use kube::ResourceExt;
-use models::{names, shadow::Reason, time};
+use models::{
+    names,
+    operation::OperationType,
+    shadow::{Cause, Reason},
+    time,
+};
 use semver::Version;
 
 use crate::{
@@ -20,7 +25,7 @@ use crate::{
         script::Symptom,
     },
     host::Defect,
-    oracle::{AdmittedAttempt, Node, is_pause_in_force},
+    oracle::{AdmittedAttempt, Node, Request, is_pause_in_force},
 };
 
 /// The index of the workload `dns`, in a cluster where any workload needs DNS.
@@ -47,6 +52,14 @@ pub(super) fn facts(cluster: &Cluster, node: usize, previous: &Node) -> Node {
             id: admission.order.attempt.clone(),
             version: admission.order.version.clone(),
         }),
+        request: machine.standing_request().map(|spec| Request {
+            is_maintenance: spec.type_ == OperationType::Maintenance,
+            now: spec.now,
+            crosses_freezes: spec.cross_freezes,
+        }),
+        came_back_unhealthy: admission
+            .and_then(|admission| admission.failure.as_ref())
+            .is_some_and(|failure| failure.cause == Cause::Unhealthy),
         attempt_failed: admission.is_some_and(|admission| admission.failure.is_some()),
         backing_off: machine.shadow_status().is_some_and(|status| status.reason == Some(Reason::BackingOff)),
         has_replicas: live_pods(cluster, node).any(is_new_replica),
@@ -74,7 +87,7 @@ fn live_pods(cluster: &Cluster, node: usize) -> impl Iterator<Item = &Pod> {
 fn is_unhealthy(cluster: &Cluster, node: usize) -> bool {
     let machine = &cluster.nodes[node];
     let hook_fails = cluster.defect(node) == Some(Defect::AppsCrash) && machine.admission().is_some();
-    if machine.power_cut || hook_fails || defect_breaks_node(cluster, node) {
+    if machine.power_cut || machine.booted_with_bad_setting || hook_fails || defect_breaks_node(cluster, node) {
         return true;
     }
     live_pods(cluster, node).any(|pod| cluster.symptom_of_release(pod).is_some() || has_unrelated_fault(cluster, pod))
@@ -99,7 +112,9 @@ fn harmful_release(cluster: &Cluster, node: usize) -> Option<Version> {
     }
     // A release cannot visibly break what never worked on the node under another version.
     let host = &machine.host;
-    let was_updated_once = host.reboots.len() == 1 && host.reboots[0] == host.version;
+    let was_updated_once = host.reboots.len() == 1
+        && host.reboots[0] == host.version
+        && machine.checks.rebooted_for.as_deref().and_then(OperationType::of_attempt).is_none();
     let defect_is_new = machine.launched_with_defect != cluster.defect(node);
     if !was_updated_once || !defect_is_new {
         return None;
@@ -133,8 +148,14 @@ fn faults_that_look_like_a_defect(cluster: &Cluster, node: usize) -> BTreeSet<&'
             faults.insert(cluster.workload_of(pod).spec.name);
         }
     }
-    if cluster.nodes[node].power_cut {
+    // The operator knows that a node which is out for an operation says nothing about its version.
+    let machine = &cluster.nodes[node];
+    let is_out_for_operation = machine.admitted_operation().is_some() && machine.committed_at().is_some();
+    if machine.power_cut && !is_out_for_operation {
         faults.insert("the power supply");
+    }
+    if machine.booted_with_bad_setting && !is_out_for_operation {
+        faults.insert("a setting");
     }
     faults
 }

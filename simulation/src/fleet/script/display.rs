@@ -103,6 +103,7 @@ impl Display for NodeEvent {
             Self::Deselect => write!(f, "is no longer selected by the DaemonSet"),
             Self::RestartPod { .. } => write!(f, "has one pod restart once"),
             Self::RollBack => write!(f, "is to roll back, on request"),
+            Self::Operation(event) => write!(f, "gets the event {event:?}"),
             Self::RestartAgent => write!(f, "has its agent restart"),
             Self::ActivateByHand { mislabelled, lasts } => {
                 let label = if *mislabelled { ", under an older label" } else { "" };

@@ -7,8 +7,8 @@ use models::time::Span;
 use serde_json::json;
 
 use super::{
-    Candidates, ClusterEvent, Cue, Event, Kind, NamedPolicy, NewRelease, NodeEvent, NodeSpec, PolicyEvent,
-    ReleaseEvent, Script, Step, Symptom, WorkloadEvent, WorkloadSpec,
+    Candidates, ClusterEvent, Cue, Event, Kind, NamedPolicy, NewRelease, NodeEvent, NodeSpec, OperationEvent,
+    PolicyEvent, ReleaseEvent, Script, Step, Symptom, Urgency, WorkloadEvent, WorkloadSpec,
     policies::{self, POLICY_NAMES, PRODUCTION_POOL, STAGING_POOL},
     random::{one_in, one_of},
 };
@@ -80,6 +80,12 @@ impl Script {
             }
             values["surge"] = json!({"enabled": true});
             spare_nodes = one_of(rng, [0, 1, 3]);
+        }
+        // These seeds mix reboots and maintenance with the updates.
+        if seed % 11 < 4 {
+            for _ in 0..rng.usize(2..10) {
+                steps.insert(rng.usize(1..=steps.len()), operation(rng));
+            }
         }
         let checks_forecast = matches!(seed % 8, 2 | 3);
         Self {
@@ -215,6 +221,26 @@ fn oversight(rng: &mut Rng) -> Step {
         _ => Event::FollowAdvice { choice: rng.usize(..60) },
     };
     Step { event, ..step(rng) }
+}
+
+fn operation(rng: &mut Rng) -> Step {
+    let urgency = one_of(rng, [Urgency::InWindow, Urgency::InWindow, Urgency::Now, Urgency::AcrossFreezes]);
+    let mut among = one_of(rng, [Candidates::All, Candidates::Admitted, Candidates::Outdated, Candidates::Updated]);
+    let event = match rng.u8(..16) {
+        0..3 => OperationEvent::Reboot(urgency),
+        3..7 => OperationEvent::RebootPool { urgency, bad_setting_lasts: one_in(rng, 3).then(|| span(rng)) },
+        7..12 => {
+            let off_for = rng.bool().then(|| span(rng) + Span::seconds(20));
+            OperationEvent::Maintenance { lasts: span(rng), crosses_freezes: one_in(rng, 4), off_for }
+        }
+        12..14 => {
+            among = Candidates::Admitted;
+            OperationEvent::Delete { force: one_in(rng, 3) }
+        }
+        14 => OperationEvent::Rewrite,
+        _ => OperationEvent::RetryReboots,
+    };
+    Step { event: Event::Node { among, choice: rng.usize(..60), event: NodeEvent::Operation(event) }, ..step(rng) }
 }
 
 fn advice(rng: &mut Rng) -> Step {

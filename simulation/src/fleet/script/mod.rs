@@ -233,6 +233,7 @@ pub(super) enum NodeEvent {
         choice: usize,
     },
     RestartAgent,
+    Operation(OperationEvent),
     /// Somebody asks to roll the node back from the version that it runs.
     RollBack,
     /// Somebody with a shell on the host downloads and activates the newest release, and deactivates it later.
@@ -241,6 +242,38 @@ pub(super) enum NodeEvent {
         mislabelled: bool,
         lasts: Span,
     },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum OperationEvent {
+    Reboot(Urgency),
+    /// Every node of the node's pool is to reboot.
+    RebootPool {
+        urgency: Urgency,
+        /// For how long the pool has a setting with which no host comes back Ready, if it has one.
+        bad_setting_lasts: Option<Span>,
+    },
+    Maintenance {
+        lasts: Span,
+        crosses_freezes: bool,
+        /// For how long the host is switched off once it is empty. That may outlast the request.
+        off_for: Option<Span>,
+    },
+    /// Somebody deletes the node's request. With `force` they remove its finalizer too.
+    Delete {
+        force: bool,
+    },
+    /// A GitOps tool edits the node's request into one for a reboot.
+    Rewrite,
+    RetryReboots,
+}
+
+/// When a reboot may begin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Urgency {
+    InWindow,
+    Now,
+    AcrossFreezes,
 }
 
 #[derive(Clone, Copy, Debug)]
