@@ -105,7 +105,10 @@ mod tests {
         let unknown = "(unknown)";
         assert_eq!(
             endings,
-            [json!(["WorkloadsFailed", "alice", null, null]), json!(["Succeeded", unknown, unknown, unknown])]
+            [
+                json!(["WorkloadsFailed", "alice", null, null, "Update", null, null]),
+                json!(["Succeeded", unknown, unknown, unknown, "Update", unknown, null])
+            ]
         );
     }
 }

@@ -40,12 +40,24 @@ pub(super) fn check<'a>(
 /// The node's last attempt at this work, and how many have failed.
 fn last_try<'a>(node: &NodeView<'a>, work: Work) -> Option<(&'a Past, usize)> {
     let Work::Update(version) = work else {
-        let is_setback = |past: &&Past| past.failure.as_ref().is_some_and(|failure| failure.cause.is_setback());
-        return Some((node.attempts_for_request().next()?, node.attempts_for_request().filter(is_setback).count()));
+        return Some((node.attempts_for_request().next()?, failures_of_request(node)));
     };
     let attempt = node.history().iter().rfind(|past| past.operation().is_none())?;
     // A back-off belongs to one version. A mistyped `expedite` must not delay the version that was meant.
     (attempt.to == *version).then_some((attempt, node.status()?.crash_count as usize))
+}
+
+/// How many attempts for the node's present request have failed.
+fn failures_of_request(node: &NodeView) -> usize {
+    let is_setback = |past: &&Past| past.failure.as_ref().is_some_and(|failure| failure.cause.is_setback());
+    let failed = node.attempts_for_request().filter(is_setback).count();
+    let remembered = node.attempts_for_request().count();
+    if remembered < node.history().iter().filter(|past| past.operation().is_some()).count() {
+        return failed;
+    }
+    // The history is short, so the attempts that have dropped out of it are taken to have failed too.
+    let made = node.operation.map_or(0, |operation| operation.status.attempts as usize);
+    failed + made.saturating_sub(remembered)
 }
 
 /// A retry names the last attempt in the history, and covers the earlier ones, which may be of other work.

@@ -116,6 +116,7 @@ pub fn apply_write(cluster: &mut ClusterState, write: Write) {
             if let Some(shadow) = shadow_of(cluster, &node) {
                 shadow.status = Some(*status);
             }
+            follow_operation(cluster, &node);
         }
         Write::Marks(node, marks) => {
             if let Some(node) = cluster.nodes.get_mut(&node) {

@@ -24,7 +24,7 @@ fn reason(spec: NodeOperationSpec, policy: &Value, prepare: fn(&mut Cluster)) ->
 #[test]
 fn each_kind_of_request_heeds_its_own_blockers() {
     let plain = json!({});
-    let closed = json!({"schedule": {"windows": [{"days": ["Sat"], "start": "01:00", "end": "05:00"}]}});
+    let closed = json!({"schedule": {"windows": [{"days": ["Sat"], "start": "01:00", "duration": "4h"}]}});
     let frozen = json!({"schedule": {"freezes": [{"from": "2026-06-01", "until": "2026-06-09"}]}});
     let gated = json!({"gates": {"prometheus": [{"name": "errors", "url": "http://prometheus", "query": "up"}]}});
     let young = json!({"rollout": {"minNodeAge": "1h"}});

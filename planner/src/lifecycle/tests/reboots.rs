@@ -149,6 +149,22 @@ fn a_failed_drain_backs_off_and_is_tried_again() {
 }
 
 #[test]
+fn the_back_off_keeps_doubling_after_the_history_is_full() {
+    let mut cluster = pool_of_four();
+    cluster.request_reboots("a");
+    let mut backoffs = Vec::new();
+    for _ in 0..8 {
+        cluster.run_until_stable();
+        cluster.report_failure("a", Cause::DrainTimedOut, "pod web did not stop");
+        cluster.run_until_stable();
+        let backoff = cluster.wakes_in().unwrap();
+        cluster.wait(backoff);
+        backoffs.push(backoff);
+    }
+    assert!(backoffs.windows(2).all(|pair| pair[1] == pair[0].times(2)), "{backoffs:?}");
+}
+
+#[test]
 fn a_request_that_is_deleted_at_any_write_before_the_commit_leaves_no_trace() {
     for passes in 0..8 {
         let mut cluster = pool_of_four();
