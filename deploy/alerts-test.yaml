@@ -40,7 +40,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, policy: web}
             exp_annotations:
-              summary: An update left nodes of the policy web unhealthy.
+              summary: An update, a reboot or maintenance left nodes of the policy web unhealthy.
               description: They stay cordoned, and keep their slots. `kubectl get brs -A` names them.
       - {alertname: BrupopNodeUnhealthy, eval_time: 12m, exp_alerts: []}
 
@@ -134,6 +134,48 @@ tests:
               summary: Nodes of the policy web have missed its deadline.
               description: "`kubectl brs report --late` names them, and says what they wait for."
       - {alertname: BrupopNodesLate, eval_time: 36m, exp_alerts: []}
+
+  - name: stopped reboots fire while a request waits, and a stop that holds up none does not
+    interval: 1m
+    input_series:
+      - series: brupop_reboots_stopped{policy="web",pod="a"}
+        values: _x5 3x4 stale
+      - series: brupop_reboots_stopped{policy="web",pod="b"}
+        values: _x9 3x10 0x10
+      - series: brupop_reboots_stopped{policy="db",pod="b"}
+        values: 0x30
+    alert_rule_test:
+      - {alertname: BrupopRebootsStopped, eval_time: 4m, exp_alerts: []}
+      - alertname: BrupopRebootsStopped
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: warning, policy: web}
+            exp_annotations:
+              summary: The requested reboots of the policy web are stopped.
+              description: A node did not come back healthy. `kubectl brs status` says which, and why.
+      - {alertname: BrupopRebootsStopped, eval_time: 20m, exp_alerts: []}
+
+  - name: maintenance that holds up updates for a day fires across a change of leader, and other maintenance does not
+    interval: 1m
+    input_series:
+      - series: brupop_maintenance_held_updates{node="long",pod="a"}
+        values: 2x599 stale
+      - series: brupop_maintenance_held_updates{node="long",pod="b"}
+        values: _x602 2x857 0x30
+      - series: brupop_maintenance_held_updates{node="short",pod="b"}
+        values: 2x1380 0x110
+      - series: brupop_maintenance_held_updates{node="harmless",pod="b"}
+        values: 0x1490
+    alert_rule_test:
+      - {alertname: BrupopMaintenanceHoldsUpdates, eval_time: 23h59m, exp_alerts: []}
+      - alertname: BrupopMaintenanceHoldsUpdates
+        eval_time: 24h1m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: long}
+            exp_annotations:
+              summary: The maintenance of long has held up updates for a day.
+              description: "`kubectl brs status` says who has the node, and why. `kubectl brs maintenance end` returns it."
+      - {alertname: BrupopMaintenanceHoldsUpdates, eval_time: 24h30m, exp_alerts: []}
 
   - name: a lasting lack of a leader fires, and a change of leader does not
     interval: 1m
