@@ -30,7 +30,7 @@ mod watches;
 mod workload;
 
 pub use admin::Admin;
-pub use constants::{CRD_CHART, MANAGED_LABEL, NAMESPACE, NEW, OLD, OPERATOR_CHART, RELEASED_IMAGE};
+pub use constants::{CRD_CHART, MANAGED_LABEL, NAMESPACE, NEW, OLD, OPERATOR_CHART, RELEASED_IMAGE, REMEDIATION_LABEL};
 pub use control_plane::ControlPlane;
 pub use observer::Observer;
 pub use pace::Pace;

@@ -185,6 +185,7 @@ fn save_logs(sandbox: &Sandbox, folder: &Path) -> io::Result<()> {
         "shadows": view.shadows,
         "pods": view.pods,
         "policies": view.policies,
+        "operations": view.operations,
         "ledger": view.ledger(),
     });
     fs::write(folder.join("objects.json"), format!("{objects:#}"))

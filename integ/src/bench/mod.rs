@@ -24,8 +24,9 @@ const ETCD_WITH_CACHED_LISTS: Version = Version::new(3, 5, 13);
 const SLOW: u32 = 10;
 
 /// The parts that run if none is named.
-const DEFAULT_PARTS: [&str; 10] = [
+const DEFAULT_PARTS: [&str; 11] = [
     "one-at-a-time",
+    "reboots",
     "waves",
     "budgets",
     "steering",
@@ -40,6 +41,7 @@ const DEFAULT_PARTS: [&str; 10] = [
 /// A part of the benchmark that can run alone.
 enum Part {
     OneAtATime,
+    Reboots,
     Batches,
     TightPdbs,
     Steering,
@@ -52,6 +54,7 @@ impl Part {
     fn named(name: &str) -> Option<Self> {
         match name {
             "one-at-a-time" => Some(Self::OneAtATime),
+            "reboots" => Some(Self::Reboots),
             "waves" => Some(Self::Batches),
             "budgets" => Some(Self::TightPdbs),
             "steering" => Some(Self::Steering),
@@ -70,6 +73,7 @@ impl Part {
     fn measure(self) -> Result<()> {
         match self {
             Self::OneAtATime => one_at_a_time(),
+            Self::Reboots => reboots(),
             Self::Batches => batches(),
             Self::TightPdbs => tight_pdbs(),
             Self::Steering => steering(),
@@ -101,9 +105,23 @@ pub fn run(only: &[String]) -> Result<()> {
 fn one_at_a_time() -> Result<()> {
     let run = Setup::new(6, 1).measure()?;
     run.time_row("6 nodes, limit 1").brupop_1_4(14.8).target(1.25).print();
-    let total_outage: Duration = run.outages.iter().sum();
-    let mean_outage = total_outage.as_secs_f64() / run.outages.len() as f64;
-    Row::new("  out of service, a node", mean_outage, " s").brupop_1_4(15.2).target(8.0).print();
+    Row::new("  out of service, a node", run.mean_outage().as_secs_f64(), " s").brupop_1_4(15.2).target(8.0).print();
+    Ok(())
+}
+
+/// Compares what the operator adds to a node's time out of service, in an update and in a requested reboot.
+fn reboots() -> Result<()> {
+    let setup = Setup::new(6, 1);
+    let pace = setup.pace;
+    let updates = setup.measure()?.mean_outage();
+    let reboots = Setup::new(6, 1).measure_reboots()?.mean_outage();
+    let hosts_and_pods = pace.pod_stop + pace.reboot + pace.pod_start;
+    let added_to_update = updates.saturating_sub(hosts_and_pods + pace.activate);
+    let added_to_reboot = reboots.saturating_sub(hosts_and_pods);
+    Row::new("6 nodes, limit 1: out of service for an update", updates.as_secs_f64(), " s").print();
+    Row::new("  beyond what its host and pods take", added_to_update.as_secs_f64(), " s").print();
+    Row::new("6 nodes, limit 1: out of service for a requested reboot", reboots.as_secs_f64(), " s").print();
+    Row::new("  beyond what its host and pods take", added_to_reboot.as_secs_f64(), " s").print();
     Ok(())
 }
 

@@ -38,7 +38,7 @@ pub(super) struct Measurement {
     /// What the operator and Kubernetes add to the time that the hosts and pods of one batch take.
     pub overhead_per_batch: Duration,
     /// How long each node was cordoned.
-    pub outages: Vec<Duration>,
+    outages: Vec<Duration>,
     /// The number of requests, by program, verb and resource.
     pub requests: BTreeMap<String, usize>,
     pub evictions_per_pod: f64,
@@ -53,13 +53,34 @@ impl Setup {
         Self { nodes, limit, apps: Apps::Web, steer_pods: false, pace: Pace::WATCHABLE }
     }
 
+    /// Measures the update of every node.
     pub fn measure(self) -> Result<Measurement> {
+        self.in_sandbox(async |sandbox| {
+            sandbox.publish(NEW)?;
+            self.prepare(sandbox).await?;
+            self.roll_out(sandbox).await
+        })
+    }
+
+    /// Measures how long each node is out of service for a requested reboot, and nothing else.
+    pub fn measure_reboots(self) -> Result<Measurement> {
+        self.in_sandbox(async |sandbox| {
+            self.prepare(sandbox).await?;
+            sandbox.brs("resume --all").await?;
+            sandbox.brs("reboot --policy default").await?;
+            sandbox.kubectl("wait nodeoperations --all --for=condition=Ready --timeout=1h").await?;
+            sandbox.brs("cleanup").await?;
+            let outages = sandbox.observer().outages.clone();
+            Ok(Measurement { nodes: self.nodes, outages, ..Measurement::default() })
+        })
+    }
+
+    fn in_sandbox(&self, measure: impl AsyncFnOnce(&Sandbox) -> Result<Measurement>) -> Result<Measurement> {
         let mut measurement = Measurement::default();
         let setup = scenario(self.nodes).limit(self.limit).pace(self.pace).with_default_waits().uninstalled();
         setup.run(async |sandbox| {
             sandbox.wait_timeout.set(Duration::from_secs(3600));
-            self.prepare(sandbox).await?;
-            measurement = self.roll_out(sandbox).await?;
+            measurement = measure(sandbox).await?;
             Ok(())
         })?;
         Ok(measurement)
@@ -90,7 +111,6 @@ impl Setup {
 
     /// Installs the operator paused, so that every host has seen the release when the clock starts.
     async fn prepare(&self, sandbox: &Sandbox) -> Result<()> {
-        sandbox.publish(NEW)?;
         sandbox.kubectl(&format!("create namespace {NAMESPACE} --save-config")).await?;
         sandbox.kubectl("create configmap brupop-ledger").await?;
         sandbox.brs(&format!("pause --all -n {NAMESPACE}")).await?;
@@ -160,6 +180,11 @@ impl Measurement {
         let duration = self.duration.as_secs_f64();
         let floor = self.floor.as_secs_f64();
         Row::new(&format!("{description}: {duration:.1} s, floor {floor} s"), duration / floor, "x")
+    }
+
+    pub fn mean_outage(&self) -> Duration {
+        let total: Duration = self.outages.iter().sum();
+        total.checked_div(self.outages.len() as u32).unwrap_or_default()
     }
 
     pub fn peak_memory_row(&self, program: &str) -> Result<Row> {

@@ -4,6 +4,7 @@
 
 mod cluster;
 mod monitors;
+mod operations;
 pub mod simulator;
 mod store;
 mod stories;

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::{
     cluster::docker,
+    operations,
     suite::{Suite, operator_pods},
     surge, uninstall,
 };
@@ -24,11 +25,12 @@ pub(super) struct Story {
     pub run: fn(&Suite) -> LocalBoxFuture<'_, Result<()>>,
 }
 
-pub(super) const STORIES: [Story; 7] = [
+pub(super) const STORIES: [Story; 8] = [
     Story { name: "certificates", run: |suite| shadows_are_served_through_a_rotation(suite).boxed_local() },
     Story { name: "flood", run: |suite| an_apiserver_outlasts_a_flood_under_half_its_memory(suite).boxed_local() },
     Story { name: "rollout", run: |suite| a_rollout_fails_no_request(suite).boxed_local() },
     Story { name: "surge", run: |suite| surge::a_lone_replica_fails_requests_unless_it_is_surged(suite).boxed_local() },
+    Story { name: "operations", run: |suite| operations::a_pool_reboots_and_a_node_is_maintained(suite).boxed_local() },
     Story { name: "bad-release", run: |suite| a_bad_release_is_halted_and_rolled_back(suite).boxed_local() },
     Story { name: "upgrade", run: |suite| a_rollout_outlasts_helm_upgrade(suite).boxed_local() },
     Story { name: "uninstall", run: |suite| uninstall::every_way_to_uninstall_works(suite).boxed_local() },
@@ -110,11 +112,7 @@ async fn a_rollout_fails_no_request(suite: &Suite) -> Result<()> {
         ensure!(reported == boot_id.trim(), "{worker} has another boot ID");
     }
 
-    let log = suite.logs("client").await?;
-    let answered = log.lines().filter(|line| *line == "ok").count();
-    let failed: Vec<&str> = log.lines().filter(|line| *line != "ok").collect();
-    ensure!(failed.is_empty() && answered > 100, "{answered} requests were answered, and these failed: {failed:#?}");
-    println!("kind: {answered} requests, none failed");
+    suite.ensure_no_request_failed("client").await?;
     suite.force_delete_pod("client").await
 }
 

@@ -117,6 +117,19 @@ impl Suite {
         timeout(WAIT_TIMEOUT, wait).await.with_context(|| format!("gave up waiting until {pod} logs {line:?}"))?
     }
 
+    /// Fails unless a pod in the role `client` has made many requests, and each was answered.
+    pub async fn ensure_no_request_failed(&self, pod: &str) -> Result<()> {
+        let log = self.logs(pod).await?;
+        let answered = log.lines().filter(|line| *line == "ok").count();
+        let failed: Vec<&str> = log.lines().filter(|line| *line != "ok").collect();
+        ensure!(
+            failed.is_empty() && answered > 100,
+            "{answered} requests were answered, and these failed: {failed:#?}"
+        );
+        println!("kind: {answered} requests, none failed");
+        Ok(())
+    }
+
     pub async fn force_delete_pod(&self, name: &str) -> Result<()> {
         // A kubelet that is already waiting for a pod to stop does not notice a shorter grace period.
         self.kubectl(&format!("delete pod -n default {name} --grace-period=0 --force")).await?;
@@ -195,6 +208,7 @@ impl Suite {
             pods: self.list("/api/v1/pods?labelSelector=!tier,!k8s-app").await?,
             shadows: self.list("/apis/brupop.bottlerocket.aws/v2/bottlerocketshadows").await?,
             policies: self.list("/apis/brupop.bottlerocket.aws/v1/updatepolicies").await?,
+            operations: self.list("/apis/brupop.bottlerocket.aws/v1/nodeoperations").await?,
             config_maps: self.list(&format!("/api/v1/namespaces/{NAMESPACE}/configmaps")).await?,
             ..View::default()
         };

@@ -5,13 +5,13 @@ use service::audit::{ARCHIVES, HEAD, Page};
 use crate::{plugin::json_output, prelude::*};
 
 /// Lets `user` do what the chart's role `brupop-ROLE` allows.
-async fn grant(s: &Sandbox, user: &str, role: &str) -> Result<()> {
+pub async fn grant(s: &Sandbox, user: &str, role: &str) -> Result<()> {
     s.kubectl(&format!("create clusterrolebinding {user} --clusterrole=brupop-{role} --user={user}")).await?;
     retry_until_ok(s, "the role is in force", async || s.brs(&format!("status --as={user}")).await).await
 }
 
 /// Waits until the report has `count` rows, and returns these columns of each, the newest row first.
-async fn report(s: &Sandbox, count: usize, columns: &[&str]) -> Result<Value> {
+pub async fn report(s: &Sandbox, count: usize, columns: &[&str]) -> Result<Value> {
     let read = async || anyhow::Ok(json_output(s, "report").await?["updates"].take());
     s.poll("the report has its rows", async || Ok(items(&read().await?).len() == count)).await?;
     let pick = |row: &Value| columns.iter().map(|column| row[column].clone()).collect::<Value>();

@@ -38,8 +38,13 @@ impl Caller {
 
     /// Makes a request. The empty `route` is that of the node's shadow.
     pub async fn call(&self, s: &Sandbox, method: Method, route: &str, body: impl ToString) -> Result<Response> {
+        self.call_path(s, method, &format!("{ROUTE_PREFIX}{route}"), body).await
+    }
+
+    /// Makes a request for any path of the apiserver.
+    pub async fn call_path(&self, s: &Sandbox, method: Method, path: &str, body: impl ToString) -> Result<Response> {
         let (http, url) = s.apiserver().await?;
-        let mut request = http.request(method, format!("{url}{ROUTE_PREFIX}{route}")).body(body.to_string());
+        let mut request = http.request(method, format!("{url}{path}")).body(body.to_string());
         let headers =
             [("BrupopNodeName", &self.node), ("BrupopNodeUid", &self.node_uid), ("BrupopK8sAuthToken", &self.token)];
         for (name, value) in headers {

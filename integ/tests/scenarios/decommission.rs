@@ -26,11 +26,6 @@ fn decommissioned_condition(view: &View) -> &Value {
     conditions.iter().find(|condition| condition["type"] == "Decommissioned").unwrap_or(&Value::Null)
 }
 
-/// Runs the plugin, which must fail, and returns its error.
-async fn brs_error(s: &Sandbox, arguments: &str) -> Result<anyhow::Error> {
-    s.brs(arguments).await.err().with_context(|| format!("`kubectl brs {arguments}` succeeded"))
-}
-
 #[test]
 fn helm_uninstall_lets_a_rebooting_node_finish_and_a_new_install_starts_afresh() -> Result<()> {
     let setup = scenario(2).set("controller.autoscalerGrace", "1h").set("defaultPolicy.adoptAfter", "0s");

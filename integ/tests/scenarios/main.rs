@@ -31,6 +31,7 @@ mod imports;
 mod install;
 mod mid_update;
 mod neighbours;
+mod operations;
 mod pdbs;
 mod plugin;
 mod policies;

@@ -12,7 +12,7 @@ pub async fn json_output(s: &Sandbox, arguments: &str) -> Result<Value> {
     Ok(serde_json::from_slice(&output.stdout)?)
 }
 
-async fn exit_code(s: &Sandbox, arguments: &str) -> Result<Option<i32>> {
+pub async fn exit_code(s: &Sandbox, arguments: &str) -> Result<Option<i32>> {
     let output = s.plugin()?.args(arguments.split(' ')).output().await?;
     Ok(output.status.code())
 }

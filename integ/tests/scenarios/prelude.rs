@@ -53,6 +53,11 @@ pub async fn retry_until_ok<T>(s: &Sandbox, what: &str, action: impl AsyncFn() -
     .await
 }
 
+/// Runs the plugin, which must fail, and returns its error.
+pub async fn brs_error(s: &Sandbox, arguments: &str) -> Result<anyhow::Error> {
+    s.brs(arguments).await.err().with_context(|| format!("`kubectl brs {arguments}` succeeded"))
+}
+
 /// Waits until a pod whose name begins with `pod_prefix` has logged `text`.
 pub async fn wait_for_log(s: &Sandbox, pod_prefix: &str, text: &str) -> Result<()> {
     let what = format!("{pod_prefix} logs {text:?}");

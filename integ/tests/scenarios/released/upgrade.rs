@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use brupop_integ::RELEASED_IMAGE;
 
 use super::baseline::{assert_kept, released_chart};
-use crate::prelude::*;
+use crate::{
+    operations::{wait_for_phase, wait_for_request_reason},
+    prelude::*,
+};
 
 /// A release that is halted before the upgrade, and must stay so.
 const HALTED: &str = "1.20.1";
@@ -37,9 +40,13 @@ async fn change_to(s: &Sandbox, programs: Programs) -> Result<()> {
         s.helm("upgrade --install", &released_chart(CRD_CHART)?).await?;
         s.helm(&format!("upgrade --install --set=image={RELEASED_IMAGE}"), &released_chart(OPERATOR_CHART)?).await?;
     } else {
-        s.helm("upgrade", CRD_CHART).await?;
-        s.helm("upgrade", OPERATOR_CHART).await?;
+        s.helm("upgrade --install", CRD_CHART).await?;
+        s.helm("upgrade --install", OPERATOR_CHART).await?;
     }
+    wait_for_programs(s, programs).await
+}
+
+async fn wait_for_programs(s: &Sandbox, programs: Programs) -> Result<()> {
     s.until("every pod is replaced", |view| {
         let mut operator_pods = view.pods.values().filter(|pod| pod["metadata"]["namespace"] == NAMESPACE);
         operator_pods.all(|pod| Programs::of_pod(pod) == programs)
@@ -95,6 +102,46 @@ fn an_upgrade_and_a_downgrade_in_a_drain_and_a_reboot_lose_nothing_and_reboot_no
         assert_eq!(s.view().status("node-1")["history"], history);
         assert_eq!(s.reboots(), [2, 1, 1, 1, 1]);
         Ok(())
+    })
+}
+
+#[test]
+fn the_released_controller_leaves_a_node_in_maintenance_alone() -> Result<()> {
+    scenario(3).limit(2).set("controller.leaseDuration", "5s").uninstalled().run(async |s| {
+        change_to(s, Programs::Current).await?;
+        s.brs("maintenance start node-1 --wait").await?;
+        let slot = s.view().ledger()["slots"]["node-1"].clone();
+
+        // The chart of the CRDs stays, as it does in a rollback of the operator's release.
+        s.helm(&format!("upgrade --set=image={RELEASED_IMAGE}"), &released_chart(OPERATOR_CHART)?).await?;
+        wait_for_programs(s, Programs::Released).await?;
+        s.publish(NEW)?;
+        s.wait_for_version(&["node-2", "node-3"], NEW).await?;
+        assert!(s.view().is_cordoned("node-1"));
+        assert_eq!(s.view().ledger()["slots"]["node-1"], slot);
+        assert_eq!(s.reboots(), [0, 1, 1]);
+        assert_eq!(s.observer().max_out_of_service, 2);
+
+        change_to(s, Programs::Current).await?;
+        wait_for_phase(s, "node-1", "InMaintenance", "").await?;
+        s.brs("maintenance end node-1 --wait").await?;
+        s.wait_for_all_on(NEW).await
+    })
+}
+
+#[test]
+fn a_request_that_a_released_agent_cannot_answer_says_so_and_costs_no_slot() -> Result<()> {
+    scenario(2).run(async |s| {
+        s.kubectl(&format!("set image daemonset/brupop-agent *={RELEASED_IMAGE}")).await?;
+        s.kubectl("rollout status daemonset/brupop-agent --timeout=2m").await?;
+        s.wait_for_operator().await?;
+        s.brs("maintenance start node-1").await?;
+        s.publish(NEW)?;
+        s.wait_for_version(&["node-2"], NEW).await?;
+        wait_for_request_reason(s, "node-1", "NoAgent").await?;
+        assert_eq!(s.view().operation("node-1")["status"]["attempts"], Value::Null);
+        s.brs("maintenance end node-1 --wait").await?;
+        s.wait_for_all_on(NEW).await
     })
 }
 
