@@ -1399,6 +1399,12 @@ spec:
                     description: The request's `bootID`.
                     nullable: true
                     type: string
+                  earlierAttempts:
+                    description: How many of the object's `attempts` were for earlier requests.
+                    format: int64
+                    maximum: 4294967295
+                    minimum: 0
+                    type: integer
                   since:
                     description: When the controller first saw the request.
                     format: date-time
@@ -2556,6 +2562,13 @@ rules:
   - apiGroups: [brupop.bottlerocket.aws]
     resources: [nodeoperations]
     verbs: [create, patch, delete]
+  # For `cleanup`, when no controller runs.
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [nodeoperations/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
   # For `doctor`.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

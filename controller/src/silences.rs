@@ -128,7 +128,7 @@ impl Sender {
             "startsAt": now,
             "endsAt": now + lasts,
             "createdBy": self.author,
-            "comment": format!("{node} is out of service for a Bottlerocket update."),
+            "comment": format!("{node} is out of service for an update, a reboot or maintenance. `kubectl brs why {node}` says which."),
         });
         match stored.into_iter().find(|stored| stored.created_by == self.author && now < stored.ends_at) {
             // A silence keeps its ID only if its start and its matchers stay as they are stored.

@@ -128,9 +128,9 @@ pub struct RebootStop {
 }
 
 impl RebootStop {
-    /// The text by which a retry names this stop, and no later one.
+    /// The text by which a retry names this stop, and no later one. It is `since` as the ledger spells it.
     pub fn id(&self) -> String {
-        self.since.to_rfc3339()
+        self.since.to_rfc3339_opts(chrono::SecondsFormat::AutoSi, true)
     }
 }
 

@@ -83,7 +83,7 @@ fn record(cluster: &ClusterState, node: &str, status: &BottlerocketShadowStatus,
     record.offered = due.map(|due| due.since.min(past.started));
     record.finished = past.ended;
     record.outcome = outcome(past);
-    record.authors = authors(cluster, node, past);
+    record.authors = authors(cluster, node, past).or_else(|| requester(cluster, node, past));
     if past.operation().is_some() {
         record.to = record.from.clone().unwrap_or_default();
     }
@@ -107,6 +107,14 @@ fn authors(cluster: &ClusterState, node: &str, past: &Past) -> Option<Authors> {
     }
     let slot = cluster.ledger.ledger.slots.get(node)?;
     (present_attempt(cluster, slot) == past.attempt).then(|| slot_authors(cluster, slot))
+}
+
+/// A request outlives its slot, so a leader that rebuilds the record still finds who made it.
+fn requester(cluster: &ClusterState, node: &str, past: &Past) -> Option<Authors> {
+    let operation = cluster.operation(node).filter(|operation| operation.owns(&past.attempt))?;
+    let mut authors = Authors::default();
+    authors.requested_by = Some(operation.author.clone());
+    (operation.requested_at()? <= past.started).then_some(authors)
 }
 
 fn present_attempt<'c>(cluster: &'c ClusterState, slot: &'c Slot) -> &'c str {

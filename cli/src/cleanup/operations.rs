@@ -35,7 +35,7 @@ pub(super) fn caveat(
     shadow: Option<&BottlerocketShadow>,
 ) -> Option<String> {
     let record = &node.marks.as_ref().ok()?.record;
-    let attempt = record.claim.as_deref().filter(|_| record.drain.is_some() && record.returned_at.is_none())?;
+    let attempt = record.drain.as_ref().filter(|_| record.returned_at.is_none())?.attempt.as_str();
     let type_ = OperationType::of_attempt(attempt)?;
     let Some(operation) = operation.filter(|operation| operation.owns(attempt)) else {
         return Some(format!(

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{DeleteParams, Preconditions};
 use models::{
+    attribution,
     marks::Mark,
     operation::{NodeOperation, OperationType},
 };
@@ -38,7 +39,9 @@ pub(super) async fn maintenance(cluster: &Cluster, options: EndOptions, format: 
     let mut warnings = Vec::from_iter(steer::warn_of_controller(fleet.controller).map(String::from));
     let user = steer::own_name(cluster).await;
     let mut risks = Vec::new();
-    if user.is_some_and(|user| user != operation.author) && !operation.deleting {
+    // A request from Git or from `kubectl apply` names nobody.
+    let is_anothers = operation.author != attribution::UNKNOWN && user.is_some_and(|user| user != operation.author);
+    if is_anothers && !operation.deleting {
         let why = operation.spec.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
         risks.push(format!(
             "it was {} who asked for this maintenance{why}, and may still be at work.",

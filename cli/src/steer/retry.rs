@@ -47,7 +47,11 @@ pub(super) fn retry_node(fleet: &Fleet, name: String) -> Result<Change> {
         failed.with_context(|| format!("the last attempt of {name} has not failed, so there is nothing to retry"))?;
 
     let mut change = Change::new(Scope::Nodes(vec![name.clone()]));
-    let outcome = format!("The back-off of {name} has ended.");
+    let outcome = if failed.operation().is_some() && node.status.reason == Some(Reason::Unhealthy) {
+        format!("{name} no longer has to offer the extended resources and CSI drivers that it had before.")
+    } else {
+        format!("The back-off of {name} has ended.")
+    };
     let annotation = Annotation::RetryAttempt(failed.attempt.clone());
     change.edits.push(Edit { object: Object::Shadow(names::shadow_name(&name)), annotation, outcome });
     Ok(change)

@@ -92,7 +92,9 @@ pub(crate) async fn run(cluster: &Cluster, name: &str, same_cluster: &SameCluste
         output.line(Style::Heading, format!("That waits for {node}: {}", explanation.reason));
         output.line(Style::Plain, format!("  {}", explanation.message));
     }
-    for detail in details(&status, clock, now).into_iter().chain(overlooked(&node, &status, clock, now)) {
+    for detail in
+        details(&status, clock, now).into_iter().chain(overlooked(&node, &status, operation.is_some(), clock, now))
+    {
         output.line(Style::Plain, detail);
     }
     output.line(Style::Heading, "What would change it");
@@ -169,13 +171,29 @@ fn explain_missing_reason(name: &str, node: &Node) -> Explanation {
 }
 
 /// What somebody has done to the Node that its reason does not show, since the reason names only one thing.
-fn overlooked(node: &Node, status: &BottlerocketShadowStatus, clock: Clock, now: Time) -> Vec<String> {
+fn overlooked(
+    node: &Node,
+    status: &BottlerocketShadowStatus,
+    has_request: bool,
+    clock: Clock,
+    now: Time,
+) -> Vec<String> {
     let mut lines = Vec::new();
     let hold = node.annotations().get(names::HOLD_ANNOTATION).map(|text| Pause::parse(text));
-    if let Some(hold) = hold.filter(|hold| hold.is_in_force(now) && status.reason != Some(Reason::Held)) {
-        lines.push(format!("{}.", describe_pause("The node is also held", &hold, clock)));
+    let unshown_hold = hold.filter(|hold| hold.is_in_force(now) && status.reason != Some(Reason::Held));
+    if let Some(hold) = &unshown_hold {
+        lines.push(format!("{}.", describe_pause("The node is also held", hold, clock)));
     }
-    let has_operators_cordon = Marks::of(node).is_ok_and(|marks| marks.owns(Mark::Cordon));
+    let marks = Marks::of(node).ok();
+    // The advice for the reason `Held` says this too.
+    if unshown_hold.is_some() && !has_request && marks.as_ref().is_some_and(|marks| marks.has_foreign(Mark::Cordon)) {
+        lines.push(format!(
+            "It is cordoned by hand too, which the limit may not count. If it is out for maintenance, run \
+             `kubectl brs maintenance start {name}`, and then `kubectl brs unhold {name}`.",
+            name = node.name_any()
+        ));
+    }
+    let has_operators_cordon = marks.is_some_and(|marks| marks.owns(Mark::Cordon));
     if has_operators_cordon && status.reason == Some(Reason::Updating) {
         lines.push(
             "Its cordon is the operator's, and goes when the work ends. Neither a hold nor `kubectl cordon` keeps \

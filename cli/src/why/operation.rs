@@ -37,7 +37,9 @@ pub(super) fn remedy(node: &str, operation: &Operation, outlook: Option<&Operati
         // The rest is of an update whose reboot has served the request.
         _ if operation.status.admission.is_none() => return None,
         OperationPhase::Unhealthy => {
-            "Fix what the message names, or replace the node. It is drained, so you may reboot it by hand.".into()
+            format!(
+                "Fix what the message names, or replace the node. If it is meant to have lost that resource or CSI driver, run `kubectl brs retry --node {node}`."
+            )
         }
         _ => "Nothing is needed. The node returns to service once it is healthy.".into(),
     };

@@ -40,7 +40,7 @@ impl Outputs {
         }
         outcomes.add(0, &[success_label()]);
         let operation_outcomes = meter
-            .u64_counter("brupop_operations_total")
+            .u64_counter("brupop_operation_attempts_total")
             .with_description("Attempts at a reboot or at maintenance that have ended")
             .build();
         for type_ in OperationType::ALL {

@@ -26,7 +26,8 @@ pub(super) fn stopped_reboots(cluster: &ClusterState) -> Vec<Series> {
     for policy in extensions.reboots.keys().filter(|policy| extensions.reboot_stop(policy).is_some()) {
         let waiting = cluster.readable_operations().filter(|(name, operation)| {
             let is_due = cluster.nodes.get(*name).is_some_and(|node| operation.spec.is_due(&node.boot_id));
-            is_due && operation.spec.type_ == OperationType::Reboot && operation.status.policy.as_ref() == Some(policy)
+            let waits = is_due && operation.status.admission.is_none();
+            waits && operation.spec.type_ == OperationType::Reboot && operation.status.policy.as_ref() == Some(policy)
         });
         series.push((vec![policy.clone()], waiting.count() as u64));
     }
@@ -51,11 +52,21 @@ pub(super) fn held_updates(cluster: &ClusterState) -> Vec<Series> {
     for (node, slot) in slots.iter().filter(|(_, slot)| is_maintenance(slot)) {
         let queued = if is_fleet_full {
             queued_by_policy.values().sum()
-        } else {
+        } else if is_policy_full(cluster, &slot.policy) {
             queued_by_policy.get(slot.policy.as_str()).copied().unwrap_or_default()
+        } else {
+            0
         };
         let is_due_itself = cluster.status(node).is_some_and(|status| status.due.is_some());
         series.push((vec![node.clone()], queued + u64::from(is_due_itself)));
     }
     series
+}
+
+/// Whether a policy has no slot left. While it has one, its nodes wait for something else, such as a canary.
+fn is_policy_full(cluster: &ClusterState, name: &str) -> bool {
+    let Some(Ok(rules)) = cluster.policies.get(name).map(|policy| &policy.rules) else { return false };
+    let size = cluster.statuses().filter(|status| status.policy.as_deref() == Some(name)).count();
+    let taken = cluster.ledger.ledger.slots.values().filter(|slot| slot.policy == name).count();
+    taken >= rules.max_unavailable.of(size)
 }

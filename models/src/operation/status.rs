@@ -64,6 +64,9 @@ pub struct SeenRequest {
     pub boot_id: Option<String>,
     /// When the controller first saw the request.
     pub since: Time,
+    /// How many of the object's `attempts` were for earlier requests.
+    #[serde(rename = "earlierAttempts", default, skip_serializing_if = "is_zero")]
+    pub earlier_attempts: u32,
 }
 
 /// Where an operation stands.
@@ -106,8 +109,8 @@ impl fmt::Display for OperationPhase {
 
 impl SeenRequest {
     /// The request of a spec, first seen at `since`.
-    pub fn new(spec: &NodeOperationSpec, since: Time) -> Self {
-        Self { type_: spec.type_, boot_id: spec.boot_id.clone(), since }
+    pub fn new(spec: &NodeOperationSpec, since: Time, earlier_attempts: u32) -> Self {
+        Self { type_: spec.type_, boot_id: spec.boot_id.clone(), since, earlier_attempts }
     }
 }
 
@@ -116,6 +119,11 @@ impl NodeOperationStatus {
     pub fn seen_since(&self, spec: &NodeOperationSpec) -> Option<Time> {
         let seen = self.request.as_ref()?;
         (seen.type_ == spec.type_ && seen.boot_id == spec.boot_id).then_some(seen.since)
+    }
+
+    /// How many times the node has been admitted for the present request.
+    pub fn attempts_for_request(&self) -> u32 {
+        self.attempts.saturating_sub(self.request.as_ref().map_or(0, |request| request.earlier_attempts))
     }
 
     /// The admission, if it is for the Node with this UID, and not for an earlier Node of the same name.

@@ -52,11 +52,8 @@ fn failures_of_request(node: &NodeView) -> usize {
     let is_setback = |past: &&Past| past.failure.as_ref().is_some_and(|failure| failure.cause.is_setback());
     let failed = node.attempts_for_request().filter(is_setback).count();
     let remembered = node.attempts_for_request().count();
-    if remembered < node.history().iter().filter(|past| past.operation().is_some()).count() {
-        return failed;
-    }
     // The history is short, so the attempts that have dropped out of it are taken to have failed too.
-    let made = node.operation.map_or(0, |operation| operation.status.attempts as usize);
+    let made = node.operation.map_or(0, |operation| operation.status.attempts_for_request() as usize);
     failed + made.saturating_sub(remembered)
 }
 

@@ -31,7 +31,7 @@ pub fn assume_offered(cluster: &mut ClusterState, version: &Version) {
 /// Has the controller see the operation of a node, and the node's agent answer it.
 pub fn assume_answered(cluster: &mut ClusterState, node: &str, now: Time) {
     if let Some(Ok(operation)) = cluster.operations.get_mut(node) {
-        operation.status.request = Some(SeenRequest::new(&operation.spec, now));
+        operation.status.request = Some(SeenRequest::new(&operation.spec, now, operation.status.attempts));
         operation.status.node_uid = cluster.nodes.get(node).map(|node| node.uid.clone());
     }
 }

@@ -205,7 +205,7 @@ fn commit_operation(cluster: &mut ClusterState, node: &str, at: Time) {
         return;
     };
     let Some(admission) = operation.status.admission.as_ref().filter(|admission| !admission.ended) else { return };
-    let attempt = admission.id.clone();
+    let attempt = admission.order.attempt.clone();
     operation.status.commit = Some(Commit { attempt: attempt.clone(), boot_id: object.boot_id.clone(), at });
     // No drain runs in a forecast, and a node is in maintenance only behind its cordon.
     if let Ok(marks) = &mut object.marks {
@@ -219,7 +219,7 @@ fn commit_operation(cluster: &mut ClusterState, node: &str, at: Time) {
 /// Has the agent report the step that the admission of the node's operation asks for.
 fn follow_operation(cluster: &mut ClusterState, node: &str) {
     let Some(status) = cluster.operation(node).map(|operation| &operation.status) else { return };
-    let Some(attempt) = status.admission.as_ref().map(|admission| admission.id.clone()) else { return };
+    let Some(attempt) = status.admission.as_ref().map(|admission| admission.order.attempt.clone()) else { return };
     let step = match status.state() {
         State::StagedAndPerformedUpdate => Step::Downloaded,
         State::MonitoringUpdate => Step::Rebooted,

@@ -10,7 +10,7 @@ use super::{
     authors, early_uncordon, health,
     hooks::{self, HookProgress},
     inputs::Inputs,
-    machine, take_out,
+    machine, operation, take_out,
     transition::{Abort, Activity, Decision, Effects, KeptOut, Next},
 };
 use crate::{
@@ -65,6 +65,9 @@ pub(super) fn keep_out_or_repair<'a>(
     let problem = remaining_problem(inputs, attempt, failure, effects);
     if !attempt.node.is_recorded(&attempt.admission.order) {
         return Decision::stay(Activity::Aborting(failure.clone().into()));
+    }
+    if let Some(decision) = operation::drain_again(inputs, attempt, failure, effects) {
+        return decision;
     }
     let Some(problem) = problem else {
         if attempt.is_back() {

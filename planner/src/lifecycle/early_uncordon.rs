@@ -10,7 +10,7 @@ use models::{
 };
 
 use super::{inputs::Inputs, transition::Effects};
-use crate::snapshot::{Attempt, NodeView};
+use crate::snapshot::{Attempt, NodeView, Work};
 
 /// A node gets this long to become healthy behind its cordon, even if evicted pods are waiting for it.
 const SHORTEST_CORDON: Span = Span::seconds(30);
@@ -30,7 +30,9 @@ pub(super) fn uncordon_if_due(inputs: &Inputs, attempt: &Attempt, effects: &mut 
 /// From when the node must take pods, if there are pods with nowhere else to go.
 pub(super) fn due_at(inputs: &Inputs, attempt: &Attempt) -> Option<Time> {
     let node = attempt.node;
-    if !node.object.is_ready() {
+    // After a reboot, the new boot ID shows that the host is up.
+    let may_be_off = attempt.work() == Work::Maintenance && attempt.awaits_word_from_host();
+    if !node.object.is_ready() || may_be_off {
         return None;
     }
     let workloads = inputs.snapshot.workloads();

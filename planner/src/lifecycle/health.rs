@@ -6,7 +6,7 @@
 use models::{
     drain::Role,
     ledger::Slot,
-    shadow::{Baseline, Cause, Daemon, Step},
+    shadow::{Baseline, Cause, Daemon},
     time::{Span, Time},
 };
 
@@ -106,11 +106,13 @@ fn compare(inputs: &Inputs, attempt: &Attempt, timers: &mut Timers) -> Result<He
             None => healthy.has_all_pods = false,
         }
     }
-    check_resources_and_drivers(inputs, node, attempt.slot)?;
-    // A host that has only just been switched off, or is about to go down, still has a Ready Node.
-    let has_agent_answered =
-        attempt.progress().is_some_and(|progress| matches!(progress.step, Step::Rebooted | Step::Undone));
-    if !attempt.work().is_update() && !has_agent_answered {
+    // Work on the hardware or on kernel arguments may be meant to change what a node offers. `retry --node` says so.
+    let is_change_accepted = !attempt.work().is_update()
+        && attempt.shadow.retried.as_deref() == Some(attempt.admission.order.attempt.as_str());
+    if !is_change_accepted {
+        check_resources_and_drivers(inputs, node, attempt.slot)?;
+    }
+    if attempt.awaits_word_from_host() {
         return Err(Shortfall::new("the agent has not reported that the host is up"));
     }
 
@@ -169,7 +171,7 @@ fn check_daemon<'a>(
     Ok(Some(pod))
 }
 
-pub(super) fn check_resources_and_drivers(inputs: &Inputs, node: &NodeView, slot: &Slot) -> Result<(), Shortfall> {
+fn check_resources_and_drivers(inputs: &Inputs, node: &NodeView, slot: &Slot) -> Result<(), Shortfall> {
     let Some(before) = inputs.rollouts.draft.extensions.slots.get(&slot.id) else { return Ok(()) };
     for (name, &amount_before) in &before.resources {
         let amount = node.object.allocatable(name);

@@ -61,7 +61,11 @@ fn leftover<'s>(node: &NodeView, status: Option<&'s NodeStatus>) -> Option<&'s s
     let Some(marks) = node.marks() else { return Some("its record of marks cannot be read") };
     if marks.record.host_settings.is_some() {
         Some("its agent has yet to put the host's settings back")
-    } else if marks.record != Record::default() || marks.has(Mark::Steering) || node.object.conditions.has_ours() {
+    } else if marks.record != Record::default()
+        || marks.has(Mark::Steering)
+        || marks.has_excluded_from_remediation()
+        || node.object.conditions.has_ours()
+    {
         Some("its marks are being taken off")
     } else if node.shadow.is_some_and(|shadow| shadow.spec != BottlerocketShadowSpec::default()) {
         Some("its order is being withdrawn")

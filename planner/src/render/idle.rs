@@ -63,11 +63,13 @@ pub(super) fn marks(decisions: &Decisions, node: &NodeView) -> Timed<Option<Mark
         }
     }
     let is_steered = decisions.assignments.steered[node];
-    if !has_protection_ended && stored.has(Mark::Steering) == is_steered {
+    // An older controller that finishes an update does not know medik8s' label, and leaves it.
+    if !has_protection_ended && stored.has(Mark::Steering) == is_steered && !stored.has_excluded_from_remediation() {
         return timers.attach(None);
     }
 
     let mut marks = stored.clone();
+    marks.allow_remediation();
     if is_steered {
         marks.add(Mark::Steering);
     } else {

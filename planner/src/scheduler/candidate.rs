@@ -82,8 +82,11 @@ impl<'a> Candidate<'a> {
         } else {
             self.node.requested_at()
         };
+        // An update that serves an urgent reboot takes that reboot's place in the queue.
+        let is_urgent_reboot =
+            self.node.is_due_a_reboot() && self.node.operation.is_some_and(|request| request.spec.now);
         QueuePosition {
-            urgency: self.target.urgency,
+            urgency: if is_urgent_reboot { self.target.urgency.min(Urgency::Expedited) } else { self.target.urgency },
             has_obstacle: self.obstacle.is_some(),
             failures: status.map(|status| status.crash_count),
             topology,

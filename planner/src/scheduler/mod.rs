@@ -76,7 +76,7 @@ pub(crate) fn schedule<'a>(
             && let Some(rules) = policy.valid_rules()
         {
             let queue = PolicyQueue::new(&inputs, &assignments.draft, policy, rules);
-            if queue.has_room() && !has_reserved {
+            if !has_reserved && candidates.iter().any(|candidate| queue.has_room_for(candidate.node)) {
                 reserve_pending_evictions(snapshot, &assignments.draft, &mut pdbs);
                 has_reserved = true;
             }

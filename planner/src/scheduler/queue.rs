@@ -76,8 +76,7 @@ impl<'a> PolicyQueue<'a> {
 
         let mut other_unavailable = 0;
         if rules.count_other_unavailable {
-            let is_unavailable = |node: &&NodeView| !node.object.is_ready() || node.is_cordoned_by_another();
-            let unavailable = snapshot.nodes_in(&policy.name).filter(is_unavailable);
+            let unavailable = snapshot.nodes_in(&policy.name).filter(|node| is_taken_out_by_another(node));
             other_unavailable = unavailable.filter(|node| !draft.ledger.slots.contains_key(node.name)).count();
         }
 
@@ -97,9 +96,11 @@ impl<'a> PolicyQueue<'a> {
         }
     }
 
-    /// Whether the policy's limit lets another node have a slot.
-    pub fn has_room(&self) -> bool {
-        self.taken.len() + self.other_unavailable < self.limit
+    /// Whether the policy's limit lets a node have a slot.
+    pub fn has_room_for(&self, node: &NodeView) -> bool {
+        // A slot for a node that is out of service already takes nothing more away.
+        let others = if is_taken_out_by_another(node) { 0 } else { self.other_unavailable };
+        self.taken.len() + others < self.limit
     }
 
     /// Gives slots to the candidates at the head of the queue, and downloads to those that come next.
@@ -241,7 +242,7 @@ impl<'a> PolicyQueue<'a> {
             }
         }
 
-        if !self.has_room() {
+        if !self.has_room_for(node) {
             return Some(WaitReason::PolicyLimit);
         }
         if let Some(version) = rolled_out
@@ -332,6 +333,9 @@ impl<'a> PolicyQueue<'a> {
             is_for_requested_reboot: node.is_due_a_reboot(),
             has_failed: false,
         });
+        if is_taken_out_by_another(node) {
+            self.other_unavailable = self.other_unavailable.saturating_sub(1);
+        }
         self.busy_topologies.insert(topology(self.rules, node));
         pdbs.reserve(node);
         capacity.reserve(node);
@@ -372,6 +376,10 @@ impl<'a> PolicyQueue<'a> {
             counts_other_nodes: self.other_unavailable > 0,
         }
     }
+}
+
+fn is_taken_out_by_another(node: &NodeView) -> bool {
+    !node.object.is_ready() || node.is_cordoned_by_another()
 }
 
 /// The node's value of the policy's `topologyKey`.

@@ -162,6 +162,13 @@ impl<'a> Attempt<'a> {
         self.progress().is_some_and(|progress| progress.step == Step::Undone)
     }
 
+    /// Whether this is an operation whose agent has yet to report that the host is up. A host that has only just been
+    /// switched off, or is about to go down, still has a Ready Node.
+    pub fn awaits_word_from_host(&self) -> bool {
+        let is_up = self.progress().is_some_and(|progress| matches!(progress.step, Step::Rebooted | Step::Undone));
+        !self.work().is_update() && !is_up
+    }
+
     /// Whether the host of a failed attempt may yet reboot into the image.
     pub fn may_still_reboot(&self, now: Time) -> bool {
         if self.is_reverted() || self.work() == Work::Maintenance {

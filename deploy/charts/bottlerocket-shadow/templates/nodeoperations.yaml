@@ -452,6 +452,12 @@ spec:
                     description: The request's `bootID`.
                     nullable: true
                     type: string
+                  earlierAttempts:
+                    description: How many of the object's `attempts` were for earlier requests.
+                    format: int64
+                    maximum: 4294967295
+                    minimum: 0
+                    type: integer
                   since:
                     description: When the controller first saw the request.
                     format: date-time

@@ -67,6 +67,13 @@ rules:
   - apiGroups: [brupop.bottlerocket.aws]
     resources: [nodeoperations]
     verbs: [create, patch, delete]
+  # For `cleanup`, when no controller runs.
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [nodeoperations/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
   # For `doctor`.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

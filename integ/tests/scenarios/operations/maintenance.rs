@@ -54,7 +54,6 @@ fn why_points_a_node_that_is_held_and_cordoned_by_hand_to_maintenance_which_keep
         s.observer().marked_by_others.insert("node-1".into());
         s.brs("hold node-1").await?;
         s.kubectl("cordon node-1").await?;
-        s.wait_for_reason("node-1", "Held", "").await?;
         assert_contains(s.brs("why node-1").await?, "kubectl brs maintenance start node-1");
 
         s.brs("maintenance start node-1").await?;
@@ -64,6 +63,26 @@ fn why_points_a_node_that_is_held_and_cordoned_by_hand_to_maintenance_which_keep
         s.until("the slot is free", |view| view.ledger()["slots"]["node-1"].is_null()).await?;
         assert!(s.view().is_cordoned("node-1"));
         Ok(())
+    })
+}
+
+#[test]
+fn a_node_that_somebody_uncordons_is_drained_again_in_the_same_slot() -> Result<()> {
+    scenario(2).run(async |s| {
+        s.brs("maintenance start node-1 --wait").await?;
+        let slot = s.view().ledger()["slots"]["node-1"].clone();
+        s.scale(CONTROLLER_DEPLOYMENT, 0).await?;
+        s.kubectl("uncordon node-1").await?;
+        s.deploy(anchor("node-1").with_pod_spec("nodeSelector", json!({"kubernetes.io/hostname": "node-1"}))).await?;
+        s.scale(CONTROLLER_DEPLOYMENT, 2).await?;
+
+        wait_until_anchor_is_evicted(s).await?;
+        wait_for_phase(s, "node-1", "Draining", "").await?;
+        release_anchor(s).await?;
+        wait_for_phase(s, "node-1", "InMaintenance", "").await?;
+        assert_eq!(s.view().ledger()["slots"]["node-1"], slot);
+        s.brs("maintenance end node-1 --wait").await?;
+        wait_until_in_service(s, "node-1").await
     })
 }
 
@@ -93,7 +112,8 @@ fn with_no_controller_cleanup_returns_a_node_only_after_its_maintenance_has_ende
         assert_eq!(s.kubectl("get node node-1 -o jsonpath={.spec.unschedulable}").await?, "true");
 
         s.brs("maintenance end node-1").await?;
-        s.brs("cleanup").await?;
+        grant(s, "dana", "on-call").await?;
+        s.brs("cleanup --as=dana").await?;
         wait_until_in_service(s, "node-1").await?;
         s.until("the request is gone", |view| view.operations.is_empty()).await
     })

@@ -51,6 +51,12 @@ async fn wait_until_in_service(s: &Sandbox, node: &str) -> Result<()> {
 
 /// Waits until the leading controller has this value for a series.
 async fn wait_for_metric(s: &Sandbox, series: &str, value: f64) -> Result<()> {
-    let has_value = async || Ok(s.leader().await?.metrics("/metrics").await?.get(series) == Some(&value));
-    s.poll(&format!("{series} is {value}"), has_value).await
+    retry_until_ok(s, &format!("{series} is {value}"), async || {
+        let mut samples = s.leader().await?.metrics("/metrics").await?;
+        let name = series.split('{').next().unwrap_or_default();
+        samples.retain(|other, count| other.starts_with(name) && *count > 0.0);
+        anyhow::ensure!(samples.get(series) == Some(&value), "there are {samples:?}");
+        Ok(())
+    })
+    .await
 }

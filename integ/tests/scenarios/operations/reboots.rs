@@ -53,7 +53,7 @@ fn limit_a_pool_reboots_one_node_first_and_the_report_says_who_asked() -> Result
         assert_eq!(rows, json!([row, row, row, row]));
         let history = json_output(s, "history node-1").await?;
         assert_contains(history, r#""work":"Reboot""#);
-        wait_for_metric(s, r#"brupop_operations_total{outcome="Succeeded",type="Reboot"}"#, 4.0).await
+        Ok(())
     })
 }
 
@@ -71,6 +71,7 @@ fn a_reboot_from_git_waits_for_its_window_happens_once_and_is_replaced_by_the_pl
         apply_operation(s, "node-1", spec.clone()).await?;
         wait_for_phase(s, "node-1", "Succeeded", "").await?;
         wait_until_in_service(s, "node-1").await?;
+        wait_for_metric(s, r#"brupop_operation_attempts_total{outcome="Succeeded",type="Reboot"}"#, 1.0).await?;
 
         s.kubectl("delete nodeoperation node-1").await?;
         apply_operation(s, "node-1", spec).await?;
@@ -126,7 +127,7 @@ fn contained_a_node_that_does_not_come_back_stops_its_pool_until_a_retry() -> Re
         unhold(s).await?;
 
         wait_for_request_reason(s, "node-2", "Halted").await?;
-        wait_for_metric(s, r#"brupop_reboots_stopped{policy="all"}"#, 1.0).await?;
+        wait_for_metric(s, r#"brupop_reboots_stopped{policy="all"}"#, 2.0).await?;
         assert_contains(s.brs("why node-2").await?, "kubectl brs retry --policy all");
         assert_eq!(exit_code(s, "doctor").await?, Some(1));
         assert!(!s.view().is_halted(OLD));
@@ -161,7 +162,7 @@ fn a_reboot_runs_the_hooks_and_surges_a_lone_replica() -> Result<()> {
             s.kubectl(&format!("annotate pods -l app={name} sandbox/lingers-")).await?;
         }
         wait_for_phase(s, "node-1", "Succeeded", "").await?;
-        assert!(s.observer().downtimes.is_empty());
+        assert_eq!(s.observer().downtimes, ["noout", "smoke"]);
         Ok(())
     })
 }

@@ -5,6 +5,8 @@ use serde_json::{Value, json};
 
 use crate::fixture::{Cluster, DAY, HOUR, up_to_date};
 
+type Prepare = fn(&mut Cluster);
+
 fn urgent_reboot(cross_freezes: bool) -> NodeOperationSpec {
     let mut spec = NodeOperationSpec::reboot("0");
     spec.now = true;
@@ -13,7 +15,7 @@ fn urgent_reboot(cross_freezes: bool) -> NodeOperationSpec {
 }
 
 /// The reason that a request for node `a` gives in a cluster with this policy, once `prepare` has run.
-fn reason(spec: NodeOperationSpec, policy: &Value, prepare: fn(&mut Cluster)) -> String {
+fn reason(spec: NodeOperationSpec, policy: &Value, prepare: Prepare) -> String {
     let mut cluster = up_to_date(2, policy.clone());
     prepare(&mut cluster);
     cluster.request("a", spec);
@@ -28,9 +30,9 @@ fn each_kind_of_request_heeds_its_own_blockers() {
     let frozen = json!({"schedule": {"freezes": [{"from": "2026-06-01", "until": "2026-06-09"}]}});
     let gated = json!({"gates": {"prometheus": [{"name": "errors", "url": "http://prometheus", "query": "up"}]}});
     let young = json!({"rollout": {"minNodeAge": "1h"}});
-    let nothing: fn(&mut Cluster) = |_| {};
+    let nothing: Prepare = |_| {};
     // The reasons are those of a reboot, one with `now`, one that crosses freezes too, and maintenance.
-    let cases: [(&Value, fn(&mut Cluster), [&str; 4]); 7] = [
+    let cases: [(&Value, Prepare, [&str; 4]); 7] = [
         (&closed, nothing, ["OutsideWindow", "Draining", "Draining", "Draining"]),
         (&gated, nothing, ["GateClosed", "Draining", "Draining", "Draining"]),
         (&frozen, nothing, ["Frozen", "Frozen", "Draining", "Frozen"]),

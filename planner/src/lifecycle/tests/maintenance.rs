@@ -86,15 +86,76 @@ fn maintenance_goes_before_the_updates_that_wait_and_does_not_hold_up_the_end_of
 }
 
 #[test]
-fn a_node_that_somebody_uncordons_is_no_longer_ready_and_is_drained_again() {
+fn a_node_that_somebody_uncordons_is_no_longer_ready_and_is_drained_again_in_its_slot() {
     let mut cluster = with_a_in_maintenance();
     cluster.node("a").marks.as_mut().unwrap().remove(Mark::Cordon);
     assert!(!cluster.is_request_ready("a"));
+    let slots = cluster.ledger().slots.clone();
+    cluster.offer(&["1.21.0", "1.20.0"]);
     cluster.report_reverted("a");
-    cluster.assert_request("a", "BackingOff", "somebody uncordoned the node");
-    let backoff = cluster.wakes_in().unwrap();
-    cluster.wait(backoff);
-    assert_eq!(cluster.phase("a"), "Draining");
+    assert_eq!(cluster.finish_drain("a"), "a");
+    assert_eq!(cluster.ledger().slots, slots);
+    assert!(cluster.is_request_ready("a"));
+
+    // The next drain waits a little, in case a tool is at work that uncordons every node.
+    cluster.node("a").marks.as_mut().unwrap().remove(Mark::Cordon);
+    cluster.run_until_stable();
+    cluster.report_reverted("a");
+    assert_eq!(cluster.phase("a"), "Cancelling");
+    cluster.run_for(Span::minutes(1));
+    cluster.finish_drain("a");
+    assert_eq!(cluster.ledger().slots, slots);
+
+    cluster.hold("a");
+    cluster.delete_request("a");
+    assert_eq!(cluster.run_until_stable(), "b");
+}
+
+#[test]
+fn a_node_that_has_lost_a_gpu_returns_once_a_person_accepts_that() {
+    let mut cluster = up_to_date(2, json!({}));
+    cluster.node("a").resources = [("nvidia.com/gpu".into(), 8)].into();
+    cluster.start_maintenance("a");
+    cluster.node("a").resources = [("nvidia.com/gpu".into(), 7)].into();
+    cluster.delete_request("a");
+    assert_eq!(cluster.run_for(DAY), "a");
+    cluster.assert_request("a", "Unhealthy", "offers 7 of nvidia.com/gpu");
+
+    cluster.shadow("a").retried = Some(cluster.status("a").history[0].attempt.as_str().into());
+    assert_eq!(cluster.run_until_stable(), "");
+}
+
+#[test]
+fn a_node_that_is_cordoned_by_hand_does_not_count_against_its_own_maintenance() {
+    let mut cluster = up_to_date(2, json!({"rollout": {"countOtherUnavailable": true}}));
+    let marks = cluster.node("a").marks.as_mut().unwrap();
+    marks.add(Mark::Cordon);
+    marks.record.marks.clear();
+    cluster.request("b", NodeOperationSpec::maintenance());
+    assert_eq!(cluster.run_until_stable(), "");
+    cluster.request("a", NodeOperationSpec::maintenance());
+    assert_eq!(cluster.run_until_stable(), "a");
+}
+
+#[test]
+fn a_finished_reboot_that_is_edited_into_maintenance_is_never_ready_before_the_drain() {
+    let mut cluster = up_to_date(2, json!({}));
+    cluster.request_reboots("a");
+    cluster.finish_drain("a");
+    cluster.operation("a").spec = NodeOperationSpec::maintenance();
+    for _ in 0..10 {
+        cluster.apply(cluster.plan());
+        let conditions = &cluster.operation("a").status.conditions;
+        assert!(!conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True"));
+    }
+}
+
+#[test]
+fn the_label_for_medik8s_comes_off_an_idle_node() {
+    let mut cluster = up_to_date(1, json!({}));
+    cluster.node("a").marks.as_mut().unwrap().exclude_from_remediation();
+    cluster.run_until_stable();
+    assert!(!cluster.node("a").marks.as_ref().unwrap().has_excluded_from_remediation());
 }
 
 #[test]

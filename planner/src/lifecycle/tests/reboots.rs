@@ -123,6 +123,18 @@ fn an_urgent_reboot_does_not_wait_for_the_soak_of_an_updates_canary() {
 }
 
 #[test]
+fn an_update_that_serves_an_urgent_reboot_goes_before_the_others() {
+    let mut cluster = Cluster::new(4, json!({}));
+    assert_eq!(cluster.run_until_stable(), "a");
+    cluster.request_reboots("d");
+    cluster.operation("d").spec.now = true;
+    cluster.run_until_stable();
+    // `b` and `c` have the image already, so one of them goes while `d` downloads it.
+    assert_eq!(cluster.reboot("a"), "b");
+    assert_eq!(cluster.reboot("b"), "d");
+}
+
+#[test]
 fn a_reboot_leaves_the_way_back_from_the_last_update() {
     let mut cluster = Cluster::new(1, json!({}));
     cluster.run_until_stable();
@@ -219,4 +231,6 @@ fn the_audit_trail_says_who_asked_for_a_reboot_and_why() {
     assert_eq!((record.from.as_deref(), record.to.as_str()), (Some("1.20.0"), "1.20.0"));
     assert_eq!(record.reason.as_deref(), Some("new kernel arguments"));
     assert_eq!(record.authors.as_ref().unwrap().requested_by.as_deref(), Some("dana"));
+    assert!(cluster.ledger().slots.is_empty());
+    assert_eq!(audit::records_since(&cluster.state, cluster.now), records);
 }

@@ -63,8 +63,13 @@ fn status(decisions: &Decisions, subject: &Subject) -> NodeOperationStatus {
     // An attempt belongs to the request that it was admitted for, so an edit of the spec waits for its end.
     let is_free = subject.transition.is_none() && status.admission.is_none();
     if is_free && operation.requested_at().is_none() {
-        status.request = Some(SeenRequest::new(&operation.spec, now));
+        status.request = Some(SeenRequest::new(&operation.spec, now, status.attempts));
+        // What the status said was about the request before. Its `Ready` must not pass for this one's.
         status.finished_at = None;
+        status.phase = None;
+        status.reason = None;
+        status.message = None;
+        status.conditions.retain(|condition| condition.type_ != READY);
     }
 
     let Some(Summary { phase, reason, message }) = summary::of(decisions, subject, &status) else {
@@ -112,7 +117,7 @@ fn set_admission(subject: &Subject, status: &mut NodeOperationStatus, now: Time)
     let Some((_, admission)) = admission::after_transition(node, transition, now) else { return };
 
     let state_before = status.state();
-    if status.admission.as_ref().is_none_or(|stored| stored.id != admission.id) {
+    if status.admission.as_ref().is_none_or(|stored| stored.order.attempt != admission.order.attempt) {
         status.attempts = status.attempts.saturating_add(1);
     }
     status.admission = Some(admission.into());
