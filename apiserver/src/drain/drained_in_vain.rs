@@ -12,6 +12,7 @@ use models::{
     shadow::BottlerocketShadowStatus,
     text::fingerprint,
     time::{self, Time},
+    version,
 };
 
 /// At most this many obstacles are recorded. If all of them are there again, that is evidence enough that nothing has
@@ -41,9 +42,15 @@ pub(super) fn read(status: Option<&BottlerocketShadowStatus>, version: &str) -> 
     ids.map(|id| ObstacleId(id.into())).collect()
 }
 
-/// Replaces the conditions of every version with those of `obstacles`, for `version`.
+/// Replaces the conditions of every version with those of `obstacles`, for `version`. A node's update and its operation
+/// may take turns, so each keeps the conditions of the other.
 pub(super) fn write(status: &mut BottlerocketShadowStatus, version: &str, obstacles: &BTreeSet<String>, now: Time) {
-    status.conditions.retain(|condition| !condition.type_.starts_with(DRAINED_IN_VAIN_PREFIX));
+    let operations_prefix = type_prefix(&version::UNKNOWN.to_string());
+    let is_operation = type_prefix(version) == operations_prefix;
+    status.conditions.retain(|condition| {
+        let is_of_other_work = condition.type_.starts_with(&operations_prefix) != is_operation;
+        !condition.type_.starts_with(DRAINED_IN_VAIN_PREFIX) || is_of_other_work
+    });
     for name in obstacles {
         let ObstacleId(id) = ObstacleId::of(name);
         status.conditions.push(Condition {
@@ -77,6 +84,18 @@ mod tests {
         assert_eq!(read(Some(&status), "1.22.0"), BTreeSet::new());
 
         write(&mut status, "1.22.0", &obstacles, Time::UNIX_EPOCH);
+        assert_eq!(status.conditions.len(), 2);
+    }
+
+    #[test]
+    fn an_update_and_an_operation_keep_each_others_obstacles() {
+        let mut status = BottlerocketShadowStatus::default();
+        let obstacles = BTreeSet::from(["pod shop/db-0".to_owned()]);
+        for version in ["1.21.0", "0.0.0", "1.21.0", "0.0.0"] {
+            write(&mut status, version, &obstacles, Time::UNIX_EPOCH);
+        }
+        assert_eq!(read(Some(&status), "1.21.0"), ids(&obstacles));
+        assert_eq!(read(Some(&status), "0.0.0"), ids(&obstacles));
         assert_eq!(status.conditions.len(), 2);
     }
 }

@@ -62,6 +62,8 @@ pub(super) struct CheckState {
     pub back_in_load_balancers_at: Option<Time>,
     /// Whether the host was switched off during its maintenance, and has not booted since.
     pub is_off_for_maintenance: bool,
+    /// The attempt at maintenance during which a person has uncordoned the node.
+    pub uncordoned_attempt: Option<String>,
     /// Whether somebody has removed the finalizer of an operation, whose attempt then leaves no record.
     pub has_lost_an_operation: bool,
     /// When the node last got a slot.

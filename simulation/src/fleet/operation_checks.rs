@@ -54,6 +54,11 @@ impl Cluster {
         if !is_ready || status.phase == Some(OperationPhase::Succeeded) || !machine.present {
             return;
         }
+        // The controller learns of a person's uncordon only a moment later.
+        let attempt = machine.admission().map(|admission| &admission.order.attempt);
+        if attempt.is_some() && attempt == machine.checks.uncordoned_attempt.as_ref() {
+            return;
+        }
         let is_empty = machine.admission().is_some_and(|admission| self.undrained_pod(node, admission).is_none());
         if !is_empty || !machine.is_cordoned() {
             self.report_violation("ready means empty", format!("the request for {} is Ready too soon", machine.name));

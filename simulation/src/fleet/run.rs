@@ -61,6 +61,7 @@ pub(super) enum Revert {
     DeactivateByHand { node: usize },
     EndMaintenance { node: usize, uid: String },
     SwitchOff { node: usize, off_for: Span },
+    UncordonInMaintenance { node: usize },
     FixSetting { node: usize },
     EndOutage { workload: usize },
     AllowScheduling { workload: usize },

@@ -93,6 +93,12 @@ impl Run<'_> {
         match words[..] {
             ["kubectl", "brs", ref arguments @ ..] => self.run_plugin(cluster, arguments)?,
             ["kubectl", "uncordon", node] => cluster.uncordon_with_kubectl(cluster.find_node(node)?),
+            ["kubectl", "label", "node", node, label] => {
+                let (key, value) = label.split_once('=')?;
+                cluster.edit_node(cluster.find_node(node)?, |object| {
+                    object.metadata.labels.get_or_insert_default().insert(key.into(), value.into());
+                });
+            }
             // The only mistake that a script makes is in this field.
             ["kubectl", "edit", "updatepolicy", name] => {
                 policy::user_spec(cluster, name)?.pointer_mut("/version/minAge").filter(|age| *age == "soon")?.take();

@@ -34,11 +34,14 @@ impl Run<'_> {
                     }
                 }
             }
-            OperationEvent::Maintenance { lasts, crosses_freezes, off_for } => {
+            OperationEvent::Maintenance { lasts, crosses_freezes, off_for, is_uncordoned } => {
                 let mut spec = NodeOperationSpec::maintenance();
                 spec.cross_freezes = crosses_freezes;
                 let Some(uid) = cluster.request_operation(node, spec) else { return };
                 self.revert_at(now + lasts, Revert::EndMaintenance { node, uid });
+                if is_uncordoned {
+                    self.revert_at(now + lasts.half(), Revert::UncordonInMaintenance { node });
+                }
                 if let Some(off_for) = off_for {
                     self.revert_at(now + TIME_TO_SWITCH_OFF.min(lasts.half()), Revert::SwitchOff { node, off_for });
                 }
@@ -90,6 +93,15 @@ fn request_reboot(cluster: &mut Cluster, node: usize, urgency: Urgency) {
     spec.now = urgency != Urgency::InWindow;
     spec.cross_freezes = urgency == Urgency::AcrossFreezes;
     cluster.request_operation(node, spec);
+}
+
+/// Runs `kubectl uncordon` on a node, if it is in maintenance.
+pub(super) fn uncordon_in_maintenance(cluster: &mut Cluster, node: usize) {
+    let machine = &mut cluster.nodes[node];
+    if machine.present && machine.is_in_maintenance() {
+        machine.checks.uncordoned_attempt = machine.admission().map(|admission| admission.order.attempt.clone());
+        cluster.uncordon_with_kubectl(node);
+    }
 }
 
 /// Deletes a request for maintenance, if it is still the one with this UID.

@@ -40,6 +40,7 @@ impl Run<'_> {
             Revert::Uncordon { node } => self.uncordon_by_hand(cluster, node),
             Revert::DeactivateByHand { node } => self.host_timers[node].deactivate_by_hand(cluster, node),
             Revert::EndMaintenance { node, uid } => operation::end_maintenance(cluster, node, &uid),
+            Revert::UncordonInMaintenance { node } => operation::uncordon_in_maintenance(cluster, node),
             Revert::SwitchOff { node, off_for } => self.switch_off(cluster, node, off_for),
             Revert::FixSetting { node } => {
                 let machine = &mut cluster.nodes[node];
@@ -102,6 +103,7 @@ fn describe(revert: &Revert, cluster: &Cluster) -> String {
         Revert::SwitchOff { node, off_for } => {
             format!("{} is switched off for {off_for}, if it is empty", node_name(node))
         }
+        Revert::UncordonInMaintenance { node } => format!("{} is uncordoned, if it is in maintenance", node_name(node)),
         Revert::FixSetting { node } => format!("the bad setting of {} is fixed", node_name(node)),
         Revert::EndOutage { workload } => format!("the outage of {} ends", workload_name(workload)),
         Revert::AllowScheduling { workload } => format!("{} can be scheduled", workload_name(workload)),

@@ -231,7 +231,8 @@ fn operation(rng: &mut Rng) -> Step {
         3..7 => OperationEvent::RebootPool { urgency, bad_setting_lasts: one_in(rng, 3).then(|| span(rng)) },
         7..12 => {
             let off_for = rng.bool().then(|| span(rng) + Span::seconds(20));
-            OperationEvent::Maintenance { lasts: span(rng), crosses_freezes: one_in(rng, 4), off_for }
+            let is_uncordoned = off_for.is_none() && rng.bool();
+            OperationEvent::Maintenance { lasts: span(rng), crosses_freezes: one_in(rng, 4), off_for, is_uncordoned }
         }
         12..14 => {
             among = Candidates::Admitted;

@@ -258,6 +258,8 @@ pub(super) enum OperationEvent {
         crosses_freezes: bool,
         /// For how long the host is switched off once it is empty. That may outlast the request.
         off_for: Option<Span>,
+        /// Whether somebody uncordons the node halfway through.
+        is_uncordoned: bool,
     },
     /// Somebody deletes the node's request. With `force` they remove its finalizer too.
     Delete {
