@@ -43,7 +43,7 @@ const STOPS: [(Check, &[Checkpoint]); 6] = {
     use Checkpoint::{Admission, Commit, Cordon, Repair};
     [
         (Check::Vetoes, &[Admission, Repair, Cordon, Commit]),
-        (Check::StoppedReboots, &[Admission, Cordon, Commit]),
+        (Check::StoppedReboots, &[Admission, Repair, Cordon, Commit]),
         (Check::Availability, &[Admission]),
         (Check::Schedule, &[Admission, Repair, Cordon]),
         (Check::Backoff, &[Admission, Repair]),
@@ -150,4 +150,19 @@ fn first_blocker<'a>(
         }
     }
     None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Checkpoint, STOPS};
+
+    /// Otherwise a node would be admitted and cancelled in a loop.
+    #[test]
+    fn whatever_cancels_an_attempt_also_keeps_one_from_beginning() {
+        for (check, stops) in STOPS {
+            let cancels = stops.contains(&Checkpoint::Cordon) || stops.contains(&Checkpoint::Commit);
+            let prevents = stops.contains(&Checkpoint::Admission) && stops.contains(&Checkpoint::Repair);
+            assert!(prevents || !cancels, "{check:?}");
+        }
+    }
 }
