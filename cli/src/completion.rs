@@ -18,6 +18,7 @@ const OFFER_NO_FILES: &str = ":4\n";
 pub(crate) fn requested_words() -> Option<Vec<String>> {
     let mut words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
     let program = words.next()?;
+    let program = program.strip_suffix(".exe").unwrap_or(&program);
     if program.ends_with("kubectl_complete-brs") { Some(words.collect()) } else { None }
 }
 

@@ -51,6 +51,7 @@ pub fn main() -> ExitCode {
     if arguments.output == Some(Format::Csv) && !matches!(arguments.command, Command::Report(_)) {
         Arguments::command().error(ErrorKind::InvalidValue, "only report prints CSV; use -o json").exit();
     }
+    terminal::enable_escape_sequences();
     service::warn_on_stderr();
     service::crypto();
     match run_blocking(arguments) {

@@ -2,6 +2,8 @@
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
 
+use terminal_size::{Height, Width, terminal_size_of};
+
 /// The size of a terminal, in characters.
 pub(crate) struct Size {
     pub columns: usize,
@@ -17,11 +19,14 @@ pub(crate) enum Pipe {
 
 /// The size of the terminal, if standard output goes to one.
 pub(crate) fn size() -> Option<Size> {
-    let size = rustix::termios::tcgetwinsize(io::stdout()).ok()?;
-    if size.ws_col == 0 {
-        return None;
-    }
-    Some(Size { columns: size.ws_col.into(), rows: size.ws_row.into() })
+    let (Width(columns), Height(rows)) = terminal_size_of(io::stdout())?;
+    Some(Size { columns: columns.into(), rows: rows.into() })
+}
+
+/// A Windows console prints escape sequences as text until it is told to obey them. Elsewhere this does nothing.
+pub(crate) fn enable_escape_sequences() {
+    // It fails where there is no console, and then none are printed.
+    let _ = anstyle_query::windows::enable_ansi_colors();
 }
 
 pub(crate) fn supports_colour() -> bool {

@@ -4,7 +4,6 @@ use std::{path::Path, process::ExitCode};
 
 use anyhow::Context;
 use clap::Parser;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     errors::describe,
@@ -110,10 +109,19 @@ fn write_termination_log(path: &Path, message: &str) {
 }
 
 /// Completes when the process is asked to stop.
+#[cfg(unix)]
 pub async fn terminated() -> anyhow::Result<()> {
+    use tokio::signal::unix::{SignalKind, signal};
+
     let mut terminate = signal(SignalKind::terminate()).context("cannot listen for signals")?;
     tokio::select! {
         _ = terminate.recv() => Ok(()),
         interrupted = tokio::signal::ctrl_c() => interrupted.context("cannot listen for signals"),
     }
+}
+
+/// Completes when the process is asked to stop. The plugin also runs on Windows, which has no SIGTERM.
+#[cfg(not(unix))]
+pub async fn terminated() -> anyhow::Result<()> {
+    tokio::signal::ctrl_c().await.context("cannot listen for signals")
 }
