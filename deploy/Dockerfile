@@ -3,7 +3,7 @@ ARG BASE=scratch
 FROM $BASE
 
 COPY cacert.pem /etc/ssl/certs/ca-certificates.crt
-COPY LICENSE-APACHE LICENSE-MIT /usr/share/licenses/bottlerocket-update-operator/
+COPY licenses/ /usr/share/licenses/bottlerocket-update-operator/
 COPY bin/brupop-agent bin/brupop-apiserver bin/brupop-controller /usr/bin/
 
 ARG VERSION
