@@ -6,7 +6,8 @@ JOBS ?= $(shell echo $$(( $$(nproc) * 2 > 8 ? 8 : $$(nproc) * 2 )))
 PROGRAMS := brupop-agent brupop-controller brupop-apiserver
 IMAGE ?= bottlerocket-update-operator:$(shell scripts/version)
 
-.PHONY: demo sandbox test simulate chaos integ bench lint generate image test-image dist image-programs build tools
+.PHONY: demo sandbox test simulate chaos integ bench lint licences generate image test-image test-install build tools
+.PHONY: check-tag programs dist login publish verify announce rehearse integ-programs
 
 demo: build ## Show a rollout on six simulated nodes
 	@$(BIN)/brupop-sandbox demo
@@ -27,20 +28,25 @@ chaos: build ## Seeded rollouts among crashes, and on 100 nodes among the mess o
 	$(BIN)/brupop-sandbox chaos $(or $(SEEDS),20)
 	$(BIN)/brupop-sandbox ordinary-day $(or $(DAYS),10)
 
-integ: build image test-image ## The image and the charts in a kind cluster; ONLY=name picks some
-	$(BIN)/brupop-sandbox kind --image $(IMAGE) $(ONLY)
+integ: build programs test-image ## Rehearse a release, and install it in a kind cluster; ONLY=name picks some stories
+	scripts/rehearse-release $(BIN)/brupop-sandbox kind $(ONLY)
 
 bench: tools $(if $(BRUPOP_ETCD),,$(TOOLS)/etcd-3.5) ## Measure the programs as they ship; ONLY=name picks some
 	folder=$$(scripts/build-static $(PROGRAMS) kubectl-brs brupop-sandbox) && \
 	BRUPOP_ETCD=$${BRUPOP_ETCD:-$$(realpath -qe $(TOOLS)/etcd-3.5)} "$$folder/brupop-sandbox" bench $(ONLY)
 
-lint: tools ## Formatting, clippy, the charts, the scripts and the workflows
+lint: tools licences ## Formatting, clippy, the dependencies, the charts, the scripts and the workflows
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	$(TOOLS)/helm lint --strict deploy/charts/*
 	$(TOOLS)/shellcheck .ci/run scripts/*
 	$(TOOLS)/actionlint -shellcheck $(TOOLS)/shellcheck .github/workflows/*
 	scripts/version
+
+licences: ## The dependencies' licences, duplicates and sources, by deny.toml
+	@scripts/install-tools licences
+	cargo fetch --locked
+	$(TOOLS)/cargo-deny --frozen check --deny warnings licenses bans sources
 
 generate: build ## The CRDs, the plain manifest and the policy reference
 	$(BIN)/brupop-deploy
@@ -51,15 +57,42 @@ image: ## The operator's image; IMAGE=name tags it, TARGET=triple picks the arch
 test-image: ## The simulator's image, for make integ
 	scripts/build-image integ/Dockerfile brupop-simulator:dev brupop-simulator
 
-dist: ## The charts, the plain manifest and the plugin, with checksums, in dist/
+test-install: ## Install the last commit's plugin with cargo install --git, and try it
+	scripts/test-cargo-install
+
+# The steps of a release, in their order. They run on several machines, so none depends on another.
+# docs/releasing.md describes their variables.
+check-tag: ## Fail unless TAG agrees with this commit, Cargo.toml and the changelog
+	scripts/check-tag "$$TAG"
+
+# The only target that also runs on macOS and Windows. There, make would take `bash` for that of WSL.
+programs: ## What a release has for this platform, or for TARGET, in programs/
+	sh scripts/build-programs
+
+dist: ## The release's files in dist/, from programs/
 	scripts/build-dist
 
-# When both images are wanted, one call of cargo links their programs in parallel.
-ifneq ($(filter integ,$(MAKECMDGOALS))$(word 2,$(sort $(filter image test-image,$(MAKECMDGOALS)))),)
-image test-image: image-programs
+login: ## Log in to REGISTRY. Helm, crane and cosign use Docker's credentials too
+	printenv REGISTRY_PASSWORD | docker login --username "$$REGISTRY_USER" --password-stdin "$${REGISTRY%%/*}"
+
+publish: ## Push the image and the charts to REGISTRY, and sign them and the files
+	scripts/publish-release
+
+verify: ## Check the signatures, the checksums and the contents of what is published
+	scripts/verify-release
+
+announce: ## Make the GitHub release of TAG, with the files in dist/
+	scripts/announce-release "$$TAG"
+
+rehearse: programs ## dist, publish and verify, with a registry on loopback and a throwaway key
+	scripts/rehearse-release
+
+# One call of cargo links all the programs of make integ in parallel.
+ifneq ($(filter integ,$(MAKECMDGOALS)),)
+programs test-image: integ-programs
 endif
-image-programs:
-	scripts/build-static $(PROGRAMS) brupop-simulator
+integ-programs:
+	scripts/build-static $(PROGRAMS) kubectl-brs brupop-simulator
 
 # Always the same selection of packages, or cargo would build the dependencies once for each set of features.
 build: tools
