@@ -26,7 +26,8 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint, test, integ, dist]
+        # make integ also rehearses a release.
+        target: [lint, test, integ, test-install]
     steps:
       - uses: actions/checkout@v5
         with:
@@ -35,12 +36,22 @@ jobs:
           fetch-depth: 0
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component rustfmt,clippy
       - run: make ${{ matrix.target }}
-      - if: matrix.target == 'dist'
-        run: sha256sum --check --strict SHA256SUMS
-        working-directory: dist
-      - if: matrix.target == 'dist'
-        uses: actions/upload-artifact@v5
+
+  # So that a tag is not the first to find that the plugin does not build there.
+  plugin:
+    name: make programs on ${{ matrix.runner }}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [macos-15, windows-2025]
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v5
         with:
-          name: dist
-          path: dist/
-          if-no-files-found: error
+          persist-credentials: false
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - run: make programs

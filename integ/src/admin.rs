@@ -1,6 +1,9 @@
 //! Acts as a cluster's administrator. A kubeconfig goes in; API requests, kubectl, Helm and the plugin run with it.
 
-use std::path::{Path, PathBuf};
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use hyper::Request;
@@ -95,9 +98,14 @@ impl Admin {
     /// the chart.
     pub async fn helm_with(&self, command: &str, chart: &str, values: &Value) -> Result<String> {
         let chart_path = checkout_root().join("deploy/charts").join(chart);
-        let release_name = chart_path.file_name().unwrap_or_default();
+        self.helm_from(command, chart_path.as_os_str(), values).await
+    }
+
+    /// Does as [`Self::helm_with`] does, for the chart at a path or a URL.
+    pub(crate) async fn helm_from(&self, command: &str, source: &OsStr, values: &Value) -> Result<String> {
+        let release_name = Path::new(source).file_name().unwrap_or_default();
         let mut helm = self.command(tool("helm")?, &format!("{command} --namespace=default --values=-"));
-        helm.arg(release_name).arg(&chart_path);
+        helm.arg(release_name).arg(source);
         output_with_input(&mut helm, &values.to_string()).await
     }
 

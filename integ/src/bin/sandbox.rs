@@ -37,9 +37,9 @@ enum Mode {
     },
     /// Test the image and the charts in a kind cluster. KIND_NODE_IMAGE may name the nodes' image
     Kind {
-        /// The operator's image
-        #[arg(long)]
-        image: String,
+        /// Where on loopback the image and the charts are published. scripts/rehearse-release sets the variable
+        #[arg(long, env = "REGISTRY")]
+        registry: String,
         /// The stories to run. Without any: all
         only: Vec<String>,
     },
@@ -62,7 +62,7 @@ fn main() -> Result<()> {
             Ok(())
         }
         Mode::Bench { only } => bench::run(&only),
-        Mode::Kind { image, only } => kind::run(&image, &only),
+        Mode::Kind { registry, only } => kind::run(&registry, &only),
     }
 }
 

@@ -1,10 +1,11 @@
 //! `make integ`: tests the image and the charts in a kind cluster, where kubelets, containers and the network are real.
-//! An image and the names of stories go in. A line is printed for each story that passes, and the first failure comes
-//! out as an error.
+//! A registry with a release in it and the names of stories go in. A line is printed for each story that passes, and
+//! the first failure comes out as an error.
 
 mod cluster;
 mod monitors;
 mod operations;
+mod published;
 pub mod simulator;
 mod store;
 mod stories;
@@ -23,7 +24,7 @@ use self::{cluster::KindCluster, stories::STORIES, suite::Suite};
 const STORY_TIMEOUT: Duration = Duration::from_secs(900);
 
 /// Runs the stories that `only` names, or all if it is empty, one after the other in one cluster.
-pub fn run(image: &str, only: &[String]) -> Result<()> {
+pub fn run(registry: &str, only: &[String]) -> Result<()> {
     let names = STORIES.map(|story| story.name);
     for name in only {
         ensure!(names.contains(&name.as_str()), "the stories are {}", names.join(", "));
@@ -32,7 +33,7 @@ pub fn run(image: &str, only: &[String]) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         let result = tokio::select! {
-            result = run_suite(&cluster, image, only) => result,
+            result = run_suite(&cluster, registry, only) => result,
             _ = service::terminated() => bail!("interrupted"),
         };
         if result.is_err() {
@@ -46,9 +47,9 @@ pub fn run(image: &str, only: &[String]) -> Result<()> {
 }
 
 /// Creates the cluster, and runs the stories with the monitors beside them.
-async fn run_suite(cluster: &KindCluster, image: &str, only: &[String]) -> Result<()> {
+async fn run_suite(cluster: &KindCluster, registry: &str, only: &[String]) -> Result<()> {
     let started = Instant::now();
-    let suite = Suite::start(cluster, image).await?;
+    let suite = Suite::start(cluster, registry).await?;
     let result = tokio::select! {
         result = run_stories(&suite, only, started) => result,
         failure = monitors::enforce_limit(&suite) => failure,

@@ -4,6 +4,7 @@
 use std::{
     cell::{Cell, Ref, RefCell},
     collections::BTreeMap,
+    ffi::OsStr,
     ops::Deref,
     time::Duration,
 };
@@ -15,6 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     cluster::{KindCluster, SIMULATOR_IMAGE},
+    published::{HELM_FLAGS, Published, without_pull_report},
     store::Store,
 };
 use crate::{
@@ -32,7 +34,7 @@ pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(300);
 pub(super) struct Suite {
     admin: Admin,
     store: Store,
-    image: String,
+    published: Published,
     view: RefCell<View>,
     pub workers: [String; 3],
     pub control_plane: String,
@@ -50,14 +52,16 @@ impl Deref for Suite {
 
 impl Suite {
     /// Creates the cluster, whose hosts run the version [`OLD`].
-    pub async fn start(cluster: &KindCluster, image: &str) -> Result<Self> {
+    pub async fn start(cluster: &KindCluster, registry: &str) -> Result<Self> {
+        let published = Published { registry: registry.into() };
+        let image = published.pull_image().await?;
         let store = cluster.store();
         let repository = Repository { releases: [(OLD.parse()?, Release::default())].into(), error: None };
         store.save_repository(&repository)?;
         Ok(Self {
-            admin: cluster.create(image).await?,
+            admin: cluster.create(&image).await?,
             store,
-            image: image.into(),
+            published,
             view: RefCell::default(),
             workers: cluster.workers(),
             control_plane: cluster.control_plane(),
@@ -75,16 +79,17 @@ impl Suite {
         self.wait_for_all_on(&OLD.parse()?).await
     }
 
-    /// Runs Helm with `values`. The operator's chart also gets the image under test, and shorter waits.
+    /// Runs Helm on a chart in the registry, with `values`. The operator's chart also gets shorter waits.
     pub async fn helm(&self, command: &str, chart: &str, mut values: Value) -> Result<String> {
         if chart == OPERATOR_CHART {
-            values["image"] = json!(self.image);
             values["createNamespace"] = json!(true);
             values["agent"]["updateCheckInterval"] = json!("2s");
             values["apiserver"]["certificateLifetime"] = json!("40s");
             values["defaultPolicy"]["adoptAfter"] = json!("5s");
         }
-        self.helm_with(command, chart, &values).await
+        let source = self.published.chart(chart);
+        let printed = self.helm_from(&format!("{command} {HELM_FLAGS}"), OsStr::new(&source), &values).await?;
+        Ok(without_pull_report(&printed))
     }
 
     /// Runs one of the simulator's roles in a pod with no controller, and waits until the pod is Ready.
