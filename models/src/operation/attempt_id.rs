@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use super::spec::OperationType;
+use super::operation_type::OperationType;
 
 /// How much of the operation's UID an ID holds.
 const UID_LENGTH: usize = 8;

@@ -8,11 +8,13 @@
 
 mod attempt_id;
 mod object;
+mod operation_type;
 mod spec;
 mod status;
 
 pub use attempt_id::AttemptId;
-pub use spec::{NodeOperation, NodeOperationSpec, OperationType};
+pub use operation_type::OperationType;
+pub use spec::{NodeOperation, NodeOperationSpec};
 pub use status::{NodeOperationStatus, OperationPhase, SeenRequest};
 
 /// The finalizer that keeps a deleted operation until its node is back in service.

@@ -1,9 +1,27 @@
-//! What a NodeOperation says as a whole. The object goes in, and its orders or its author come out.
+//! What a NodeOperation says as a whole. Its spec and its status go in, and its request, its orders or its author come out.
 
 use kube::ResourceExt;
 
-use super::spec::NodeOperation;
-use crate::{attribution, shadow::BottlerocketShadowSpec};
+use super::{
+    spec::{NodeOperation, NodeOperationSpec},
+    status::{NodeOperationStatus, SeenRequest},
+};
+use crate::{attribution, shadow::BottlerocketShadowSpec, time::Time};
+
+impl SeenRequest {
+    /// The request of a spec, first seen at `since`.
+    pub fn new(spec: &NodeOperationSpec, since: Time, earlier_attempts: u32) -> Self {
+        Self { type_: spec.type_, boot_id: spec.boot_id.clone(), since, earlier_attempts }
+    }
+}
+
+impl NodeOperationStatus {
+    /// When the controller first saw the request of `spec`, unless this status is about another.
+    pub fn seen_since(&self, spec: &NodeOperationSpec) -> Option<Time> {
+        let seen = self.request.as_ref()?;
+        (seen.type_ == spec.type_ && seen.boot_id == spec.boot_id).then_some(seen.since)
+    }
+}
 
 impl NodeOperation {
     /// The admission of the Node with this UID, in the form of a shadow's spec. In that form the agent and the drain follow

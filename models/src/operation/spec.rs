@@ -1,13 +1,11 @@
 //! A NodeOperation's spec. A user writes what is to be done with a node, and the controller reads that.
 
-use std::fmt;
-
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::status::NodeOperationStatus;
+use super::{operation_type::OperationType, status::NodeOperationStatus};
 
 /// What is to be done with the node that has this object's name.
 #[skip_serializing_none]
@@ -49,36 +47,6 @@ pub struct NodeOperationSpec {
     /// Whether maintenance, or a reboot with `now`, may begin during a freeze.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cross_freezes: bool,
-}
-
-/// `Reboot` drains and reboots the node. `Maintenance` drains it, and keeps it out of service until the request is deleted.
-// An operation of a type that a later release adds cannot be read, and the operator leaves such an object alone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub enum OperationType {
-    /// Drain the node, and reboot it.
-    Reboot,
-    /// Drain the node, and keep it out of service.
-    Maintenance,
-}
-
-impl OperationType {
-    /// Every type.
-    pub const ALL: &[Self] = &[Self::Reboot, Self::Maintenance];
-
-    /// The type as a word in a sentence.
-    pub fn noun(self) -> &'static str {
-        match self {
-            Self::Reboot => "reboot",
-            Self::Maintenance => "maintenance",
-        }
-    }
-}
-
-impl fmt::Display for OperationType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
 }
 
 impl NodeOperationSpec {

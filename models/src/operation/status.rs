@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::spec::{NodeOperationSpec, OperationType};
+use super::operation_type::OperationType;
 use crate::{
     shadow::{Admission, Commit, State},
     time::Time,
@@ -107,20 +107,7 @@ impl fmt::Display for OperationPhase {
     }
 }
 
-impl SeenRequest {
-    /// The request of a spec, first seen at `since`.
-    pub fn new(spec: &NodeOperationSpec, since: Time, earlier_attempts: u32) -> Self {
-        Self { type_: spec.type_, boot_id: spec.boot_id.clone(), since, earlier_attempts }
-    }
-}
-
 impl NodeOperationStatus {
-    /// When the controller first saw the request of `spec`, unless this status is about another.
-    pub fn seen_since(&self, spec: &NodeOperationSpec) -> Option<Time> {
-        let seen = self.request.as_ref()?;
-        (seen.type_ == spec.type_ && seen.boot_id == spec.boot_id).then_some(seen.since)
-    }
-
     /// How many times the node has been admitted for the present request.
     pub fn attempts_for_request(&self) -> u32 {
         self.attempts.saturating_sub(self.request.as_ref().map_or(0, |request| request.earlier_attempts))
