@@ -49,6 +49,12 @@ impl RetryBackoff {
         } else {
             tracing::debug!("cannot {}: {cause}", self.activity);
         }
+        self.failed_quietly()
+    }
+
+    /// Like [`RetryBackoff::failed`], for a failure that is not worth a line in the log.
+    pub fn failed_quietly(&mut self) -> Span {
+        let outage = self.outage.get_or_insert_with(Outage::begin);
         let delay = exponential_delay(FIRST_DELAY, LONGEST_DELAY, outage.failures);
         outage.failures += 1;
         jittered(delay)

@@ -13,6 +13,7 @@ use kube::{
     Api,
     runtime::watcher::{self, Config, Error, Event},
 };
+use models::time::Span;
 
 use crate::{
     checked::{Checked, checked},
@@ -62,7 +63,7 @@ fn retrying<K: Object + Send + 'static>(
     let config = config.page_size(PAGE_SIZE);
     let events = watcher::watcher(api.clone(), config.clone()).boxed();
     let backoff = RetryBackoff::new(format!("watch {what}"));
-    let watch = RetryingWatch { api, config, events, is_listing: false, backoff, if_crd_is_missing, failure: None };
+    let watch = RetryingWatch { api, config, events, is_listing: false, backoff, if_crd_is_missing, retry_after: None };
     stream::unfold(watch, |mut watch| async {
         let event = watch.next().await?;
         Some((event, watch))
@@ -87,13 +88,14 @@ pub fn watch_one_checked<K: Object + Send + 'static>(
     single_object(watch_checked(api, select_name(name), what))
 }
 
-/// Like [`watch_one_checked`], but yields `None` while the kind's CRD is missing.
+/// Like [`watch_one_checked`], but yields `None` while the kind's CRD is missing. That is not logged, since every node would
+/// repeat what the controller says.
 pub fn watch_one_optional<K: Object + Send + 'static>(
     api: Api<K>,
     name: &str,
     what: &str,
 ) -> impl Stream<Item = Option<Checked<K>>> + use<K> {
-    single_object(watch_optional(api, select_name(name), what))
+    single_object(retrying(api, select_name(name), what, IfCrdIsMissing::ListNothingQuietly))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -101,6 +103,7 @@ enum IfCrdIsMissing {
     /// The list does not end until the CRD exists.
     Wait,
     ListNothing,
+    ListNothingQuietly,
 }
 
 /// kube's watcher, with what it takes to start a new one after a failure.
@@ -112,15 +115,15 @@ struct RetryingWatch<K> {
     is_listing: bool,
     backoff: RetryBackoff,
     if_crd_is_missing: IfCrdIsMissing,
-    /// Why the watcher has failed, until a new one is started.
-    failure: Option<String>,
+    /// If the watcher has failed, how long to wait before a new one is started.
+    retry_after: Option<Span>,
 }
 
 impl<K: Object + Send + 'static> RetryingWatch<K> {
     async fn next(&mut self) -> Option<Event<Checked<K>>> {
         loop {
-            if let Some(failure) = self.failure.take() {
-                self.backoff.pause(&failure).await;
+            if let Some(delay) = self.retry_after.take() {
+                tokio::time::sleep(delay.duration()).await;
                 // The watch starts again with a list, since etcd may have been restored to an older revision. A watch
                 // that resumed would wait in silence for the revision that it has reached.
                 self.events = watcher::watcher(self.api.clone(), self.config.clone()).boxed();
@@ -133,10 +136,13 @@ impl<K: Object + Send + 'static> RetryingWatch<K> {
                     return Some(event);
                 }
                 Err(error) => {
-                    self.failure = Some(explain(&error));
                     let is_crd_missing =
                         matches!(&error, Error::InitialListFailed(cause) if client::has_code(cause, 404));
-                    if is_crd_missing && self.if_crd_is_missing == IfCrdIsMissing::ListNothing {
+                    let is_quiet = is_crd_missing && self.if_crd_is_missing == IfCrdIsMissing::ListNothingQuietly;
+                    let backoff = &mut self.backoff;
+                    self.retry_after =
+                        Some(if is_quiet { backoff.failed_quietly() } else { backoff.failed(&explain(&error)) });
+                    if is_crd_missing && self.if_crd_is_missing != IfCrdIsMissing::Wait {
                         return Some(Event::InitDone);
                     }
                 }
