@@ -90,6 +90,12 @@ impl View {
         self.ledger()["releases"][version]["halt"].is_object()
     }
 
+    /// Whether the node's kubelet has stopped reporting.
+    pub fn is_down(&self, node: &str) -> bool {
+        let conditions = objects::elements(&self.node(node)["status"]["conditions"]);
+        conditions.iter().any(|condition| condition["type"] == "Ready" && condition["status"] == "Unknown")
+    }
+
     /// Whether a node is cordoned.
     pub fn is_cordoned(&self, node: &str) -> bool {
         objects::is_cordoned(self.node(node))

@@ -74,10 +74,10 @@ fn the_report_names_who_approved_expedited_and_rolled_back_also_when_the_node_is
         let csv = s.brs("report -o csv").await?;
         assert_contains(
             &csv,
-            "node,providerID,policy,from,to,offered,finished,outcome,approvedBy,expeditedBy,rolledBackBy\n",
+            "node,providerID,policy,from,to,offered,finished,outcome,approvedBy,expeditedBy,rolledBackBy,work,requestedBy,reason\n",
         );
         assert_contains(&csv, "node-2,aws:///eu-west-1a/i-02,web,1.21.0,1.22.0,");
-        assert_contains(&csv, ",Succeeded,,'=bob,\n");
+        assert_contains(&csv, ",Succeeded,,'=bob,,Update,,\n");
         assert_contains(s.brs("report --since 1ms").await?, "No update has ended in that time.");
         Ok(())
     })

@@ -28,7 +28,7 @@ pub async fn break_the_canary(s: &Sandbox, defect: Defect, symptom: &str) -> Res
     unhold(s).await?;
     s.wait_for_reason("node-3", "Queued", "canary").await?;
     s.until("the defect shows", |view| match defect {
-        Defect::NoKubelet => view.node("node-1")["status"]["conditions"][0]["status"] == "Unknown",
+        Defect::NoKubelet => view.is_down("node-1"),
         _ => view.has_reason("node-1", "Updating", symptom),
     })
     .await?;

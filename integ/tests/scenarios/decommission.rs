@@ -204,7 +204,7 @@ fn cleanup_releases_a_lost_node_only_by_force_and_only_in_the_operators_namespac
         s.change_host("node-1", |host| host.faults.boot_stalls = true)?;
         hold(s, "node-2").await?;
         s.publish(NEW)?;
-        s.until("node-1 is down", |view| view.node("node-1")["status"]["conditions"][0]["status"] == "Unknown").await?;
+        s.until("node-1 is down", |view| view.is_down("node-1")).await?;
 
         let wrong_namespace = brs_error(s, "cleanup --force -n default").await?;
         assert_contains(wrong_namespace, &format!("the operator is in the namespace {NAMESPACE}"));

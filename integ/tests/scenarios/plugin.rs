@@ -47,7 +47,8 @@ fn a_rollout_is_planned_steered_waited_for_and_looked_back_on() -> Result<()> {
         let plan = json_output(s, "plan").await?;
         let batches = &plan["waves"];
         let canary = node_reference(batches[0]["nodes"][0]["node"]["name"].as_str().context("no canary")?);
-        assert_eq!(batches[0], json!({"starts": "2099-01-01T00:00:00Z", "nodes": [{"node": canary, "version": NEW}]}));
+        let planned = json!({"node": canary, "version": NEW, "work": "Update"});
+        assert_eq!(batches[0], json!({"starts": "2099-01-01T00:00:00Z", "nodes": [planned]}));
         assert_eq!(items(&batches[1]["nodes"]).len(), 2);
         assert_eq!(plan["finish"], "2099-01-01T00:10:00Z");
         assert_eq!(plan["canFinish"], false);
@@ -201,7 +202,7 @@ fn validation_and_completion_need_no_cluster() -> Result<()> {
     let completer = folder.path().join("kubectl_complete-brs");
     std::os::unix::fs::symlink(&program, &completer)?;
     let complete = |words: &[&str]| std::process::Command::new(&completer).args(words).output();
-    assert_eq!(complete(&["re"])?.stdout, b"report\nresume\nretry\n:4\n");
+    assert_eq!(complete(&["re"])?.stdout, b"report\nresume\nretry\nreboot\n:4\n");
     assert_eq!(complete(&["wait", "--ti"])?.stdout, b"--timeout\n:4\n");
 
     // Output that cannot be written is a failure.

@@ -101,7 +101,18 @@ fn an_upgrade_and_a_downgrade_in_a_drain_and_a_reboot_lose_nothing_and_reboot_no
         assert!(s.view().is_halted(HALTED));
         assert_eq!(s.view().status("node-1")["history"], history);
         assert_eq!(s.reboots(), [2, 1, 1, 1, 1]);
-        Ok(())
+
+        // The released controller knows neither medik8s' label nor the maintenance conditions. It takes off every other mark
+        // of the two updates that it has finished, and the next upgrade takes off those.
+        let is_unknown_to_release =
+            |mark: &str| ["remediation", "Maintenance", "Drain"].iter().any(|word| mark.contains(word));
+        let is_expected = |violation: &String| {
+            let is_of_downgrade =
+                violation.starts_with("no trace: node-4") || violation.starts_with("no trace: node-5");
+            is_of_downgrade && violation.split('"').skip(1).step_by(2).all(is_unknown_to_release)
+        };
+        s.until("only those marks are left", |_| s.idle_violations().iter().all(is_expected)).await?;
+        change_to(s, Programs::Current).await
     })
 }
 
