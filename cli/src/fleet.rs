@@ -132,7 +132,7 @@ impl Fleet {
         state.namespace = cluster.namespace.clone();
         state.installation = decommission::installation(&cluster.client, &cluster.namespace).await.unwrap_or_default();
         list_each(cluster.all::<Node>(), ListParams::default(), |node| {
-            state.nodes.insert(node.name_any(), planner::cluster::Node::from(&node));
+            state.nodes.insert(node.name_any(), planner::cluster::Node::from(&node).into());
         })
         .await?;
         Ok(state)

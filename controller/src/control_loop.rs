@@ -1,12 +1,15 @@
 //! The control loop: watch, plan, write, report. Changes to the cluster and deadlines go in, and writes come out.
 
-use std::{cell::Cell, time::Instant};
+use std::{
+    cell::Cell,
+    time::{Duration, Instant},
+};
 
 use models::{
     policy::ClusterSpec,
     time::{Span, Time},
 };
-use planner::{Plan, cluster::Gate};
+use planner::{Impact, Plan, Write, cluster::Gate};
 use service::now;
 
 use crate::{
@@ -14,11 +17,12 @@ use crate::{
     cache::{Cache, LedgerFault},
     lease::Election,
     metrics::Gauges,
+    pacer::{Pacer, Pass},
     poller::Poller,
     prerequisites::Prerequisites,
     silences::Silences,
     watches::Watches,
-    writer::Writer,
+    writer::{Batch, Writer},
 };
 
 /// The watch has this long to bring a write that had no answer, before the audit trail looks for it.
@@ -41,39 +45,81 @@ impl ControlLoop {
     ///
     /// The standby runs the loop too, with empty plans, so that its gauges are current and it can take over at once.
     pub async fn run(&mut self, election: &Election, is_ready: &Cell<bool>) {
-        let mut wake_at = None;
+        let mut pacer = Pacer::default();
         let mut catch_up_at = Some(Time::UNIX_EPOCH);
         loop {
-            self.watch(election, wake_at).await;
+            self.watch(election, &mut pacer).await;
             if !self.cache.is_synced() {
+                // The end of the last list asks for the first pass.
+                pacer = Pacer::default();
                 continue;
             }
-
-            let started = Instant::now();
-            let next_late_at = self.gauges.update(&self.cache.cluster);
+            let Some(pass) = pacer.take_due(now()) else { continue };
+            catch_up_at = self.catch_up_audit_trail(election.is_leader(), catch_up_at);
             is_ready.set(true);
-            let is_leader = election.is_leader();
-            catch_up_at = self.catch_up_audit_trail(is_leader, catch_up_at);
-            let plan = if is_leader { self.plan() } else { Plan::default() };
-            let planning_time = started.elapsed();
-
-            let next_plan_at = self.write_and_report(election, plan).await;
-            wake_at = [next_plan_at, next_late_at, catch_up_at.filter(|_| is_leader)].into_iter().flatten().min();
-
-            // In a large, busy cluster something has always changed. This wait limits planning to half of the time.
-            let next_pass = started + planning_time * 2;
-            tokio::time::sleep_until(next_pass.into()).await;
+            let deadline = match pass {
+                Pass::Full => self.run_full_pass(election, &mut pacer).await,
+                Pass::Slots => self.run_slots_pass(election, &mut pacer).await,
+            };
+            let next_catch_up_at = catch_up_at.filter(|_| election.is_leader());
+            pacer.set_deadline(pass, [deadline, next_catch_up_at].into_iter().flatten().min());
         }
     }
 
-    /// Waits for a reason to plan, and then brings the cache up to date.
-    async fn watch(&mut self, election: &Election, wake_at: Option<Time>) {
+    /// Waits for a change or for a pass to be due, and then brings the cache up to date.
+    async fn watch(&mut self, election: &Election, pacer: &mut Pacer) {
         tokio::select! {
-            () = self.watches.wait_for_change(&mut self.cache) => {}
-            () = election.started_leading() => {}
-            () = service::sleep_until(wake_at) => {}
+            impact = self.watches.wait_for_change(&mut self.cache) => pacer.note(impact),
+            () = election.started_leading() => pacer.hurry(),
+            () = service::sleep_until(pacer.next_due()) => {}
         }
-        self.watches.apply_pending(&mut self.cache);
+        pacer.note(self.watches.apply_pending(&mut self.cache));
+    }
+
+    /// Plans for the whole fleet and carries that out. Returns when to plan again if nothing changes sooner.
+    async fn run_full_pass(&mut self, election: &Election, pacer: &mut Pacer) -> Option<Time> {
+        let started = Instant::now();
+        let next_late_at = self.gauges.update(&self.cache.cluster);
+        let plan = if election.is_leader() { self.plan() } else { Plan::default() };
+        let cost = started.elapsed();
+        pacer.record_full_pass(cost, now());
+
+        self.cache.plan_reads_workloads = plan.reads_workloads;
+        self.gates.set_wanted(plan.gates);
+        self.clusters.set_wanted(plan.clusters);
+        self.silences.set_wanted(plan.silences);
+        let retry_at = if election.is_leader() { self.prerequisites.reconcile(&self.cache).await } else { None };
+        let next_write_at = self.write(Pass::Full, plan.writes, pacer).await;
+        rest(started, cost).await;
+        [plan.wake_at, next_late_at, retry_at, next_write_at].into_iter().flatten().min()
+    }
+
+    /// Plans for the nodes that hold a slot and carries that out. Returns when to plan again if nothing changes sooner.
+    async fn run_slots_pass(&mut self, election: &Election, pacer: &mut Pacer) -> Option<Time> {
+        let cluster = &self.cache.cluster;
+        if !election.is_leader() || self.cache.ledger_fault.is_some() || cluster.ledger.ledger.slots.is_empty() {
+            return None;
+        }
+        let started = Instant::now();
+        let Some(plan) = planner::plan_slots(cluster, now()) else {
+            pacer.hurry();
+            return None;
+        };
+        let cost = started.elapsed();
+        let next_write_at = self.write(Pass::Slots, plan.writes, pacer).await;
+        rest(started, cost).await;
+        [plan.wake_at, next_write_at].into_iter().flatten().min()
+    }
+
+    /// Makes a batch of a plan's writes, and returns when the first delayed one is due. The writer reports each write.
+    async fn write(&mut self, pass: Pass, writes: Vec<Write>, pacer: &mut Pacer) -> Option<Time> {
+        match self.writer.write(&mut self.cache, pass, writes).await {
+            Batch::Empty => {}
+            // The batch has left other writes of the full plan behind, and they must not wait for the budget.
+            Batch::Full if pass == Pass::Full => pacer.hurry(),
+            Batch::Full | Batch::Partial => pacer.note(Impact::Urgent),
+        }
+        self.writer.next_due()
     }
 
     /// Has the audit trail make up for missed records, if that is due at `due_at`, and returns when it is next due. It is
@@ -104,14 +150,12 @@ impl ControlLoop {
             },
         }
     }
+}
 
-    /// Carries out a plan, and returns when to plan again if nothing changes sooner. The writer reports each write.
-    async fn write_and_report(&mut self, election: &Election, plan: Plan) -> Option<Time> {
-        self.gates.set_wanted(plan.gates);
-        self.clusters.set_wanted(plan.clusters);
-        self.silences.set_wanted(plan.silences);
-        let retry_at = if election.is_leader() { self.prerequisites.reconcile(&self.cache).await } else { None };
-        let next_write_at = self.writer.write(&mut self.cache, plan.writes).await;
-        [plan.wake_at, retry_at, next_write_at].into_iter().flatten().min()
+/// Limits planning to half of the time, however many urgent changes there are.
+async fn rest(planning_started: Instant, cost: Duration) {
+    // A timer takes a millisecond at least, which is more than most passes do.
+    if cost > Duration::from_millis(1) {
+        tokio::time::sleep_until((planning_started + cost * 2).into()).await;
     }
 }

@@ -15,7 +15,7 @@ use planner::cluster::{HookRefusal, HookRun, put};
 use service::client::{self, with_timeout};
 
 use crate::{
-    cache::{Cache, Cached, Change},
+    cache::{Cache, Cached, Change, urgent_change},
     watches::Watches,
 };
 
@@ -44,12 +44,12 @@ pub(crate) async fn start(
 ) -> kube::Result<Change> {
     let job_name = job.to_owned();
     match create_job(client, namespace, job, cron_job, node).await {
-        Ok(created) => Ok(Box::new(move |cache| store_created_job(cache, &job_name, created))),
+        Ok(created) => Ok(urgent_change(move |cache| store_created_job(cache, &job_name, created))),
         // The Job exists, and the watch is about to say so.
         Err(error) if client::has_code(&error, 409) => Err(error),
         Err(error) => {
             let refusal = HookRefusal { at: service::now(), why: service::describe(&error) };
-            Ok(Box::new(move |cache| store_refusal(cache, job_name, refusal)))
+            Ok(urgent_change(move |cache| store_refusal(cache, job_name, refusal)))
         }
     }
 }

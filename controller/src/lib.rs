@@ -20,6 +20,7 @@ mod lease;
 mod machines;
 mod metrics;
 mod monitoring;
+mod pacer;
 mod placeholders;
 mod poller;
 mod pre_delete;

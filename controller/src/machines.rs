@@ -27,7 +27,7 @@ use service::{
 use tokio::sync::mpsc;
 
 use crate::{
-    cache::{self, Cache, Cached, Change},
+    cache::{self, Cache, Cached, Change, urgent_change},
     settings::Settings,
     watches::Watches,
 };
@@ -89,7 +89,7 @@ impl ManagementCluster {
         let delay = self.delay_after(&name, &written);
         tokio::time::sleep(delay.duration()).await;
 
-        let change: Change = Box::new(move |cache| {
+        let change = urgent_change(move |cache| {
             if let Ok(machine) = written {
                 machine.store_if_newer(cache);
             }

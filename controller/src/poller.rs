@@ -9,7 +9,7 @@ use planner::{ClusterState, cluster::Reading};
 use service::now;
 use tokio::sync::{mpsc, watch};
 
-use crate::cache::Change;
+use crate::cache::{Change, urgent_change};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -58,7 +58,7 @@ async fn poll_for_ever<K: Ord + Clone + 'static, V: PartialEq + 'static>(
         let values = join_all(keys.iter().map(|key| read(key))).await;
         let readings: BTreeMap<_, _> =
             keys.iter().cloned().zip(values.into_iter().map(|value| Reading { at, value })).collect();
-        let store: Change = Box::new(move |cache| {
+        let store = urgent_change(move |cache| {
             let cached = field(&mut cache.cluster);
             let is_changed = *cached != readings;
             *cached = readings;

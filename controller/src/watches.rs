@@ -16,10 +16,11 @@ use kube::{
     runtime::watcher::{Config, Event},
 };
 use models::{names, operation::NodeOperation, shadow::BottlerocketShadow};
+use planner::Impact;
 use service::{RetryBackoff, decommission, describe, policy::StoredPolicy};
 use tokio::sync::mpsc;
 
-use crate::cache::{self, Cache, Cached, Change, PODS};
+use crate::cache::{self, Cache, Cached, Change, PODS, urgent_change};
 
 /// The queue of changes is short, since each change holds a whole object until it is applied.
 const QUEUE_LENGTH: usize = 512;
@@ -82,21 +83,23 @@ impl Watches {
     }
 
     /// Applies changes as they arrive, and returns after the first one that could change a plan.
-    pub async fn wait_for_change(&mut self, cache: &mut Cache) {
+    pub async fn wait_for_change(&mut self, cache: &mut Cache) -> Impact {
         while let Some(change) = self.receiver.recv().await {
-            let affects_plan = change(cache);
-            if affects_plan {
-                return;
+            let impact = change(cache);
+            if impact != Impact::None {
+                return impact;
             }
         }
         std::future::pending().await
     }
 
-    /// Applies the changes that have already arrived.
-    pub fn apply_pending(&mut self, cache: &mut Cache) {
+    /// Applies the changes that have already arrived, and returns their greatest impact.
+    pub fn apply_pending(&mut self, cache: &mut Cache) -> Impact {
+        let mut greatest = Impact::None;
         while let Ok(change) = self.receiver.try_recv() {
-            change(cache);
+            greatest = greatest.max(change(cache));
         }
+        greatest
     }
 
     fn add_events<K: Cached>(&mut self, cache: &mut Cache, events: impl Stream<Item = Event<K>> + 'static) {
@@ -128,7 +131,7 @@ async fn read_installation(client: Client, namespace: String) -> Change {
         }
     };
     backoff.succeeded();
-    Box::new(move |cache: &mut Cache| {
+    urgent_change(move |cache: &mut Cache| {
         cache.cluster.installation = installation;
         cache.mark_synced(SERVICE_ACCOUNT);
         true

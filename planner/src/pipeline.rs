@@ -1,4 +1,4 @@
-//! Runs the stages in order. The cluster's state and the time go in, and a [`Plan`] comes out.
+//! Runs the stages in order. The cluster's state and the time go in, and a [`Plan`] or a [`SlotsPlan`] comes out.
 
 use models::time::Time;
 
@@ -7,9 +7,10 @@ use crate::{
     cluster::ClusterState,
     eligibility,
     lifecycle::{self, Lifecycle},
-    plan::Plan,
+    plan::{Plan, SlotsPlan},
     render::{self, Decisions},
-    rollout, scheduler, snapshot,
+    rollout, scheduler,
+    snapshot::{self, Scope},
     timed::{Timed, Timers},
 };
 
@@ -20,11 +21,31 @@ pub fn plan(cluster: &ClusterState, now: Time) -> Plan {
     plan
 }
 
+/// Decides what to do now for the nodes that hold a slot, just as [`plan`] would. It does not assess, queue or describe the
+/// other nodes, which is most of the cost of a plan.
+///
+/// Returns `None` if the ledger has to change, which takes a full plan.
+pub fn plan_slots(cluster: &ClusterState, now: Time) -> Option<SlotsPlan> {
+    let mut timers = Timers::new(now);
+    let rendered = timers.take(decide(cluster, now, Scope::Slots, render::render_slots))?;
+    let writes = timers.take(rendered);
+    Some(SlotsPlan { writes, wake_at: timers.attach(()).wake_at })
+}
+
 /// Returns the plan, and the next time at which a decision may change. The plan's own `wake_at` has only heartbeats.
 pub(crate) fn run_stages(cluster: &ClusterState, now: Time) -> Timed<Plan> {
     let mut timers = Timers::new(now);
+    let rendered = timers.take(decide(cluster, now, Scope::Fleet, render::render));
+    let plan = timers.take(rendered);
+    timers.attach(plan)
+}
 
-    let snapshot = snapshot::take(cluster, now);
+/// Runs the first six stages, and passes their decisions to `render`.
+fn decide<T>(cluster: &ClusterState, now: Time, scope: Scope, render: fn(Decisions) -> T) -> Timed<T> {
+    let mut timers = Timers::new(now);
+
+    let mut snapshot = snapshot::take(cluster, now);
+    snapshot.scope = scope;
     let Analyzed { analysis, draft } = timers.take(analysis::analyze(&snapshot));
     let rollouts = timers.take(rollout::advance(&snapshot, &analysis, draft));
     let eligibility = timers.take(eligibility::assess(&snapshot, &analysis, &rollouts));
@@ -40,6 +61,5 @@ pub(crate) fn run_stages(cluster: &ClusterState, now: Time) -> Timed<Plan> {
         transitions: &transitions,
         assignments,
     };
-    let plan = timers.take(render::render(decisions));
-    timers.attach(plan)
+    timers.attach(render(decisions))
 }

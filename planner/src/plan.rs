@@ -16,7 +16,7 @@ use serde_json::Value;
 use crate::cluster::{ClusterState, Gate, MachineName, Pod};
 
 /// What the controller is to do now.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
     /// At most one write for each object, the most urgent first. No write depends on another.
     pub writes: Vec<Write>,
@@ -27,6 +27,18 @@ pub struct Plan {
     /// The silences that the controller must keep up. No write waits for them.
     pub silences: Vec<Silence>,
     /// When to plan again, unless an object changes sooner.
+    pub wake_at: Option<Time>,
+    /// Whether the plan depends on any pod, PodDisruptionBudget, Deployment, DaemonSet or volume. While it does not, their
+    /// changes need no new plan; [`Impact`](crate::Impact) has the exceptions.
+    pub reads_workloads: bool,
+}
+
+/// The part of a [`Plan`] that is for the nodes which hold a slot.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SlotsPlan {
+    /// The plan's writes for those nodes, in the same order.
+    pub writes: Vec<Write>,
+    /// When to plan for those nodes again, unless an object changes sooner.
     pub wake_at: Option<Time>,
 }
 

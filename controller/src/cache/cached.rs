@@ -6,9 +6,10 @@ use std::{collections::BTreeSet, fmt::Debug};
 
 use futures::{Stream, StreamExt};
 use kube::{Resource, runtime::watcher::Event};
+use planner::Impact;
 use serde::de::DeserializeOwned;
 
-use super::state::{Cache, Change, no_change};
+use super::state::{Cache, Change, no_change, urgent_change};
 
 /// A kind of object that the cache holds by name.
 pub(crate) trait Cached: Resource + Clone + DeserializeOwned + Debug + Send + 'static {
@@ -29,6 +30,11 @@ pub(crate) trait Cached: Resource + Clone + DeserializeOwned + Debug + Send + 's
 
     /// Stores the object whatever its version, and returns whether that could change a plan.
     fn store(self, cache: &mut Cache) -> bool;
+
+    /// The impact of a change to the object with this key.
+    fn impact(_key: &Self::Key, _cache: &Cache) -> Impact {
+        Impact::Urgent
+    }
 
     /// Drops the cached objects for which `keep` is false.
     fn retain(cache: &mut Cache, keep: impl Fn(&Self::Key) -> bool);
@@ -71,7 +77,9 @@ pub(crate) fn changes<K: Cached>(events: impl Stream<Item = Event<K>>) -> impl S
                 store_listed(object)
             }
             Event::InitDone => end_list::<K>(std::mem::take(&mut listed)),
-            Event::Apply(object) => Box::new(move |cache| object.store_if_newer(cache)),
+            Event::Apply(object) => {
+                Box::new(move |cache| K::impact(&object.key(), cache).if_changed(object.store_if_newer(cache)))
+            }
             Event::Delete(object) => delete::<K>(object.key()),
         }
     })
@@ -80,14 +88,15 @@ pub(crate) fn changes<K: Cached>(events: impl Stream<Item = Event<K>>) -> impl S
 /// A listed object replaces even a newer version, since etcd may have been restored to an older revision.
 fn store_listed<K: Cached>(object: K) -> Change {
     Box::new(move |cache| {
-        let affects_plan = object.store(cache);
-        affects_plan && cache.is_synced()
+        let impact = K::impact(&object.key(), cache);
+        let has_changed = object.store(cache);
+        impact.if_changed(has_changed && cache.is_synced())
     })
 }
 
 /// An object that the list did not bring was deleted while the watch was down.
 fn end_list<K: Cached>(listed: BTreeSet<K::Key>) -> Change {
-    Box::new(move |cache| {
+    urgent_change(move |cache| {
         K::retain(cache, |key| listed.contains(key));
         K::list_ended(cache);
         cache.mark_synced(K::WHAT);
@@ -98,6 +107,6 @@ fn end_list<K: Cached>(listed: BTreeSet<K::Key>) -> Change {
 fn delete<K: Cached>(deleted: K::Key) -> Change {
     Box::new(move |cache| {
         K::retain(cache, |key| *key != deleted);
-        true
+        K::impact(&deleted, cache)
     })
 }

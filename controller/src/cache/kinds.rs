@@ -10,7 +10,10 @@ use k8s_openapi::api::{
 };
 use kube::{Resource, ResourceExt};
 use models::{names, operation::NodeOperation, shadow::BottlerocketShadow};
-use planner::cluster::{Deployment, Node, Operation, Pdb, Policy, Shadow, StoredLedger, put};
+use planner::{
+    Impact,
+    cluster::{Deployment, Node, Operation, Pdb, Policy, Shadow, StoredLedger, put},
+};
 use service::{
     Checked,
     policy::{ReadPolicy, StoredPolicy},
@@ -53,7 +56,11 @@ impl Cached for core::Node {
         if let Some(cached) = cache.cluster.nodes.get_mut(&name) {
             cached.resource_version = node.resource_version.clone();
         }
-        put(&mut cache.cluster.nodes, name, node)
+        put(&mut cache.cluster.nodes, name, Box::new(node))
+    }
+
+    fn impact(name: &String, cache: &Cache) -> Impact {
+        Impact::of_node(&cache.cluster, name)
     }
 
     fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
@@ -83,13 +90,17 @@ impl Cached for Checked<BottlerocketShadow> {
         let name = self.key();
         let shadow = self.whole().and_then(Shadow::read);
         if let Err(error) = &shadow
-            && cache.cluster.shadows.get(&name) != Some(&shadow)
+            && cache.cluster.shadows.get(&name).and_then(|cached| cached.as_ref().err()) != Some(error)
         {
             tracing::warn!(
                 "the shadow {name} cannot be read, so its node is left as it is; repair or delete it: {error}"
             );
         }
         cache.cluster.store_shadow(name, shadow)
+    }
+
+    fn impact(name: &String, cache: &Cache) -> Impact {
+        Impact::of_node(&cache.cluster, name.strip_prefix(names::SHADOW_PREFIX).unwrap_or(name))
     }
 
     fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
@@ -186,6 +197,10 @@ impl Cached for PodDisruptionBudget {
         put(&mut cache.cluster.pdbs, self.key(), Pdb::from(&self))
     }
 
+    fn impact(_: &Self::Key, cache: &Cache) -> Impact {
+        Impact::of_workload(cache.plan_reads_workloads)
+    }
+
     fn retain(cache: &mut Cache, keep: impl Fn(&Self::Key) -> bool) {
         cache.cluster.pdbs.retain(|key, _| keep(key));
     }
@@ -238,6 +253,10 @@ impl Cached for CSINode {
         put(&mut cache.cluster.csi_drivers, node, drivers)
     }
 
+    fn impact(name: &String, cache: &Cache) -> Impact {
+        Impact::of_node(&cache.cluster, name)
+    }
+
     fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
         cache.cluster.csi_drivers.retain(|node, _| keep(node));
     }
@@ -264,6 +283,10 @@ impl Cached for DaemonSet {
         put(&mut cache.cluster.daemon_sets, self.key(), expected_pods)
     }
 
+    fn impact(_: &String, cache: &Cache) -> Impact {
+        Impact::of_workload(cache.plan_reads_workloads)
+    }
+
     fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
         cache.cluster.daemon_sets.retain(|workload, _| keep(workload));
     }
@@ -283,6 +306,10 @@ impl Cached for core::PersistentVolume {
 
     fn store(self, cache: &mut Cache) -> bool {
         cache.cluster.volumes.apply(&self)
+    }
+
+    fn impact(_: &String, cache: &Cache) -> Impact {
+        Impact::of_workload(cache.plan_reads_workloads)
     }
 
     fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
@@ -308,6 +335,10 @@ impl Cached for apps::Deployment {
 
     fn store(self, cache: &mut Cache) -> bool {
         put(&mut cache.cluster.deployments, self.key(), Deployment::from(&self))
+    }
+
+    fn impact(_: &String, cache: &Cache) -> Impact {
+        Impact::of_workload(cache.plan_reads_workloads)
     }
 
     fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {

@@ -10,4 +10,4 @@ mod tests;
 
 pub(crate) use cached::{Cached, changes};
 pub(crate) use pods::{PODS, pod_changes};
-pub(crate) use state::{Cache, Change, LedgerFault, no_change};
+pub(crate) use state::{Cache, Change, LedgerFault, no_change, urgent_change};

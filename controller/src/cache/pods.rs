@@ -6,9 +6,9 @@
 use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::watcher::Event;
-use planner::cluster::Pods;
+use planner::{Impact, cluster::Pods};
 
-use super::state::{Change, no_change};
+use super::state::{Change, no_change, urgent_change};
 
 /// The name of the watch of pods.
 pub(crate) const PODS: &str = "pods";
@@ -30,17 +30,25 @@ pub(crate) fn pod_changes(
             }
             Event::InitDone => {
                 let pods = std::mem::take(&mut listed);
-                Box::new(move |cache| {
+                urgent_change(move |cache| {
                     cache.cluster.pods = pods;
                     cache.mark_synced(PODS);
                     true
                 })
             }
-            Event::Apply(pod) => {
-                let operator_namespace = operator_namespace.clone();
-                Box::new(move |cache| cache.cluster.pods.apply(&pod, &operator_namespace))
-            }
-            Event::Delete(pod) => Box::new(move |cache| cache.cluster.pods.remove(&pod)),
+            Event::Apply(pod) => change_pod(pod, operator_namespace.clone(), Pods::apply),
+            Event::Delete(pod) => change_pod(pod, operator_namespace.clone(), |pods, pod, _| pods.remove(pod)),
         }
+    })
+}
+
+/// `edit` takes the pod and the operator's namespace, and returns whether it has changed anything.
+fn change_pod(pod: Pod, operator_namespace: String, edit: fn(&mut Pods, &Pod, &str) -> bool) -> Change {
+    Box::new(move |cache| {
+        let has_changed = edit(&mut cache.cluster.pods, &pod, &operator_namespace);
+        if !has_changed {
+            return Impact::None;
+        }
+        Impact::of_pod(&cache.cluster, &pod, &operator_namespace, cache.plan_reads_workloads)
     })
 }

@@ -3,15 +3,20 @@
 use std::collections::BTreeSet;
 
 use models::policy::{UpdatePolicy, UpdatePolicySpec};
-use planner::ClusterState;
+use planner::{ClusterState, Impact};
 
-/// Changes the cache, and returns whether that could change a plan.
+/// Changes the cache, and returns what that means for the last plan.
 ///
 /// The control loop owns the cache, so other tasks send it their changes as closures.
-pub(crate) type Change = Box<dyn FnOnce(&mut Cache) -> bool>;
+pub(crate) type Change = Box<dyn FnOnce(&mut Cache) -> Impact>;
 
 pub(crate) fn no_change() -> Change {
-    Box::new(|_| false)
+    Box::new(|_| Impact::None)
+}
+
+/// A change that any node may be waiting for. `change` returns whether it has changed anything.
+pub(crate) fn urgent_change(change: impl FnOnce(&mut Cache) -> bool + 'static) -> Change {
+    Box::new(|cache| Impact::Urgent.if_changed(change(cache)))
 }
 
 pub(crate) struct Cache {
@@ -19,6 +24,8 @@ pub(crate) struct Cache {
     /// Why there is no ledger to plan with, if there is none.
     pub ledger_fault: Option<LedgerFault>,
     pub default_policy: DefaultPolicy,
+    /// Whether the last plan depends on any workload.
+    pub plan_reads_workloads: bool,
     /// The watches that have not finished their first list.
     unsynced: BTreeSet<&'static str>,
 }
@@ -45,6 +52,7 @@ impl Cache {
             cluster,
             ledger_fault: Some(LedgerFault::Missing),
             default_policy: DefaultPolicy { stored: None, has_other_fields: false, wanted: wanted_default_policy },
+            plan_reads_workloads: false,
             unsynced: BTreeSet::new(),
         }
     }

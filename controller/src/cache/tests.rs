@@ -8,7 +8,7 @@ use models::{
     names,
     shadow::{BottlerocketShadow, BottlerocketShadowSpec},
 };
-use planner::ClusterState;
+use planner::{ClusterState, Impact};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use service::{Checked, policy::StoredPolicy};
@@ -62,7 +62,7 @@ fn list<K>(objects: Vec<K>) -> Vec<Event<K>> {
 fn apply_changes(cache: &mut Cache, queued: impl Stream<Item = Change>) -> Vec<bool> {
     let mut affects_plan = Vec::new();
     for change in queued.collect::<Vec<_>>().now_or_never().unwrap() {
-        affects_plan.push(change(cache));
+        affects_plan.push(change(cache) != Impact::None);
     }
     affects_plan
 }
@@ -216,4 +216,55 @@ fn a_relist_of_pods_replaces_them_all_at_its_end() {
     // Removing a pod returns whether it was cached.
     assert!(!cache.cluster.pods.remove(&pod("old")));
     assert!(cache.cluster.pods.remove(&pod("new")));
+}
+
+fn impact_of_pod(cache: &mut Cache, event: Event<Pod>) -> Impact {
+    let mut queued =
+        pod_changes(stream::iter([event]), "brupop".to_owned()).collect::<Vec<_>>().now_or_never().unwrap();
+    queued.remove(0)(cache)
+}
+
+fn give_slot(cache: &mut Cache, node: &str) {
+    let slot = ledger::Slot {
+        id: "1".into(),
+        node_uid: node.into(),
+        shadow: Default::default(),
+        policy: "default".into(),
+        version: models::version::UNKNOWN,
+        machine: None,
+        blamed: None,
+    };
+    cache.cluster.ledger.ledger.slots.insert(node.into(), slot);
+}
+
+#[test]
+fn a_pod_needs_a_plan_only_if_the_last_one_read_workloads() {
+    let mut cache = empty_cache();
+    assert_eq!(impact_of_pod(&mut cache, Event::Apply(pod("web"))), Impact::None);
+
+    cache.plan_reads_workloads = true;
+    assert_eq!(impact_of_pod(&mut cache, Event::Apply(pod("web"))), Impact::None);
+    assert_eq!(impact_of_pod(&mut cache, Event::Delete(pod("web"))), Impact::Routine);
+}
+
+#[test]
+fn a_pod_of_the_operator_or_on_a_node_with_a_slot_is_urgent() {
+    let mut cache = empty_cache();
+    let mut own = pod("brupop-controller");
+    own.metadata.namespace = Some("brupop".into());
+    assert_eq!(impact_of_pod(&mut cache, Event::Apply(own.clone())), Impact::Urgent);
+    assert_eq!(impact_of_pod(&mut cache, Event::Delete(own)), Impact::Urgent);
+
+    give_slot(&mut cache, "a");
+    assert_eq!(impact_of_pod(&mut cache, Event::Apply(pod("web"))), Impact::Urgent);
+}
+
+#[test]
+fn a_node_or_its_shadow_is_urgent_only_while_it_holds_a_slot() {
+    let mut cache = empty_cache();
+    give_slot(&mut cache, "a");
+    for (name, impact) in [("a", Impact::Urgent), ("b", Impact::Routine)] {
+        assert_eq!(<Node as Cached>::impact(&name.into(), &cache), impact);
+        assert_eq!(Checked::<BottlerocketShadow>::impact(&names::shadow_name(name), &cache), impact);
+    }
 }

@@ -6,6 +6,7 @@ mod count_gauge;
 mod operations;
 
 use std::{
+    borrow::Cow,
     collections::BTreeMap,
     sync::{
         Arc,
@@ -74,7 +75,7 @@ impl Gauges {
         self.stopped_reboots.set(operations::stopped_reboots(cluster));
         self.held_updates.set(operations::held_updates(cluster));
         self.nodes.set(counts.by_status.into_iter().map(|(labels, count)| (labels.values(), count)));
-        self.versions.set(counts.by_version.into_iter().map(|(version, count)| (vec![version], count)));
+        self.versions.set(counts.by_version.into_iter().map(|(version, count)| (vec![version.into_owned()], count)));
         self.states.set(counts.by_state.into_iter().map(|(state, count)| (vec![format!("{state:?}")], count)));
 
         let lateness = lateness::find(cluster, service::now());
@@ -108,7 +109,7 @@ fn register_oldest_wait(metrics: &Metrics) -> Arc<AtomicI64> {
 
 #[derive(Default)]
 struct NodeCounts<'a> {
-    by_version: BTreeMap<String, u64>,
+    by_version: BTreeMap<Cow<'a, str>, u64>,
     by_state: BTreeMap<State, u64>,
     by_status: BTreeMap<StatusLabels<'a>, u64>,
     blocked: u64,
@@ -165,12 +166,12 @@ impl<'a> NodeCounts<'a> {
 }
 
 /// The version in the shadow's status, or else the one that the kubelet reports.
-fn running_version(node: &Node, status: Option<&BottlerocketShadowStatus>) -> String {
+fn running_version<'a>(node: &Node, status: Option<&'a BottlerocketShadowStatus>) -> Cow<'a, str> {
     if let Some(status) = status {
-        return status.current_version.clone();
+        return Cow::Borrowed(&status.current_version);
     }
     match &node.version {
-        Some(version) => version.to_string(),
+        Some(version) => version.to_string().into(),
         None => "unknown".into(),
     }
 }

@@ -12,22 +12,30 @@ use std::collections::HashMap;
 use futures::future::join_all;
 use kube::Client;
 use models::time::Time;
-use planner::Write;
+use planner::{Impact, Write};
 use service::{RetryBackoff, client, describe, now};
 
 use self::{
-    queue::{DueWrite, RetryReason, WriteQueue},
+    queue::{BATCH_SIZE, DueWrite, RetryReason, WriteQueue},
     requests::Requests,
 };
 use crate::{
     cache::{Cache, Change},
     events::Reporter,
     machines::ManagementCluster,
+    pacer::Pass,
     settings::Settings,
 };
 
 /// How many failures of a write to the ledger are tolerated before the policies' statuses show the error.
 const TOLERATED_LEDGER_FAILURES: u32 = 2;
+
+/// How much a batch has held. Any batch that is not empty calls for another pass.
+pub(crate) enum Batch {
+    Empty,
+    Partial,
+    Full,
+}
 
 pub(crate) struct Writer {
     queue: WriteQueue,
@@ -55,22 +63,22 @@ impl Writer {
         }
     }
 
-    /// Makes one batch of the most pressing writes, and returns when to plan again for the others.
-    pub async fn write(&mut self, cache: &mut Cache, writes: Vec<Write>) -> Option<Time> {
+    /// Makes one batch of the most pressing writes of a pass.
+    pub async fn write(&mut self, cache: &mut Cache, pass: Pass, writes: Vec<Write>) -> Batch {
         // The error of a write to the ledger is over once no such write is needed.
         let writes_ledger = writes.iter().any(|write| matches!(write, Write::Ledger(..)));
-        let is_ledger_error_over = !writes_ledger && cache.cluster.ledger_error.is_some();
+        let is_ledger_error_over = pass == Pass::Full && !writes_ledger && cache.cluster.ledger_error.is_some();
         if is_ledger_error_over {
             cache.cluster.ledger_error = None;
         }
 
-        let batch = self.queue.next_batch(&cache.cluster, writes, now());
+        let batch = self.queue.next_batch(&cache.cluster, pass, writes, now());
         if batch.is_empty() && !is_ledger_error_over {
-            return self.queue.next_due();
+            return Batch::Empty;
         }
+        let size = if batch.len() == BATCH_SIZE { Batch::Full } else { Batch::Partial };
         let requests = batch.iter().map(|due| self.requests.send(&cache.cluster, &due.write, &due.target));
         let results = join_all(requests).await;
-        let answered_at = now();
         for (due, result) in batch.into_iter().zip(results) {
             if matches!(due.write, Write::Ledger(..)) {
                 cache.cluster.ledger_error = lasting_error(result.as_ref().err(), due.earlier_failures);
@@ -80,8 +88,12 @@ impl Writer {
                 Err(error) => self.handle_error(due, &error),
             }
         }
-        // The cache has changed, so the next plan is due at once.
-        Some(answered_at)
+        size
+    }
+
+    /// When the first delayed write of the last pass is due.
+    pub fn next_due(&self) -> Option<Time> {
+        self.queue.next_due()
     }
 
     fn handle_success(&mut self, cache: &mut Cache, due: DueWrite, change: Change) {
@@ -90,7 +102,7 @@ impl Writer {
         }
         // The reporter compares the write with the cache, so it must run before the cache changes.
         self.reporter.publish(&cache.cluster, &due.write);
-        let had_effect = change(cache);
+        let had_effect = change(cache) != Impact::None;
         if !had_effect {
             self.queue.retry_later(due, RetryReason::NoEffect, now());
         }

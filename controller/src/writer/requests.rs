@@ -25,7 +25,7 @@ use service::{
 
 use super::target::Target;
 use crate::{
-    cache::{Cached, Change, no_change},
+    cache::{Cached, Change, no_change, urgent_change},
     hooks,
     machines::ManagementCluster,
     placeholders,
@@ -120,7 +120,7 @@ impl Requests {
 
     fn store_pod(&self, pod: Option<Pod>) -> Change {
         let operator_namespace = self.namespace.clone();
-        Box::new(move |cache| pod.is_some_and(|pod| cache.cluster.pods.apply(&pod, &operator_namespace)))
+        urgent_change(move |cache| pod.is_some_and(|pod| cache.cluster.pods.apply(&pod, &operator_namespace)))
     }
 
     fn shadows(&self) -> Api<BottlerocketShadow> {
@@ -167,7 +167,7 @@ impl Requests {
         slot: String,
     ) -> kube::Result<Change> {
         let node = self.patch_marks(cluster, name, marks).await?;
-        Ok(Box::new(move |cache| {
+        Ok(urgent_change(move |cache| {
             let is_node_changed = node.store_if_newer(cache);
             let is_newly_released = cache.cluster.released_slots.insert(slot);
             is_node_changed || is_newly_released
@@ -181,7 +181,7 @@ impl Requests {
         if still_exists {
             return Ok(no_change());
         }
-        Ok(Box::new(move |cache| cache.cluster.released_slots.insert(slot)))
+        Ok(urgent_change(move |cache| cache.cluster.released_slots.insert(slot)))
     }
 
     /// Notes that the slot's operation is gone, or has been replaced by another of the same name.
@@ -191,13 +191,13 @@ impl Requests {
         if uid.is_some_and(|uid| AttemptId::parse(&slot).is_some_and(|id| id.belongs_to(&uid))) {
             return Ok(no_change());
         }
-        Ok(Box::new(move |cache| cache.cluster.gone_operations.insert(slot)))
+        Ok(urgent_change(move |cache| cache.cluster.gone_operations.insert(slot)))
     }
 
     /// Sends nothing itself: the change starts a task that writes to the management cluster.
     fn skip_remediation(&self, machine: MachineName, skip: bool) -> Change {
         let Some(management) = self.management.clone() else { return no_change() };
-        Box::new(move |cache| {
+        urgent_change(move |cache| {
             management.start_marking(cache, machine, skip);
             true
         })
@@ -205,5 +205,5 @@ impl Requests {
 }
 
 fn store(object: impl Cached) -> Change {
-    Box::new(move |cache| object.store_if_newer(cache))
+    urgent_change(move |cache| object.store_if_newer(cache))
 }

@@ -1,7 +1,7 @@
 //! Times the planner alone, through the first batches of a rollout at 10%. A cluster of 5,000 nodes with 50,000 pods
-//! under 2,250 PDBs goes in, and the times of the slowest and the median pass are printed.
+//! under 2,250 PDBs goes in, and the times of its passes come out.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use chrono::{DateTime, Utc};
@@ -12,59 +12,82 @@ use planner::{ClusterState, forecast};
 use serde_json::{from_value, json};
 
 use super::{
-    fleet::{self, NODES, PODS},
+    fleet::{self, Fleet},
     row::Row,
 };
 use crate::{NAMESPACE, NEW};
 
+const NODES: usize = 5000;
+const FLEET: Fleet = Fleet { nodes: NODES, pods: 10 * NODES };
 const BATCHES: usize = 3;
+const IDLE_POLICIES: usize = 200;
 /// A planner that needs this many passes for all the batches is taken to loop.
 const MAX_PASSES: usize = 50 * BATCHES;
 
-pub(super) fn measure() -> Result<()> {
+/// The times of all passes, in milliseconds.
+#[derive(Default)]
+struct Times {
+    full: Vec<f64>,
+    for_slots: Vec<f64>,
+}
+
+pub(super) fn measure() -> Result<Vec<Row>> {
     let mut state = initial_state()?;
     let now = service::now();
-    let mut pass_millis = Vec::new();
+    let mut times = Times::default();
     let mut largest_batch = 0;
     for _ in 0..BATCHES {
-        run_until_stable(&mut state, now, &mut pass_millis)?;
+        run_until_stable(&mut state, now, &mut times)?;
         let admitted: Vec<String> = state.ledger.ledger.slots.keys().cloned().collect();
         largest_batch = largest_batch.max(admitted.len());
         reboot(&mut state, &admitted, now)?;
     }
     ensure!(largest_batch == NODES / 10, "the largest batch had {largest_batch} nodes");
 
-    pass_millis.sort_by(f64::total_cmp);
-    let passes = pass_millis.len();
-    let description = format!("Planning, 5,000 nodes, 50,000 pods: the slowest of {passes} passes");
-    Row::new(&description, pass_millis[passes - 1], " ms").target(50.0).print();
-    Row::new("  the median", pass_millis[passes / 2], " ms").print();
-    Ok(())
+    let with_one_policy = time_pass(|| planner::plan(&state, now));
+    for pool in 0..IDLE_POLICIES {
+        let name = format!("pool-{pool}");
+        let spec = from_value(json!({"priority": 1, "nodeSelector": {"matchLabels": {"pool": name}}}))?;
+        state.policies.insert(name.clone(), UpdatePolicy::new(&name, spec).into());
+    }
+    let with_idle_policies = time_pass(|| planner::plan(&state, now));
+
+    times.full.sort_by(f64::total_cmp);
+    times.for_slots.sort_by(f64::total_cmp);
+    let passes = times.full.len();
+    Ok(vec![
+        Row::new("Planning, 5,000 nodes, 50,000 pods: the slowest pass", times.full[passes - 1], " ms").target(50.0),
+        Row::new("  the median", times.full[passes / 2], " ms"),
+        Row::new("  the median pass for the slots alone", times.for_slots[passes / 2], " ms"),
+        Row::new("  a full pass with 200 idle policies, over one without", with_idle_policies / with_one_policy, "x"),
+    ])
 }
 
-/// Plans and applies the writes until there are none. The time of each pass is added to `pass_millis`.
-fn run_until_stable(state: &mut ClusterState, now: DateTime<Utc>, pass_millis: &mut Vec<f64>) -> Result<()> {
+/// Plans and applies the writes until there are none.
+fn run_until_stable(state: &mut ClusterState, now: DateTime<Utc>, times: &mut Times) -> Result<()> {
     loop {
-        pass_millis.push(time_pass(state, now).as_secs_f64() * 1e3);
+        times.full.push(time_pass(|| planner::plan(state, now)));
+        times.for_slots.push(time_pass(|| planner::plan_slots(state, now)));
         let writes = planner::plan(state, now).writes;
         let Some(first) = writes.first() else { return Ok(()) };
-        ensure!(pass_millis.len() < MAX_PASSES, "the plan never settles: {first:?}");
+        ensure!(times.full.len() < MAX_PASSES, "the plan never settles: {first:?}");
         for write in writes {
             forecast::apply_write(state, write);
         }
     }
 }
 
-/// The median of three runs of one pass, so that the slowest pass is not merely the one that was interrupted.
-fn time_pass(state: &ClusterState, now: DateTime<Utc>) -> Duration {
+/// The milliseconds of one pass. It is the median of three runs, so that the slowest pass is not merely the one that was
+/// interrupted.
+fn time_pass<T>(pass: impl Fn() -> T) -> f64 {
     let mut runs = Vec::new();
     for _ in 0..3 {
         let started = Instant::now();
-        let _plan = std::hint::black_box(planner::plan(state, now));
+        let _plan = std::hint::black_box(pass());
         runs.push(started.elapsed());
     }
     runs.sort();
-    runs[1]
+    runs[1].as_secs_f64() * 1e3
 }
 
 /// Brings the admitted nodes back on the new version, each with its DaemonSet pod restarted.
@@ -75,7 +98,7 @@ fn reboot(state: &mut ClusterState, admitted: &[String], now: DateTime<Utc>) -> 
             continue;
         }
         forecast::finish_reboot(state, &name, now);
-        let mut daemon_set_pod = fleet::pod(number);
+        let mut daemon_set_pod = FLEET.pod(number);
         daemon_set_pod["status"]["containerStatuses"][0]["containerID"] = json!("restarted");
         state.pods.apply(&from_value(daemon_set_pod)?, NAMESPACE);
     }
@@ -92,13 +115,13 @@ fn initial_state() -> Result<ClusterState> {
         state.store_shadow(shadow_name, Ok(shadow.into()));
 
         let node: Node = from_value(node)?;
-        state.nodes.insert(node.name_any(), (&node).into());
+        state.nodes.insert(node.name_any(), Box::new((&node).into()));
     }
-    for number in 0..PODS {
-        state.pods.apply(&from_value(fleet::pod(number))?, NAMESPACE);
+    for number in 0..FLEET.pods {
+        state.pods.apply(&from_value(FLEET.pod(number))?, NAMESPACE);
     }
-    for first_pod in (NODES..PODS).step_by(fleet::REPLICAS) {
-        let pdb: PodDisruptionBudget = from_value(fleet::pdb(first_pod))?;
+    for first_pod in (NODES..FLEET.pods).step_by(fleet::REPLICAS) {
+        let pdb: PodDisruptionBudget = from_value(FLEET.pdb(first_pod))?;
         let key = (pdb.namespace().unwrap_or_default(), pdb.name_any());
         state.pdbs.insert(key, (&pdb).into());
     }

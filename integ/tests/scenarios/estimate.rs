@@ -118,7 +118,7 @@ impl SeededCluster {
         let mut state = ClusterState::default();
         for node in &self.nodes {
             let stored = plane.request("POST", "/api/v1/nodes", Some(node.clone())).await?;
-            state.nodes.insert(objects::name(node).into(), (&serde_json::from_value::<Node>(stored)?).into());
+            state.nodes.insert(objects::name(node).into(), Box::new((&serde_json::from_value::<Node>(stored)?).into()));
         }
         for (name, zone) in &self.volumes {
             state.volumes.apply(&serde_json::from_value(create_bound_volume(plane, name, zone).await?)?);

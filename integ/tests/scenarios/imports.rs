@@ -32,10 +32,11 @@ const CRATE_ROOTS: [&str; 11] = [
 ];
 
 /// The planner's top-level modules. Each may import only those before it.
-const PLANNER_ORDER: [&str; 16] = [
+const PLANNER_ORDER: [&str; 17] = [
     "timed",
     "cluster",
     "plan",
+    "impact",
     "ledger_draft",
     "snapshot",
     "availability",

@@ -40,8 +40,8 @@ pub(crate) fn record_admission(
 /// Adds the revisions that have a healthy pod on an old node, and the pods that have a pre-existing failure.
 fn renew(snapshot: &Snapshot, version: &Version, earlier: AnalysisBaseline, timers: &mut Timers) -> AnalysisBaseline {
     // Only what still has a pod is carried over, so that the baseline cannot outgrow the cluster.
-    let pods = &snapshot.cluster.pods;
-    let mut present: HashSet<_> = pods.counts().map(|(group, _)| group.revision).collect();
+    let pods = snapshot.pods();
+    let mut present: HashSet<_> = pods.counts().revisions().collect();
     if !earlier.excused.is_empty() {
         present.extend(pods.all().map(|pod| pod.identity).filter(|identity| earlier.excused.contains(identity)));
     }

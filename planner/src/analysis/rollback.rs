@@ -155,7 +155,7 @@ fn window_length(node: &NodeView) -> Span {
 /// When the first of the node's present replicas was scheduled to it, of those that came after its reboot.
 fn first_arrival(node: &NodeView) -> Option<Time> {
     let rebooted_at = node.rebooted_at()?.timestamp();
-    let replicas = node.pods.iter().filter(|pod| pod.group.role == Role::Replica);
+    let replicas = node.pods().iter().filter(|pod| pod.group.role == Role::Replica);
     replicas.map(|pod| pod.scheduled()).filter(|scheduled| scheduled.timestamp() >= rebooted_at).min()
 }
 

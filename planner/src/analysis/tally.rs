@@ -122,7 +122,7 @@ pub(super) fn by_revision<'a>(
 /// The node's pods that are evidence. Jobs fail as a matter of course, and a pod with no controller has no replica to be
 /// compared with.
 pub(super) fn analyzed_pods<'a>(node: &NodeView<'a>) -> impl Iterator<Item = &'a Pod> + use<'a> {
-    let pods = node.pods.iter().filter(|pod| pod.health != PodHealth::Terminating);
+    let pods = node.pods().iter().filter(|pod| pod.health != PodHealth::Terminating);
     pods.filter(|pod| !matches!(pod.group.role, Role::Job | Role::Unmanaged))
 }
 

@@ -46,7 +46,7 @@ impl<'a> Departure<'a> {
         for node in holders {
             if node.is_leaving() && is_included(node) {
                 departure.add(room, node, |_| true);
-                replaced.extend(node.pods.iter().map(|pod| pod.group.workload.as_str()));
+                replaced.extend(node.pods().iter().map(|pod| pod.group.workload.as_str()));
             }
             // The room on a node that has just come back is about to be taken by the replacements that waited for it.
             replaced.extend(
@@ -61,7 +61,7 @@ impl<'a> Departure<'a> {
     pub fn add_unscheduled(&mut self, room: &mut Room<'a>, counts: impl Fn(&Pod) -> bool) {
         let unscheduled = self.pods.values().flatten().filter(|moving| moving.node.is_empty());
         let known: HashSet<*const Pod> = unscheduled.map(|moving| ptr::from_ref(moving.pod)).collect();
-        for pod in room.snapshot.cluster.pods.unscheduled() {
+        for pod in room.snapshot.pods().unscheduled() {
             let is_waiting = needs_room(pod) && pod.health != PodHealth::Terminating;
             if is_waiting && counts(pod) && !known.contains(&ptr::from_ref(pod)) {
                 self.pods.entry(room.shape_id(pod)).or_default().push(MovingPod { pod, node: "" });
@@ -104,7 +104,7 @@ impl<'a> Departure<'a> {
         self.nodes.insert(node.index);
         // An autoscaler can add a node for a pod that no other node could run today.
         let may_get_new_node = node.availability().capacity == Capacity::Provision;
-        for pod in node.pods {
+        for pod in node.pods() {
             if !counts(pod) || !needs_room(pod) || node.rules().drain.skips(&pod.group.labels) {
                 continue;
             }

@@ -87,7 +87,7 @@ impl<'a> Room<'a> {
     pub(super) fn shape_id(&mut self, pod: &'a Pod) -> ShapeId {
         *self.by_group.entry(Arc::as_ptr(&pod.group)).or_insert_with(|| {
             let needs = &pod.group.needs;
-            let selectors = self.snapshot.cluster.volumes.selectors_for(&pod.group);
+            let selectors = self.snapshot.volumes().selectors_for(&pod.group);
             let shape = Shape {
                 requests: &needs.requests,
                 priority: needs.priority,
@@ -239,5 +239,5 @@ fn takes_pods(node: &NodeView) -> bool {
 
 /// The pods whose room a pod of this priority can neither take nor wait a moment for.
 fn occupants<'a>(node: &NodeView<'a>, priority: i32) -> impl Iterator<Item = &'a Pod> + use<'a> {
-    node.pods.iter().filter(move |pod| pod.health != PodHealth::Terminating && pod.group.needs.priority >= priority)
+    node.pods().iter().filter(move |pod| pod.health != PodHealth::Terminating && pod.group.needs.priority >= priority)
 }

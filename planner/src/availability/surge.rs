@@ -33,7 +33,7 @@ pub(crate) fn last_ready_pods<'a>(
 ) -> Vec<&'a Pod> {
     let needs_replacement =
         |pod: &&Pod| is_surged(snapshot, node, pod) && !has_other_replica(snapshot, node, pod, &covers);
-    node.pods.iter().filter(needs_replacement).collect()
+    node.pods().iter().filter(needs_replacement).collect()
 }
 
 /// Whether a pod of an idle node would get a replacement first, if the node were drained by itself.
@@ -44,13 +44,13 @@ pub(crate) fn would_be_surged(snapshot: &Snapshot, node: &NodeView, pod: &Pod) -
 /// The pods of a node that the policy selects, whose workloads go down with the node all the same.
 pub(crate) fn not_surged<'a>(snapshot: &Snapshot<'a>, node: &NodeView<'a>) -> Vec<(&'a Pod, NoSurge<'a>)> {
     let mut pods = Vec::new();
-    for pod in node.pods.iter().filter(|pod| is_selected(snapshot, node, pod)) {
+    for pod in node.pods().iter().filter(|pod| is_selected(snapshot, node, pod)) {
         let is_of_same_workload =
             |other: &&Pod| other.group.workload == pod.group.workload && other.health == PodHealth::Ready;
         let has_no_other = match pod.group.deployment {
             Some(_) => !has_other_replica(snapshot, node, pod, |_, _| true),
             None => {
-                node.pods.iter().filter(is_of_same_workload).count()
+                node.pods().iter().filter(is_of_same_workload).count()
                     == snapshot.workloads().get(&pod.group.workload).ready as usize
             }
         };
@@ -76,11 +76,11 @@ pub(crate) fn is_obsolete(snapshot: &Snapshot, pod: &Pod) -> bool {
 pub(crate) fn opens(snapshot: &Snapshot, node: &NodeView, pod: &Pod, pdb: &Pdb) -> bool {
     let is_replaced_too =
         |other: &&Pod| other.group.deployment == pod.group.deployment && other.health == PodHealth::Ready;
-    would_be_surged(snapshot, node, pod) && node.pods.iter().filter(is_replaced_too).count() > pdb.missing as usize
+    would_be_surged(snapshot, node, pod) && node.pods().iter().filter(is_replaced_too).count() > pdb.missing as usize
 }
 
 pub(crate) fn deployment_of<'a>(snapshot: &Snapshot<'a>, pod: &Pod) -> Option<&'a Deployment> {
-    snapshot.cluster.deployments.get(pod.group.deployment.as_deref()?)
+    snapshot.deployments().get(pod.group.deployment.as_deref()?)
 }
 
 /// A pod that is detached stays a matter for the surge, whatever has changed since, for as long as it has a successor to
@@ -120,7 +120,7 @@ fn obstacle<'a>(snapshot: &Snapshot, node: &NodeView, pod: &'a Pod) -> Option<No
     }
 
     let group = &pod.group;
-    let volumes = &snapshot.cluster.volumes;
+    let volumes = snapshot.volumes();
     for pvc in &group.needs.pvcs {
         if !volumes.of_claim(&group.namespace, pvc).is_some_and(|volume| volume.is_shareable) {
             return Some(NoSurge::SingleNodeVolume(pvc));

@@ -52,7 +52,7 @@ impl PodGroup {
         let role = Role::of(pod, operator_namespace);
         let replica = Replica::of(pod).filter(|_| role == Role::Replica);
         let workload = match replica {
-            Some(replica) => format!("{namespace}/ReplicaSet/{}", replica.replica_set),
+            Some(replica) => [&namespace, "ReplicaSet", replica.replica_set].join("/"),
             None => workload_of(pod, &namespace, role),
         };
         // A ReplicaSet is one revision already. StatefulSets and DaemonSets put the revision in a label.
@@ -87,10 +87,13 @@ fn workload_of(pod: &core::Pod, namespace: &str, role: Role) -> String {
         let static_pod = name.strip_suffix(node_of(pod)).unwrap_or(&name).trim_end_matches('-');
         return format!("{namespace}/{STATIC_POD}/{static_pod}");
     }
-    match drain::controller(pod) {
-        Some(owner) => format!("{namespace}/{}/{}", owner.kind, owner.name),
-        None => String::new(),
-    }
+    workload_of_controller(pod).unwrap_or_default()
+}
+
+/// The pod's controller as `namespace/Kind/name`, if it has one.
+pub(crate) fn workload_of_controller(pod: &core::Pod) -> Option<String> {
+    let owner = drain::controller(pod)?;
+    Some([pod.metadata.namespace.as_deref().unwrap_or_default(), &owner.kind, &owner.name].join("/"))
 }
 
 /// This operator's chart always gives the controller the variable `LEASE_DURATION`, and Brupop 1.4's never does.
@@ -103,7 +106,7 @@ fn is_controller_without_lease(pod: &core::Pod) -> bool {
 }
 
 /// The name of the pod's node. It is empty for a pod that has not been scheduled.
-pub(super) fn node_of(pod: &core::Pod) -> &str {
+pub(crate) fn node_of(pod: &core::Pod) -> &str {
     pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or_default()
 }
 

@@ -1,4 +1,4 @@
-//! The pods of the whole cluster. Watch events go in, and lists by node and counts by group come out.
+//! The pods of the whole cluster. Watch events go in, and lists by node and running totals come out.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -10,6 +10,7 @@ use models::drain;
 use super::{
     cursor::Cursor,
     pod::{Pod, identity},
+    pod_counts::PodCounts,
     pod_detail::PodHealth,
     pod_group::{PodGroup, node_of},
 };
@@ -20,17 +21,12 @@ const NO_NODE: &str = "";
 /// The pods that have not finished.
 #[derive(Clone, Debug, Default)]
 pub struct Pods {
-    counts: HashMap<Arc<PodGroup>, PodCount>,
+    /// Each group, with how many pods it has.
+    groups: HashMap<Arc<PodGroup>, u32>,
+    counts: PodCounts,
     /// Each node's pods, in order of identity and then of name. Counts alone would not do: a watch does not say what a
     /// pod was before a change, and drains are planned by which pods each node has.
     by_node: BTreeMap<String, Vec<Pod>>,
-}
-
-/// How many pods a group has.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct PodCount {
-    pub all: u32,
-    pub ready: u32,
 }
 
 impl Pods {
@@ -53,9 +49,8 @@ impl Pods {
         }
         let changed = earlier.as_ref() != Some(&pod);
 
-        let count = self.counts.entry(pod.group.clone()).or_default();
-        count.all += 1;
-        count.ready += u32::from(pod.health == PodHealth::Ready);
+        *self.groups.entry(pod.group.clone()).or_default() += 1;
+        self.counts.add(&pod);
 
         let pods = self.by_node.entry(node.into()).or_default();
         let (Ok(index) | Err(index)) = position(pods, object);
@@ -91,6 +86,11 @@ impl Pods {
         }
     }
 
+    /// Whether some pod carries the mark of a surge.
+    pub fn has_detached_pod(&self) -> bool {
+        self.counts.has_detached_pod()
+    }
+
     /// The pods that have no node yet.
     pub(crate) fn unscheduled(&self) -> &[Pod] {
         self.by_node.get(NO_NODE).map_or(&[], Vec::as_slice)
@@ -105,13 +105,17 @@ impl Pods {
     }
 
     /// Every group that has a pod.
-    pub(crate) fn counts(&self) -> impl ExactSizeIterator<Item = (&PodGroup, PodCount)> {
-        self.counts.iter().map(|(group, count)| (&**group, *count))
+    pub(crate) fn groups(&self) -> impl Iterator<Item = &PodGroup> {
+        self.groups.keys().map(|group| &**group)
+    }
+
+    pub(crate) fn counts(&self) -> &PodCounts {
+        &self.counts
     }
 
     /// The copy of `group` that other pods already use, if there is one.
     fn shared(&self, group: PodGroup) -> Arc<PodGroup> {
-        match self.counts.get_key_value(&group) {
+        match self.groups.get_key_value(&group) {
             Some((shared, _)) => shared.clone(),
             None => Arc::new(group),
         }
@@ -129,11 +133,11 @@ impl Pods {
     }
 
     fn subtract(&mut self, pod: &Pod) {
-        let Some(count) = self.counts.get_mut(&pod.group) else { return };
-        count.all -= 1;
-        count.ready -= u32::from(pod.health == PodHealth::Ready);
-        if count.all == 0 {
-            self.counts.remove(&pod.group);
+        self.counts.subtract(pod);
+        let Some(count) = self.groups.get_mut(&pod.group) else { return };
+        *count -= 1;
+        if *count == 0 {
+            self.groups.remove(&pod.group);
         }
     }
 }

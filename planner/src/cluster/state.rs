@@ -20,10 +20,11 @@ pub struct ClusterState {
     pub ledger_error: Option<String>,
     /// The UpdatePolicies, by name.
     pub policies: BTreeMap<String, Policy>,
-    /// All Nodes, managed or not, by name.
-    pub nodes: BTreeMap<String, Node>,
+    /// All Nodes, managed or not, by name. Nodes and shadows are boxed, since a `BTreeMap` that is filled in order leaves
+    /// half of its places empty.
+    pub nodes: BTreeMap<String, Box<Node>>,
     /// Each shadow, or the reason why it cannot be read, by the shadow's name.
-    pub shadows: BTreeMap<String, Result<Shadow, String>>,
+    pub shadows: BTreeMap<String, Result<Box<Shadow>, String>>,
     /// Each NodeOperation, or the reason why it cannot be read, by the name of its node.
     pub operations: BTreeMap<String, Result<Operation, String>>,
     /// The lists of versions that [`ClusterState::store_shadow`] lets the shadows share.
@@ -86,7 +87,7 @@ impl ClusterState {
         if let Ok(shadow) = &mut shadow {
             self.version_lists.share(shadow);
         }
-        put(&mut self.shadows, name, shadow)
+        put(&mut self.shadows, name, shadow.map(Box::new))
     }
 
     /// Every Node in order of name, with its shadow if that can be read.
@@ -96,14 +97,18 @@ impl ClusterState {
             // The next shadow is nearly always the node's, and then its name need not be built.
             let next = shadows.next_if(|shadow_name| shadow_name.strip_prefix(names::SHADOW_PREFIX) == Some(name));
             let stored = next.or_else(|| shadows.get(&names::shadow_name(name)));
-            (name, node, stored.and_then(|shadow| shadow.as_ref().ok()))
+            (name, &**node, stored.and_then(|shadow| shadow.as_deref().ok()))
         })
+    }
+
+    /// The shadow of a node, if it has one that can be read.
+    pub fn shadow(&self, node: &str) -> Option<&Shadow> {
+        self.shadows.get(&names::shadow_name(node))?.as_deref().ok()
     }
 
     /// The status of a node's shadow.
     pub fn status(&self, node: &str) -> Option<&BottlerocketShadowStatus> {
-        let stored = self.shadows.get(&names::shadow_name(node))?;
-        stored.as_ref().ok()?.status.as_ref()
+        self.shadow(node)?.status.as_ref()
     }
 
     /// The operation of a node, if it has one that can be read.

@@ -93,5 +93,5 @@ fn has_pdb_given_way(snapshot: &Snapshot, failure: &Failure) -> bool {
 }
 
 fn find_pdb<'a>(snapshot: &Snapshot<'a>, named: &PdbRef) -> Option<&'a Pdb> {
-    snapshot.cluster.pdbs.get(&(named.namespace.clone(), named.name.clone()))
+    snapshot.pdbs().get(&(named.namespace.clone(), named.name.clone()))
 }

@@ -43,7 +43,7 @@ pub(super) fn check<'a>(
         return None;
     }
     let is_blocking = |pod: &&Pod| rules.blocking_pods.iter().any(|selector| selector.matches(&pod.group.labels));
-    if let Some(pod) = node.pods.iter().find(is_blocking) {
+    if let Some(pod) = node.pods().iter().find(is_blocking) {
         return Some(Blocker::BlockingPod(pod));
     }
     check_readings(context, node, target, timers)
@@ -69,7 +69,7 @@ fn check_protected_pods<'a>(context: &Context, node: &NodeView<'a>, timers: &mut
     let drain = &node.rules().drain;
     // Nearly every pod is ruled out here, without a look at its group.
     let may_be_protected = |pod: &&Pod| pod.protected_until.is_some() || drain.block_on_unmanaged;
-    for pod in node.pods.iter().filter(may_be_protected) {
+    for pod in node.pods().iter().filter(may_be_protected) {
         if pod.health == PodHealth::Terminating || drain.skips(&pod.group.labels) {
             continue;
         }

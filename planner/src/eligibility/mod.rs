@@ -65,7 +65,7 @@ pub(crate) fn assess<'a>(
     let mut idle_nodes = PerNode::with_defaults(&snapshot.nodes);
     let mut gates = Vec::new();
     let mut operations = BTreeMap::new();
-    for node in snapshot.nodes.iter().filter(|node| node.is_idle()) {
+    for node in snapshot.nodes_in_scope().filter(|node| node.is_idle()) {
         if node.requested_work().is_some() {
             let assessment = timers.take(checks::of_operation(&context, node, Checkpoint::Admission));
             gates::add_those_to_read(&mut gates, node, &assessment.eligibility);

@@ -33,12 +33,12 @@ pub(crate) struct TriggerUpdate {
 impl Triggers {
     pub fn new<'a>(snapshot: &Snapshot<'a>, calendar: &Calendar<'a>) -> Timed<Self> {
         let mut timers = Timers::new(snapshot.now);
-        let states = PerNode::from_fn(&snapshot.nodes, |node| match policy_with_trigger(calendar, node) {
+        let states = PerNode::for_scope(snapshot, |node| match policy_with_trigger(calendar, node) {
             Some(policy) => timers.take(without_lapsed_firing(calendar, policy, node.conditions.trigger)),
             None => TriggerState::default(),
         });
         let mut reboot_states = BTreeMap::new();
-        for node in snapshot.nodes.iter().filter(|node| node.is_due_a_reboot()) {
+        for node in snapshot.nodes_in_scope().filter(|node| node.is_due_a_reboot()) {
             if let Some(policy) = policy_with_trigger(calendar, node) {
                 reboot_states
                     .insert(node.index, timers.take(without_lapsed_firing(calendar, policy, node.reboot_trigger())));

@@ -235,7 +235,7 @@ fn operation_of<'c>(cluster: &'c mut ClusterState, node: &str) -> Option<&'c mut
 }
 
 fn shadow_of<'c>(cluster: &'c mut ClusterState, node: &str) -> Option<&'c mut Shadow> {
-    cluster.shadows.get_mut(&names::shadow_name(node))?.as_mut().ok()
+    cluster.shadows.get_mut(&names::shadow_name(node))?.as_deref_mut().ok()
 }
 
 /// Has the agent report the image of the shadow's order as downloaded, unless it has reported more than that.

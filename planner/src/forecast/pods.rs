@@ -102,7 +102,7 @@ impl Downtime {
         }
         let mut surged = Vec::new();
         for node in nodes {
-            for pod in node.pods.iter().filter(|pod| surge::would_be_surged(snapshot, node, pod)) {
+            for pod in node.pods().iter().filter(|pod| surge::would_be_surged(snapshot, node, pod)) {
                 surged.push((pod, node));
             }
         }
@@ -138,7 +138,7 @@ pub fn pdbs_opened_by_surge(cluster: &ClusterState, now: Time) -> BTreeSet<(Stri
     let snapshot = snapshot::take(cluster, now);
     let mut opened = BTreeSet::new();
     for (key, pdb) in cluster.pdbs.iter().filter(|(_, pdb)| pdb.never_allows) {
-        let pods = snapshot.nodes.iter().flat_map(|node| node.pods.iter().map(move |pod| (node, pod)));
+        let pods = snapshot.nodes.iter().flat_map(|node| node.pods().iter().map(move |pod| (node, pod)));
         let mut covered = pods.filter(|(_, pod)| pdb.scope.covers(&pod.group.namespace, &pod.group.labels)).peekable();
         if covered.peek().is_some() && covered.all(|(node, pod)| surge::opens(&snapshot, node, pod, pdb)) {
             opened.insert(key.clone());

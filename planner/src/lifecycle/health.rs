@@ -51,7 +51,7 @@ impl Shortfall {
 /// now would leave it out.
 pub(super) fn starting_daemon<'a>(node: &NodeView<'a>, now: Time) -> Timed<Option<&'a Pod>> {
     let timeout = DAEMON_START_TIMEOUT.min(node.health_timeout().half());
-    for pod in node.pods {
+    for pod in node.pods() {
         if pod.group.role.stays() && pod.health == PodHealth::Starting && now < pod.since + timeout {
             return Timed::until(pod.since + timeout, Some(pod));
         }
@@ -65,7 +65,7 @@ pub(super) fn baseline(inputs: &Inputs, attempt: &Attempt) -> Timed<Baseline> {
     // A repair starts from the baseline of the attempt that failed, since it must bring back what that release broke.
     let earlier = &attempt.admission.baseline;
     let mut baseline = earlier.clone();
-    for pod in attempt.node.pods {
+    for pod in attempt.node.pods() {
         let group = &pod.group;
         baseline.longest_grace = baseline.longest_grace.max(group.grace);
         if group.role.stays() {
@@ -139,7 +139,7 @@ fn check_daemon<'a>(
     }
 
     let is_its_pod = |pod: &&Pod| pod.group.workload == daemon.workload && pod.health != PodHealth::Terminating;
-    let Some(pod) = node.pods.iter().find(is_its_pod) else {
+    let Some(pod) = node.pods().iter().find(is_its_pod) else {
         // A pod that the kubelet rejects has finished, and so is missing here too.
         let counted_at = ready_since + TAINT_REMOVAL_TIME;
         timers.wake_at(counted_at);

@@ -92,7 +92,7 @@ fn await_room<'a>(
 ) -> Option<Activity<'a>> {
     let node = attempt.node;
     // Once a pod is detached, replacements are taking the room that was made.
-    if node.pods.iter().any(is_detached) {
+    if node.pods().iter().any(is_detached) {
         return None;
     }
     let room = &mut inputs.room.borrow_mut();
@@ -143,7 +143,7 @@ fn await_replacements<'a>(
     for pod in pods.into_iter().filter(|pod| pod.group.attachment == Attachment::Attached) {
         // A replacement that came back to this node in spite of the cordon is detached once more, but not for ever.
         let detached =
-            node.pods.iter().filter(|other| other.group.deployment == pod.group.deployment && is_detached(other));
+            node.pods().iter().filter(|other| other.group.deployment == pod.group.deployment && is_detached(other));
         if surge::deployment_of(inputs.snapshot, pod).is_some_and(|deployment| detached.count() <= deployment.replicas)
         {
             effects.detach.push(pod);

@@ -64,7 +64,7 @@ pub(super) fn reconcile<'a>(
 }
 
 fn created_pods(snapshot: &Snapshot, job: &str) -> usize {
-    let unscheduled = snapshot.cluster.pods.unscheduled().iter().filter(|pod| pod.group.workload.ends_with(job));
+    let unscheduled = snapshot.pods().unscheduled().iter().filter(|pod| pod.group.workload.ends_with(job));
     snapshot.nodes_of_placeholders(job).count() + unscheduled.count()
 }
 

@@ -14,10 +14,10 @@ pub(super) fn awaited<'a>(inputs: &Inputs<'a>, attempt: &Attempt<'a>) -> Option<
     let starting = inputs.snapshot.workloads().starting.iter();
     for &pod in starting.filter(|pod| pod.since.timestamp() >= drain_began) {
         let namespace = &pod.group.namespace;
-        let from_namespace_on = inputs.snapshot.cluster.pdbs.range((namespace.clone(), String::new())..);
+        let from_namespace_on = inputs.snapshot.pdbs().range((namespace.clone(), String::new())..);
         for ((_, name), pdb) in from_namespace_on.take_while(|((other, _), _)| other == namespace) {
             let will_open = pdb.allowed == 0 && !pdb.never_allows;
-            if will_open && covers(pdb, pod) && attempt.node.pods.iter().any(|own| covers(pdb, own)) {
+            if will_open && covers(pdb, pod) && attempt.node.pods().iter().any(|own| covers(pdb, own)) {
                 return Some(Activity::AwaitingReplacement { pod, pdb: name });
             }
         }

@@ -33,8 +33,7 @@ pub(super) fn writes(snapshot: &Snapshot) -> Timed<Vec<Write>> {
     }
 
     // Without the right to patch pods, every try would only be refused.
-    let has_detached_pod = || snapshot.cluster.pods.counts().any(|(group, _)| group.attachment != Attachment::Attached);
-    if snapshot.cluster.fleet.surge_enabled && has_detached_pod() {
+    if snapshot.cluster.fleet.surge_enabled && snapshot.cluster.pods.has_detached_pod() {
         for node in &snapshot.nodes {
             for pod in detached_pods(node) {
                 let is_unwanted = pod.group.attachment == Attachment::Reattaching || surge::is_obsolete(snapshot, pod);
@@ -49,7 +48,9 @@ pub(super) fn writes(snapshot: &Snapshot) -> Timed<Vec<Write>> {
 
 /// The node's pods that still carry the mark of a surge.
 pub(super) fn detached_pods<'a>(node: &NodeView<'a>) -> impl Iterator<Item = &'a Pod> + use<'a> {
-    node.pods.iter().filter(|pod| pod.group.attachment != Attachment::Attached && pod.health != PodHealth::Terminating)
+    node.pods()
+        .iter()
+        .filter(|pod| pod.group.attachment != Attachment::Attached && pod.health != PodHealth::Terminating)
 }
 
 /// Whether a pod of the node has a replacement that waits for room, and cannot preempt its placeholder.
@@ -60,7 +61,7 @@ fn needs_room_freed(snapshot: &Snapshot, node: &NodeView) -> bool {
         admission.baseline.workloads.contains_key(workload)
             || detached_pods(node).any(|detached| detached.group.workload == *workload)
     };
-    snapshot.cluster.pods.unscheduled().iter().any(|pod| pod.group.needs.never_preempts && is_replacement(pod))
+    snapshot.pods().unscheduled().iter().any(|pod| pod.group.needs.never_preempts && is_replacement(pod))
 }
 
 fn admission_before_commit<'a>(node: &NodeView<'a>) -> Option<&'a Admission> {

@@ -44,7 +44,7 @@ pub(crate) use waits::{describe_no_surge, describe_obstacle};
 
 use self::{ranked_writes::RankedWrites, status::NodeStatus};
 use crate::{
-    eligibility::TriggerUpdate,
+    eligibility::{TriggerRecords, TriggerUpdate},
     lifecycle::{NodeRelease, Transition},
     plan::{Plan, PodRef, Write},
     snapshot::PerNode,
@@ -55,15 +55,15 @@ use crate::{
 /// would be a quarter of the controller's memory.
 const MOST_STATUSES: usize = 500;
 
+/// The plan of a pass over the whole fleet.
 pub(crate) fn render(decisions: Decisions) -> Timed<Plan> {
     let snapshot = decisions.snapshot;
     let mut timers = Timers::new(snapshot.now);
-    let statuses = PerNode::from_fn(&snapshot.nodes, |node| node_status::of(&decisions, node));
+    let statuses = node_statuses(&decisions);
     let leftovers = decommission::leftovers(snapshot, &statuses);
-    let operation_writes = operation::writes(&decisions, &statuses);
-    let object_writes = timers.take(object_writes(&decisions, statuses, leftovers.as_ref()));
+    let policy_writes = timers.take(policy_writes(&decisions, &statuses, leftovers.as_ref()));
+    let mut writes = timers.take(writes_in_order(&decisions, statuses, policy_writes));
 
-    let condition_writes = condition_writes(&decisions, &object_writes);
     let gates = decisions.eligibility.gates.iter().map(|&gate| gate.clone()).collect();
     let triggers = decisions.eligibility.trigger_records(&policies_with_a_firing(&decisions));
     let wake_at = triggers.renew_at;
@@ -73,24 +73,71 @@ pub(crate) fn render(decisions: Decisions) -> Timed<Plan> {
     let mut draft = decisions.assignments.draft;
     promotion::record_approvals(snapshot, decisions.eligibility, &mut draft);
     readings::record(snapshot.cluster, decisions.eligibility, &mut draft.extensions);
-    let mut writes = Vec::from_iter(ledger::write(snapshot, draft, triggers, leftovers));
-    writes.extend(operation_writes.urgent);
-    writes.extend(object_writes);
+    if let Some(write) = ledger::write(snapshot, draft, triggers, leftovers) {
+        writes.insert(0, write);
+    }
+    let reads_workloads = snapshot.has_read_workloads();
+    timers.attach(Plan { writes, gates, clusters, silences, wake_at, reads_workloads })
+}
+
+/// The writes of a pass over the nodes that hold a slot. Returns `None` if the ledger has to change, since some of its
+/// entries depend on every node.
+pub(crate) fn render_slots(decisions: Decisions) -> Option<Timed<Vec<Write>>> {
+    let snapshot = decisions.snapshot;
+    let writes = writes_in_order(&decisions, node_statuses(&decisions), Vec::new());
+
+    let stored = &snapshot.cluster.ledger;
+    let schedules = stored.ledger.schedules.clone();
+    let triggers = TriggerRecords { schedules, heartbeats: stored.extensions.triggers.clone(), renew_at: None };
+    let ledger_write = ledger::write(snapshot, decisions.assignments.draft, triggers, stored.ledger.leftovers.clone());
+    ledger_write.is_none().then_some(writes)
+}
+
+fn node_statuses<'a>(decisions: &Decisions<'a>) -> PerNode<Option<NodeStatus<'a>>> {
+    PerNode::for_scope(decisions.snapshot, |node| node_status::of(decisions, node))
+}
+
+/// The writes to every object but the ledger, the most urgent first.
+fn writes_in_order<'a>(
+    decisions: &Decisions<'a>,
+    statuses: PerNode<Option<NodeStatus<'a>>>,
+    policy_writes: Vec<Write>,
+) -> Timed<Vec<Write>> {
+    let mut timers = Timers::new(decisions.snapshot.now);
+    let operation_writes = operation::writes(decisions, &statuses);
+    let node_writes = timers.take(node_writes(decisions, statuses));
+    let condition_writes = condition_writes(decisions, &node_writes);
+
+    let mut writes = operation_writes.urgent;
+    writes.extend(node_writes);
+    writes.extend(policy_writes);
     writes.extend(condition_writes.urgent);
-    writes.extend(timers.take(leftovers::writes(snapshot)));
+    writes.extend(timers.take(leftovers::writes(decisions.snapshot)));
     // No node's update waits for a shadow's status or for a new shadow, and there may be thousands, so those go last.
     writes.sort_by_key(|write| matches!(write, Write::Status(..) | Write::CreateShadow(_)));
     writes.extend(operation_writes.other);
     writes.extend(condition_writes.other);
-    timers.attach(Plan { writes, gates, clusters, silences, wake_at })
+    timers.attach(writes)
 }
 
-/// The writes to every object but the ledger. Those of shadows' specs come first.
-fn object_writes(
+fn policy_writes(
     decisions: &Decisions,
-    mut statuses: PerNode<Option<NodeStatus>>,
+    statuses: &PerNode<Option<NodeStatus>>,
     leftovers: Option<&Leftovers>,
 ) -> Timed<Vec<Write>> {
+    let mut timers = Timers::new(decisions.snapshot.now);
+    let mut writes = Vec::new();
+    for policy in decisions.snapshot.cluster.policies.values() {
+        let status = timers.take(policy_status::of(decisions, policy, statuses, leftovers));
+        if policy.status.as_ref() != Some(&status) {
+            writes.push(Write::PolicyStatus(policy.name.clone(), status.into()));
+        }
+    }
+    timers.attach(writes)
+}
+
+/// The writes to the nodes' shadows, marks, pods and Jobs. Those of shadows' specs come first.
+fn node_writes(decisions: &Decisions, mut statuses: PerNode<Option<NodeStatus>>) -> Timed<Vec<Write>> {
     let snapshot = decisions.snapshot;
     let mut timers = Timers::new(snapshot.now);
     let mut spec_writes = Vec::new();
@@ -99,7 +146,7 @@ fn object_writes(
     for (name, transition) in decisions.transitions {
         other_writes.extend(effect_writes(name, transition));
     }
-    for node in &snapshot.nodes {
+    for node in snapshot.nodes_in_scope() {
         let wanted = match decisions.transition(node) {
             Some(transition) => spec::after_transition(node, transition, snapshot.now),
             None => idle::spec(decisions, node),
@@ -118,14 +165,8 @@ fn object_writes(
         }
     }
 
-    for policy in snapshot.cluster.policies.values() {
-        let status = timers.take(policy_status::of(decisions, policy, &statuses, leftovers));
-        if policy.status.as_ref() != Some(&status) {
-            other_writes.push(Write::PolicyStatus(policy.name.clone(), status.into()));
-        }
-    }
     let mut written = 0;
-    for node in &snapshot.nodes {
+    for node in snapshot.nodes_in_scope() {
         // An object gets one write in a pass. The spec goes first, and a later status tells what came of it.
         if gets_new_spec[node] || (written >= MOST_STATUSES && !node.is_busy()) {
             continue;
@@ -144,15 +185,15 @@ fn object_writes(
 }
 
 /// The writes to the Nodes' conditions. A Node whose marks change in this pass gets its conditions in the next.
-fn condition_writes(decisions: &Decisions, object_writes: &[Write]) -> RankedWrites {
+fn condition_writes(decisions: &Decisions, node_writes: &[Write]) -> RankedWrites {
     let mut writes = RankedWrites::default();
-    for node in &decisions.snapshot.nodes {
+    for node in decisions.snapshot.nodes_in_scope() {
         let wanted = node_conditions::wanted(decisions, node);
         if wanted == node.object.conditions || !writes.has_room(node.has_slot()) {
             continue;
         }
         let changes_marks = |write: &Write| matches!(write, Write::Marks(name, _) | Write::ReleaseNode { node: name, .. } if name == node.name);
-        if !object_writes.iter().any(changes_marks) {
+        if !node_writes.iter().any(changes_marks) {
             writes.push(Write::NodeConditions(node.name.into(), wanted), node.has_slot());
         }
     }

@@ -24,7 +24,7 @@ pub(crate) struct Rollbacks<'a> {
 impl<'a> Rollbacks<'a> {
     pub(super) fn find(snapshot: &'a Snapshot<'a>, analysis: &Analysis, draft: &LedgerDraft) -> Timed<Self> {
         let mut timers = Timers::new(snapshot.now);
-        let windows = PerNode::from_fn(&snapshot.nodes, |node| timers.take(window(snapshot, analysis, draft, node)));
+        let windows = PerNode::for_scope(snapshot, |node| timers.take(window(snapshot, analysis, draft, node)));
         let targets = PerNode::from_fn(&snapshot.nodes, |node| rollback::target(draft, node));
         let mut leaving = BTreeMap::new();
         for node in &snapshot.nodes {

@@ -26,7 +26,7 @@ pub(super) struct CapacityIndex<'a> {
 impl<'a> CapacityIndex<'a> {
     pub fn new(snapshot: &'a Snapshot<'a>) -> Self {
         let holders = snapshot.cluster.ledger.ledger.slots.keys().filter_map(|name| snapshot.node(name));
-        let pods = holders.filter(|node| node.is_leaving()).flat_map(|node| node.pods);
+        let pods = holders.filter(|node| node.is_leaving()).flat_map(|node| node.pods());
         let detached = pods.filter(|pod| pod.group.attachment == Attachment::Detached);
         let surging = detached.filter_map(|pod| pod.group.deployment.as_deref()).collect();
         Self { room: Room::new(snapshot), away: None, refusals: 0, surging }
@@ -34,7 +34,7 @@ impl<'a> CapacityIndex<'a> {
 
     /// Whether another node's surge relies on a pod of this one. If both went, each would wait for the other.
     pub fn has_replacement(&self, node: &NodeView) -> bool {
-        let mut deployments = node.pods.iter().filter_map(|pod| pod.group.deployment.as_deref());
+        let mut deployments = node.pods().iter().filter_map(|pod| pod.group.deployment.as_deref());
         !self.surging.is_empty() && deployments.any(|deployment| self.surging.contains(deployment))
     }
 

@@ -50,7 +50,7 @@ pub(crate) fn schedule<'a>(
     let mut capacity = CapacityIndex::new(snapshot);
 
     let mut candidates = BTreeMap::<&str, Vec<_>>::new();
-    for node in &snapshot.nodes {
+    for node in snapshot.nodes_in_scope() {
         let (Some(assessment), Some(shadow)) = (eligibility.of_idle(node), node.shadow) else { continue };
         if let Some(target) = eligibility.next_work(node) {
             if let Some(version) = target.work.version()

@@ -58,13 +58,12 @@ impl<'a> NamedPdb<'a> {
 
 impl<'a> PdbIndex<'a> {
     pub fn new(snapshot: &'a Snapshot<'a>) -> Self {
-        let cluster = snapshot.cluster;
-        let mut by_key = PdbsByKey::with_capacity(cluster.pdbs.len());
-        for (path, pdb) in &cluster.pdbs {
+        let mut by_key = PdbsByKey::with_capacity(snapshot.pdbs().len());
+        for (path, pdb) in snapshot.pdbs() {
             by_key.entry(pdb.key).or_default().push(NamedPdb { path, pdb });
         }
         let mut may_block = HashSet::default();
-        for (group, _) in cluster.pods.counts() {
+        for group in snapshot.pods().groups() {
             if may_be_blocked(&by_key, group) {
                 may_block.insert(ptr::from_ref(group));
             }
@@ -74,7 +73,7 @@ impl<'a> PdbIndex<'a> {
 
     /// Why one of the node's pods cannot be evicted now, if that is known.
     pub fn obstacle(&mut self, node: &NodeView<'a>) -> Option<DrainObstacle<'a>> {
-        let pods = if self.may_block.is_empty() { &[] } else { node.pods };
+        let pods = if self.may_block.is_empty() { &[] } else { node.pods() };
         for pod in pods {
             if !self.may_block.contains(&Arc::as_ptr(&pod.group)) || pod.is_pending || !must_be_evicted(pod, node) {
                 continue;
@@ -125,7 +124,7 @@ impl<'a> PdbIndex<'a> {
     /// The PDB of each Ready pod that the node's drain evicts.
     fn evictions(&mut self, node: &NodeView) -> Vec<NamedPdb<'a>> {
         let mut evictions = Vec::new();
-        for pod in node.pods.iter().filter(|pod| pod.health == PodHealth::Ready && must_be_evicted(pod, node)) {
+        for pod in node.pods().iter().filter(|pod| pod.health == PodHealth::Ready && must_be_evicted(pod, node)) {
             evictions.extend_from_slice(self.covering(pod));
         }
         evictions
@@ -152,7 +151,7 @@ fn drained_pdbs(by_key: &PdbsByKey, snapshot: &Snapshot) -> HashSet<*const Pdb> 
     let admissions = admissions.filter(|admission| admission.failure.is_none());
     let evicted: HashSet<&String> = admissions.flat_map(|admission| admission.baseline.workloads.keys()).collect();
     let mut pdbs = HashSet::default();
-    for (group, _) in snapshot.cluster.pods.counts().filter(|(group, _)| evicted.contains(&group.workload)) {
+    for group in snapshot.pods().groups().filter(|group| evicted.contains(&group.workload)) {
         let covering =
             with_same_key(by_key, group).filter(|named| named.pdb.scope.covers(&group.namespace, &group.labels));
         pdbs.extend(covering.map(|named| ptr::from_ref(named.pdb)));

@@ -1,6 +1,9 @@
 //! The view of the whole fleet. The cluster's state goes in, and every node's view comes out, with indexes over them.
 
-use std::{cell::OnceCell, collections::BTreeMap};
+use std::{
+    cell::{Cell, OnceCell},
+    collections::BTreeMap,
+};
 
 use foldhash::HashMap;
 use models::{time::Time, version::Version};
@@ -10,24 +13,37 @@ use super::{
     offers::Offers,
     workloads::Workloads,
 };
-use crate::cluster::{ClusterState, Pod, PodHealth};
+use crate::cluster::{ClusterState, Deployment, Pdb, Pod, PodHealth, Pods, Volumes};
 
 /// The facts that all later stages read.
 pub(crate) struct Snapshot<'a> {
+    /// The cluster's pods, PDBs, Deployments and volumes must be read through the snapshot's methods, which note that the
+    /// plan depends on them.
     pub cluster: &'a ClusterState,
     pub now: Time,
+    pub scope: Scope,
     /// Every Node, managed or not, in order of name.
     pub nodes: Vec<NodeView<'a>>,
     pub offers: Offers<'a>,
     pub standstill: Option<Standstill<'a>>,
     /// The places in `nodes` of each policy's nodes.
     by_policy: BTreeMap<&'a str, Vec<usize>>,
+    /// Whether this pass has looked at the cluster's workloads, other than through a node.
+    has_read_workloads: Cell<bool>,
     /// Counting the workloads visits every pod, so it is done only in a pass that needs them.
     workloads: OnceCell<Workloads<'a>>,
     /// For each Deployment, its Ready pods, each with the place of its node. Only a pass with a surge needs them.
     ready_replicas: OnceCell<HashMap<&'a str, Vec<(usize, &'a Pod)>>>,
     /// For each placeholder Job, the places of its pods' nodes. Only a pass that provisions room needs them.
     placeholders: OnceCell<HashMap<&'a str, Vec<usize>>>,
+}
+
+/// The nodes that a pass makes decisions for. It sees all nodes in either case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    Fleet,
+    /// Only the nodes that hold a slot.
+    Slots,
 }
 
 /// A fault of the installation that keeps every node from being cordoned.
@@ -52,10 +68,12 @@ pub(crate) fn take(cluster: &ClusterState, now: Time) -> Snapshot<'_> {
     Snapshot {
         cluster,
         now,
+        scope: Scope::Fleet,
         nodes,
         offers,
         standstill: standstill(cluster),
         by_policy,
+        has_read_workloads: Cell::new(false),
         workloads: OnceCell::new(),
         ready_replicas: OnceCell::new(),
         placeholders: OnceCell::new(),
@@ -66,8 +84,7 @@ fn standstill(cluster: &ClusterState) -> Option<Standstill<'_>> {
     if let Some(mistake) = &cluster.fleet.mistake {
         return Some(Standstill::BadValues(mistake));
     }
-    let has_old_controller = cluster.pods.counts().any(|(group, _)| group.is_old_controller);
-    has_old_controller.then_some(Standstill::OldController)
+    cluster.pods.counts().has_old_controller().then_some(Standstill::OldController)
 }
 
 impl<'a> Snapshot<'a> {
@@ -82,8 +99,44 @@ impl<'a> Snapshot<'a> {
         indexes.iter().map(|index| &self.nodes[*index])
     }
 
+    /// Whether this pass makes decisions for the node.
+    pub fn is_in_scope(&self, node: &NodeView) -> bool {
+        self.scope == Scope::Fleet || node.has_slot()
+    }
+
+    /// The nodes that this pass makes decisions for, in order of name.
+    pub fn nodes_in_scope(&self) -> impl Iterator<Item = &NodeView<'a>> {
+        self.nodes.iter().filter(|node| self.is_in_scope(node))
+    }
+
     pub fn workloads(&self) -> &Workloads<'a> {
-        self.workloads.get_or_init(|| Workloads::count(self.cluster))
+        self.workloads.get_or_init(|| Workloads::of(self.cluster_for_workloads()))
+    }
+
+    pub fn pods(&self) -> &'a Pods {
+        &self.cluster_for_workloads().pods
+    }
+
+    pub fn pdbs(&self) -> &'a BTreeMap<(String, String), Pdb> {
+        &self.cluster_for_workloads().pdbs
+    }
+
+    pub fn deployments(&self) -> &'a BTreeMap<String, Deployment> {
+        &self.cluster_for_workloads().deployments
+    }
+
+    pub fn volumes(&self) -> &'a Volumes {
+        &self.cluster_for_workloads().volumes
+    }
+
+    /// Whether any decision so far has depended on a pod, a PDB, a Deployment, a DaemonSet or a volume.
+    pub fn has_read_workloads(&self) -> bool {
+        self.has_read_workloads.get() || self.nodes.iter().any(|node| node.has_read_pods.get())
+    }
+
+    fn cluster_for_workloads(&self) -> &'a ClusterState {
+        self.has_read_workloads.set(true);
+        self.cluster
     }
 
     /// The Ready pods of the Deployment with this key, each with its node. Detached pods are among them.
@@ -91,7 +144,7 @@ impl<'a> Snapshot<'a> {
         let by_deployment = self.ready_replicas.get_or_init(|| {
             let mut by_deployment = HashMap::<_, Vec<_>>::default();
             for node in &self.nodes {
-                for pod in node.pods.iter().filter(|pod| pod.health == PodHealth::Ready) {
+                for pod in node.pods().iter().filter(|pod| pod.health == PodHealth::Ready) {
                     if let Some(deployment) = pod.group.deployment.as_deref() {
                         by_deployment.entry(deployment).or_default().push((node.index, pod));
                     }
@@ -107,8 +160,10 @@ impl<'a> Snapshot<'a> {
         let by_job = self.placeholders.get_or_init(|| {
             let mut by_job = HashMap::<_, Vec<_>>::default();
             for node in &self.nodes {
-                for pod in
-                    node.pods.iter().filter(|pod| pod.group.belongs_to_operator && pod.health != PodHealth::Terminating)
+                for pod in node
+                    .pods()
+                    .iter()
+                    .filter(|pod| pod.group.belongs_to_operator && pod.health != PodHealth::Terminating)
                 {
                     if let Some((_, job)) = pod.group.workload.split_once("/Job/") {
                         by_job.entry(job).or_default().push(node.index);

@@ -15,6 +15,7 @@ mod offers;
 mod operation;
 mod per_node;
 mod pod_problem;
+mod policy_index;
 mod slot;
 #[cfg(test)]
 mod tests;
@@ -25,7 +26,7 @@ pub(crate) use attempt::{Attempt, Origin, Phase};
 pub use conditions::POLICY_LOST;
 pub(crate) use conditions::{HeldBack, HeldBackBy, NodeConditions, TriggerState, names as condition_names};
 pub(crate) use download::download_failure;
-pub(crate) use fleet::{Snapshot, Standstill, take};
+pub(crate) use fleet::{Scope, Snapshot, Standstill, take};
 pub(crate) use node::NodeView;
 pub(crate) use per_node::PerNode;
 pub(crate) use pod_problem::{PodProblem, last_restart, pod_problem};

@@ -1,6 +1,6 @@
 //! The view of one node. A Node goes in, and comes out joined with its shadow, its operation, its policy and its pods.
 
-use std::sync::LazyLock;
+use std::{cell::Cell, sync::LazyLock};
 
 use models::{
     clock::Clock,
@@ -14,7 +14,7 @@ use models::{
     version::{self, Version},
 };
 
-use super::NodeConditions;
+use super::{NodeConditions, policy_index::PolicyIndex};
 use crate::cluster::{ClusterState, Node, Operation, Pod, Policy, Shadow};
 
 /// A Node with everything that belongs to it.
@@ -32,7 +32,9 @@ pub(crate) struct NodeView<'a> {
     pub policy: Option<&'a Policy>,
     /// The version that the agent reports, or else the one that the kubelet does.
     pub running: Option<Version>,
-    pub pods: &'a [Pod],
+    pods: &'a [Pod],
+    /// Whether this pass has looked at the node's pods.
+    pub(super) has_read_pods: Cell<bool>,
     /// The slot that the stored ledger has under the node's name.
     pub slot: Option<&'a Slot>,
     /// What the shadow's stored conditions say.
@@ -45,9 +47,7 @@ pub(crate) struct NodeView<'a> {
 
 /// Every Node, in order of name.
 pub(super) fn all(cluster: &ClusterState, now: Time) -> Vec<NodeView<'_>> {
-    let mut policies: Vec<_> = cluster.policies.values().collect();
-    policies.sort_by_key(|policy| policy.precedence());
-
+    let policies = PolicyIndex::new(cluster.policies.values());
     let mut pods = cluster.pods.by_node();
     let mut nodes = Vec::with_capacity(cluster.nodes.len());
     for (name, object, shadow) in cluster.nodes_with_shadows() {
@@ -60,9 +60,10 @@ pub(super) fn all(cluster: &ClusterState, now: Time) -> Vec<NodeView<'_>> {
             object,
             shadow,
             operation: cluster.operation(name),
-            policy: policies.iter().copied().find(|policy| object.managed && policy.selector.matches(&object.labels)),
+            policy: if object.managed { policies.select(&object.labels) } else { None },
             running: reported.or_else(|| object.version.clone()),
             pods: pods.get(name).map_or(&[], Vec::as_slice),
+            has_read_pods: Cell::new(false),
             slot: None,
             conditions: status.map(|status| NodeConditions::read(&status.conditions)).unwrap_or_default(),
             policy_lost: None,
@@ -116,6 +117,11 @@ fn rules_to_keep<'a>(node: &NodeView, slot: &Slot, cluster: &'a ClusterState) ->
 
 /// What the Node and its shadow say.
 impl<'a> NodeView<'a> {
+    pub fn pods(&self) -> &'a [Pod] {
+        self.has_read_pods.set(true);
+        self.pods
+    }
+
     pub fn status(&self) -> Option<&'a BottlerocketShadowStatus> {
         self.shadow?.status.as_ref()
     }

@@ -2,7 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
-use super::NodeView;
+use super::{NodeView, Snapshot};
 
 /// A value for each node of a snapshot. A map by name would be slower, at 5,000 lookups in every stage.
 pub(crate) struct PerNode<T>(Vec<T>);
@@ -16,6 +16,11 @@ impl<T> PerNode<T> {
 impl<T: Default> PerNode<T> {
     pub fn with_defaults(nodes: &[NodeView]) -> Self {
         Self::from_fn(nodes, |_| T::default())
+    }
+
+    /// The value of each node that is in the scope of the pass. The other nodes have the default.
+    pub fn for_scope<'n, 'a>(snapshot: &'n Snapshot<'a>, mut value: impl FnMut(&'n NodeView<'a>) -> T) -> Self {
+        Self::from_fn(&snapshot.nodes, |node| if snapshot.is_in_scope(node) { value(node) } else { T::default() })
     }
 }
 

@@ -1,15 +1,15 @@
-//! How each workload is doing in the whole cluster. All pods go in, and counts by workload and by revision come out.
+//! How each workload is doing in the whole cluster. The pods and their counts go in, and the state of a workload or a revision comes out.
 
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashMapExt};
-use models::{drain::Role, shadow::Daemon, surge::Attachment, time::Time};
+use models::{shadow::Daemon, time::Time};
 
-use crate::cluster::{ClusterState, Pod, PodCount, PodHealth, STATIC_POD};
+use crate::cluster::{ClusterState, Pod, PodCounts, PodHealth, STATIC_POD};
 
 pub(crate) struct Workloads<'a> {
-    by_name: HashMap<&'a str, Workload>,
-    by_revision: HashMap<u32, PodCount>,
+    counts: &'a PodCounts,
+    waiting: HashMap<&'a str, Waiting>,
     /// How many pods each DaemonSet should have.
     daemon_sets: &'a BTreeMap<String, u32>,
     /// Whether some pod is unschedulable that is not one of the operator's.
@@ -18,7 +18,15 @@ pub(crate) struct Workloads<'a> {
     pub starting: Vec<&'a Pod>,
 }
 
+/// The pods of one workload that have yet to get a node, or to start.
 #[derive(Clone, Copy, Default)]
+struct Waiting {
+    unscheduled: u32,
+    starting_since: Option<Time>,
+    has_unschedulable: bool,
+}
+
+#[derive(Clone, Copy)]
 pub(crate) struct Workload {
     /// How many of the workload's pods are Ready.
     pub ready: u32,
@@ -32,28 +40,14 @@ pub(crate) struct Workload {
 }
 
 impl<'a> Workloads<'a> {
-    pub(super) fn count(cluster: &'a ClusterState) -> Self {
-        let mut by_name = HashMap::<_, Workload>::new();
-        let mut by_revision = HashMap::<_, PodCount>::new();
-        for (group, count) in cluster.pods.counts() {
-            let workload = by_name.entry(group.workload.as_str()).or_default();
-            // A detached pod is about to go, so the workload is not expected to get it back.
-            if group.attachment != Attachment::Detached {
-                workload.ready += count.ready;
-            }
-            workload.scheduled += count.all;
-            workload.is_operator = group.role == Role::Operator;
-            let revision = by_revision.entry(group.revision).or_default();
-            revision.all += count.all;
-            revision.ready += count.ready;
-        }
-
+    pub(super) fn of(cluster: &'a ClusterState) -> Self {
+        let mut waiting = HashMap::<_, Waiting>::new();
         let mut has_unschedulable = false;
         let mut starting = Vec::new();
         for pod in cluster.pods.all().filter(|pod| pod.health != PodHealth::Ready) {
-            let workload = by_name.entry(&pod.group.workload).or_default();
+            let workload = waiting.entry(pod.group.workload.as_str()).or_default();
             if matches!(pod.health, PodHealth::New | PodHealth::Unschedulable) {
-                workload.scheduled -= 1;
+                workload.unscheduled += 1;
             }
             if matches!(pod.health, PodHealth::New | PodHealth::Starting) {
                 workload.starting_since = workload.starting_since.max(Some(pod.since));
@@ -64,19 +58,28 @@ impl<'a> Workloads<'a> {
                 has_unschedulable |= !pod.group.belongs_to_operator;
             }
         }
-        Self { by_name, by_revision, daemon_sets: &cluster.daemon_sets, has_unschedulable, starting }
+        Self { counts: cluster.pods.counts(), waiting, daemon_sets: &cluster.daemon_sets, has_unschedulable, starting }
     }
 
     pub fn get(&self, name: &str) -> Workload {
-        self.by_name.get(name).copied().unwrap_or_default()
+        let count = self.counts.of_workload(name);
+        let waiting = self.waiting.get(name).copied().unwrap_or_default();
+        Workload {
+            ready: count.ready,
+            starting_since: waiting.starting_since,
+            has_unschedulable: waiting.has_unschedulable,
+            is_operator: count.of_operator > 0,
+            scheduled: count.all - waiting.unscheduled,
+        }
     }
 
     pub fn is_all_ready(&self, revision: u32) -> bool {
-        self.by_revision.get(&revision).is_some_and(|count| count.ready == count.all)
+        let count = self.counts.of_revision(revision);
+        count.all > 0 && count.ready == count.all
     }
 
     pub fn has_pod(&self, revision: u32) -> bool {
-        self.by_revision.contains_key(&revision)
+        self.counts.of_revision(revision).all > 0
     }
 
     /// Whether a DaemonSet or a static pod that has no pod on some node may still want one there.
@@ -89,6 +92,6 @@ impl<'a> Workloads<'a> {
             return true;
         }
         // The DaemonSet has been deleted, or is of another API group. Only its pods on other nodes tell which.
-        self.by_revision.get(&daemon.revision).is_some_and(|count| count.ready > 0)
+        self.counts.of_revision(daemon.revision).ready > 0
     }
 }

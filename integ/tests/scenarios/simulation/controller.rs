@@ -56,8 +56,8 @@ impl Controller {
         let ledger = store.ledger.follow(&mut self.ledger_cursor, Some(rng));
         let policy = store.policy.follow(&mut self.policy_cursor, Some(rng));
         ClusterState {
-            nodes: nodes.clone(),
-            shadows: shadows.clone(),
+            nodes: nodes.iter().map(|(name, node)| (name.clone(), Box::new(node.clone()))).collect(),
+            shadows: shadows.iter().map(|(name, shadow)| (name.clone(), shadow.clone().map(Box::new))).collect(),
             ledger: ledger.clone(),
             policies: [("all".into(), policy.clone())].into(),
             released_slots: self.released_slots.clone(),

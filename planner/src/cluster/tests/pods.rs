@@ -43,8 +43,22 @@ fn assert_each_node_has_its_pods(pods: &Pods, expected: &BTreeMap<&str, Expected
 }
 
 fn ready_count(pods: &Pods, track: &str) -> usize {
-    let groups = pods.counts().filter(|(group, _)| group.labels.get("track") == Some(track));
-    groups.map(|(_, count)| count.ready as usize).sum()
+    pods.all().filter(|pod| pod.health == PodHealth::Ready && pod.group.labels.get("track") == Some(track)).count()
+}
+
+fn assert_counts_equal_a_recount(pods: &Pods, seed: u64) {
+    for group in pods.groups() {
+        let of_workload = || pods.all().filter(|pod| pod.group.workload == group.workload);
+        let ready = of_workload().filter(|pod| pod.health == PodHealth::Ready).count() as u32;
+        let recount = (of_workload().count() as u32, ready);
+        assert_ne!(recount.0, 0, "seed {seed}");
+
+        let by_workload = pods.counts().of_workload(&group.workload);
+        assert_eq!((by_workload.all, by_workload.ready), recount, "seed {seed}");
+        // Each workload of this test has one revision.
+        let by_revision = pods.counts().of_revision(group.revision);
+        assert_eq!((by_revision.all, by_revision.ready), recount, "seed {seed}");
+    }
 }
 
 #[test]
@@ -77,11 +91,13 @@ fn counts_stay_right_as_pods_are_bound_relabelled_and_removed() {
             assert_each_node_has_its_pods(&pods, &expected, seed);
             let expected_ready = expected.values().filter(|pod| pod.track == track && pod.ready).count();
             assert_eq!(ready_count(&pods, track), expected_ready, "seed {seed}");
+            assert_counts_equal_a_recount(&pods, seed);
         }
         for node in NODES {
             pods.relocate(node, |_| None);
         }
-        assert_eq!(pods.counts().count(), 0);
+        assert_eq!(pods.groups().count(), 0);
+        assert_eq!(pods.counts(), Pods::default().counts());
     }
 }
 
@@ -90,7 +106,7 @@ fn ready_replicas_are_one_count_and_32_bytes_each() {
     let mut pods = Pods::default();
     pods.apply(&pod("web-5d4f-aaaaa", "a", "stable", true), "brupop");
     pods.apply(&pod("web-5d4f-bbbbb", "b", "stable", true), "brupop");
-    let ready_counts: Vec<u32> = pods.counts().map(|(_, count)| count.ready).collect();
+    let ready_counts: Vec<u32> = pods.groups().map(|group| pods.counts().of_revision(group.revision).ready).collect();
     assert_eq!(ready_counts, [2]);
 
     let first = &pods_on(&pods, "a")[0];

@@ -13,7 +13,7 @@ use crate::{
     cluster::Operation,
     lifecycle::Transition,
     plan::Write,
-    snapshot::{NodeConditions, NodeView, PerNode},
+    snapshot::{NodeConditions, NodeView, PerNode, Scope},
 };
 
 /// One operation, with all that bears on it.
@@ -29,6 +29,9 @@ struct Subject<'d, 'a> {
 pub(super) fn writes<'a>(decisions: &Decisions<'a>, statuses: &PerNode<Option<NodeStatus<'a>>>) -> RankedWrites {
     let mut writes = RankedWrites::default();
     for (name, operation) in decisions.snapshot.cluster.readable_operations() {
+        if decisions.snapshot.scope == Scope::Slots && !decisions.transitions.contains_key(name.as_str()) {
+            continue;
+        }
         let transition = decisions.transitions.get(name.as_str()).filter(|step| operation.owns(&step.slot.id));
         let is_active = transition.is_some() || operation.status.admission.is_some();
         let is_urgent = is_active || operation.deleting;

@@ -3,6 +3,7 @@
 
 mod cache;
 mod settings;
+mod shortcuts;
 mod writes;
 
 use fastrand::Rng;
@@ -22,6 +23,8 @@ use super::{
 const LATENCY: Span = Span::millis(40);
 /// The time between two tries of a write that keeps being refused.
 const LONGEST_RETRY: Span = Span::seconds(50);
+/// The shortcuts are checked against one plan in this many. Checking every plan would triple the cost of a seed.
+const SHORTCUT_CHECK_INTERVAL: u32 = 7;
 /// The CronJobs that the scripts' policies name as hooks.
 const HOOK_TEMPLATES: [&str; 5] = ["prepare", "verify", "announce", SET_HOOK, UNSET_HOOK];
 
@@ -38,6 +41,8 @@ pub(super) struct Controller {
     wake_at: Option<Time>,
     /// When the watch of Cluster API Machines finishes its first list, if that integration is on.
     machines_listed_at: Option<Time>,
+    /// How many plans this process has made.
+    plans: u32,
 }
 
 /// The state of the controller's process after a step.
@@ -81,6 +86,7 @@ impl Controller {
             clusters: Vec::new(),
             wake_at: Some(cluster.now),
             machines_listed_at: uses_cluster_api.then_some(cluster.now + list_time),
+            plans: 0,
         };
         controller.relist(cluster);
         controller
@@ -152,6 +158,14 @@ impl Controller {
     fn plan(&mut self, cluster: &mut Cluster) {
         let now = cluster.now;
         let plan = planner::plan(&self.state, now);
+        self.plans += 1;
+        if self.plans.is_multiple_of(SHORTCUT_CHECK_INTERVAL) {
+            for check in [shortcuts::check_slots_pass, shortcuts::check_workloads] {
+                if let Err(difference) = check(&self.state, &plan, now) {
+                    cluster.report_violation("incremental equals full", difference);
+                }
+            }
+        }
         if plan.wake_at == Some(Time::MAX_UTC) {
             cluster.report_violation("never is not a time", "the controller waits for the end of time".into());
         }
