@@ -31,9 +31,9 @@ chaos: build ## Seeded rollouts among crashes, and on 100 nodes among the mess o
 integ: build programs test-image ## Rehearse a release, and install it in a kind cluster; ONLY=name picks some stories
 	scripts/rehearse-release $(BIN)/brupop-sandbox kind $(ONLY)
 
-bench: tools $(if $(BRUPOP_ETCD),,$(TOOLS)/etcd-3.5) ## Measure the programs as they ship; ONLY=name picks some
+bench: tools $(if $(BRUPOP_ETCD),,$(TOOLS)/etcd-3.5) ## Measure the programs as they ship; ONLY=name picks some, RUNS=n gives medians
 	folder=$$(scripts/build-static $(PROGRAMS) kubectl-brs brupop-sandbox) && \
-	BRUPOP_ETCD=$${BRUPOP_ETCD:-$$(realpath -qe $(TOOLS)/etcd-3.5)} "$$folder/brupop-sandbox" bench $(ONLY)
+	BRUPOP_ETCD=$${BRUPOP_ETCD:-$$(realpath -qe $(TOOLS)/etcd-3.5)} "$$folder/brupop-sandbox" bench --runs $(or $(RUNS),1) $(ONLY)
 
 lint: tools licences ## Formatting, clippy, the dependencies, the charts, the scripts and the workflows
 	cargo fmt --all --check

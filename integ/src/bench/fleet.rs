@@ -1,21 +1,32 @@
 //! Makes the objects of a large cluster. The number of a node or a pod goes in, and JSON comes out that is about as
 //! big as the real object.
 
+use models::shadow::{self, BottlerocketShadow};
 use serde_json::{Value, json};
 
 use crate::{MANAGED_LABEL, NAMESPACE, OLD, host::VARIANT, objects};
 
-pub(super) const NODES: usize = 5000;
-pub(super) const PODS: usize = 10 * NODES;
 /// How many pods each workload has, except the DaemonSet.
 pub(super) const REPLICAS: usize = 20;
 pub(super) const NAMESPACES: usize = 100;
 const IMAGES_PER_NODE: usize = 50;
-const LONG_AGO: &str = "2026-01-01T00:00:00Z";
+pub(super) const LONG_AGO: &str = "2026-01-01T00:00:00Z";
 const REVISION_HASH: &str = "6d4cf56db6";
+
+/// The size of a cluster.
+#[derive(Clone, Copy)]
+pub(super) struct Fleet {
+    pub nodes: usize,
+    pub pods: usize,
+}
 
 pub(super) fn node_name(number: usize) -> String {
     format!("ip-10-0-{}-{}.eu-west-1.compute.internal", number / 250, number % 250)
+}
+
+/// The number of the node that a shadow belongs to. It is the Node's UID.
+pub(super) fn number_of(shadow: &BottlerocketShadow) -> Option<usize> {
+    usize::from_str_radix(&shadow::owner(&shadow.metadata)?.uid, 16).ok()
 }
 
 pub(super) fn namespace(team: usize) -> String {
@@ -138,121 +149,162 @@ struct Owner {
     namespace: String,
 }
 
-/// The first pod on each node is a DaemonSet's. The others belong to workloads of twenty replicas, of which one in ten
-/// is a StatefulSet.
-fn owner_of(pod_number: usize) -> Owner {
-    if pod_number < NODES {
-        return Owner { kind: "DaemonSet", name: "logs".into(), namespace: namespace(0) };
-    }
-    let workload = pod_number / REPLICAS;
-    let namespace = namespace(workload % NAMESPACES);
-    if workload.is_multiple_of(10) {
-        Owner { kind: "StatefulSet", name: format!("store-{workload}"), namespace }
-    } else {
-        Owner { kind: "ReplicaSet", name: format!("service-{workload}-{REVISION_HASH}"), namespace }
-    }
+/// The volume that Kubernetes adds to every pod.
+fn token_volume() -> Value {
+    let namespace = json!({"path": "namespace", "fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.namespace"}});
+    let sources = json!([
+        {"serviceAccountToken": {"expirationSeconds": 3607, "path": "token"}},
+        {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
+        {"downwardAPI": {"items": [namespace]}},
+    ]);
+    json!({"name": "token", "projected": {"sources": sources}})
 }
 
-/// A running pod. Outside the DaemonSet, about one pod in a hundred is not Ready.
-pub(super) fn pod(number: usize) -> Value {
-    let owner = owner_of(number);
-    let hash_label = if owner.kind == "ReplicaSet" { "pod-template-hash" } else { "controller-revision-hash" };
-    let mut labels = json!({"app": owner.name, hash_label: REVISION_HASH, "app.kubernetes.io/part-of": "shop"});
-    let mut name = format!("{}-{number:05}", owner.name);
-    if owner.kind == "StatefulSet" {
-        let ordinal = number % REPLICAS;
-        name = format!("{}-{ordinal}", owner.name);
-        labels["statefulset.kubernetes.io/pod-name"] = json!(name);
-        labels["apps.kubernetes.io/pod-index"] = json!(ordinal.to_string());
+/// The tolerations that Kubernetes adds to every pod.
+fn default_tolerations() -> [Value; 2] {
+    ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"]
+        .map(|key| json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300}))
+}
+
+impl Fleet {
+    /// The first pod on each node is a DaemonSet's. The others belong to workloads of twenty replicas, of which one in ten
+    /// is a StatefulSet.
+    fn owner_of(self, pod_number: usize) -> Owner {
+        if pod_number < self.nodes {
+            return Owner { kind: "DaemonSet", name: "logs".into(), namespace: namespace(0) };
+        }
+        let workload = pod_number / REPLICAS;
+        let namespace = namespace(workload % NAMESPACES);
+        if workload.is_multiple_of(10) {
+            Owner { kind: "StatefulSet", name: format!("store-{workload}"), namespace }
+        } else {
+            Owner { kind: "ReplicaSet", name: format!("service-{workload}-{REVISION_HASH}"), namespace }
+        }
     }
-    let owner_reference = json!({
-        "apiVersion": "apps/v1",
-        "kind": owner.kind,
-        "name": owner.name,
-        "uid": owner.name,
-        "controller": true,
-    });
 
-    let image = "registry.example/service:1";
-    let container = json!({"name": "main", "image": image, "resources": {"requests": {"cpu": "100m"}}});
-    let container_status = json!({
-        "name": "main",
-        "image": image,
-        "imageID": "",
-        "ready": true,
-        "restartCount": 0,
-        "containerID": format!("containerd://{number:064x}"),
-    });
-    let claim = json!({"name": "data", "persistentVolumeClaim": {"claimName": format!("data-{name}")}});
-    let volumes = (owner.kind == "StatefulSet").then_some([claim]);
-    let ready = if number >= NODES && number.is_multiple_of(101) { "False" } else { "True" };
-    json!({
-        "metadata": {
-            "name": name,
-            "namespace": owner.namespace,
-            "uid": format!("{number:036x}"),
-            "labels": labels,
-            "ownerReferences": [owner_reference],
-        },
-        "spec": {"nodeName": node_name(number % NODES), "containers": [container], "volumes": volumes},
-        "status": {
-            "phase": "Running",
-            "conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": LONG_AGO}],
-            "containerStatuses": [container_status],
-        },
-    })
-}
+    /// Whether a pod is a StatefulSet's.
+    pub fn is_stateful(self, pod_number: usize) -> bool {
+        self.owner_of(pod_number).kind == "StatefulSet"
+    }
 
-/// The PersistentVolume of a pod, if that is a StatefulSet's.
-pub(super) fn volume(pod_number: usize) -> Option<Value> {
-    let pod = pod(pod_number);
-    let claim = pod["spec"]["volumes"][0]["persistentVolumeClaim"]["claimName"].as_str()?;
-    let in_zone = json!({"key": "topology.kubernetes.io/zone", "operator": "In", "values": [zone(pod_number % NODES)]});
-    Some(json!({
-        "metadata": {"name": format!("pvc-{pod_number:036x}")},
-        "spec": {
-            "accessModes": ["ReadWriteOnce"],
-            "capacity": {"storage": "10Gi"},
-            "claimRef": {"namespace": objects::namespace(&pod), "name": claim},
-            "csi": {"driver": "ebs.csi.aws.com", "volumeHandle": format!("vol-{pod_number:017x}")},
-            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [in_zone]}]}},
-        },
-        "status": {"phase": "Bound"},
-    }))
-}
+    /// The API path of a pod.
+    pub fn pod_path(self, number: usize) -> String {
+        let pod = self.pod(number);
+        format!("/api/v1/namespaces/{}/pods/{}", objects::namespace(&pod), objects::name(&pod))
+    }
 
-/// The Deployment of a pod, if the pod is the first of a ReplicaSet.
-pub(super) fn deployment(pod_number: usize) -> Option<Value> {
-    let owner = owner_of(pod_number);
-    let name = owner.name.strip_suffix(&format!("-{REVISION_HASH}"))?;
-    let labels = json!({"app": owner.name, "app.kubernetes.io/part-of": "shop"});
-    let containers = &pod(pod_number)["spec"]["containers"];
-    pod_number.is_multiple_of(REPLICAS).then(|| {
+    /// A running pod. Outside the DaemonSet, about one pod in a hundred is not Ready.
+    pub fn pod(self, number: usize) -> Value {
+        let owner = self.owner_of(number);
+        let hash_label = if owner.kind == "ReplicaSet" { "pod-template-hash" } else { "controller-revision-hash" };
+        let mut labels = json!({"app": owner.name, hash_label: REVISION_HASH, "app.kubernetes.io/part-of": "shop"});
+        let mut name = format!("{}-{number:05}", owner.name);
+        if owner.kind == "StatefulSet" {
+            let ordinal = number % REPLICAS;
+            name = format!("{}-{ordinal}", owner.name);
+            labels["statefulset.kubernetes.io/pod-name"] = json!(name);
+            labels["apps.kubernetes.io/pod-index"] = json!(ordinal.to_string());
+        }
+        let owner_reference = json!({
+            "apiVersion": "apps/v1",
+            "kind": owner.kind,
+            "name": owner.name,
+            "uid": owner.name,
+            "controller": true,
+        });
+
+        let image = "registry.example/service:1";
+        let token_mount = json!({"name": "token", "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount"});
+        let resources = json!({"requests": {"cpu": "100m"}});
+        let container = json!({"name": "main", "image": image, "resources": resources, "volumeMounts": [token_mount]});
+        let container_status = json!({
+            "name": "main",
+            "image": image,
+            "imageID": "",
+            "ready": true,
+            "restartCount": 0,
+            "containerID": format!("containerd://{number:064x}"),
+        });
+        let claim = json!({"name": "data", "persistentVolumeClaim": {"claimName": format!("data-{name}")}});
+        let mut volumes = Vec::from_iter((owner.kind == "StatefulSet").then_some(claim));
+        volumes.push(token_volume());
+        let spec = json!({
+            "nodeName": node_name(number % self.nodes),
+            "containers": [container],
+            "volumes": volumes,
+            "tolerations": default_tolerations(),
+        });
+        let ready = if number >= self.nodes && number.is_multiple_of(101) { "False" } else { "True" };
         json!({
-            "metadata": {"name": name, "namespace": owner.namespace, "labels": labels},
-            "spec": {
-                "replicas": REPLICAS,
-                "selector": {"matchLabels": labels},
-                "template": {"metadata": {"labels": labels}, "spec": {"containers": containers}},
+            "metadata": {
+                "name": name,
+                "namespace": owner.namespace,
+                "uid": format!("{number:036x}"),
+                "labels": labels,
+                "ownerReferences": [owner_reference],
+            },
+            "spec": spec,
+            "status": {
+                "phase": "Running",
+                "conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": LONG_AGO}],
+                "containerStatuses": [container_status],
             },
         })
-    })
-}
+    }
 
-/// The PDB over the workload of a pod. About one PDB in fifty allows no disruption, which blocks 18% of the nodes. The
-/// others allow so many that only the limit bounds a batch.
-pub(super) fn pdb(pod_number: usize) -> Value {
-    let owner = owner_of(pod_number);
-    let workload = pod_number / REPLICAS;
-    let allowed = if workload.is_multiple_of(51) { 0 } else { REPLICAS };
-    json!({
-        "metadata": {"name": owner.name, "namespace": owner.namespace},
-        "spec": {"selector": {"matchLabels": {"app": owner.name}}, "maxUnavailable": allowed},
-        "status": {
-            "disruptionsAllowed": allowed,
-            "currentHealthy": REPLICAS,
-            "desiredHealthy": REPLICAS - allowed,
-            "expectedPods": REPLICAS,
-        },
-    })
+    /// The PersistentVolume of a pod, if that is a StatefulSet's.
+    pub fn volume(self, pod_number: usize) -> Option<Value> {
+        let pod = self.is_stateful(pod_number).then(|| self.pod(pod_number))?;
+        let claim = pod["spec"]["volumes"][0]["persistentVolumeClaim"]["claimName"].as_str()?;
+        let in_zone =
+            json!({"key": "topology.kubernetes.io/zone", "operator": "In", "values": [zone(pod_number % self.nodes)]});
+        Some(json!({
+            "metadata": {"name": format!("pvc-{pod_number:036x}")},
+            "spec": {
+                "accessModes": ["ReadWriteOnce"],
+                "capacity": {"storage": "10Gi"},
+                "claimRef": {"namespace": objects::namespace(&pod), "name": claim},
+                "csi": {"driver": "ebs.csi.aws.com", "volumeHandle": format!("vol-{pod_number:017x}")},
+                "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [in_zone]}]}},
+            },
+            "status": {"phase": "Bound"},
+        }))
+    }
+
+    /// The Deployment of a pod, if the pod is the first of a ReplicaSet.
+    pub fn deployment(self, pod_number: usize) -> Option<Value> {
+        let owner = self.owner_of(pod_number);
+        let name = owner.name.strip_suffix(&format!("-{REVISION_HASH}"))?;
+        let labels = json!({"app": owner.name, "app.kubernetes.io/part-of": "shop"});
+        pod_number.is_multiple_of(REPLICAS).then(|| {
+            let mut spec = self.pod(pod_number)["spec"].take();
+            spec["nodeName"].take();
+            json!({
+                "metadata": {"name": name, "namespace": owner.namespace, "labels": labels},
+                "spec": {
+                    "replicas": REPLICAS,
+                    "selector": {"matchLabels": labels},
+                    "template": {"metadata": {"labels": labels}, "spec": spec},
+                },
+            })
+        })
+    }
+
+    /// The PDB over the workload of a pod. About one PDB in fifty allows no disruption, which blocks 18% of the nodes. The
+    /// others allow so many that only the limit bounds a batch.
+    pub fn pdb(self, pod_number: usize) -> Value {
+        let owner = self.owner_of(pod_number);
+        let workload = pod_number / REPLICAS;
+        let allowed = if workload.is_multiple_of(51) { 0 } else { REPLICAS };
+        json!({
+            "metadata": {"name": owner.name, "namespace": owner.namespace},
+            "spec": {"selector": {"matchLabels": {"app": owner.name}}, "maxUnavailable": allowed},
+            "status": {
+                "disruptionsAllowed": allowed,
+                "currentHealthy": REPLICAS,
+                "desiredHealthy": REPLICAS - allowed,
+                "expectedPods": REPLICAS,
+            },
+        })
+    }
 }

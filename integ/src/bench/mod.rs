@@ -1,13 +1,17 @@
 //! `make bench`: measures how fast and how small the programs are. The names of parts go in, and a table is printed.
 //! A missed target is no failure, but a broken promise is.
 
+mod flat_cost;
 mod fleet;
+mod hosts;
+mod large_cluster;
 mod planning;
 mod rollout;
 mod row;
 mod scale;
+mod seed;
 
-use std::{process::Command, time::Duration};
+use std::{num::NonZeroUsize, process::Command, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use semver::Version;
@@ -23,15 +27,20 @@ const ETCD_WITH_CACHED_LISTS: Version = Version::new(3, 5, 13);
 /// How many times as long slow hosts and pods take.
 const SLOW: u32 = 10;
 
+/// The parts that the name `quick` stands for.
+const QUICK_PARTS: [&str; 4] = ["one-at-a-time", "waves", "budgets", "flat-cost"];
+
 /// The parts that run if none is named.
-const DEFAULT_PARTS: [&str; 11] = [
+const DEFAULT_PARTS: [&str; 13] = [
     "one-at-a-time",
     "reboots",
     "waves",
     "budgets",
     "steering",
     "planning",
+    "flat-cost",
     "5000-nodes",
+    "150000-pods",
     "100-nodes",
     "100-slow-nodes",
     "1000-nodes",
@@ -39,6 +48,7 @@ const DEFAULT_PARTS: [&str; 11] = [
 ];
 
 /// A part of the benchmark that can run alone.
+#[derive(Clone, Copy)]
 enum Part {
     OneAtATime,
     Reboots,
@@ -46,7 +56,9 @@ enum Part {
     TightPdbs,
     Steering,
     Planning,
+    FlatCost,
     Scale,
+    BusyScale,
     TenthAtATime { nodes: usize, slowdown: u32 },
 }
 
@@ -59,7 +71,9 @@ impl Part {
             "budgets" => Some(Self::TightPdbs),
             "steering" => Some(Self::Steering),
             "planning" => Some(Self::Planning),
+            "flat-cost" => Some(Self::FlatCost),
             "5000-nodes" => Some(Self::Scale),
+            "150000-pods" => Some(Self::BusyScale),
             "100-nodes" => Some(Self::TenthAtATime { nodes: 100, slowdown: 1 }),
             "1000-nodes" => Some(Self::TenthAtATime { nodes: 1000, slowdown: 1 }),
             _ => {
@@ -70,7 +84,7 @@ impl Part {
         }
     }
 
-    fn measure(self) -> Result<()> {
+    fn measure(self) -> Result<Vec<Row>> {
         match self {
             Self::OneAtATime => one_at_a_time(),
             Self::Reboots => reboots(),
@@ -78,39 +92,55 @@ impl Part {
             Self::TightPdbs => tight_pdbs(),
             Self::Steering => steering(),
             Self::Planning => planning::measure(),
-            Self::Scale => scale::measure(),
+            Self::FlatCost => block_on(flat_cost::measure()),
+            Self::Scale => block_on(scale::measure_quiet()),
+            Self::BusyScale => block_on(scale::measure_busy()),
             Self::TenthAtATime { nodes, slowdown } => tenth_at_a_time(nodes, slowdown),
         }
     }
 }
 
-/// Runs the parts that `only` names, or all if it is empty.
-pub fn run(only: &[String]) -> Result<()> {
-    let names = if only.is_empty() { DEFAULT_PARTS.to_vec() } else { only.iter().map(String::as_str).collect() };
+/// Runs the parts that `only` names, or all if it is empty. Each figure is the median of `runs` runs.
+pub fn run(only: &[String], runs: NonZeroUsize) -> Result<()> {
+    let mut names = Vec::new();
+    for name in only {
+        if name == "quick" { names.extend(QUICK_PARTS) } else { names.push(name) }
+    }
+    if names.is_empty() {
+        names.extend(DEFAULT_PARTS);
+    }
     let mut parts = Vec::new();
     for name in names {
         let part = Part::named(name).with_context(|| {
-            format!("{name} is no part: there are {}, and N-slow-nodes for N in tens", DEFAULT_PARTS.join(", "))
+            format!("{name} is no part: there are quick, {}, and N-slow-nodes for N in tens", DEFAULT_PARTS.join(", "))
         })?;
         parts.push(part);
     }
 
     row::print_heading(&format!("On etcd {}", etcd_version()?));
     for part in parts {
-        part.measure()?;
+        let measured = (0..runs.get()).map(|_| part.measure()).collect::<Result<_>>()?;
+        for row in row::medians(measured) {
+            row.print();
+        }
     }
     Ok(())
 }
 
-fn one_at_a_time() -> Result<()> {
+fn block_on(part: impl Future<Output = Result<Vec<Row>>>) -> Result<Vec<Row>> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(part)
+}
+
+fn one_at_a_time() -> Result<Vec<Row>> {
     let run = Setup::new(6, 1).measure()?;
-    run.time_row("6 nodes, limit 1").brupop_1_4(14.8).target(1.25).print();
-    Row::new("  out of service, a node", run.mean_outage().as_secs_f64(), " s").brupop_1_4(15.2).target(8.0).print();
-    Ok(())
+    Ok(vec![
+        run.time_row("6 nodes, limit 1").brupop_1_4(14.8).target(1.1),
+        Row::new("  out of service, a node", run.mean_outage().as_secs_f64(), " s").brupop_1_4(15.2).target(8.0),
+    ])
 }
 
 /// Compares what the operator adds to a node's time out of service, in an update and in a requested reboot.
-fn reboots() -> Result<()> {
+fn reboots() -> Result<Vec<Row>> {
     let setup = Setup::new(6, 1);
     let pace = setup.pace;
     let updates = setup.measure()?.mean_outage();
@@ -118,40 +148,43 @@ fn reboots() -> Result<()> {
     let hosts_and_pods = pace.pod_stop + pace.reboot + pace.pod_start;
     let added_to_update = updates.saturating_sub(hosts_and_pods + pace.activate);
     let added_to_reboot = reboots.saturating_sub(hosts_and_pods);
-    Row::new("6 nodes, limit 1: out of service for an update", updates.as_secs_f64(), " s").print();
-    Row::new("  beyond what its host and pods take", added_to_update.as_secs_f64(), " s").print();
-    Row::new("6 nodes, limit 1: out of service for a requested reboot", reboots.as_secs_f64(), " s").print();
-    Row::new("  beyond what its host and pods take", added_to_reboot.as_secs_f64(), " s").print();
-    Ok(())
+    Ok(vec![
+        Row::new("6 nodes, limit 1: out of service for an update", updates.as_secs_f64(), " s"),
+        Row::new("  beyond what its host and pods take", added_to_update.as_secs_f64(), " s"),
+        Row::new("6 nodes, limit 1: out of service for a requested reboot", reboots.as_secs_f64(), " s"),
+        Row::new("  beyond what its host and pods take", added_to_reboot.as_secs_f64(), " s"),
+    ])
 }
 
-fn batches() -> Result<()> {
+fn batches() -> Result<Vec<Row>> {
     let nodes = 30;
     let run = Setup::new(nodes, 5).measure()?;
-    run.time_row("30 nodes, limit 5").brupop_1_4(15.2).target(1.5).print();
-    Row::new("  API requests, a node", run.requests_per_node(), "").brupop_1_4(44.0).target(60.0).print();
+    let mut rows = vec![
+        run.time_row("30 nodes, limit 5").brupop_1_4(15.2).target(1.3),
+        Row::new("  API requests, a node", run.requests_per_node(), "").brupop_1_4(44.0).target(40.0),
+    ];
     for (request, count) in &run.requests {
-        Row::new(&format!("    {request}"), *count as f64 / nodes as f64, "").print();
+        rows.push(Row::new(&format!("    {request}"), *count as f64 / nodes as f64, ""));
     }
-    run.peak_memory_row("agent")?.brupop_1_4(11.5).target(10.0).print();
-    Row::new("  evictions, a pod", run.evictions_per_pod, "").print();
-    Ok(())
+    rows.push(run.peak_memory_row("agent")?.brupop_1_4(11.5).target(6.0));
+    rows.push(Row::new("  evictions, a pod", run.evictions_per_pod, ""));
+    Ok(rows)
 }
 
-fn tight_pdbs() -> Result<()> {
+fn tight_pdbs() -> Result<Vec<Row>> {
     let run = Setup { apps: Apps::Services, ..Setup::new(12, 4) }.measure()?;
-    run.time_row("12 nodes, limit 4, six tight PDBs").brupop_1_4(13.4).target(2.0).print();
-    Ok(())
+    Ok(vec![run.time_row("12 nodes, limit 4, six tight PDBs").brupop_1_4(13.4).target(1.4)])
 }
 
-fn steering() -> Result<()> {
+fn steering() -> Result<Vec<Row>> {
     let run = Setup { steer_pods: true, ..Setup::new(30, 5) }.measure()?;
-    run.time_row("30 nodes, limit 5, steerPods").print();
-    Row::new("  evictions, a pod (1 + limit / nodes is 1.17)", run.evictions_per_pod, "").print();
-    Ok(())
+    Ok(vec![
+        run.time_row("30 nodes, limit 5, steerPods"),
+        Row::new("  evictions, a pod (1 + limit / nodes is 1.17)", run.evictions_per_pod, ""),
+    ])
 }
 
-fn tenth_at_a_time(nodes: usize, slowdown: u32) -> Result<()> {
+fn tenth_at_a_time(nodes: usize, slowdown: u32) -> Result<Vec<Row>> {
     let etcd = etcd_version()?;
     ensure!(
         nodes < 1000 || ETCD_WITH_CACHED_LISTS <= etcd,
@@ -161,21 +194,22 @@ fn tenth_at_a_time(nodes: usize, slowdown: u32) -> Result<()> {
     let run = Setup { pace: Pace::WATCHABLE.times(slowdown), ..Setup::new(nodes, nodes / 10) }.measure()?;
 
     let hosts = if slowdown == 1 { "" } else { ", slow hosts" };
-    run.time_row(&format!("{nodes} nodes, limit 10%{hosts}")).print();
-    Row::new("  a batch, beyond what its hosts and pods take", run.overhead_per_batch.as_secs_f64(), " s").print();
-    Row::new("  API requests, a node", run.requests_per_node(), "").print();
-
     let millis_per_node = |cpu: Duration| cpu.as_secs_f64() * 1e3 / nodes as f64;
     let total_cpu: Duration = run.usage.values().map(|usage| usage.cpu).sum();
-    Row::new("  CPU of all processes, a node", millis_per_node(total_cpu), " ms").print();
+    let mut rows = vec![
+        run.time_row(&format!("{nodes} nodes, limit 10%{hosts}")),
+        Row::new("  a batch, beyond what its hosts and pods take", run.overhead_per_batch.as_secs_f64(), " s"),
+        Row::new("  API requests, a node", run.requests_per_node(), ""),
+        Row::new("  CPU of all processes, a node", millis_per_node(total_cpu), " ms"),
+    ];
     for (program, usage) in &run.usage {
-        Row::new(&format!("    {program}"), millis_per_node(usage.cpu), " ms").print();
+        rows.push(Row::new(&format!("    {program}"), millis_per_node(usage.cpu), " ms"));
     }
     for program in ["controller", "apiserver", "agent"] {
-        run.peak_memory_row(program)?.print();
+        rows.push(run.peak_memory_row(program)?);
     }
-    Row::new("  the machine's cores were busy", run.busy_share * 100.0, "%").print();
-    Ok(())
+    rows.push(Row::new("  the machine's cores were busy", run.busy_share * 100.0, "%"));
+    Ok(rows)
 }
 
 fn etcd_version() -> Result<Version> {

@@ -179,7 +179,7 @@ impl Measurement {
     pub fn time_row(&self, description: &str) -> Row {
         let duration = self.duration.as_secs_f64();
         let floor = self.floor.as_secs_f64();
-        Row::new(&format!("{description}: {duration:.1} s, floor {floor} s"), duration / floor, "x")
+        Row::new(&format!("{description}, over its floor of {floor} s"), duration / floor, "x")
     }
 
     pub fn mean_outage(&self) -> Duration {

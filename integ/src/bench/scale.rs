@@ -1,71 +1,89 @@
-//! Measures the controller and the operator's apiserver beside 5,000 Nodes, on a real control plane. Their memory, CPU
-//! and conversion time are printed. The Nodes have no simulated machines, so nothing is updated.
+//! Measures the controller and the operator's apiserver beside 5,000 Nodes, on a real control plane. Their memory, CPU and
+//! times come out.
 
-use std::{
-    ops::Range,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use futures::{StreamExt, TryStreamExt, stream};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tokio::{process::Child, time::sleep};
+use tokio::time::sleep;
 
 use super::{
-    fleet::{self, NODES, PODS},
+    fleet::{self, Fleet},
+    hosts::Hosts,
+    large_cluster::{LargeCluster, POD_CHANGES_PER_SECOND, shadows_path},
     row::Row,
 };
-use crate::{CRD_CHART, ControlPlane, NAMESPACE, OLD, OPERATOR_CHART, objects, process, program, usage::Usage};
+use crate::{ControlPlane, Pace};
 
+const NODES: usize = 5000;
+/// The limit of the rollout. The stand-ins for more hosts at once would take both cores.
+const LIMIT: usize = 50;
 /// How long each measurement of CPU lasts.
 const CPU_SAMPLE: Duration = Duration::from_secs(30);
 /// A kubelet posts its status this often when nothing has changed.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(300);
-const APISERVER_PORT: &str = "8444";
-const CONCURRENT_REQUESTS: usize = 16;
 
-pub(super) fn measure() -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(async {
-        let plane = ControlPlane::start().await?;
-        populate(&plane).await?;
-        measure_controller(&plane).await?;
-        add_pods(&plane, NODES..PODS).await?;
-        measure_controller_with_all_pods(&plane).await?;
-        measure_conversion(&plane).await
-    })
+/// 50,000 pods, none of which changes.
+pub(super) async fn measure_quiet() -> Result<Vec<Row>> {
+    let cluster = LargeCluster::start(Fleet { nodes: NODES, pods: 10 * NODES }).await?;
+    let (controller, until_first_decision) = cluster.start_controller(LIMIT).await?;
+    let idle = controller.cost_of(stay_idle()).await?;
+    let with_heartbeats = controller.cost_of(send_heartbeats(&cluster)).await?;
+
+    let mut rows = vec![
+        Row::new("Controller, 5,000 Nodes, 50,000 pods: peak resident", controller.peak_mib()?, " MiB").target(64.0),
+        Row::new("  from its start to its first decision", until_first_decision.as_secs_f64(), " s").target(10.0),
+        Row::new("  idle CPU, in millicores", idle.millicores(), "").brupop_1_4(99.0).target(5.0),
+        Row::new("  the same, with every kubelet's heartbeat", with_heartbeats.millicores(), ""),
+    ];
+    rows.extend(measure_conversion(&cluster).await?);
+    Ok(rows)
 }
 
-async fn measure_controller(plane: &ControlPlane) -> Result<()> {
-    let controller = start_controller(plane).await?;
-    let peak = usage(&controller)?.peak_mib;
-    let description = "Controller, 5,000 Nodes and 5,000 pods: peak resident";
-    Row::new(description, peak, " MiB").brupop_1_4(258.0).target(64.0).print();
+/// 150,000 pods that change all the time, before and during a rollout.
+pub(super) async fn measure_busy() -> Result<Vec<Row>> {
+    let cluster = LargeCluster::start(Fleet { nodes: NODES, pods: 30 * NODES }).await?;
+    let (controller, until_first_decision) = cluster.start_controller(LIMIT).await?;
+    let changes = CPU_SAMPLE.as_secs() as usize * POD_CHANGES_PER_SECOND as usize;
+    let busy = controller.cost_of(cluster.change_pods(changes)).await?;
+    let peak_before_rollout = controller.peak_mib()?;
 
-    let idle = millicores(&controller, stay_idle()).await?;
-    Row::new("  idle CPU, in millicores", idle, "").brupop_1_4(99.0).target(5.0).print();
-    let with_heartbeats = millicores(&controller, send_heartbeats(plane)).await?;
-    Row::new("  the same, with every kubelet's heartbeat", with_heartbeats, "").print();
-    Ok(())
-}
+    cluster.offer_release().await?;
+    let hosts = Hosts::new(&cluster, Pace::WATCHABLE);
+    let rollout = controller.cost_of(hosts.during(async {
+        tokio::select! {
+            result = hosts.wait_until_updated(1 + 2 * LIMIT) => result,
+            result = cluster.change_pods(usize::MAX) => result,
+        }
+    }));
+    let rollout = rollout.await?;
 
-async fn measure_controller_with_all_pods(plane: &ControlPlane) -> Result<()> {
-    let controller = start_controller(plane).await?;
-    Row::new("  peak resident with 50,000 pods", usage(&controller)?.peak_mib, " MiB").target(64.0).print();
-    Ok(())
+    Ok(vec![
+        Row::new("Controller, 5,000 Nodes, 150,000 changing pods: millicores", busy.millicores(), "").target(50.0),
+        Row::new("  pod changes a second", changes as f64 / busy.elapsed.as_secs_f64(), ""),
+        Row::new("  from its start to its first decision", until_first_decision.as_secs_f64(), " s"),
+        Row::new("  peak resident", peak_before_rollout, " MiB"),
+        Row::new("  peak resident during a rollout at a limit of 50", controller.peak_mib()?, " MiB").target(64.0),
+        Row::new("  millicores during that rollout", rollout.millicores(), ""),
+    ])
 }
 
 /// Lists the shadows as v1, which goes through the apiserver's conversion webhook, and as v2, which does not.
-async fn measure_conversion(plane: &ControlPlane) -> Result<()> {
+async fn measure_conversion(cluster: &LargeCluster) -> Result<Vec<Row>> {
+    let plane = &cluster.plane;
     let address = plane.kubectl("get service brupop-apiserver -o jsonpath={.spec.clusterIP}").await?;
-    let apiserver = start_program(plane, "brupop-apiserver", &address)?;
+    let apiserver = cluster.start_program("brupop-apiserver", &address, &[])?;
     let has_ca_bundle = "--for=jsonpath={.spec.conversion.webhook.clientConfig.caBundle}";
     plane.kubectl(&format!("wait crd/bottlerocketshadows.brupop.bottlerocket.aws {has_ca_bundle}")).await?;
 
-    Row::new("A v1 list of 5,000 shadows", seconds_to_list_shadows(plane, "v1").await?, " s").print();
-    Row::new("  the same list as v2, with no conversion", seconds_to_list_shadows(plane, "v2").await?, " s").print();
-    Row::new("  apiserver, peak resident", usage(&apiserver)?.peak_mib, " MiB").print();
-    Ok(())
+    let as_v1 = seconds_to_list_shadows(plane, "v1").await?;
+    let as_v2 = seconds_to_list_shadows(plane, "v2").await?;
+    Ok(vec![
+        Row::new("A v1 list of 5,000 shadows", as_v1, " s").target(5.0),
+        Row::new("  the same list as v2, with no conversion", as_v2, " s"),
+        Row::new("  apiserver, all its CPU so far", apiserver.cpu()?.as_secs_f64(), " s"),
+        Row::new("  apiserver, peak resident", apiserver.peak_mib()?, " MiB"),
+    ])
 }
 
 async fn seconds_to_list_shadows(plane: &ControlPlane, version: &str) -> Result<f64> {
@@ -79,114 +97,21 @@ async fn seconds_to_list_shadows(plane: &ControlPlane, version: &str) -> Result<
     Ok(seconds)
 }
 
-/// Installs the charts, and creates the namespaces, the Nodes, their shadows and one pod on each Node.
-async fn populate(plane: &ControlPlane) -> Result<()> {
-    let values = json!({"createNamespace": true, "apiserver_service_port": APISERVER_PORT});
-    for chart in [CRD_CHART, OPERATOR_CHART] {
-        plane.install_with(chart, &values).await?;
-    }
-    for namespace in (0..fleet::NAMESPACES).map(fleet::namespace) {
-        plane.request("POST", "/api/v1/namespaces", Some(json!({"metadata": {"name": namespace}}))).await?;
-        let accounts = format!("/api/v1/namespaces/{namespace}/serviceaccounts");
-        plane.request("POST", &accounts, Some(json!({"metadata": {"name": "default"}}))).await?;
-    }
-    plane.kubectl("wait crd --all --for=condition=Established").await?;
-
-    let creations = stream::iter(0..NODES).map(|number| add_node(plane, number));
-    creations.buffer_unordered(CONCURRENT_REQUESTS).try_collect::<()>().await?;
-    add_pods(plane, 0..NODES).await
-}
-
-async fn add_node(plane: &ControlPlane, number: usize) -> Result<()> {
-    let node = plane.request("POST", "/api/v1/nodes", Some(fleet::node(number))).await?;
-    create_with_status(plane, &shadows_path("v2"), fleet::shadow(&node, OLD)).await
-}
-
-async fn add_pods(plane: &ControlPlane, numbers: Range<usize>) -> Result<()> {
-    let creations = stream::iter(numbers).map(|number| add_pod(plane, number));
-    creations.buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
-}
-
-/// Adds a pod, with its volume or its Deployment.
-async fn add_pod(plane: &ControlPlane, number: usize) -> Result<()> {
-    if let Some(volume) = fleet::volume(number) {
-        create_with_status(plane, "/api/v1/persistentvolumes", volume).await?;
-    }
-    if let Some(deployment) = fleet::deployment(number) {
-        let collection = format!("/apis/apps/v1/namespaces/{}/deployments", objects::namespace(&deployment));
-        plane.request("POST", &collection, Some(deployment)).await?;
-    }
-    let pod = fleet::pod(number);
-    let collection = format!("/api/v1/namespaces/{}/pods", objects::namespace(&pod));
-    create_with_status(plane, &collection, pod).await
-}
-
-/// Creates an object, and then writes its status, which a creation ignores.
-async fn create_with_status(plane: &ControlPlane, collection: &str, mut object: Value) -> Result<()> {
-    let status = object["status"].take();
-    let mut stored = plane.request("POST", collection, Some(object)).await?;
-    let path = format!("{collection}/{}/status", objects::name(&stored));
-    stored["status"] = status;
-    plane.request("PUT", &path, Some(stored)).await?;
-    Ok(())
-}
-
-/// Returns once the controller has listed everything, and has given every shadow a reason. The controller runs until
-/// the result is dropped.
-async fn start_controller(plane: &ControlPlane) -> Result<Child> {
-    plane.kubectl("delete lease/brupop-controller updatepolicy/default --ignore-not-found").await?;
-    let controller = start_program(plane, "brupop-controller", &plane.address(2).to_string())?;
-    plane.kubectl("wait updatepolicy/default --for=create --timeout=10m").await?;
-    let all_up_to_date = format!("--for=jsonpath={{.status.upToDate}}={NODES}");
-    plane.kubectl(&format!("wait updatepolicy/default {all_up_to_date} --timeout=10m")).await?;
-    // The controller writes the shadows in order of name.
-    let last_node = (0..NODES).map(fleet::node_name).max().unwrap_or_default();
-    plane.kubectl(&format!("wait brs/brs-{last_node} --for=condition=UpToDate --timeout=20m")).await?;
-    Ok(controller)
-}
-
-fn start_program(plane: &ControlPlane, name: &str, address: &str) -> Result<Child> {
-    let mut command = process::command(&program(name)?, &plane.log_path(name))?;
-    command.env("KUBECONFIG", plane.path("kubeconfig"));
-    command.env("APISERVER_INTERNAL_PORT", APISERVER_PORT);
-    command.env("BIND_ADDRESS", address);
-    // With this, the controller holds the Deployments too.
-    command.env("SURGE_ENABLED", "true");
-    Ok(command.spawn()?)
-}
-
-fn usage(child: &Child) -> Result<Usage> {
-    child.id().and_then(Usage::of).context("the program has ended")
-}
-
-/// The mean CPU use of a process while `activity` runs.
-async fn millicores(child: &Child, activity: impl Future<Output = Result<()>>) -> Result<f64> {
-    let cpu_before = usage(child)?.cpu;
-    let started = Instant::now();
-    activity.await?;
-    let cpu = usage(child)?.cpu - cpu_before;
-    Ok(cpu.as_secs_f64() * 1e3 / started.elapsed().as_secs_f64())
-}
-
 async fn stay_idle() -> Result<()> {
     sleep(CPU_SAMPLE).await;
     Ok(())
 }
 
 /// Posts the status of Nodes at the rate at which all their kubelets together would.
-async fn send_heartbeats(plane: &ControlPlane) -> Result<()> {
+async fn send_heartbeats(cluster: &LargeCluster) -> Result<()> {
     let gap = HEARTBEAT_INTERVAL / NODES as u32;
     let heartbeats = CPU_SAMPLE.div_duration_f64(gap) as usize;
     let mut ticks = tokio::time::interval(gap);
     for number in 0..heartbeats {
         ticks.tick().await;
         let conditions = fleet::node_conditions(&models::time::show(service::now()));
-        let path = format!("/api/v1/nodes/{}/status", fleet::node_name(number));
-        plane.request("PATCH", &path, Some(json!({"status": {"conditions": conditions}}))).await?;
+        let path = format!("/api/v1/nodes/{}", fleet::node_name(number));
+        cluster.patch_status(&path, json!({"conditions": conditions})).await?;
     }
     Ok(())
-}
-
-fn shadows_path(version: &str) -> String {
-    format!("/apis/brupop.bottlerocket.aws/{version}/namespaces/{NAMESPACE}/bottlerocketshadows")
 }

@@ -3,6 +3,7 @@
 
 use std::{
     cell::Cell,
+    num::NonZeroUsize,
     time::{Duration, Instant},
 };
 
@@ -32,6 +33,9 @@ enum Mode {
     },
     /// Measure time, requests and memory
     Bench {
+        /// Print the median of this many runs of each part
+        #[arg(long, default_value = "1")]
+        runs: NonZeroUsize,
         /// The parts to run. Without any: all
         only: Vec<String>,
     },
@@ -61,7 +65,7 @@ fn main() -> Result<()> {
             }
             Ok(())
         }
-        Mode::Bench { only } => bench::run(&only),
+        Mode::Bench { runs, only } => bench::run(&only, runs),
         Mode::Kind { registry, only } => kind::run(&registry, &only),
     }
 }

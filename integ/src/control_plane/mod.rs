@@ -70,7 +70,7 @@ impl ControlPlane {
 
     async fn start_etcd(&self) -> Result<()> {
         let address = self.address(CONTROL_PLANE_HOST);
-        let client_url = format!("http://{address}:2379");
+        let client_url = self.etcd_url();
         let peer_url = format!("http://{address}:2380");
         let arguments = format!(
             "--data-dir=etcd --unsafe-no-fsync --heartbeat-interval=10 --election-timeout=100 \
@@ -79,6 +79,10 @@ impl ControlPlane {
         );
         self.spawn("etcd", &arguments)?;
         self.wait_for("etcd", async || TcpStream::connect((address, 2379)).await.is_ok()).await
+    }
+
+    pub(crate) fn etcd_url(&self) -> String {
+        format!("http://{}:2379", self.address(CONTROL_PLANE_HOST))
     }
 
     async fn stop_etcd(&self) -> Result<()> {
