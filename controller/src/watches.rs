@@ -110,7 +110,7 @@ impl Watches {
     fn add_pods(&mut self, cache: &mut Cache, client: &Client, namespace: &str) {
         cache.require_sync(PODS);
         let unfinished = Config::default().fields("status.phase!=Succeeded,status.phase!=Failed");
-        let events = service::watch(Api::<Pod>::all(client.clone()), unfinished, PODS);
+        let events = service::watch_many(Api::<Pod>::all(client.clone()), unfinished, PODS);
         self.forward(cache::pod_changes(events, namespace.to_owned()));
     }
 

@@ -3,6 +3,7 @@
 //! Only [`Impact::None`] has to be exact. The others decide how soon a pass runs, and every pass sees every change.
 
 use k8s_openapi::api::core::v1::Pod;
+use models::shadow::{Admission, State};
 
 use crate::cluster::{ClusterState, node_of, workload_of_controller};
 
@@ -42,19 +43,30 @@ impl Impact {
         if is_in_operator_namespace || cluster.pods.has_detached_pod() {
             return Self::Urgent;
         }
-        if cluster.ledger.ledger.slots.contains_key(node_of(pod)) || is_of_evicted_workload(cluster, pod) {
+        if is_awaited(cluster, pod) {
             return Self::Urgent;
         }
         Self::of_workload(reads_workloads)
     }
 }
 
-/// Whether the pod's workload had a pod on some node with a slot when its drain began. That node waits for the replacement.
-fn is_of_evicted_workload(cluster: &ClusterState, pod: &Pod) -> bool {
-    let Some(workload) = workload_of_controller(pod) else { return false };
-    cluster.ledger.ledger.slots.keys().any(|node| {
-        let of_update = cluster.shadow(node).and_then(|shadow| shadow.spec.admission.as_deref());
-        let of_operation = cluster.operation(node).and_then(|operation| operation.status.admission.as_deref());
-        of_update.into_iter().chain(of_operation).any(|admission| admission.baseline.workloads.contains_key(&workload))
+/// Whether the pod is on a node with a slot, or may replace one that such a node has evicted. A node that drains or reboots
+/// waits for no pod: the apiserver follows its evictions.
+fn is_awaited(cluster: &ClusterState, pod: &Pod) -> bool {
+    let workload = workload_of_controller(pod).unwrap_or_default();
+    cluster.ledger.ledger.slots.keys().any(|node| match admission_of(cluster, node) {
+        Some((State::RebootedIntoUpdate, _)) => false,
+        Some((_, admission)) => node == node_of(pod) || admission.baseline.workloads.contains_key(&workload),
+        None => node == node_of(pod),
     })
+}
+
+fn admission_of<'c>(cluster: &'c ClusterState, node: &str) -> Option<(State, &'c Admission)> {
+    if let Some(operation) = cluster.operation(node)
+        && let Some(admission) = &operation.status.admission
+    {
+        return Some((operation.status.state(), admission));
+    }
+    let spec = &cluster.shadow(node)?.spec;
+    Some((spec.state, spec.admission.as_ref()?))
 }

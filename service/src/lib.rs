@@ -29,4 +29,4 @@ pub use logs::warn_on_stderr;
 pub use program::{NoUseRetrying, main, main_with, terminated};
 pub use retry::{RetryBackoff, exponential_delay, jittered};
 pub use tls::{crypto, expiries};
-pub use watch::{watch, watch_checked, watch_one, watch_one_checked, watch_one_optional, watch_optional};
+pub use watch::{watch, watch_checked, watch_many, watch_one, watch_one_checked, watch_one_optional, watch_optional};

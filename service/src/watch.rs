@@ -24,6 +24,8 @@ use crate::{
 
 /// A list holds one page of whole objects in memory at a time, so pages are small.
 const PAGE_SIZE: u32 = 100;
+/// kube-apiserver's cache goes through all remaining objects for each page, so a list of very many needs larger pages.
+const LARGE_PAGE_SIZE: u32 = 400;
 
 /// Watches objects, each without the fields that cannot be read. `what` names the objects in the log.
 pub fn watch<K: Object + Send + 'static>(
@@ -34,13 +36,23 @@ pub fn watch<K: Object + Send + 'static>(
     watch_checked(api, config, what).filter_map(|event| ready(readable_event(event)))
 }
 
+/// Like [`watch`], for a kind of which a cluster may have a hundred thousand.
+pub fn watch_many<K: Object + Send + 'static>(
+    api: Api<K>,
+    config: Config,
+    what: &str,
+) -> impl Stream<Item = Event<K>> + use<K> {
+    let events = retrying(api, config.page_size(LARGE_PAGE_SIZE), what, IfCrdIsMissing::Wait);
+    events.filter_map(|event| ready(readable_event(event)))
+}
+
 /// Watches objects, and tells of each whether all of it could be read. `what` names the objects in the log.
 pub fn watch_checked<K: Object + Send + 'static>(
     api: Api<K>,
     config: Config,
     what: &str,
 ) -> impl Stream<Item = Event<Checked<K>>> + use<K> {
-    retrying(api, config, what, IfCrdIsMissing::Wait)
+    retrying(api, config.page_size(PAGE_SIZE), what, IfCrdIsMissing::Wait)
 }
 
 /// Like [`watch_checked`], but a kind whose CRD is missing is listed as having no objects. That lets the operator be
@@ -50,7 +62,7 @@ pub fn watch_optional<K: Object + Send + 'static>(
     config: Config,
     what: &str,
 ) -> impl Stream<Item = Event<Checked<K>>> + use<K> {
-    retrying(api, config, what, IfCrdIsMissing::ListNothing)
+    retrying(api, config.page_size(PAGE_SIZE), what, IfCrdIsMissing::ListNothing)
 }
 
 fn retrying<K: Object + Send + 'static>(
@@ -60,7 +72,6 @@ fn retrying<K: Object + Send + 'static>(
     if_crd_is_missing: IfCrdIsMissing,
 ) -> impl Stream<Item = Event<Checked<K>>> + use<K> {
     let api = checked(&api);
-    let config = config.page_size(PAGE_SIZE);
     let events = watcher::watcher(api.clone(), config.clone()).boxed();
     let backoff = RetryBackoff::new(format!("watch {what}"));
     let watch = RetryingWatch { api, config, events, is_listing: false, backoff, if_crd_is_missing, retry_after: None };

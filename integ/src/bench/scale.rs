@@ -77,9 +77,11 @@ async fn measure_conversion(cluster: &LargeCluster) -> Result<Vec<Row>> {
     plane.kubectl(&format!("wait crd/bottlerocketshadows.brupop.bottlerocket.aws {has_ca_bundle}")).await?;
 
     let as_v1 = seconds_to_list_shadows(plane, "v1").await?;
+    let as_v1_again = seconds_to_list_shadows(plane, "v1").await?;
     let as_v2 = seconds_to_list_shadows(plane, "v2").await?;
     Ok(vec![
         Row::new("A v1 list of 5,000 shadows", as_v1, " s").target(5.0),
+        Row::new("  the same list again", as_v1_again, " s"),
         Row::new("  the same list as v2, with no conversion", as_v2, " s"),
         Row::new("  apiserver, all its CPU so far", apiserver.cpu()?.as_secs_f64(), " s"),
         Row::new("  apiserver, peak resident", apiserver.peak_mib()?, " MiB"),
