@@ -3,7 +3,7 @@ TOOLS := $(or $(BRUPOP_TOOLS),.tools)/bin
 BIN := $(or $(CARGO_TARGET_DIR),target)/debug
 # Each scenario has a control plane of its own, and mostly waits.
 JOBS ?= $(shell echo $$(( $$(nproc) * 2 > 8 ? 8 : $$(nproc) * 2 )))
-PROGRAMS := brupop-agent brupop-controller brupop-apiserver
+PROGRAMS := brupop-agent brupop-linux-agent brupop-controller brupop-apiserver
 IMAGE ?= bottlerocket-update-operator:$(shell scripts/version)
 
 .PHONY: demo sandbox test simulate chaos integ bench lint licences generate image test-image test-install build tools

@@ -4,7 +4,7 @@ FROM $BASE
 
 COPY cacert.pem /etc/ssl/certs/ca-certificates.crt
 COPY licenses/ /usr/share/licenses/bottlerocket-update-operator/
-COPY bin/brupop-agent bin/brupop-apiserver bin/brupop-controller /usr/bin/
+COPY bin/brupop-agent bin/brupop-apiserver bin/brupop-controller bin/brupop-linux-agent /usr/bin/
 
 ARG VERSION
 LABEL org.opencontainers.image.title="Bottlerocket update operator" \

@@ -30,7 +30,8 @@ spec:
     - jsonPath: .status.current_state
       name: State
       type: string
-    - jsonPath: .status.current_version
+    - jsonPath: >-
+        .['metadata.annotations.brupop\.bottlerocket\.aws/runs','status.current_version']
       name: Version
       type: string
     - jsonPath: .spec.state
@@ -2447,7 +2448,7 @@ rules:
   - apiGroups: [brupop.bottlerocket.aws]
     resources: [updatepolicies/status, nodeoperations/status]
     verbs: [patch]
-  # The controller patches only its finalizer. It creates and deletes no request.
+  # The controller patches only its finalizer.
   - apiGroups: [brupop.bottlerocket.aws]
     resources: [nodeoperations]
     verbs: [get, list, watch, patch]
@@ -2904,10 +2905,16 @@ spec:
                   - key: bottlerocket.aws/updater-interface-version
                     operator: In
                     values: ["2.0.0"]
+                  - key: brupop.bottlerocket.aws/driver
+                    operator: NotIn
+                    values: [linux]
               # A node that loses the label above keeps its agent until that has undone what it did to the host.
               - matchExpressions:
                   - key: brupop.bottlerocket.aws/keep-agent
                     operator: Exists
+                  - key: brupop.bottlerocket.aws/keep-agent
+                    operator: NotIn
+                    values: [linux]
       containers:
         - name: brupop
           image: "bottlerocket-update-operator:2.0.0"

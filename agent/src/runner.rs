@@ -1,12 +1,11 @@
 //! The agent's loop: observe the host and the cluster, let [`Agent`] decide, and perform its action.
 //!
-//! The settings go in. Requests to the host and the apiserver, logs and traces come out. This file chooses the driver.
+//! The settings and a driver's I/O half go in. Requests to the host and the apiserver, logs and traces come out.
 
 use std::rc::Rc;
 
-use anyhow::Context;
 use models::{
-    protocol::{self, DrainRequest, OperationAnswer},
+    protocol::{self, DrainProgress, DrainRequest, OperationAnswer},
     shadow::BottlerocketShadowStatus,
     time::{Span, Time},
 };
@@ -17,11 +16,7 @@ use service::{RetryBackoff, describe, now, traces::Trace};
 use crate::{
     apiserver::Apiserver,
     attempt::{Action, Agent, Outcome, Timing},
-    driver::{
-        DriverIo, HostError,
-        bottlerocket::{Bottlerocket, BottlerocketIo, Command, CommandResult},
-    },
-    host::{Host, UpdateCommand},
+    driver::{Driver, DriverIo, HostError},
     probes::Probes,
     settings::Settings,
     view::{NodeSummary, View},
@@ -31,10 +26,11 @@ use crate::{
 /// How long the agent waits for its watch to show a shadow that it has asked for, before it asks again.
 const SHADOW_CREATION_WAIT: Span = Span::seconds(30);
 
-struct Runner {
+struct Runner<D, Io> {
     settings: Settings,
-    agent: Agent<Bottlerocket>,
-    host: BottlerocketIo,
+    check_interval: Span,
+    agent: Agent<D>,
+    host: Io,
     apiserver: Apiserver,
     watches: Watches,
     probes: Rc<Probes>,
@@ -46,26 +42,36 @@ struct Runner {
     traced_command: Option<TracedCommand>,
 }
 
-/// An update command that is running on the host, and becomes a span when it ends.
+/// A command that is running on the host, and becomes a span when it ends.
 struct TracedCommand {
     trace: Trace,
-    command: UpdateCommand,
+    name: String,
     started_at: Time,
 }
 
-pub(crate) async fn run(settings: Settings) -> anyhow::Result<()> {
-    warn_of_misplaced_setting(&settings);
-    let mut runner = Runner::start(settings).await?;
-    loop {
-        runner.run_once().await;
+/// Runs the agent until it is asked to stop.
+pub(crate) async fn run<D: Driver>(
+    settings: Settings,
+    check_interval: Span,
+    host: impl DriverIo<D>,
+) -> anyhow::Result<()> {
+    let work = async {
+        let mut runner = Runner::start(settings, check_interval, host).await?;
+        loop {
+            runner.run_once().await;
+        }
+    };
+    tokio::select! {
+        failed = work => failed,
+        // Every step is safe to repeat, so there is nothing to finish first.
+        stopped = service::terminated() => stopped,
     }
 }
 
-impl Runner {
+impl<D: Driver, Io: DriverIo<D>> Runner<D, Io> {
     /// Connects, waits for the first look at each watched object, and resumes from the shadow's status.
-    async fn start(settings: Settings) -> anyhow::Result<Self> {
+    async fn start(settings: Settings, check_interval: Span, host: Io) -> anyhow::Result<Self> {
         let client = service::client::connect(settings.common.kubeconfig.as_deref()).await?;
-        let host = BottlerocketIo::new(&settings.host_socket).context("cannot set up the client for the host")?;
         let apiserver = Apiserver::new(&settings, client.clone());
         let mut watches = Watches::start(&client, &settings.common.namespace, &settings.node_name);
         let probes = Probes::serve(&settings)?;
@@ -78,6 +84,7 @@ impl Runner {
 
         Ok(Self {
             settings,
+            check_interval,
             agent,
             host,
             apiserver,
@@ -102,18 +109,18 @@ impl Runner {
             }
         };
 
-        self.pass_on_changes(&view, node);
+        self.pass_on_changes(&view);
         let timing = Timing {
-            check_interval: service::jittered(self.settings.update_check_interval),
+            check_interval: service::jittered(self.check_interval),
             reboot_retry: self.settings.reboot_retry_interval,
         };
         let action = self.agent.next(&view.orders_for_this_node(), observed.as_ref(), timing, now());
         if self.agent.has_reported() {
             self.probes.set_ready();
         }
-        log_action(&action);
+        log_action(&action, Io::log);
 
-        let is_host_busy = observed.as_ref().is_ok_and(|host| host.status.is_none());
+        let is_host_busy = observed.as_ref().is_ok_and(Io::is_busy);
         if !is_host_busy {
             self.end_command_span();
         }
@@ -130,7 +137,7 @@ impl Runner {
         self.previous_view = view;
     }
 
-    async fn observe_host(&mut self) -> Result<Host, HostError> {
+    async fn observe_host(&mut self) -> Result<D::Host, HostError> {
         let observed = self.host.observe().await;
         match &observed {
             Ok(_) => self.host_backoff.succeeded(),
@@ -143,36 +150,29 @@ impl Runner {
         observed
     }
 
-    /// Shows the agent the shadow's status and the Node's saved settings, if they have changed since its last decision.
-    fn pass_on_changes(&mut self, view: &View, node: &NodeSummary) {
+    /// Shows the agent and its driver what has changed in the cluster since its last decision.
+    fn pass_on_changes(&mut self, view: &View) {
         let previous = &self.previous_view;
         let shadow_came_or_went = view.orders.spec.is_some() != previous.orders.spec.is_some();
         if shadow_came_or_went || view.status != previous.status {
             self.agent.see_status(view.status.as_ref());
         }
-
-        let previously_saved = previous.node.as_ref().and_then(|node| node.saved_settings.as_ref());
-        if let Some(saved) = &node.saved_settings
-            && previously_saved != Some(saved)
-        {
-            self.agent.driver_mut().see_saved(saved.clone());
-        }
+        Io::pass_on_changes(self.agent.driver_mut(), previous, view);
     }
 
     fn end_command_span(&mut self) {
         if let Some(traced) = self.traced_command.take() {
-            let name = format!("host {}", traced.command.name());
-            traced.trace.span(&name, traced.started_at, now(), None);
+            traced.trace.span(&traced.name, traced.started_at, now(), None);
         }
     }
 
     /// Traces an action that belongs to an order.
-    async fn trace_action(&mut self, action: &Action<Command>, view: &View, node: &NodeSummary) {
+    async fn trace_action(&mut self, action: &Action<D::Command>, view: &View, node: &NodeSummary) {
         let Some(order) = view.orders.spec.as_ref().and_then(|spec| spec.order()) else { return };
         match action {
-            Action::Execute(Command::Run(command)) => {
+            Action::Execute(command) if let Some(name) = Io::span_name(command) => {
                 let trace = Trace::of(&self.settings.node_name, &node.uid, &order.version);
-                self.traced_command = Some(TracedCommand { trace, command: *command, started_at: now() });
+                self.traced_command = Some(TracedCommand { trace, name, started_at: now() });
             }
             // The reboot ends this process with no warning.
             Action::Reboot => service::traces::flush().await,
@@ -183,12 +183,12 @@ impl Runner {
     /// Performs an action, and returns its outcome if it has one. An error is a failed request to the apiserver.
     async fn perform(
         &mut self,
-        action: Action<Command>,
+        action: Action<D::Command>,
         view: &View,
         node: &NodeSummary,
-    ) -> anyhow::Result<Option<Outcome<CommandResult>>> {
+    ) -> anyhow::Result<Option<Outcome<D::CommandResult>>> {
         match action {
-            Action::Wait(_) if view.orders.spec.is_none() && node.managed => {
+            Action::Wait(_) if view.orders.spec.is_none() && node.needs_shadow => {
                 self.create_shadow(&node.uid).await?;
                 Ok(None)
             }
@@ -206,7 +206,8 @@ impl Runner {
                 self.apiserver.call::<IgnoredAny>(&node.uid, Method::POST, protocol::ANSWER_OPERATION, &answer).await?;
                 Ok(None)
             }
-            Action::Drain(attempt) => self.drain(&node.uid, attempt).await,
+            Action::Drain(attempt) => self.drain(&node.uid, protocol::ADVANCE_DRAIN, attempt).await,
+            Action::Empty(attempt) => self.drain(&node.uid, protocol::EMPTY_NODE, attempt).await,
             Action::Execute(command) => {
                 let result = self.host.execute(command, &mut self.apiserver, &node.uid).await?;
                 Ok(Some(Outcome::Executed(result)))
@@ -225,18 +226,26 @@ impl Runner {
     }
 
     /// Has the apiserver continue the drain. A change of the spec abandons the request, which then has no outcome.
-    async fn drain(&mut self, node_uid: &str, attempt: String) -> anyhow::Result<Option<Outcome<CommandResult>>> {
+    async fn drain(
+        &mut self,
+        node_uid: &str,
+        route: &str,
+        attempt: String,
+    ) -> anyhow::Result<Option<Outcome<D::CommandResult>>> {
         let request = DrainRequest { attempt };
-        let call = self.apiserver.call(node_uid, Method::POST, protocol::ADVANCE_DRAIN, &request);
+        let call = self.apiserver.call::<Option<DrainProgress>>(node_uid, Method::POST, route, &request);
         tokio::select! {
-            progress = call => Ok(Some(Outcome::Drain(progress?))),
+            progress = call => Ok(Some(progress?.map_or(Outcome::Emptied, Outcome::Drain))),
             () = self.watches.spec_changed() => Ok(None),
         }
     }
 
-    fn learn(&mut self, outcome: Outcome<CommandResult>) {
-        let apiserver_answered =
-            matches!(outcome, Outcome::Reported | Outcome::Drain(_) | Outcome::Executed(CommandResult::Saved(_)));
+    fn learn(&mut self, outcome: Outcome<D::CommandResult>) {
+        let apiserver_answered = match &outcome {
+            Outcome::Reported | Outcome::Drain(_) | Outcome::Emptied => true,
+            Outcome::Executed(result) => Io::is_from_apiserver(result),
+            Outcome::Reboot(_) => false,
+        };
         if apiserver_answered {
             self.apiserver_backoff.succeeded();
         }
@@ -244,17 +253,7 @@ impl Runner {
     }
 }
 
-fn warn_of_misplaced_setting(settings: &Settings) {
-    let Some(wait) = &settings.exclude_from_lb_wait_time_in_sec else { return };
-    if !matches!(wait.trim(), "" | "0") {
-        tracing::warn!(
-            "EXCLUDE_FROM_LB_WAIT_TIME_IN_SEC={wait} has no effect on the agent; set the chart's \
-             exclude_from_lb_wait_time_in_sec, or a policy's drain.loadBalancerWait"
-        );
-    }
-}
-
-fn resume_agent(view: &View) -> Agent<Bottlerocket> {
+fn resume_agent<D: Driver>(view: &View) -> Agent<D> {
     let has_shadow = view.orders_for_this_node().spec.is_some();
     if has_shadow && let Some(status) = &view.status {
         return Agent::resume(Some(status), now());
@@ -273,25 +272,14 @@ async fn wait_for_usable_view(watches: &mut Watches) {
     watches.changed().await;
 }
 
-fn log_action(action: &Action<Command>) {
+fn log_action<Command>(action: &Action<Command>, log_command: fn(&Command)) {
     match action {
         Action::Wait(_) => {}
-        Action::Answer(_) | Action::Drain(_) => tracing::debug!(?action),
+        Action::Answer(uid) => tracing::debug!(uid, "answering the NodeOperation"),
+        Action::Drain(attempt) | Action::Empty(attempt) => tracing::debug!(attempt, "asking for the drain"),
         Action::Execute(command) => log_command(command),
         Action::Reboot => tracing::info!("asking the host to reboot"),
         Action::Report(status) => log_report(status),
-    }
-}
-
-fn log_command(command: &Command) {
-    match command {
-        Command::Run(UpdateCommand::Refresh) | Command::Save(_) | Command::Forget(_) => {
-            tracing::debug!(action = ?command);
-        }
-        Command::Run(update_command) => tracing::info!("asking the host to {}", update_command.name()),
-        Command::Set(settings) => {
-            tracing::info!(settings.version_lock, settings.ignore_waves, "changing the host's settings");
-        }
     }
 }
 

@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use models::{
+    linux::{self, LinuxReport},
     marks::{Mark, Marks},
     names,
     operation::NodeOperation,
@@ -27,6 +28,7 @@ pub(crate) struct View {
     operation: Option<Box<NodeOperation>>,
     /// The agent's part of the shadow's status. The controller's part changes often, and is nothing to act on.
     pub status: Option<BottlerocketShadowStatus>,
+    linux_report: Option<LinuxReport>,
     /// The UID of the Node that owns the shadow.
     shadow_owner: Option<String>,
     /// Why the shadow cannot be read. The rest of the view then shows the last shadow that could be.
@@ -39,8 +41,10 @@ pub(crate) struct View {
 #[derive(Clone, PartialEq)]
 pub(crate) struct NodeSummary {
     pub uid: String,
-    /// Whether the Node has the label that opts it in to updates.
-    pub managed: bool,
+    /// Whether the agent may create the node's shadow. That of a Linux node is left to the controller, since only it knows
+    /// whether such nodes are managed.
+    pub needs_shadow: bool,
+    pub os_image: String,
     /// The version of Bottlerocket that the kubelet reports.
     pub version: Option<Version>,
     pub saved_settings: Option<SavedSettings>,
@@ -56,10 +60,7 @@ impl View {
     /// The orders, without the spec and the commit if the shadow belongs to an earlier Node of the same name.
     pub fn orders_for_this_node(&self) -> Orders {
         let mut orders = self.orders.clone();
-        if let Some(owner) = &self.shadow_owner
-            && let Some(node) = &self.node
-            && *owner != node.uid
-        {
+        if self.has_earlier_nodes_shadow() {
             orders.spec = None;
             orders.commit = None;
         }
@@ -69,6 +70,15 @@ impl View {
             orders.operation = OperationOrders::of(operation, &node.uid, &orders.boot_id);
         }
         orders
+    }
+
+    /// The report of a Linux host that this node's shadow has.
+    pub fn linux_report(&self) -> Option<&LinuxReport> {
+        self.linux_report.as_ref().filter(|_| !self.has_earlier_nodes_shadow())
+    }
+
+    fn has_earlier_nodes_shadow(&self) -> bool {
+        self.shadow_owner.as_ref().zip(self.node.as_ref()).is_some_and(|(owner, node)| *owner != node.uid)
     }
 
     /// Takes in the Node, or `None` if it does not exist.
@@ -86,7 +96,8 @@ impl View {
         self.orders.boot_id = info.map(|info| info.boot_id.clone()).unwrap_or_default();
         self.node = Some(NodeSummary {
             uid: node.uid().unwrap_or_default(),
-            managed: names::is_managed(node.labels()),
+            needs_shadow: names::is_managed(node.labels()) && !linux::is_linux_node(node.labels()),
+            os_image: info.map(|info| info.os_image.clone()).unwrap_or_default(),
             version: info.and_then(|info| version::of_os_image(&info.os_image)),
             saved_settings: marks.record.host_settings,
         });
@@ -112,11 +123,13 @@ impl View {
             }
             Some(Ok(readable)) => {
                 self.shadow_owner = shadow::owner(&readable.metadata).map(|owner| owner.uid.clone());
+                self.linux_report = LinuxReport::of(&readable.metadata);
                 self.orders.spec = Some(readable.spec);
                 self.status = readable.status.map(agent_part);
             }
             None => {
                 self.shadow_owner = None;
+                self.linux_report = None;
                 self.orders.spec = None;
                 self.status = None;
             }

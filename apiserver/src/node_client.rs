@@ -4,6 +4,7 @@
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, ResourceExt};
 use models::{
+    linux,
     marks::Marks,
     names,
     operation::{NodeOperation, NodeOperationStatus},
@@ -29,6 +30,8 @@ pub struct AgentNode {
     pub boot_id: String,
     /// The marks on the Node.
     pub marks: Marks,
+    /// Whether the Node is a Linux node.
+    pub is_linux: bool,
 }
 
 impl AgentNode {
@@ -37,9 +40,10 @@ impl AgentNode {
         let name = node.name_any();
         let uid = node.uid().unwrap_or_default();
         let resource_version = node.resource_version().unwrap_or_default();
+        let is_linux = linux::is_linux_node(node.labels());
         let node_info = node.status.and_then(|status| status.node_info);
         let boot_id = node_info.map(|info| info.boot_id).unwrap_or_default();
-        Ok(Self { name, uid, resource_version, boot_id, marks })
+        Ok(Self { name, uid, resource_version, boot_id, marks, is_linux })
     }
 }
 

@@ -11,7 +11,7 @@ use models::{
 };
 use service::settings::name;
 
-use crate::{cleanup, operate, output::Format, plan, report, steer};
+use crate::{cleanup, import, operate, output::Format, plan, report, steer};
 
 /// See and steer the updates of Bottlerocket nodes.
 #[derive(Parser)]
@@ -81,6 +81,9 @@ pub(crate) enum Command {
         #[arg(short, long, required = true)]
         filename: Vec<PathBuf>,
     },
+    /// Print the policy and the chart's values that take the place of another tool, with no cluster
+    #[command(subcommand)]
+    Import(import::Source),
     /// Print the completion script of kubectl-brs for a shell
     Completion { shell: clap_complete::Shell },
 }

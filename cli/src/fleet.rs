@@ -5,8 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
-use kube::{ResourceExt, api::ListParams};
+use kube::{ResourceExt, api::ListParams, core::ObjectMeta};
 use models::{
+    linux::LinuxReport,
     names,
     operation::{NodeOperation, OperationType},
     pause::Pause,
@@ -62,6 +63,7 @@ pub(crate) enum Controller {
 pub(crate) struct ManagedNode<'a> {
     pub name: &'a str,
     pub status: &'a BottlerocketShadowStatus,
+    shadow_metadata: &'a ObjectMeta,
 }
 
 impl Fleet {
@@ -132,7 +134,7 @@ impl Fleet {
         state.namespace = cluster.namespace.clone();
         state.installation = decommission::installation(&cluster.client, &cluster.namespace).await.unwrap_or_default();
         list_each(cluster.all::<Node>(), ListParams::default(), |node| {
-            state.nodes.insert(node.name_any(), planner::cluster::Node::from(&node).into());
+            state.nodes.insert(node.name_any(), planner::cluster::Node::new(&node, &state.fleet).into());
         })
         .await?;
         Ok(state)
@@ -181,14 +183,25 @@ impl Fleet {
         assume_hooks_exist(&mut state);
         // A user who may not read the chart's values gets no false word that a policy lacks one of them.
         state.fleet.surge_enabled |= self.controller == Controller::Unreadable;
+        state.fleet.linux_enabled |=
+            self.controller == Controller::Unreadable && self.nodes().any(|node| node.is_linux());
         state
     }
 }
 
 impl<'a> ManagedNode<'a> {
-    /// Whether neither the kubelet nor an agent has told the node's Bottlerocket version.
+    /// Whether neither the kubelet nor an agent has told what the node runs.
     pub fn has_no_version(&self) -> bool {
-        self.status.current_version == version::UNKNOWN.to_string()
+        self.status.current_version == version::UNKNOWN.to_string() && !self.is_linux()
+    }
+
+    /// Whether a Linux node's agent has reported to the shadow.
+    pub fn is_linux(&self) -> bool {
+        self.linux_report().is_some()
+    }
+
+    pub fn linux_report(&self) -> Option<LinuxReport> {
+        LinuxReport::of(self.shadow_metadata)
     }
 
     fn of(shadow: &'a BottlerocketShadow) -> Option<Self> {
@@ -196,6 +209,6 @@ impl<'a> ManagedNode<'a> {
             Some(node) => node.name.as_str(),
             None => shadow.metadata.name.as_deref()?.strip_prefix(names::SHADOW_PREFIX)?,
         };
-        Some(Self { name, status: shadow.status.as_ref()? })
+        Some(Self { name, status: shadow.status.as_ref()?, shadow_metadata: &shadow.metadata })
     }
 }

@@ -42,6 +42,7 @@ fn apply(settings: &mut FleetSettings, variable: &str, value: &str) -> Result<()
         "DECOMMISSION" => settings.decommission = boolean(value)?,
         "HOOKS_ENABLED" => settings.hooks_enabled = boolean(value)?,
         "SURGE_ENABLED" => settings.surge_enabled = boolean(value)?,
+        "LINUX_ENABLED" => settings.linux_enabled = boolean(value)?,
         "FLEET_FREEZES" => settings.freezes = freezes(value)?,
         "SCHEDULER_CRON_EXPRESSION" if !value.trim().is_empty() => {
             // The schedule belongs to the default policy. It is only checked here, because a bad one stops all updates.

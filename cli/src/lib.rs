@@ -13,6 +13,7 @@ mod fleet;
 mod fleet_settings;
 mod fleet_watch;
 mod history;
+mod import;
 mod manifest;
 mod operate;
 mod output;
@@ -140,6 +141,14 @@ async fn run(arguments: Arguments) -> Result<ExitCode> {
             doctor::run(&cluster, &same_cluster).await
         }
         Command::Validate { filename } => manifest::validate(&filename)?,
+        Command::Import(import::Source::Kured(options)) => {
+            let imported = import::kured(&options.filename)?;
+            if matches!(format, None | Some(Format::Wide)) {
+                terminal::print(&imported.yaml(options.only)?)?;
+                return Ok(ExitCode::SUCCESS);
+            }
+            imported.output()
+        }
         Command::Completion { shell } => {
             terminal::print(&completion::script(shell))?;
             return Ok(ExitCode::SUCCESS);

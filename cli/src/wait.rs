@@ -58,8 +58,9 @@ fn measure(fleet: &Fleet, version: &Version, policy: Option<&str>) -> Result<Pro
     if let Some(name) = policy {
         ensure!(fleet.policies.contains_key(name), "there is no policy {name}");
     }
+    let bottlerocket_nodes = fleet.nodes().filter(|node| !node.is_linux());
     let selected: Vec<_> =
-        fleet.nodes().filter(|node| policy.is_none() || node.status.policy.as_deref() == policy).collect();
+        bottlerocket_nodes.filter(|node| policy.is_none() || node.status.policy.as_deref() == policy).collect();
     let done = selected.iter().filter(|node| is_done(node.status, version)).count();
     // A node whose shadow is unreadable or has no status could belong to any policy, so it counts as not done.
     let unknown = fleet.shadows.len() - fleet.nodes().count();

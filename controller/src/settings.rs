@@ -93,6 +93,10 @@ pub struct Settings {
     #[arg(long, env = "SURGE_ENABLED", default_value = "false", value_parser = boolean, action = Set)]
     pub(crate) surge_enabled: bool,
 
+    /// Whether the nodes that are labelled as Linux nodes are rebooted, which takes the right to create NodeOperations
+    #[arg(long, env = "LINUX_ENABLED", default_value = "false", value_parser = boolean, action = Set)]
+    linux_enabled: bool,
+
     /// Do nothing until asked to stop, as a placeholder pod does
     #[arg(long)]
     pub(crate) placeholder: bool,
@@ -196,6 +200,7 @@ impl Settings {
             adopt_after: self.default_policy_adopt_after.0,
             hooks_enabled: self.hooks_enabled,
             surge_enabled: self.surge_enabled,
+            linux_enabled: self.linux_enabled,
             mistake: self.mistakes.first().cloned(),
         }
     }

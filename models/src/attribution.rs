@@ -18,7 +18,7 @@ pub const PREFIX: &str = "by.brupop.bottlerocket.aws/";
 pub const ADMISSION_POLICY: &str = "brupop-attribution";
 /// What stands for a user whom Kubernetes has not vouched for.
 pub const UNKNOWN: &str = "(unknown)";
-/// What stands for the operator, when it rolls a node back by itself.
+/// What stands for the operator, when it rolls a node back or asks for a reboot by itself.
 pub const OPERATOR: &str = "(operator)";
 
 /// The key of the annotation that names who set the annotation `key` to `value`, on the object with this UID.

@@ -26,7 +26,7 @@ pub struct Record {
     pub provider_id: Option<String>,
     /// The node's policy.
     pub policy: Option<String>,
-    /// The version that the node ran before.
+    /// The version that the node ran before. For a Linux node, this and `to` are kernels.
     pub from: Option<String>,
     /// The version that the attempt was to install. For an operation it is the one that the node ran.
     pub to: String,
@@ -38,7 +38,7 @@ pub struct Record {
     pub outcome: String,
     /// Who allowed the attempt. Absent if that was no longer known when the record was made.
     pub authors: Option<Authors>,
-    /// The `reason` of the NodeOperation that the attempt carried out.
+    /// The `reason` of the NodeOperation that the attempt carried out, or the packages that a Linux node rebooted for.
     pub reason: Option<String>,
 }
 

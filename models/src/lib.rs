@@ -12,6 +12,7 @@ pub mod clock;
 pub mod drain;
 pub mod ledger;
 pub mod ledger_extensions;
+pub mod linux;
 pub mod marks;
 pub mod names;
 pub mod node_conditions;

@@ -33,6 +33,11 @@ pub const ADVANCE_DRAIN: &str = "/bottlerocket-node-resource/advance-drain";
 pub const HOST_SETTINGS: &str = "/bottlerocket-node-resource/host-settings";
 /// `POST` with an [`OperationAnswer`] stores that the caller can carry out the NodeOperation of its node.
 pub const ANSWER_OPERATION: &str = "/node-operation/answer";
+/// `POST` does what [`ADVANCE_DRAIN`] does, but returns `null` where that would commit. The agent can then look at its host once
+/// more before the commit.
+pub const EMPTY_NODE: &str = "/node-operation/empty";
+/// `PUT` stores a [`LinuxReport`](crate::linux::LinuxReport) on the caller's shadow.
+pub const LINUX_REPORT: &str = "/bottlerocket-node-resource/linux-host";
 /// The conversion webhook for shadows.
 pub const CONVERT: &str = "/crdconvert";
 /// The admission webhook for policies.

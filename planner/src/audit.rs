@@ -6,7 +6,10 @@
 use models::{
     audit::{Authors, NODE_DELETED, Record, SUCCEEDED},
     ledger::{Ledger, Slot},
+    linux::LinuxReport,
+    operation::OperationType,
     shadow::{BottlerocketShadowStatus, Past},
+    text::one_line,
     time::Time,
 };
 
@@ -96,7 +99,24 @@ fn record(cluster: &ClusterState, node: &str, status: &BottlerocketShadowStatus,
         record.reason = operation.spec.reason.clone();
         record.offered = record.offered.or(operation.requested_at());
     }
+    if let Some(report) = cluster.shadow(node).and_then(|shadow| shadow.linux.as_ref()) {
+        add_kernels_and_packages(&mut record, report, past);
+    }
     record
+}
+
+/// A Linux node has no version, so the record of its attempt has kernels instead.
+fn add_kernels_and_packages(record: &mut Record, report: &LinuxReport, past: &Past) {
+    let has_come_back = past.operation() == Some(OperationType::Reboot) && past.durations.health.is_some();
+    let (kernel_before, packages) = match report.previous_boot.as_ref().filter(|_| has_come_back) {
+        Some(previous) => (&previous.kernel, &previous.packages[..]),
+        None => (&report.kernel, report.due.as_ref().map_or(&[][..], |due| &due.packages)),
+    };
+    record.from = Some(kernel_before.clone());
+    record.to = report.kernel.clone();
+    if record.reason.is_none() && !packages.is_empty() && past.operation() == Some(OperationType::Reboot) {
+        record.reason = Some(one_line(&format!("needed by {}", packages.join(", "))));
+    }
 }
 
 /// The authors are in the node's slot, and go with it.

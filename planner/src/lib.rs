@@ -45,5 +45,7 @@ pub use cluster::ClusterState;
 pub use impact::Impact;
 pub use pipeline::{plan, plan_slots};
 pub use plan::{PlaceholderSpec, Plan, PodRef, Silence, SlotsPlan, Write};
-pub use render::{advice_to_label, describe_pause, describe_stop, halt_cause, without_ledger};
+pub use render::{
+    advice_to_manage, describe_fields_not_applied, describe_pause, describe_stop, halt_cause, without_ledger,
+};
 pub use snapshot::POLICY_LOST;

@@ -90,6 +90,10 @@ pub enum Write {
     },
     /// Change the conditions of this Node that tell of maintenance.
     NodeConditions(String, MaintenanceConditions),
+    /// Create the request for the reboot that this Linux node is due in its present boot.
+    RequestReboot(String),
+    /// Delete this node's operation.
+    DeleteOperation(String),
     /// Replace the status of this node's operation.
     OperationStatus(String, Box<NodeOperationStatus>),
     /// Add the operator's finalizer to this node's operation (`true`), or remove it (`false`).

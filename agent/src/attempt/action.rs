@@ -13,6 +13,8 @@ pub enum Action<Command> {
     Answer(String),
     /// Have the apiserver continue the drain of the attempt with this ID.
     Drain(String),
+    /// The same, but without the commit at its end.
+    Empty(String),
     /// Execute a command of the driver.
     Execute(Command),
     /// Reboot the host.
@@ -26,8 +28,10 @@ pub enum Action<Command> {
 pub enum Outcome<CommandResult> {
     /// The apiserver has stored the status of [`Action::Report`].
     Reported,
-    /// The apiserver's answer to [`Action::Drain`].
+    /// The apiserver's answer to [`Action::Drain`] or [`Action::Empty`].
     Drain(DrainProgress),
+    /// [`Action::Empty`] has left only the commit to do.
+    Emptied,
     /// The result of [`Action::Execute`].
     Executed(CommandResult),
     /// The host's answer to [`Action::Reboot`].

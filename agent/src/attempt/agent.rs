@@ -125,6 +125,7 @@ impl<D: Driver> Agent<D> {
         match outcome {
             Outcome::Reported => self.reporter.record_delivery(),
             Outcome::Drain(progress) => self.learn_drain_progress(progress, now),
+            Outcome::Emptied => self.set_empty(true),
             Outcome::Executed(result) => self.driver.learn(result, now),
             Outcome::Reboot(answer) => self.learn_reboot_answer(answer, now),
         }
@@ -234,7 +235,14 @@ impl<D: Driver> Agent<D> {
         }
     }
 
+    fn set_empty(&mut self, is_empty: bool) {
+        if let Some(attempt) = &mut self.attempt {
+            attempt.is_empty = is_empty;
+        }
+    }
+
     fn learn_drain_progress(&mut self, progress: DrainProgress, now: Time) {
+        self.set_empty(false);
         match progress {
             DrainProgress::Waiting { step, detail } => {
                 if let Some(attempt) = &mut self.attempt {

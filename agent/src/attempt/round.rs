@@ -3,12 +3,13 @@
 //! Before its commit, an attempt has the driver prepare the host, and then asks for the drain. After its commit, it has
 //! the driver activate the update, and then reboots. An attempt that has failed or lost its order is reverted.
 //!
-//! An operation takes the same steps with nothing to prepare or activate, and maintenance leaves out the reboot too.
+//! An operation takes the same steps with nothing to prepare or activate, and maintenance leaves out the reboot too. A
+//! requested reboot waits at each step while the driver sees an obstacle.
 
 use models::{
     operation::OperationType,
     shadow::{Cause, Failure, Order, State, Step},
-    time::Time,
+    time::{Span, Time},
     version::Version,
 };
 
@@ -17,7 +18,11 @@ use super::{
     orders::{Orders, Timing},
     state::Attempt,
 };
-use crate::driver::{Driver, Goal, Next};
+use crate::driver::{Driver, Goal, Next, RebootReadiness};
+
+/// How long an obstacle may hold up a reboot that has begun. Most runs of a package manager end sooner, and the drain is
+/// then not wasted.
+const OBSTACLE_TIMEOUT: Span = Span::minutes(5);
 
 /// Everything that one round reads and changes. A round runs only while the host is not busy.
 pub(super) struct Round<'a, D: Driver> {
@@ -54,8 +59,9 @@ impl<D: Driver> Round<'_, D> {
 
         let result = match (self.attempt.operation(), &self.attempt.commit) {
             (None, None) => self.prepare_and_drain(order),
+            (Some(OperationType::Reboot), None) => self.unless_obstructed(|round| round.drain(order)),
             (Some(_), None) => Ok(self.drain(order)),
-            (None | Some(OperationType::Reboot), Some(_)) => self.activate_and_reboot(order).map(Some),
+            (None | Some(OperationType::Reboot), Some(_)) => self.activate_and_reboot(order),
             (Some(_), Some(_)) => Ok(None),
         };
         match result {
@@ -98,31 +104,61 @@ impl<D: Driver> Round<'_, D> {
         if !self.orders.asks_for(State::RebootedIntoUpdate) {
             return None;
         }
-        Some(self.after_backoff(Action::Drain(order.attempt.clone())))
+        let is_reboot = self.attempt.operation() == Some(OperationType::Reboot);
+        let must_look_again = D::HAS_REBOOT_OBSTACLES && is_reboot && !self.attempt.is_empty;
+        let request = if must_look_again { Action::Empty } else { Action::Drain };
+        Some(self.after_backoff(request(order.attempt.clone())))
     }
 
-    fn activate_and_reboot(&mut self, order: &Order) -> Result<Action<D::Command>, Failure> {
+    /// Takes the next step of a requested reboot, if the host is ready for it.
+    fn unless_obstructed(
+        &mut self,
+        step: impl FnOnce(&mut Self) -> Option<Action<D::Command>>,
+    ) -> Result<Option<Action<D::Command>>, Failure> {
+        match self.driver.before_reboot(self.host) {
+            RebootReadiness::Ready => {
+                self.attempt.obstructed_since = None;
+                Ok(step(self))
+            }
+            RebootReadiness::Execute(command) => Ok(Some(Action::Execute(command))),
+            RebootReadiness::Obstacle(obstacle) => {
+                self.attempt.is_empty = false;
+                if self.now < *self.attempt.obstructed_since.get_or_insert(self.now) + OBSTACLE_TIMEOUT {
+                    return Ok(None);
+                }
+                Err(Failure::new(
+                    Cause::HostFailed,
+                    format!("the reboot has waited {OBSTACLE_TIMEOUT}, and {obstacle}"),
+                ))
+            }
+        }
+    }
+
+    fn activate_and_reboot(&mut self, order: &Order) -> Result<Option<Action<D::Command>>, Failure> {
         if self.has_rebooted() {
             return Err(self.wrong_version_failure(order));
         }
         if let Some(deadline) = self.shutdown_deadline() {
-            return Ok(Action::Wait(deadline));
+            return Ok(Some(Action::Wait(deadline)));
         }
         if self.orders.uncordoned.as_ref() == Some(&order.attempt) {
             return Err(Failure::new(Cause::Interrupted, "somebody uncordoned the node before its reboot"));
         }
 
-        let is_update = self.attempt.operation().is_none();
-        let next = if is_update { self.driver.next(Goal::Activated(order), self.host, self.now) } else { Next::Done };
-        match next {
-            Next::Execute(command) => Ok(Action::Execute(command)),
-            Next::Wait(until) => Ok(Action::Wait(until)),
-            Next::Done => {
-                self.attempt.announce_reboot(self.now);
-                Ok(self.after_backoff(Action::Reboot))
-            }
+        if self.attempt.operation().is_some() {
+            return self.unless_obstructed(|round| Some(round.reboot()));
+        }
+        match self.driver.next(Goal::Activated(order), self.host, self.now) {
+            Next::Execute(command) => Ok(Some(Action::Execute(command))),
+            Next::Wait(until) => Ok(Some(Action::Wait(until))),
+            Next::Done => Ok(Some(self.reboot())),
             Next::Failed(failure) => Err(failure),
         }
+    }
+
+    fn reboot(&mut self) -> Action<D::Command> {
+        self.attempt.announce_reboot(self.now);
+        self.after_backoff(Action::Reboot)
     }
 
     /// Why a host that has rebooted does not run the ordered version.

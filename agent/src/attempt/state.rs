@@ -21,11 +21,24 @@ pub(super) struct Attempt {
     reboot_pending: bool,
     /// Whether this very process has asked the host to reboot, so that the reboot is yet to come.
     pub has_asked_to_reboot: bool,
+    /// Whether the drain has just found the node empty, and has stopped short of its commit.
+    pub is_empty: bool,
+    /// Since when an obstacle on the host has kept a requested reboot waiting.
+    pub obstructed_since: Option<Time>,
 }
 
 impl Attempt {
     pub fn new(id: String, now: Time) -> Self {
-        Self { id, started_at: now, commit: None, progress: None, reboot_pending: false, has_asked_to_reboot: false }
+        Self {
+            id,
+            started_at: now,
+            commit: None,
+            progress: None,
+            reboot_pending: false,
+            has_asked_to_reboot: false,
+            is_empty: false,
+            obstructed_since: None,
+        }
     }
 
     /// The attempt that an earlier agent process reported in `status`, if any.

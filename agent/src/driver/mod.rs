@@ -5,6 +5,7 @@
 //! with I/O of their own.
 
 pub mod bottlerocket;
+pub mod linux;
 
 use models::{
     shadow::{BottlerocketShadowSpec, BottlerocketShadowStatus, Failure, Order, Report, Step},
@@ -12,7 +13,10 @@ use models::{
     version::Version,
 };
 
-use crate::apiserver::Apiserver;
+use crate::{apiserver::Apiserver, view::View};
+
+/// How old the reported time of the last check may get while nothing changes. Renewing that time costs a write.
+const CHECKED_AT_MAX_AGE: Span = Span::minutes(60);
 
 /// The pure half of a driver: every decision that depends on the kind of host.
 ///
@@ -26,6 +30,10 @@ pub trait Driver: Default {
     /// What the I/O half returns for a command.
     type CommandResult;
 
+    /// Whether [`before_reboot`](Self::before_reboot) can find an obstacle. A drain then stops short of its commit, so that the
+    /// agent can look once more.
+    const HAS_REBOOT_OBSTACLES: bool = false;
+
     /// A driver that continues from the status that an earlier agent process reported.
     fn resume(status: &BottlerocketShadowStatus, now: Time) -> Self;
 
@@ -37,6 +45,11 @@ pub trait Driver: Default {
 
     /// The next command towards `goal`. The agent may drop the command and ask again.
     fn next(&mut self, goal: Goal<'_>, host: &Self::Host, now: Time) -> Next<Self::Command>;
+
+    /// Whether a requested reboot may go on. The agent asks before the drain, before the commit and before the reboot.
+    fn before_reboot(&self, _host: &Self::Host) -> RebootReadiness<Self::Command> {
+        RebootReadiness::Ready
+    }
 
     /// What to do while no attempt needs the host, such as checking for updates.
     fn idle(&mut self, spec: Option<&BottlerocketShadowSpec>, host: &Self::Host, now: Time) -> Idle<Self::Command>;
@@ -87,6 +100,24 @@ pub(crate) trait DriverIo<D: Driver> {
     ) -> anyhow::Result<D::CommandResult>;
 
     async fn reboot(&self) -> Result<(), HostError>;
+
+    /// Shows the driver what only its kind of host keeps in the cluster, if that differs between the two views.
+    fn pass_on_changes(driver: &mut D, previous: &View, view: &View);
+
+    fn log(command: &D::Command);
+
+    /// Whether `result` is an answer of the apiserver.
+    fn is_from_apiserver(result: &D::CommandResult) -> bool;
+
+    /// The name of the span for `command`, if it goes on in the background.
+    fn span_name(_command: &D::Command) -> Option<String> {
+        None
+    }
+
+    /// Whether a command is running in the background.
+    fn is_busy(_host: &D::Host) -> bool {
+        false
+    }
 }
 
 /// The state that an attempt wants the host to reach.
@@ -114,6 +145,17 @@ pub enum Next<Command> {
     Done,
     /// The host cannot reach the goal.
     Failed(Failure),
+}
+
+/// Whether a host may be rebooted.
+#[derive(Clone, Debug, PartialEq)]
+pub enum RebootReadiness<Command> {
+    /// Nothing is in the way.
+    Ready,
+    /// This command comes first.
+    Execute(Command),
+    /// The reboot must wait, for this reason. The driver's [`idle`](Driver::idle) says when to look again.
+    Obstacle(String),
 }
 
 /// What a driver does while it has no goal.

@@ -71,5 +71,5 @@ pub(crate) use eviction_request::finish_evictions;
 pub(crate) use kube_api::KubeDrainApi;
 pub use permit::DrainPermit;
 pub use pod_to_evict::{PdbAllowance, PodIndex, PodToEvict, Refusal, RefusedBy};
-pub use run::advance;
+pub use run::{advance, advance_until_empty};
 pub use state::DrainState;

@@ -27,6 +27,8 @@ const CONCURRENT_EVICTIONS: usize = 32;
 /// How a round ended.
 enum RoundEnd {
     Answer(DrainProgress),
+    /// The node is empty, and this commit is all that is left to write.
+    Empty(Box<Orders>, Commit),
     NextRound,
 }
 
@@ -36,9 +38,29 @@ enum RoundEnd {
 pub async fn advance(api: &impl DrainApi, attempt: Option<&str>) -> Result<DrainProgress, Error> {
     let requested_at = api.now();
     loop {
-        let end = retry_on_conflict(async || run_round(api, attempt, requested_at).await).await?;
-        if let RoundEnd::Answer(progress) = end {
+        let answer = retry_on_conflict(async || match run_round(api, attempt, requested_at).await? {
+            RoundEnd::Answer(progress) => Ok(Some(progress)),
+            RoundEnd::Empty(orders, commit) => {
+                orders.write_commit(api, &commit).await?;
+                api.report_end(&orders.shadow, None);
+                Ok(Some(DrainProgress::Committed(commit)))
+            }
+            RoundEnd::NextRound => Ok(None),
+        });
+        if let Some(progress) = answer.await? {
             return Ok(progress);
+        }
+    }
+}
+
+/// Like [`advance`], but returns `None` where that would commit.
+pub async fn advance_until_empty(api: &impl DrainApi, attempt: &str) -> Result<Option<DrainProgress>, Error> {
+    let requested_at = api.now();
+    loop {
+        match retry_on_conflict(async || run_round(api, Some(attempt), requested_at).await).await? {
+            RoundEnd::Answer(progress) => return Ok(Some(progress)),
+            RoundEnd::Empty(..) => return Ok(None),
+            RoundEnd::NextRound => {}
         }
     }
 }
@@ -93,9 +115,7 @@ async fn run_round(api: &impl DrainApi, attempt: Option<&str>, requested_at: Tim
             DrainAction::Commit => {
                 let commit =
                     Commit { attempt: state.permit.attempt.clone(), boot_id: node.boot_id.clone(), at: api.now() };
-                orders.write_commit(api, &commit).await?;
-                api.report_end(shadow, None);
-                return Ok(RoundEnd::Answer(DrainProgress::Committed(commit)));
+                return Ok(RoundEnd::Empty(orders.into(), commit));
             }
         }
     }

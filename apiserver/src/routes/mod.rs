@@ -30,7 +30,7 @@ use self::response::Response;
 use crate::{Error, connections::Connection};
 
 const METRICS: &str = "/metrics";
-const PATHS: [&str; 12] = [
+const PATHS: [&str; 14] = [
     protocol::SHADOW,
     protocol::ADVANCE_DRAIN,
     protocol::CORDON_AND_DRAIN,
@@ -39,6 +39,8 @@ const PATHS: [&str; 12] = [
     protocol::REMOVE_EXCLUSION_FROM_LB,
     protocol::HOST_SETTINGS,
     protocol::ANSWER_OPERATION,
+    protocol::EMPTY_NODE,
+    protocol::LINUX_REPORT,
     protocol::CONVERT,
     protocol::VALIDATE_POLICY,
     protocol::PING,
@@ -85,6 +87,8 @@ async fn dispatch(
         (&Method::PUT, protocol::HOST_SETTINGS) => node::save_settings(caller().await?, state, body).await,
         (&Method::DELETE, protocol::HOST_SETTINGS) => node::forget_settings(caller().await?, state, body).await,
         (&Method::POST, protocol::ANSWER_OPERATION) => operation::answer(caller().await?, state, body).await,
+        (&Method::POST, protocol::EMPTY_NODE) => node::empty(caller().await?, state, body).await,
+        (&Method::PUT, protocol::LINUX_REPORT) => shadow::report_linux_host(caller().await?, state, body).await,
         (&Method::POST, protocol::CONVERT) => conversion::convert(state, connection, body).await,
         (&Method::POST, protocol::VALIDATE_POLICY) => validation::validate(state, connection.source(), body).await,
         (&Method::GET, protocol::PING) => Ok(response::text("pong".into())),

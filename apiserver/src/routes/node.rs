@@ -30,6 +30,14 @@ pub(super) async fn advance_drain(caller: Caller, state: &AppState, body: Incomi
     Ok(response::json(&progress))
 }
 
+/// Carries the node's drain forward, but not to its commit.
+pub(super) async fn empty(caller: Caller, state: &AppState, body: Incoming) -> Result<Response, Error> {
+    let DrainRequest { attempt } = read_agent_json(body).await?;
+    let node_client = state.node_client(caller);
+    let api = KubeDrainApi::new(&node_client, &state.eviction_limiter);
+    Ok(response::json(&drain::advance_until_empty(&api, &attempt).await?))
+}
+
 /// Drains for Brupop 1.4's agent. That agent reboots on any success, so there is no answer until the drain is over.
 pub(super) async fn cordon_and_drain(caller: Caller, state: &AppState) -> Result<Response, Error> {
     let node_client = state.node_client(caller);

@@ -2,13 +2,16 @@
 //! to the shadow comes out.
 
 use hyper::body::Incoming;
+use kube::ResourceExt;
 use models::{
+    linux::LinuxReport,
     protocol::MOST_VERSIONS,
     shadow::{BottlerocketShadow, BottlerocketShadowStatus},
     text::one_line,
     version::{self, Version},
 };
-use service::client::{edit_status, has_code, post_params, with_timeout};
+use serde_json::json;
+use service::client::{edit_status, has_code, merge, post_params, with_timeout};
 
 use super::{
     AppState,
@@ -58,6 +61,20 @@ pub(super) async fn report(caller: Caller, state: &AppState, body: Incoming) -> 
     })
     .await?;
     Ok(response::json(&reported))
+}
+
+/// Stores what the agent of a Linux node knows of its host.
+pub(super) async fn report_linux_host(caller: Caller, state: &AppState, body: Incoming) -> Result<Response, Error> {
+    let report = read_agent_json::<LinuxReport>(body).await?.bounded();
+    let node_client = state.node_client(caller);
+    if !node_client.node().await?.is_linux {
+        return Err(Error::Forbidden("the node is not labelled as a Linux node".into()));
+    }
+    // The UID keeps the report off the shadow of a later Node. The agent sees if a delayed report replaces a later one.
+    let uid = node_client.shadow().await?.uid();
+    let patch = json!({"metadata": {"uid": uid, "annotations": report.annotations()}});
+    merge(&node_client.shadows(), &node_client.shadow_name(), &patch).await?;
+    Ok(response::json(&report))
 }
 
 /// Refuses a report that has an overlong field, a version that is not one, or too many versions.

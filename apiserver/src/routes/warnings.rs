@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::{batch::v1::CronJob, core::v1::Node};
 use kube::{Api, Client, ResourceExt, api::ListParams, core::PartialObjectMeta};
 use models::{
+    linux::{DRIVER, DRIVER_LABEL},
     names,
     policy::UpdatePolicy,
     selector::{Labels, Selector},
@@ -184,13 +185,16 @@ fn node_selector(policy: &UpdatePolicy) -> Selector {
 
 /// Lists the labels of each managed node that `policy` selects.
 async fn list_selected_nodes(client: &Client, policy: &UpdatePolicy) -> kube::Result<Vec<Labels>> {
-    let managed = ListParams::default().labels(&format!("{}={}", names::INTERFACE_LABEL, names::INTERFACE_VERSION));
+    let bottlerocket = format!("{}={},{DRIVER_LABEL}!={DRIVER}", names::INTERFACE_LABEL, names::INTERFACE_VERSION);
+    let linux = format!("{DRIVER_LABEL}={DRIVER}");
     let selector = node_selector(policy);
     let labels_if_selected = |node: PartialObjectMeta<Node>| {
         let labels = Labels::from(node.labels());
         if selector.matches(&labels) { Some(labels) } else { None }
     };
-    list_some(Api::all(client.clone()), managed, labels_if_selected).await
+    let list = |labels| list_some(Api::all(client.clone()), ListParams::default().labels(labels), &labels_if_selected);
+    let (bottlerocket_nodes, linux_nodes) = tokio::try_join!(list(&bottlerocket), list(&linux))?;
+    Ok([bottlerocket_nodes, linux_nodes].concat())
 }
 
 async fn list_policies(client: &Client) -> kube::Result<Vec<UpdatePolicy>> {

@@ -4,7 +4,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use kube::{ResourceExt, api::ListParams};
+use kube::{
+    ResourceExt,
+    api::{DeleteParams, ListParams},
+};
 use models::{
     operation::{NodeOperation, OperationType},
     shadow::{BottlerocketShadow, Step},
@@ -57,7 +60,7 @@ pub(super) fn caveat(
 }
 
 /// Withdraws the admission, and then the finalizer. The first write is conditional on the operation being unchanged, so no
-/// drain can commit while the node is being uncordoned.
+/// drain can commit while the node is being uncordoned. A request that the controller has made is then deleted.
 pub(super) async fn release(cluster: &Cluster, name: &str, operation: &Operation) -> kube::Result<()> {
     let operations = cluster.all::<NodeOperation>();
     let mut version = operation.resource_version.clone();
@@ -77,6 +80,9 @@ pub(super) async fn release(cluster: &Cluster, name: &str, operation: &Operation
     if operation.has_finalizer() {
         let metadata = json!({"resourceVersion": version, "finalizers": operation.finalizers_with_ours(false)});
         client::merge(&operations, name, &json!({"metadata": metadata})).await?;
+    }
+    if operation.is_automatic && !operation.deleting {
+        client::with_timeout(operations.delete(name, &DeleteParams::default())).await?;
     }
     Ok(())
 }

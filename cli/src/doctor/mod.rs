@@ -4,6 +4,7 @@
 mod availability;
 mod finding;
 mod installation;
+mod linux;
 mod nodes;
 mod operations;
 mod pdbs;
@@ -31,6 +32,9 @@ pub(crate) async fn run(cluster: &Cluster, same_cluster: &SameCluster) -> Output
     report.add("certificates", installation::check_certificates(cluster).await);
     report.add("RBAC", rbac::check(cluster).await);
     report.add("nodes", nodes::check(cluster).await);
+    if let Some(result) = linux::check(cluster).await.transpose() {
+        report.add("Linux nodes", result);
+    }
     // The other checks report whatever keeps the cluster from being read.
     let state = availability::read(cluster).await.unwrap_or_default();
     report.add("budgets", pdbs::check(cluster, &state).await);

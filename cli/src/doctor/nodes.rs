@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::{ResourceExt, api::ListParams};
 use models::{
     ledger::Ledger,
-    names,
+    linux, names,
     shadow::{BottlerocketShadowStatus, Reason},
     time,
     version::{self, Version},
@@ -30,6 +30,10 @@ pub(super) async fn check(cluster: &Cluster) -> Result<Vec<Finding>> {
     let mut outdated = Vec::new();
     for node in &nodes {
         let name = node.name_any();
+        // `linux.rs` checks those.
+        if linux::is_linux_node(node.labels()) {
+            continue;
+        }
         if !names::is_managed(node.labels()) {
             if bottlerocket_version(node).is_some() {
                 unlabelled.push(name);

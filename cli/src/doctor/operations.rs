@@ -18,11 +18,14 @@ pub(super) fn check(fleet: &Fleet, ledger: &StoredLedger) -> Vec<Finding> {
     for (reason, problem) in STUCK {
         let stuck =
             fleet.active_operations().filter(|(_, operation)| operation.status.reason.as_deref() == Some(reason));
-        let nodes: Vec<String> = stuck.map(|(node, _)| node.clone()).collect();
-        if let Some(first) = nodes.first() {
-            let fix = format!(
-                "`kubectl get nodeoperation {first}` says why. To call it off, run `kubectl delete nodeoperation {first}`."
-            );
+        let (nodes, operations): (Vec<String>, Vec<_>) =
+            stuck.map(|(node, operation)| (node.clone(), operation)).unzip();
+        if let Some((first, operation)) = nodes.first().zip(operations.first()) {
+            let mut fix = format!("`kubectl get nodeoperation {first}` says why.");
+            // The controller makes an automatic request again, for as long as it manages the node.
+            if !operation.is_automatic || reason == "NotManaged" {
+                fix += &format!(" To call it off, run `kubectl delete nodeoperation {first}`.");
+            }
             findings.push(Finding::for_nodes(&nodes, problem, &fix));
         }
     }

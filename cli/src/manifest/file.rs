@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 const MAX_MEBIBYTES: u64 = 64;
 const MAX_BYTES: u64 = MAX_MEBIBYTES * 1024 * 1024;
 
-pub(super) fn read(path: &Path) -> Result<String> {
+pub(crate) fn read(path: &Path) -> Result<String> {
     let name = path.display();
     // One byte beyond the limit is enough to tell that a file is too large.
     let bytes = read_at_most(path, MAX_BYTES + 1).with_context(|| format!("cannot read {name}"))?;

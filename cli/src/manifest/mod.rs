@@ -2,7 +2,7 @@
 //! the mistakes that the API server and the webhook would find. No cluster is needed.
 
 mod check;
-mod file;
+pub(crate) mod file;
 mod shape;
 mod tree;
 mod values;

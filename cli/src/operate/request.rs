@@ -1,33 +1,49 @@
 //! One new NodeOperation. A node and a spec go in, and the object comes out, or the reason why the node cannot have it.
 
 use anyhow::{Context, Result, bail, ensure};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{
     Api, ResourceExt,
-    api::{DeleteParams, PostParams, Preconditions},
+    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
 };
-use models::operation::{NodeOperation, NodeOperationSpec, OperationType};
-use planner::{ClusterState, advice_to_label, cluster::Operation};
+use models::{
+    linux::DUE_IN_BOOT_ANNOTATION,
+    operation::{NodeOperation, NodeOperationSpec, OperationType},
+};
+use planner::{ClusterState, advice_to_manage, cluster::Operation};
+use serde_json::json;
 use service::client::{has_code, with_timeout};
+
+const FIELD_MANAGER: &str = "kubectl-brs";
 
 pub(super) struct Request {
     pub object: NodeOperation,
-    /// The finished operation that has the name, and must go first.
-    replaces: Option<Preconditions>,
+    replaces: Option<Replaced>,
+}
+
+/// The operation that has the node's name.
+enum Replaced {
+    /// A finished request, which must go first.
+    Finished(Preconditions),
+    /// An automatic request that still waits, at this resource version. It is edited, since the controller would make
+    /// another as soon as it was deleted.
+    Automatic(String),
 }
 
 impl Request {
     /// The request of `user` for a node. A reboot gets the node's present boot ID.
     pub fn new(state: &ClusterState, name: &str, spec: &NodeOperationSpec, user: Option<&str>) -> Result<Self> {
         let node = state.nodes.get(name).with_context(|| format!("there is no node {name}"))?;
-        ensure!(node.managed, "the operator does not manage {name}. {}", advice_to_label(name));
+        ensure!(node.managed, "the operator does not manage {name}. {}", advice_to_manage(name, node, &state.fleet));
         let replaces = match state.operations.get(name) {
             None => None,
             Some(Err(fault)) => bail!("{name} has a NodeOperation that cannot be read: {fault}"),
-            Some(Ok(stored)) if is_replaceable(stored, &node.boot_id) => Some(Preconditions {
+            Some(Ok(stored)) if is_replaceable(stored, &node.boot_id) => Some(Replaced::Finished(Preconditions {
                 uid: Some(stored.uid.clone()),
                 resource_version: Some(stored.resource_version.clone()),
-            }),
+            })),
+            Some(Ok(stored)) if stored.is_automatic && !stored.deleting && !stored.has_finalizer() => {
+                Some(Replaced::Automatic(stored.resource_version.clone()))
+            }
             Some(Ok(active)) => bail!("{}", describe_active(name, active)),
         };
 
@@ -38,14 +54,7 @@ impl Request {
                 "the kubelet of {name} reports no boot ID, so a reboot could not be seen"
             );
             object.spec.boot_id = Some(node.boot_id.clone());
-            // A finished reboot stays until the next request, so Kubernetes is to delete it with its Node.
-            object.metadata.owner_references = Some(vec![OwnerReference {
-                api_version: "v1".into(),
-                kind: "Node".into(),
-                name: name.into(),
-                uid: node.uid.clone(),
-                ..OwnerReference::default()
-            }]);
+            object.set_owner(&node.uid);
         }
         if let Some(user) = user {
             let key = object.author_key();
@@ -57,11 +66,14 @@ impl Request {
     /// Creates the operation. In a dry run Kubernetes checks it, the user's rights included, and stores nothing.
     pub async fn create(&self, operations: &Api<NodeOperation>, dry_run: bool) -> Result<()> {
         let name = self.object.name_any();
-        if let Some(unchanged) = &self.replaces {
+        if let Some(Replaced::Automatic(version)) = &self.replaces {
+            return self.overwrite(operations, version, dry_run).await;
+        }
+        if let Some(Replaced::Finished(unchanged)) = &self.replaces {
             let params = DeleteParams { dry_run, ..DeleteParams::default() }.preconditions(unchanged.clone());
             with_timeout(operations.delete(&name, &params)).await.context("its finished request cannot be deleted")?;
         }
-        let params = PostParams { dry_run, field_manager: Some("kubectl-brs".into()) };
+        let params = PostParams { dry_run, field_manager: Some(FIELD_MANAGER.into()) };
         match with_timeout(operations.create(&params, &self.object)).await {
             Ok(_) => Ok(()),
             // A dry run has left the finished request in place.
@@ -72,6 +84,26 @@ impl Request {
             Err(error) if has_code(&error, 404) => {
                 bail!("the CRD of NodeOperation is missing; upgrade the chart bottlerocket-shadow")
             }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn overwrite(&self, operations: &Api<NodeOperation>, version: &str, dry_run: bool) -> Result<()> {
+        let NodeOperation { metadata, spec, .. } = &self.object;
+        let mut patch = json!({
+            "metadata": {
+                "resourceVersion": version,
+                "annotations": self.object.annotations(),
+                "ownerReferences": metadata.owner_references,
+            },
+            "spec": spec,
+        });
+        patch["metadata"]["annotations"][DUE_IN_BOOT_ANNOTATION] = json!(null);
+        patch["spec"]["bootID"] = json!(spec.boot_id);
+        let params = PatchParams { dry_run, field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+        match with_timeout(operations.patch(&self.object.name_any(), &params, &Patch::Merge(patch))).await {
+            Ok(_) => Ok(()),
+            Err(error) if has_code(&error, 409) => bail!("its automatic request has just changed; run this again"),
             Err(error) => Err(error.into()),
         }
     }
@@ -87,7 +119,7 @@ fn describe_active(name: &str, active: &Operation) -> String {
     let advice = if active.deleting || active.status.commit.is_some() && active.spec.type_ == OperationType::Reboot {
         "Wait until the node is back in service.".into()
     } else if active.spec.type_ == OperationType::Reboot {
-        format!("To call that off, run `kubectl delete nodeoperation {name}`.")
+        format!("To call that off, run {}.", active.command_to_cancel_reboot(name))
     } else {
         format!("To end that, run `kubectl brs maintenance end {name}`.")
     };

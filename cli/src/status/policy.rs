@@ -41,6 +41,8 @@ pub(super) struct PolicySection<'a> {
     estimate: Option<Estimate>,
     total: usize,
     up_to_date: usize,
+    /// How many Linux nodes run each OS and kernel.
+    linux_systems: BTreeMap<String, usize>,
     updating: Vec<ManagedNode<'a>>,
     waiting: BTreeMap<Reason, Vec<ManagedNode<'a>>>,
 }
@@ -61,10 +63,14 @@ impl<'a> PolicySection<'a> {
             estimate,
             total: nodes.len(),
             up_to_date: 0,
+            linux_systems: BTreeMap::new(),
             updating: Vec::new(),
             waiting: BTreeMap::new(),
         };
         for node in nodes {
+            if let Some(report) = node.linux_report() {
+                *section.linux_systems.entry(report.runs()).or_default() += 1;
+            }
             match node.status.reason {
                 Some(Reason::UpToDate) => section.up_to_date += 1,
                 Some(Reason::Updating | Reason::Downloading) => section.updating.push(node),
@@ -81,6 +87,7 @@ impl<'a> PolicySection<'a> {
         json!({
             "policy": object_reference::<UpdatePolicy>(&self.name),
             "status": self.status,
+            "linuxSystems": self.linux_systems,
             "notes": self.notes,
             "secondsLeft": seconds_left,
             "inFlight": nodes_json(&self.updating),
@@ -131,6 +138,9 @@ impl<'a> PolicySection<'a> {
             };
             output.line(Style::Plain, format!("  {}{target}", counts.join(", ")));
         }
+        for (system, count) in &self.linux_systems {
+            output.line(Style::Plain, format!("  {count} on {system}"));
+        }
         if let Some(Estimate { time_left, per_node }) = self.estimate {
             output.line(Style::Plain, format!("  about {} left, at {} a node", rounded(time_left), rounded(per_node)));
         }
@@ -147,7 +157,7 @@ impl<'a> PolicySection<'a> {
         let mut nodes = self.updating.clone();
         nodes.sort_by_key(|node| Reverse(node.status.step));
         let mut rows = Vec::new();
-        for ManagedNode { name, status } in nodes {
+        for ManagedNode { name, status, .. } in nodes {
             let step = match status.step {
                 Some(step) => format!("{step:?}"),
                 None => "Finishing".to_owned(),

@@ -9,13 +9,13 @@ use models::{
 };
 use planner::{
     cluster::{Policy, StoredLedger},
-    describe_pause,
+    describe_fields_not_applied, describe_pause,
 };
 
 use crate::{display::some_names, fleet::ManagedNode};
 
-/// A sentence each for a pause, an expedite, a rollback, stopped reboots, a missing approval, and a newer version that the policy does
-/// not allow.
+/// A sentence each for a pause, an expedite, a rollback, stopped reboots, fields that its Linux nodes ignore, a missing
+/// approval, and a newer version that the policy does not allow.
 pub(super) fn notes(policy: &Policy, nodes: &[ManagedNode], ledger: &StoredLedger, now: Time) -> Vec<String> {
     let clock = policy.clock(now);
     let mut notes = Vec::new();
@@ -35,6 +35,9 @@ pub(super) fn notes(policy: &Policy, nodes: &[ManagedNode], ledger: &StoredLedge
     }
     if let Some(stop) = ledger.extensions.reboot_stop(&policy.name) {
         notes.push(format!("reboots are stopped at {} until `kubectl brs retry --policy {}`", stop.node, policy.name));
+    }
+    if nodes.iter().any(ManagedNode::is_linux) {
+        notes.extend(describe_fields_not_applied(policy));
     }
     for version in versions_awaiting_approval(policy, nodes, ledger) {
         notes.push(format!("{version} waits for `kubectl brs approve {version} --policy {}`", policy.name));

@@ -1,8 +1,9 @@
 //! The command `retry`. A version goes in, or none if only one is halted, and a [`Change`] comes out that lifts its halt.
-//! With `--node`, the change ends that node's back-off. With `--policy`, it ends the stop of that policy's reboots.
+//! With `--node`, the change ends that node's back-off, or has a Linux node that is still due rebooted once more.
+//! With `--policy`, it ends the stop of that policy's reboots.
 
 use anyhow::{Context, Result, bail, ensure};
-use models::{ledger::Ledger, names, shadow::Reason, version::Version};
+use models::{ledger::Ledger, linux::RebootNeed, names, shadow::Reason, version::Version};
 
 use super::{
     change::{Change, Scope, choose_policies},
@@ -37,6 +38,17 @@ pub(super) fn retry(fleet: &Fleet, named: Option<Version>) -> Result<Change> {
 pub(super) fn retry_node(fleet: &Fleet, name: String) -> Result<Change> {
     let node = fleet.nodes().find(|node| node.name == name);
     let node = node.with_context(|| format!("there is no node {name} that is labelled for updates"))?;
+    let mut change = Change::new(Scope::Nodes(vec![name.clone()]));
+    let object = Object::Shadow(names::shadow_name(&name));
+    if let Some(report) = node.linux_report()
+        && matches!(report.need(), RebootNeed::StillDue(_))
+        && !fleet.active_operations().any(|(node, _)| *node == name)
+    {
+        let outcome = format!("{name} is rebooted once more, when its policy allows.");
+        change.edits.push(Edit { object, annotation: Annotation::RetryAttempt(report.boot_id), outcome });
+        return Ok(change);
+    }
+
     // The node's update and its operation each have a back-off of their own, and one retry ends both.
     let history = &node.status.history;
     let last_update = history.iter().rfind(|attempt| attempt.operation().is_none());
@@ -46,14 +58,13 @@ pub(super) fn retry_node(fleet: &Fleet, name: String) -> Result<Change> {
     let failed =
         failed.with_context(|| format!("the last attempt of {name} has not failed, so there is nothing to retry"))?;
 
-    let mut change = Change::new(Scope::Nodes(vec![name.clone()]));
     let outcome = if failed.operation().is_some() && node.status.reason == Some(Reason::Unhealthy) {
         format!("{name} no longer has to offer the extended resources and CSI drivers that it had before.")
     } else {
         format!("The back-off of {name} has ended.")
     };
     let annotation = Annotation::RetryAttempt(failed.attempt.clone());
-    change.edits.push(Edit { object: Object::Shadow(names::shadow_name(&name)), annotation, outcome });
+    change.edits.push(Edit { object, annotation, outcome });
     Ok(change)
 }
 

@@ -47,6 +47,11 @@ pub(super) fn rollback(
         change.scope = Scope::Policies(vec![policy]);
     } else {
         for node in &options.node {
+            let is_linux = state.nodes.get(node).is_some_and(|node| node.is_linux);
+            ensure!(
+                !is_linux,
+                "{node} is a Linux node, and has no version to roll back; downgrade its packages on the host"
+            );
             let version = version_to_leave(outlooks, node)?;
             requests.by_version.entry(version.clone()).or_default().nodes.insert(node.clone());
         }

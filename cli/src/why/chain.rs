@@ -35,6 +35,14 @@ impl Waits {
         self.state.status(node)
     }
 
+    pub fn state(&self) -> &ClusterState {
+        &self.state
+    }
+
+    pub fn is_linux(&self, node: &str) -> bool {
+        self.state.nodes.get(node).is_some_and(|node| node.is_linux)
+    }
+
     pub fn outlook(&self, node: &str) -> Option<&Outlook> {
         self.outlooks.get(node)
     }

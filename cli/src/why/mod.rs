@@ -2,6 +2,7 @@
 //! shadow, the nodes that it waits for, and what would end the wait at its root.
 
 mod chain;
+mod linux;
 mod operation;
 mod remedy;
 
@@ -10,6 +11,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use models::{
     clock::Clock,
+    linux::LinuxReport,
     marks::{Mark, Marks},
     names,
     pause::Pause,
@@ -17,7 +19,7 @@ use models::{
     shadow::{BottlerocketShadow, BottlerocketShadowStatus, Reason},
     time::{Span, Time},
 };
-use planner::{advice_to_label, describe_pause};
+use planner::{advice_to_manage, cluster::FleetSettings, describe_pause};
 use serde_json::json;
 use service::client;
 
@@ -42,7 +44,7 @@ pub(crate) async fn run(cluster: &Cluster, name: &str, same_cluster: &SameCluste
     let name = names::check(name.trim_start_matches("node/"))?;
     let node = client::get(&cluster.all::<Node>(), &name).await?;
     let node = node.with_context(|| format!("there is no node {name}"))?;
-    let status = read_status(cluster, &name).await?;
+    let (status, linux_report) = read_shadow(cluster, &name).await?;
     let now = service::now();
     // A user who may read only this node still gets its reason, with less exact advice.
     let fleet = Fleet::read(cluster).await.ok();
@@ -54,7 +56,7 @@ pub(crate) async fn run(cluster: &Cluster, name: &str, same_cluster: &SameCluste
 
     let own = match status.reason {
         Some(reason) => explain_reason(&name, reason, &status, waits.as_ref()),
-        None => explain_missing_reason(&name, &node),
+        None => explain_missing_reason(&name, &node, fleet.as_ref().map(|fleet| &fleet.settings)),
     };
     let awaited = waits.as_ref().map(|waits| explain_chain(&name, waits)).unwrap_or_default();
     let remedy = match awaited.last() {
@@ -78,6 +80,7 @@ pub(crate) async fn run(cluster: &Cluster, name: &str, same_cluster: &SameCluste
         "waitsFor": awaited_json,
         "remedy": remedy,
         "status": status,
+        "linux": linux_report,
     }));
     if fleet.as_ref().is_some_and(|fleet| fleet.controller == Controller::Down) {
         output.line(Style::Alarm, NO_CONTROLLER);
@@ -92,9 +95,16 @@ pub(crate) async fn run(cluster: &Cluster, name: &str, same_cluster: &SameCluste
         output.line(Style::Heading, format!("That waits for {node}: {}", explanation.reason));
         output.line(Style::Plain, format!("  {}", explanation.message));
     }
-    for detail in
-        details(&status, clock, now).into_iter().chain(overlooked(&node, &status, operation.is_some(), clock, now))
-    {
+    let mut lines = match &linux_report {
+        Some(report) => {
+            let policy = waits.as_ref().and_then(|waits| waits.state().policies.get(status.policy.as_ref()?));
+            linux::details(report, policy)
+        }
+        None => version_details(&status, clock),
+    };
+    lines.extend(details(&status, now));
+    lines.extend(overlooked(&node, &status, operation.is_some(), clock, now));
+    for detail in lines {
         output.line(Style::Plain, detail);
     }
     output.line(Style::Heading, "What would change it");
@@ -121,14 +131,14 @@ async fn read_waits(cluster: &Cluster, fleet: &Fleet, node: &str) -> Result<Wait
     Ok(Waits::new(state))
 }
 
-/// The status of a node's shadow, which is empty if there is no shadow.
-async fn read_status(cluster: &Cluster, node: &str) -> Result<BottlerocketShadowStatus> {
+/// The status of a node's shadow, which is empty if there is no shadow, and the report of a Linux node.
+async fn read_shadow(cluster: &Cluster, node: &str) -> Result<(BottlerocketShadowStatus, Option<LinuxReport>)> {
     let shadows = cluster.namespaced::<BottlerocketShadow>();
     let Some(shadow) = client::get_checked(&shadows, &names::shadow_name(node)).await? else {
-        return Ok(BottlerocketShadowStatus::default());
+        return Ok(Default::default());
     };
     match shadow.whole() {
-        Ok(shadow) => Ok(shadow.status.unwrap_or_default()),
+        Ok(shadow) => Ok((shadow.status.unwrap_or_default(), LinuxReport::of(&shadow.metadata))),
         Err(fault) => bail!("the shadow of {node} cannot be read, so the node is left as it is: {fault}"),
     }
 }
@@ -154,18 +164,21 @@ fn explain_chain<'w>(node: &'w str, waits: &'w Waits) -> Vec<(&'w str, Explanati
     explained
 }
 
-fn explain_missing_reason(name: &str, node: &Node) -> Explanation {
-    if names::is_managed(node.labels()) {
+fn explain_missing_reason(name: &str, node: &Node, settings: Option<&FleetSettings>) -> Explanation {
+    let settings = settings.cloned().unwrap_or_default();
+    let node = planner::cluster::Node::new(node, &settings);
+    if node.managed {
         Explanation {
             reason: "Unseen".into(),
             message: "the controller has said nothing of it".into(),
             remedy: "Run `kubectl brs doctor`, which checks the controller.".into(),
         }
     } else {
+        let message = if node.is_linux { "Linux nodes are not enabled" } else { "it is not labelled for updates" };
         Explanation {
             reason: "NotManaged".into(),
-            message: "it is not labelled for updates".into(),
-            remedy: advice_to_label(name),
+            message: message.into(),
+            remedy: advice_to_manage(name, &node, &settings),
         }
     }
 }
@@ -204,13 +217,28 @@ fn overlooked(
     lines
 }
 
-/// A line for each fact that the status has.
-fn details(status: &BottlerocketShadowStatus, clock: Clock, now: Time) -> Vec<String> {
-    let age = |since: Time| rounded(Span::between(since, now));
+/// A line for each fact that the status has about a Bottlerocket host.
+fn version_details(status: &BottlerocketShadowStatus, clock: Clock) -> Vec<String> {
     let mut lines = Vec::new();
     if !status.current_version.is_empty() {
         lines.push(format!("Runs: {}", status.current_version));
     }
+    if let Some(report) = &status.agent
+        && let Some(checked_at) = report.checked_at
+    {
+        let choice = match &report.chosen {
+            Some(version) => version.to_string(),
+            None => "no update".to_owned(),
+        };
+        lines.push(format!("Host's choice: {choice}, as of {}", clock.show(checked_at)));
+    }
+    lines
+}
+
+/// A line for each other fact that the status has.
+fn details(status: &BottlerocketShadowStatus, now: Time) -> Vec<String> {
+    let age = |since: Time| rounded(Span::between(since, now));
+    let mut lines = Vec::new();
     if let Some(due) = &status.due {
         lines.push(format!("Is to get: {}, and has waited {}", due.version, age(due.since)));
     }
@@ -221,15 +249,6 @@ fn details(status: &BottlerocketShadowStatus, clock: Clock, now: Time) -> Vec<St
         && let Some(since) = status.step_since
     {
         lines.push(format!("Step: {step:?}, for {}", age(since)));
-    }
-    if let Some(report) = &status.agent
-        && let Some(checked_at) = report.checked_at
-    {
-        let choice = match &report.chosen {
-            Some(version) => version.to_string(),
-            None => "no update".to_owned(),
-        };
-        lines.push(format!("Host's choice: {choice}, as of {}", clock.show(checked_at)));
     }
     if let Some(attempt) = status.history.last() {
         let outcome = match &attempt.failure {

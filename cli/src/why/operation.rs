@@ -22,7 +22,7 @@ pub(super) fn remedy(node: &str, operation: &Operation, outlook: Option<&Operati
     }
     let is_reboot = operation.spec.type_ == OperationType::Reboot;
     let end = if is_reboot {
-        format!("`kubectl delete nodeoperation {node}`")
+        operation.command_to_cancel_reboot(node)
     } else {
         format!("`kubectl brs maintenance end {node}`")
     };

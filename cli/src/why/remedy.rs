@@ -15,14 +15,15 @@ pub(super) fn for_node(node: &str, reason: Reason, status: &BottlerocketShadowSt
     let for_update = waits.and_then(|waits| waits.of(node)).map(|wait| wait.advice.clone());
     match (for_operation, for_update) {
         (Some(operation), Some(update)) if operation != update => {
-            return format!("For the request: {operation} For the update: {update}");
+            let other = if waits.is_some_and(|waits| waits.is_linux(node)) { "host" } else { "update" };
+            return format!("For the request: {operation} For the {other}: {update}");
         }
         (Some(advice), _) | (None, Some(advice)) => return advice,
         (None, None) => {}
     }
     let policy = status.policy.as_deref().unwrap_or_default();
     let outlook = waits.and_then(|waits| waits.outlook(node));
-    if matches!(reason, Reason::Blocked | Reason::NotOffered | Reason::LockedByHost)
+    if matches!(reason, Reason::Blocked | Reason::NotOffered | Reason::LockedByHost | Reason::UpToDate)
         && let Some(advice) = outlook.and_then(|outlook| outlook.other_advice.as_ref())
     {
         return advice.clone();

@@ -67,6 +67,12 @@ impl CountGauge {
         drop_oldest_unused(&mut all);
     }
 
+    /// Replaces all counts, for a gauge whose 0 says something that a missing series does not. Such a series ends at once.
+    pub fn set_exactly(&self, counts: impl IntoIterator<Item = (LabelValues, u64)>) {
+        let in_use = counts.into_iter().map(|(values, count)| (values, Series::InUse { count })).collect();
+        *self.series.lock().unwrap_or_else(PoisonError::into_inner) = in_use;
+    }
+
     /// Drops the series that have been unused for too long, and returns the others.
     fn read(&self, now: Time) -> Vec<(LabelValues, u64)> {
         let mut all = self.series.lock().unwrap_or_else(PoisonError::into_inner);

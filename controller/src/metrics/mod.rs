@@ -3,6 +3,7 @@
 //! The metrics of attempts that have ended are in `events`.
 
 mod count_gauge;
+mod linux;
 mod operations;
 
 use std::{
@@ -15,6 +16,7 @@ use std::{
 };
 
 use models::{
+    linux::DRIVER,
     shadow::{BottlerocketShadowStatus, Reason, State},
     time::Time,
 };
@@ -36,6 +38,7 @@ pub(crate) struct Gauges {
     operations: CountGauge,
     stopped_reboots: CountGauge,
     held_updates: CountGauge,
+    reboot_required: CountGauge,
     /// When the update that has waited longest became due, as a Unix time.
     oldest_due: Arc<AtomicI64>,
 }
@@ -59,6 +62,7 @@ impl Gauges {
                 "Updates that wait for a node in maintenance",
                 &["node"],
             ),
+            reboot_required: gauge("kured_reboot_required", "Whether a Linux node is due a reboot", &["node"]),
             states,
             oldest_due,
         }
@@ -74,6 +78,7 @@ impl Gauges {
         self.operations.set(operations::by_phase(cluster));
         self.stopped_reboots.set(operations::stopped_reboots(cluster));
         self.held_updates.set(operations::held_updates(cluster));
+        self.reboot_required.set_exactly(linux::reboot_required(cluster));
         self.nodes.set(counts.by_status.into_iter().map(|(labels, count)| (labels.values(), count)));
         self.versions.set(counts.by_version.into_iter().map(|(version, count)| (vec![version.into_owned()], count)));
         self.states.set(counts.by_state.into_iter().map(|(state, count)| (vec![format!("{state:?}")], count)));
@@ -138,9 +143,10 @@ impl<'a> NodeCounts<'a> {
         for (_, node, shadow) in cluster.nodes_with_shadows() {
             let status = shadow.and_then(|shadow| shadow.status.as_ref());
             if let Some(status) = status {
-                counts.add_status(status);
+                counts.add_status(status, if node.is_linux { DRIVER } else { &status.current_version });
             }
-            if node.managed || status.is_some() {
+            // These two gauges are Brupop's, and count Bottlerocket hosts.
+            if !node.is_linux && (node.managed || status.is_some()) {
                 let state = status.map(|status| status.current_state).unwrap_or_default();
                 *counts.by_state.entry(state).or_default() += 1;
                 *counts.by_version.entry(running_version(node, status)).or_default() += 1;
@@ -149,10 +155,10 @@ impl<'a> NodeCounts<'a> {
         counts
     }
 
-    fn add_status(&mut self, status: &'a BottlerocketShadowStatus) {
+    fn add_status(&mut self, status: &'a BottlerocketShadowStatus, version: &'a str) {
         let Some(reason) = status.reason else { return };
         let policy = status.policy.as_deref().unwrap_or_default();
-        let labels = StatusLabels { policy, version: &status.current_version, reason };
+        let labels = StatusLabels { policy, version, reason };
         *self.by_status.entry(labels).or_default() += 1;
         if reason == Reason::Blocked {
             self.blocked += 1;

@@ -1,6 +1,8 @@
 //! The request for each kind of write: a planned write goes in, and a [`Change`] comes out that puts the API server's
 //! answer into the cache. The next plan therefore sees the write without waiting for the watch.
 
+use std::fmt::Debug;
+
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use kube::{
     Api, Client, ResourceExt,
@@ -15,6 +17,7 @@ use models::{
     shadow::BottlerocketShadow,
 };
 use planner::{ClusterState, Write, cluster::MachineName};
+use serde::de::DeserializeOwned;
 use serde_json::json;
 use service::{
     Checked,
@@ -52,13 +55,7 @@ impl Requests {
                 let created = with_timeout(self.shadows().create(&client::post_params(), &shadow)).await?;
                 Ok(store(Checked::from(created)))
             }
-            Write::DeleteShadow(_) => {
-                let unchanged = Preconditions { resource_version: Some(version.to_owned()), uid: None };
-                let params = DeleteParams::default().preconditions(unchanged);
-                with_timeout(self.shadows().delete(name, &params)).await?;
-                // The watch removes the shadow from the cache.
-                Ok(no_change())
-            }
+            Write::DeleteShadow(_) => delete_if_unchanged(&self.shadows(), target).await,
             Write::Spec(_, spec) => {
                 let cached = cluster.shadows.get(name).and_then(|shadow| shadow.as_ref().ok());
                 let old = cached.map(|shadow| &shadow.spec);
@@ -80,6 +77,13 @@ impl Requests {
                 let patch = cluster.nodes[name].conditions.patch(*conditions, version, service::now());
                 Ok(store(client::merge_status_items(&Api::<Node>::all(self.client.clone()), name, &patch).await?))
             }
+            Write::RequestReboot(_) => {
+                let node = &cluster.nodes[name];
+                let operation = NodeOperation::for_due_reboot(name, &node.uid, &node.boot_id);
+                let created = with_timeout(self.operations().create(&client::post_params(), &operation)).await?;
+                Ok(store(Checked::from(created)))
+            }
+            Write::DeleteOperation(_) => delete_if_unchanged(&self.operations(), target).await,
             Write::OperationStatus(_, status) => {
                 let old = cluster.operation(name).map(|operation| &operation.status);
                 let written = client::update(&self.operations(), name, version, "status", old, status).await?;
@@ -202,6 +206,16 @@ impl Requests {
             true
         })
     }
+}
+
+/// The watch removes the object from the cache.
+async fn delete_if_unchanged<K: Clone + Debug + DeserializeOwned>(
+    api: &Api<K>,
+    target: &Target,
+) -> kube::Result<Change> {
+    let unchanged = Preconditions { resource_version: Some(target.resource_version.clone()), uid: None };
+    with_timeout(api.delete(&target.name, &DeleteParams::default().preconditions(unchanged))).await?;
+    Ok(no_change())
 }
 
 fn store(object: impl Cached) -> Change {

@@ -30,7 +30,9 @@ impl Target {
             Write::NodeConditions(name, _) => {
                 Self::new("Node's status", name, cluster.nodes.get(name).map(|node| &node.resource_version))
             }
-            Write::OperationStatus(name, _)
+            Write::RequestReboot(name)
+            | Write::DeleteOperation(name)
+            | Write::OperationStatus(name, _)
             | Write::OperationFinalizer(name, _)
             | Write::ConfirmOperationGone { node: name, .. } => {
                 Self::new("NodeOperation", name, cluster.operation(name).map(|operation| &operation.resource_version))

@@ -6,7 +6,7 @@ namespace: brupop-bottlerocket-aws
 # Render the Namespace too, for `helm template | kubectl apply`.
 createNamespace: false
 
-# The image of all three programs.
+# The image of all the programs.
 image: bottlerocket-update-operator:2.0.0
 # A list such as [{name: my-registry}], or a string that holds one as YAML.
 image_pull_secrets: []
@@ -54,6 +54,29 @@ hooks:
 # This needs Kubernetes 1.30.
 surge:
   enabled: false
+
+# Reboot the nodes with the label brupop.bottlerocket.aws/driver=linux when their own patching asks for it. Their agent runs
+# as root with the host's D-Bus socket, which makes it root on the host. See docs/linux.md.
+linux:
+  enabled: false
+  # The files on the host that each mean that a reboot is due.
+  sentinelFiles: [/run/reboot-required, /run/reboot-needed, /run/smart-restart/reboot-hint-marker]
+  # A program on the host and its arguments, to run in place of looking for those files, and the exit code by which it says
+  # that a reboot is due. For RHEL: [needs-restarting, -r] and 1.
+  checkCommand: []
+  dueExitCode: 0
+  # checkCommand needs this. The agent's pod then mounts all of the host's file system, writable, and gets CAP_SYS_CHROOT.
+  allowRootOnHost: false
+  # How often the agent checks.
+  checkInterval: 2m
+  tolerations: []
+  # An ordinary pod's SELinux type may not use the host's D-Bus socket.
+  seLinuxOptions:
+    type: spc_t
+  # The limit leaves room for a checkCommand.
+  resources:
+    requests: {cpu: 5m, memory: 16Mi}
+    limits: {memory: 256Mi}
 
 gates:
   # The Secrets that gates, silences and afterClusters may name.
@@ -183,7 +206,7 @@ logging:
   apiserver:
     tracing_filter: info
 
-# Labels for the pods of all three components.
+# Labels for the pods of all components.
 podLabels: {}
 
 # The controller and the apiserver always run on Linux and tolerate a cordon. Unless they are given a podAntiAffinity,

@@ -40,6 +40,8 @@ fn a_bad_setting_ends_the_program_naming_the_setting_the_value_and_an_example() 
         ("agent", "UPDATE_CHECK_INTERVAL", "0s"),
         ("agent", "APISERVER_SERVICE_PORT", "70000"),
         ("agent", "LOGGING_FORMATTER", "fancy"),
+        ("linux-agent", "SENTINEL_FILES", "[]"),
+        ("linux-agent", "CHECK_COMMAND", "needs-restarting -r"),
         ("apiserver", "APISERVER_INTERNAL_PORT", "https"),
         ("apiserver", "CERTIFICATE_LIFETIME", "1s"),
         ("apiserver", "LOGGING_ANSI_ENABLED", "yes please"),
@@ -57,7 +59,7 @@ fn a_bad_setting_ends_the_program_naming_the_setting_the_value_and_an_example() 
 
 #[test]
 fn a_missing_kubeconfig_is_named() -> Result<()> {
-    for program in ["agent", "controller", "apiserver"] {
+    for program in ["agent", "linux-agent", "controller", "apiserver"] {
         let missing_file = termination_message(program, "KUBECONFIG", "/no/such/file")?;
         assert_contains(missing_file, "cannot use the kubeconfig /no/such/file");
         let unset = termination_message(program, "UNRELATED", "")?;

@@ -16,7 +16,7 @@ use k8s_openapi::api::core::v1::{Node, Taint};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use crate::{names, stored::UnknownFields, text::one_line};
+use crate::{linux, names, stored::UnknownFields, text::one_line};
 use mark::{UPDATE_PENDING_TAINT, update_pending_taint};
 use remediation::RemediationExclusion;
 
@@ -37,12 +37,14 @@ pub struct Marks {
     /// The fields that a later release of the operator has added to the record.
     unknown: UnknownFields,
     remediation: RemediationExclusion,
+    is_linux_node: bool,
 }
 
 impl Marks {
     /// Reads the marks of `node`.
     pub fn of(node: &Node) -> Result<Self, BadRecord> {
-        let mut marks = Self { remediation: RemediationExclusion::of(node), ..Self::default() };
+        let is_linux_node = linux::is_linux_node(node.labels());
+        let mut marks = Self { remediation: RemediationExclusion::of(node), is_linux_node, ..Self::default() };
         if let Some(text) = node.annotations().get(names::MARKS_ANNOTATION) {
             let unreadable = |error: serde_json::Error| BadRecord(one_line(&error.to_string()));
             marks.record = serde_json::from_str(text).map_err(unreadable)?;
@@ -182,7 +184,7 @@ impl Marks {
     /// The value of [`names::KEEP_AGENT_LABEL`], or `None` if the agent can have nothing to revert on the host.
     fn keep_agent_label(&self) -> Option<&'static str> {
         let needs_agent = self.record.claim.is_some() || self.record.host_settings.is_some();
-        needs_agent.then_some("true")
+        needs_agent.then_some(if self.is_linux_node { linux::DRIVER } else { "true" })
     }
 
     /// The whole of the Node's `spec.taints`.

@@ -1,12 +1,14 @@
 //! What a NodeOperation says as a whole. Its spec and its status go in, and its request, its orders or its author come out.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 
 use super::{
+    operation_type::OperationType,
     spec::{NodeOperation, NodeOperationSpec},
     status::{NodeOperationStatus, SeenRequest},
 };
-use crate::{attribution, shadow::BottlerocketShadowSpec, time::Time};
+use crate::{attribution, linux::DUE_IN_BOOT_ANNOTATION, shadow::BottlerocketShadowSpec, time::Time};
 
 impl SeenRequest {
     /// The request of a spec, first seen at `since`.
@@ -24,6 +26,31 @@ impl NodeOperationStatus {
 }
 
 impl NodeOperation {
+    /// The controller's request for the reboot that a Linux node is due.
+    pub fn for_due_reboot(node: &str, node_uid: &str, boot_id: &str) -> Self {
+        let mut operation = Self::new(node, NodeOperationSpec::reboot(boot_id));
+        operation.annotations_mut().insert(DUE_IN_BOOT_ANNOTATION.into(), boot_id.into());
+        operation.set_owner(node_uid);
+        operation
+    }
+
+    /// Has Kubernetes delete the operation with its Node. A finished reboot otherwise stays until the next request.
+    pub fn set_owner(&mut self, node_uid: &str) {
+        self.metadata.owner_references = Some(vec![OwnerReference {
+            api_version: "v1".into(),
+            kind: "Node".into(),
+            name: self.name_any(),
+            uid: node_uid.into(),
+            ..OwnerReference::default()
+        }]);
+    }
+
+    /// Whether this is the controller's request for a due reboot, and nobody has turned it into another.
+    pub fn is_automatic(&self) -> bool {
+        let due_in_boot = self.annotations().get(DUE_IN_BOOT_ANNOTATION);
+        self.spec.type_ == OperationType::Reboot && due_in_boot.is_some() && due_in_boot == self.spec.boot_id.as_ref()
+    }
+
     /// The admission of the Node with this UID, in the form of a shadow's spec. In that form the agent and the drain follow
     /// it as they follow an update's. There is none once the admission has ended.
     pub fn orders(&self, node_uid: &str) -> Option<BottlerocketShadowSpec> {
@@ -54,8 +81,11 @@ impl NodeOperation {
         attribution::key(&self.name_any(), self.spec.type_.noun(), self.spec.boot_id.as_deref().unwrap_or_default())
     }
 
-    /// Who made the request, or [`attribution::UNKNOWN`].
+    /// Who made the request: a user, [`attribution::OPERATOR`] or [`attribution::UNKNOWN`].
     pub fn author(&self) -> String {
+        if self.is_automatic() {
+            return attribution::OPERATOR.into();
+        }
         attribution::name_or_unknown(self.annotations().get(&self.author_key()))
     }
 }

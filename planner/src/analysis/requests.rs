@@ -42,7 +42,7 @@ fn forget_finished_policies(snapshot: &Snapshot, draft: &mut LedgerDraft) {
                 is_admitted_to_it || (node.runs(version) && rollback::is_requested(draft, node))
             };
             // A policy with no nodes may only be in the middle of being deleted and applied again.
-            let has_nodes = snapshot.nodes_in(policy).len() > 0;
+            let has_nodes = snapshot.bottlerocket_nodes_in(policy).next().is_some();
             let has_slot = draft.ledger.slots.values().any(|slot| slot.version == *version && slot.policy == *policy);
             if has_nodes && !has_slot && !snapshot.nodes_in(policy).any(is_left) {
                 finished.push((version.clone(), policy.clone()));

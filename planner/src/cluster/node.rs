@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 use models::{
     drain::DO_NOT_DISRUPT,
+    linux,
     marks::{BadRecord, Mark, Marks},
     names,
     node_conditions::MaintenanceConditions,
@@ -15,7 +16,7 @@ use models::{
 };
 
 use super::{
-    MachineName,
+    FleetSettings, MachineName,
     placement::Taint,
     resources::{self, Standard, whole_quantity},
 };
@@ -33,8 +34,10 @@ pub struct Node {
     pub created: Time,
     /// The Node's labels.
     pub labels: Labels,
-    /// Whether the Node is labelled for updates.
+    /// Whether the Node is labelled for updates, or is labelled as a Linux node while those are enabled.
     pub managed: bool,
+    /// Whether this is a Linux node, which gets reboots and no updates.
+    pub is_linux: bool,
     /// Since when the Node has been Ready, if it is.
     pub ready_since: Option<Time>,
     /// Since when the Node has not been Ready, if it is not and the time is known.
@@ -71,8 +74,23 @@ pub(crate) enum Remover {
     Unknown,
 }
 
+/// Reads a Node as it is under the default settings.
 impl From<&core::Node> for Node {
     fn from(node: &core::Node) -> Self {
+        Self::new(node, &FleetSettings::default())
+    }
+}
+
+impl Node {
+    /// Reads a Node. The settings decide whether a Linux node is managed.
+    pub fn new(node: &core::Node, fleet: &FleetSettings) -> Self {
+        let is_linux = linux::is_linux_node(node.labels());
+        let managed = if is_linux {
+            fleet.linux_enabled && linux::is_labelled(node.labels())
+        } else {
+            names::is_managed(node.labels())
+        };
+
         let annotations = node.annotations();
         let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
         let marks = Marks::of(node);
@@ -93,7 +111,8 @@ impl From<&core::Node> for Node {
             provider_id: node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref()).map(|id| one_line(id).into()),
             created: node.metadata.creation_timestamp.as_ref().map(time::from_kubernetes).unwrap_or_default(),
             labels: node.labels().into(),
-            managed: names::is_managed(node.labels()),
+            managed,
+            is_linux,
             ready_since: is_ready.then(|| ready_changed.unwrap_or_default()),
             not_ready_since: ready_changed.filter(|_| !is_ready),
             resources: extended_resources(node),
@@ -102,7 +121,7 @@ impl From<&core::Node> for Node {
             ),
             taints: Taint::all_of(node),
             boot_id: info.map(|info| info.boot_id.clone()).unwrap_or_default(),
-            version: info.and_then(|info| version::of_os_image(&info.os_image)),
+            version: info.and_then(|info| version::of_os_image(&info.os_image)).filter(|_| !is_linux),
             marks,
             conditions: MaintenanceConditions::of(node),
             hold: annotations.get(names::HOLD_ANNOTATION).map(|text| Pause::parse(text)),
@@ -111,9 +130,7 @@ impl From<&core::Node> for Node {
             machine: machine_namespace.zip(machine_name),
         }
     }
-}
 
-impl Node {
     pub(crate) fn is_ready(&self) -> bool {
         self.ready_since.is_some()
     }

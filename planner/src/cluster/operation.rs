@@ -2,6 +2,7 @@
 
 use kube::ResourceExt;
 use models::{
+    linux::DUE_IN_BOOT_ANNOTATION,
     operation::{AttemptId, FINALIZER, NodeOperation, NodeOperationSpec, NodeOperationStatus},
     text::one_line,
     time::Time,
@@ -22,6 +23,10 @@ pub struct Operation {
     pub finalizers: Vec<String>,
     /// Who made the request.
     pub author: String,
+    /// Whether the controller has made the request, because the node is due a reboot.
+    pub is_automatic: bool,
+    /// Whether somebody has overwritten such a request with their own, as a GitOps tool does if it has one of this name.
+    pub is_overwritten: bool,
     /// The request. Its reason is reduced to one line.
     pub spec: NodeOperationSpec,
     /// How far the request has come. An operation with no status has an empty one here.
@@ -38,6 +43,8 @@ impl From<NodeOperation> for Operation {
             generation: operation.metadata.generation.unwrap_or_default(),
             deleting: operation.metadata.deletion_timestamp.is_some(),
             author: operation.author(),
+            is_automatic: operation.is_automatic(),
+            is_overwritten: !operation.is_automatic() && operation.annotations().contains_key(DUE_IN_BOOT_ANNOTATION),
             finalizers: operation.metadata.finalizers.unwrap_or_default(),
             spec: operation.spec,
             status: operation.status.unwrap_or_default(),
@@ -54,6 +61,15 @@ impl Operation {
     /// Whether the controller has found the present request to have nothing left to do.
     pub fn is_finished(&self) -> bool {
         self.requested_at().is_some() && self.status.finished_at.is_some()
+    }
+
+    /// The command that calls a reboot off, in backticks. The controller would make an automatic request again if it were deleted.
+    pub fn command_to_cancel_reboot(&self, node: &str) -> String {
+        if self.is_automatic {
+            format!("`kubectl brs hold {node}`")
+        } else {
+            format!("`kubectl delete nodeoperation {node}`")
+        }
     }
 
     /// Whether the operation has the operator's finalizer.

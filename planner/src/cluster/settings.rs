@@ -23,6 +23,8 @@ pub struct FleetSettings {
     pub hooks_enabled: bool,
     /// Whether the controller may patch pods, which a surge needs.
     pub surge_enabled: bool,
+    /// Whether the nodes that are labelled as Linux nodes are managed.
+    pub linux_enabled: bool,
     /// A mistake in the controller's settings. No update starts while there is one.
     pub mistake: Option<String>,
 }
@@ -39,6 +41,7 @@ impl Default for FleetSettings {
             adopt_after: Some(Span::minutes(24 * 60)),
             hooks_enabled: true,
             surge_enabled: false,
+            linux_enabled: false,
             mistake: None,
         }
     }

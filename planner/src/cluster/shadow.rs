@@ -4,6 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use kube::ResourceExt;
 use models::{
+    linux::LinuxReport,
     names,
     shadow::{self, BottlerocketShadow, BottlerocketShadowSpec, BottlerocketShadowStatus, State},
     version::Version,
@@ -20,8 +21,10 @@ pub struct Shadow {
     pub generation: i64,
     /// The UID of the Node that owns the shadow.
     pub node_uid: Option<String>,
-    /// The ID of the failed attempt whose back-off somebody has ended.
+    /// The ID of the failed attempt whose back-off somebody has ended, or of the boot that may be ended although it is still due.
     pub retried: Option<Box<str>>,
+    /// What the agent of a Linux node has reported of its host.
+    pub linux: Option<Box<LinuxReport>>,
     /// What the controller asks of the node.
     pub spec: BottlerocketShadowSpec,
     /// What is known of the node.
@@ -38,6 +41,7 @@ impl From<BottlerocketShadow> for Shadow {
         Self {
             node_uid: shadow::owner(&shadow.metadata).map(|owner| owner.uid.clone()),
             retried: shadow.annotations().get(names::RETRY_ANNOTATION).map(|attempt| attempt.as_str().into()),
+            linux: LinuxReport::of(&shadow.metadata).map(Box::new),
             resource_version: shadow.metadata.resource_version.unwrap_or_default(),
             uid: shadow.metadata.uid.unwrap_or_default(),
             generation: shadow.metadata.generation.unwrap_or_default(),

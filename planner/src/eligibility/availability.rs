@@ -41,7 +41,10 @@ pub(super) fn check<'a>(
 
     let min_age = node.rules().min_node_age;
     let old_enough_at = object.created + min_age;
-    let heeds_age = target.work.is_update() && target.urgency != Urgency::Rollback;
+    let heeds_age = match target.work {
+        Work::Update(_) => target.urgency != Urgency::Rollback,
+        Work::Reboot | Work::Maintenance => node.is_due_an_automatic_reboot() && target.urgency == Urgency::Ordinary,
+    };
     if min_age > Span::ZERO && heeds_age && context.snapshot.now < old_enough_at {
         timers.wake_at(old_enough_at);
         return Some(Blocker::NodeTooNew { until: old_enough_at });

@@ -3,8 +3,16 @@
 //! To add a reason to wait, add a [`Blocker`], and return it from the check of its group. `docs/extending.md` has the steps.
 
 use models::{
-    drain::Protection, ledger::Release, ledger_extensions::RebootStop, marks::BadRecord, pause::Pause,
-    policy::ClusterSpec, shadow::Failure, time::Time, version::Version,
+    drain::Protection,
+    ledger::Release,
+    ledger_extensions::RebootStop,
+    linux::{DueReboot, LinuxReport},
+    marks::BadRecord,
+    pause::Pause,
+    policy::ClusterSpec,
+    shadow::Failure,
+    time::Time,
+    version::Version,
 };
 
 use crate::{
@@ -49,6 +57,10 @@ pub(crate) enum Idle<'a> {
     NotOffered { wanted: &'a Version, checked_at: Time },
     /// The host's owner has set this `version-lock`.
     LockedByHost(&'a str),
+    /// A Linux node has checked, and needs no reboot.
+    NoRebootDue { report: &'a LinuxReport, checked_at: Option<Time> },
+    /// A Linux node needs a reboot, which is the work of its operation.
+    RebootDue(&'a DueReboot),
     /// The node's operation has been deleted, or asks for other work than it did.
     RequestWithdrawn,
     /// The boot that the node's operation names is not the present one.
@@ -124,6 +136,18 @@ pub(crate) enum Blocker<'a> {
         version: &'a Version,
         policy: &'a str,
     },
+
+    // linux.rs: the controller asks for no reboot of a Linux node, or the host cannot take one now.
+    /// The agent has not checked in the node's present boot. `is_overdue` says that one which runs would have by now.
+    RebootNotChecked {
+        is_overdue: bool,
+    },
+    /// The node's last reboot has not helped.
+    StillDue(&'a DueReboot),
+    /// A NodeOperation that the controller must not replace has the node's name.
+    RequestInTheWay,
+    /// The host has this obstacle.
+    HostBusy(&'a str),
 
     // operation.rs: the request cannot be carried out.
     /// The agent has not answered the request. `is_overdue` says that one which runs and can would have by now.

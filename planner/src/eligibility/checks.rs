@@ -1,8 +1,8 @@
 //! Runs the checks for one node, in order. The node and a [`Checkpoint`] go in, and the first blocker comes out.
 
 use super::{
-    Blocker, Eligibility, Target, TriggerUpdate, availability, backoff, context::Context, gates, operation, permission,
-    schedule, target,
+    Blocker, Eligibility, Target, TriggerUpdate, availability, backoff, context::Context, gates, linux, operation,
+    permission, schedule, target,
 };
 use crate::{
     snapshot::{HeldBackBy, NodeView, Work},
@@ -34,12 +34,14 @@ enum Check {
     /// Windows, triggers and freezes.
     Schedule,
     Backoff,
+    /// The locks and inhibitors of a Linux host. After the cordon, the agent waits for those itself.
+    Host,
     Gates,
 }
 
 /// What each group of blockers stops, in the order in which they are checked. A node with no valid policy, or with no
 /// version that it may get, is stopped at every checkpoint. `docs/policies.md` shows users the same table.
-const STOPS: [(Check, &[Checkpoint]); 6] = {
+const STOPS: [(Check, &[Checkpoint]); 7] = {
     use Checkpoint::{Admission, Commit, Cordon, Repair};
     [
         (Check::Vetoes, &[Admission, Repair, Cordon, Commit]),
@@ -47,6 +49,7 @@ const STOPS: [(Check, &[Checkpoint]); 6] = {
         (Check::Availability, &[Admission]),
         (Check::Schedule, &[Admission, Repair, Cordon]),
         (Check::Backoff, &[Admission, Repair]),
+        (Check::Host, &[Admission, Repair, Cordon]),
         (Check::Gates, &[Admission]),
     ]
 };
@@ -68,6 +71,7 @@ pub(super) fn of_update<'a>(
     let mut timers = Timers::new(context.snapshot.now);
     let selected = match permission::check_policy(context.snapshot, node, &mut timers) {
         Some(blocker) => Eligibility::Blocked(None, blocker),
+        None if node.object.is_linux => linux::select(context.snapshot, node, &mut timers),
         None => target::select(context, node, &mut timers),
     };
     let due = selected.due().map(Work::Update);
@@ -111,7 +115,7 @@ fn run<'a>(
             Some((Check::Schedule, _)) => {
                 backoff::check(context.snapshot, node, target, &mut timers).map(|_| HeldBackBy::NotEligible)
             }
-            Some((Check::Gates, _)) => Some(HeldBackBy::Gate),
+            Some((Check::Host | Check::Gates, _)) => Some(HeldBackBy::Gate),
             None => context.analysis.inconclusive(target.work.stored_version()).map(|_| HeldBackBy::Gate),
         };
         if let Some((_, blocker)) = first {
@@ -143,6 +147,7 @@ fn first_blocker<'a>(
             Check::Availability => availability::check(context, node, target, timers),
             Check::Schedule => schedule::check(context, node, target, timers),
             Check::Backoff => backoff::check(context.snapshot, node, target, timers),
+            Check::Host => linux::check_host(node, target),
             Check::Gates => gates::check(context, node, target, timers),
         };
         if let Some(blocker) = blocker {

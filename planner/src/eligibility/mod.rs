@@ -14,6 +14,7 @@ mod calendar;
 mod checks;
 mod context;
 mod gates;
+mod linux;
 mod operation;
 mod permission;
 mod promotion;

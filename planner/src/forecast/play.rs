@@ -4,9 +4,10 @@
 use models::{
     marks::Mark,
     names,
-    operation::OperationType,
+    operation::{NodeOperation, OperationType},
     policy::Capacity,
     shadow::{Baseline, Commit, Progress, State, Step},
+    text::fingerprint,
     time::Time,
 };
 
@@ -135,6 +136,20 @@ pub fn apply_write(cluster: &mut ClusterState, write: Write) {
                 node.conditions = conditions;
             }
         }
+        Write::RequestReboot(name) => {
+            let Some(node) = cluster.nodes.get(&name) else { return };
+            let mut operation = Operation::from(NodeOperation::for_due_reboot(&name, &node.uid, &node.boot_id));
+            operation.uid = format!("{:016x}", fingerprint(&[&node.uid, &node.boot_id]));
+            operation.status.node_uid = Some(node.uid.clone());
+            cluster.operations.insert(name, Ok(operation));
+        }
+        Write::DeleteOperation(node) => {
+            let Some(operation) = operation_of(cluster, &node) else { return };
+            operation.deleting = true;
+            if operation.finalizers.is_empty() {
+                cluster.operations.remove(&node);
+            }
+        }
         Write::OperationStatus(node, status) => {
             if let Some(operation) = operation_of(cluster, &node) {
                 operation.status = *status;
@@ -212,7 +227,11 @@ fn commit_operation(cluster: &mut ClusterState, node: &str, at: Time) {
         marks.add(Mark::Cordon);
     }
     if OperationType::of_attempt(&attempt) == Some(OperationType::Reboot) {
-        object.boot_id = attempt;
+        object.boot_id = attempt.clone();
+        if let Some(report) = shadow_of(cluster, node).and_then(|shadow| shadow.linux.as_mut()) {
+            report.boot_id = attempt;
+            report.due = None;
+        }
     }
 }
 

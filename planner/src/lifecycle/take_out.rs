@@ -108,7 +108,7 @@ pub(super) fn drain<'a>(
             activity = wait;
         }
     }
-    Ok(Decision::enter(Next::KeepDraining, activity))
+    Ok(Decision::enter(Next::KeepDraining, wait_for_host(attempt).unwrap_or(activity)))
 }
 
 /// `Rebooting`: waits for the node to come up again, after an update on the new version.
@@ -129,12 +129,19 @@ pub(super) fn reboot<'a>(
     let deadline = commit.at + attempt.node.health_timeout();
     if inputs.now < deadline {
         effects.timers.wake_at(deadline);
-        return Ok(Decision::stay(Activity::Rebooting { deadline }));
+        return Ok(Decision::stay(wait_for_host(attempt).unwrap_or(Activity::Rebooting { deadline })));
     }
     if attempt.never_went_down() {
         return Err(Failure::new(Cause::HostFailed, "the host did not reboot").into());
     }
     Err(not_back(attempt).into())
+}
+
+/// What the agent of a Linux node waits for before it goes on with a reboot. The agent keeps the deadline of that wait.
+fn wait_for_host<'a>(attempt: &Attempt<'a>) -> Option<Activity<'a>> {
+    let is_going_down = attempt.progress().is_some_and(|progress| progress.reboot_asked_at.is_some());
+    let obstacle = attempt.node.host_fault().or(attempt.node.host_obstacle())?;
+    (attempt.work() == Work::Reboot && !is_going_down).then_some(Activity::DrainStep(Step::Draining, obstacle))
 }
 
 /// The failure of a node that has rebooted, and runs another version than the new one.

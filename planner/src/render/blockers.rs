@@ -9,7 +9,7 @@ use models::{
     text::one_line, time::Time, version::Version,
 };
 
-use super::status::NodeStatus;
+use super::{linux::for_packages, status::NodeStatus};
 use crate::{
     analysis::{
         ROLLED_BACK,
@@ -30,10 +30,15 @@ pub(crate) fn status<'a>(blocker: &Blocker, clock: Clock) -> NodeStatus<'a> {
 pub(crate) fn idle_status<'a>(idle: &Idle, clock: Clock) -> NodeStatus<'a> {
     let with_check = |checked_at: Time| format!("{idle} (checked {})", clock.show(checked_at));
     match *idle {
-        Idle::UpToDate { checked_at, .. } => NodeStatus::new(Reason::UpToDate, with_check(checked_at)),
+        Idle::UpToDate { checked_at, .. } | Idle::NoRebootDue { checked_at: Some(checked_at), .. } => {
+            NodeStatus::new(Reason::UpToDate, with_check(checked_at))
+        }
         Idle::NotOffered { checked_at, .. } => NodeStatus::new(Reason::NotOffered, with_check(checked_at)),
         Idle::LockedByHost(_) => NodeStatus::new(Reason::LockedByHost, idle.to_string()),
-        Idle::RequestWithdrawn | Idle::OtherBoot => NodeStatus::new(Reason::UpToDate, idle.to_string()),
+        Idle::RebootDue(_) => NodeStatus::new(Reason::Queued, idle.to_string()),
+        Idle::NoRebootDue { checked_at: None, .. } | Idle::RequestWithdrawn | Idle::OtherBoot => {
+            NodeStatus::new(Reason::UpToDate, idle.to_string())
+        }
     }
 }
 
@@ -49,6 +54,8 @@ impl fmt::Display for Idle<'_> {
                 write!(f, "{wanted} is not offered to this host: its release wave has not come, or it is not published")
             }
             Self::LockedByHost(lock) => write!(f, "the host's own version-lock is {lock}"),
+            Self::NoRebootDue { report, .. } => write!(f, "runs {}; no reboot is due", report.runs()),
+            Self::RebootDue(due) => write!(f, "a reboot is due{}", for_packages(due)),
             Self::RequestWithdrawn => write!(f, "its NodeOperation was deleted or changed"),
             Self::OtherBoot => write!(f, "the node has rebooted since the request was made"),
         }
@@ -97,7 +104,10 @@ fn reason(blocker: &Blocker) -> Reason {
         InvalidPolicy { .. } | Standstill(self::Standstill::BadValues(_)) => Reason::InvalidPolicy,
         NotBottlerocket | NoAgent | AgentHasNotAnswered { is_overdue: true } => Reason::NoAgent,
         AgentHasNotAnswered { is_overdue: false } => Reason::Queued,
-        RebootsStopped { .. } => Reason::Halted,
+        RebootNotChecked { is_overdue: true } => Reason::NoAgent,
+        RebootNotChecked { is_overdue: false } => Reason::Queued,
+        RebootsStopped { .. } | StillDue(_) | RequestInTheWay => Reason::Halted,
+        HostBusy(_) => Reason::Unavailable,
         HostNeverReached(_) | CheckFailed(_) => Reason::CheckFailed,
         NotChecked | DownloadToRepeat(_) => Reason::Queued,
         Halted { .. } | RollbackPending { .. } | FailedOnThisNode(_) | CannotRollBack(_) => Reason::Halted,
@@ -162,6 +172,19 @@ fn message(blocker: &Blocker, clock: Clock) -> String {
         }
         AwaitingCluster { version, cluster, why } => describe_cluster(version, cluster, *why, clock),
         AwaitingApproval { version, policy } => format!("{version} waits for approval in policy {policy}"),
+
+        RebootNotChecked { is_overdue: false } => "the agent has not checked yet whether a reboot is due".into(),
+        RebootNotChecked { is_overdue: true } => {
+            "the agent has not reported from the node's present boot; it is not running, or cannot store its report".into()
+        }
+        StillDue(due) => format!(
+            "a reboot is still due{} after the node has rebooted; it gets no other until its packages change",
+            for_packages(due)
+        ),
+        RequestInTheWay => {
+            "a reboot is due, but the node's name is taken by a NodeOperation that the controller cannot replace".into()
+        }
+        HostBusy(obstacle) => (*obstacle).into(),
 
         AgentHasNotAnswered { is_overdue: false } => "waiting for the node's agent to answer".into(),
         AgentHasNotAnswered { is_overdue: true } => {

@@ -17,10 +17,21 @@ use crate::snapshot::{
 pub(super) const READY: &str = "Ready";
 pub(super) const UP_TO_DATE: &str = "UpToDate";
 pub(super) const DECOMMISSIONED: &str = "Decommissioned";
+pub(super) const FIELDS_NOT_APPLIED: &str = "FieldsNotApplied";
 
 /// The stored conditions that somebody else has written. The planner keeps them as they are.
 pub(super) fn of_others(stored: &[Condition]) -> impl Iterator<Item = Condition> {
-    let own = [READY, UP_TO_DATE, DECOMMISSIONED, POLICY_LOST, ELIGIBLE, HELD_BACK, ROLLBACK_WINDOW, UPDATE_OFFERED];
+    let own = [
+        READY,
+        UP_TO_DATE,
+        DECOMMISSIONED,
+        FIELDS_NOT_APPLIED,
+        POLICY_LOST,
+        ELIGIBLE,
+        HELD_BACK,
+        ROLLBACK_WINDOW,
+        UPDATE_OFFERED,
+    ];
     let is_own = move |kind: &str| own.contains(&kind) || kind.starts_with(FINISHED_PREFIX);
     stored.iter().filter(move |condition| !is_own(&condition.type_)).cloned()
 }

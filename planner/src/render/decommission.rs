@@ -34,6 +34,11 @@ pub(super) fn leftovers(snapshot: &Snapshot, statuses: &PerNode<Option<NodeStatu
     for (name, operation) in snapshot.cluster.readable_operations() {
         if operation.has_finalizer() && !snapshot.cluster.ledger.ledger.slots.contains_key(name) {
             left.push((name, "its NodeOperation's finalizer is being removed"));
+        } else if operation.is_automatic
+            && snapshot.cluster.fleet.linux_enabled
+            && snapshot.node(name).is_some_and(NodeView::is_idle)
+        {
+            left.push((name, "its automatic NodeOperation is being deleted"));
         }
     }
     left.extend(snapshot.cluster.placeholders.keys().map(|job| (job.as_str(), "this Job is being deleted")));

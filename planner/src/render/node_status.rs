@@ -2,9 +2,9 @@
 
 use models::shadow::{Reason, Step};
 
-use super::{Decisions, activities, blockers, status::NodeStatus, waits};
+use super::{Decisions, activities, blockers, linux, status::NodeStatus, waits};
 use crate::{
-    eligibility::Eligibility,
+    eligibility::{Eligibility, Idle},
     scheduler::Assignment,
     snapshot::{NodeView, Work},
 };
@@ -20,6 +20,7 @@ pub(super) fn of<'a>(decisions: &Decisions<'a>, node: &NodeView) -> Option<NodeS
     let eligibility = &decisions.eligibility.of_idle(node)?.eligibility;
     let next_work = decisions.eligibility.next_work(node).map(|target| target.work);
     let status = match eligibility {
+        Eligibility::Idle(Idle::RebootDue(_)) => linux::waiting_status(decisions, node)?,
         Eligibility::Idle(idle) => blockers::idle_status(idle, clock),
         Eligibility::Blocked(_, blocker) => blockers::status(blocker, clock),
         Eligibility::Eligible(_) if !next_work.is_some_and(Work::is_update) => {

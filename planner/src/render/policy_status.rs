@@ -15,8 +15,8 @@ use models::{
 
 use super::{
     Decisions, blockers,
-    conditions::{self, DECOMMISSIONED, READY, Summary, UP_TO_DATE},
-    promotion,
+    conditions::{self, DECOMMISSIONED, FIELDS_NOT_APPLIED, READY, Summary, UP_TO_DATE},
+    linux, promotion,
     status::NodeStatus,
 };
 use crate::{
@@ -87,6 +87,12 @@ pub(super) fn of<'a>(
     if let Some(leftovers) = leftovers {
         let summary = Summary { reason: Reason::Paused, message: &leftovers.to_string(), ..summary };
         status.conditions.push(summary.condition(DECOMMISSIONED, leftovers.nodes == 0));
+    }
+    if snapshot.nodes_in(&policy.name).any(|node| node.object.is_linux)
+        && let Some(message) = linux::describe_fields_not_applied(policy)
+    {
+        let condition = summary.condition(FIELDS_NOT_APPLIED, true);
+        status.conditions.push(Condition { reason: "LinuxNodes".into(), message, ..condition });
     }
     status.conditions.extend(promotion::conditions(decisions, policy, &running, &summary));
     status.conditions.extend(conditions::of_others(stored));

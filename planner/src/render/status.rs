@@ -19,7 +19,8 @@ pub(crate) struct NodeStatus<'a> {
 impl NodeStatus<'_> {
     /// Whether no update is due. A node that is out for an operation has another reason, and may be up to date all the same.
     pub fn is_up_to_date(&self, node: &NodeView) -> bool {
-        self.reason == Reason::UpToDate || (node.has_operation_slot() && self.due.is_none())
+        let is_due_nothing = self.due.is_none() && node.due_reboot().is_none();
+        self.reason == Reason::UpToDate || (node.has_operation_slot() && is_due_nothing)
     }
 
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {

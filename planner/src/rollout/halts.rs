@@ -37,6 +37,6 @@ fn is_tolerated(snapshot: &Snapshot, release: &Release, node: &str, blame: &Blam
     if is_canary || blame.failure.cause == Cause::Vanished {
         return false;
     }
-    let policy_size = snapshot.nodes_in(&blame.policy).len();
+    let policy_size = snapshot.bottlerocket_nodes_in(&blame.policy).count();
     release.failures.len() < rules.max_failed_nodes.of(policy_size)
 }

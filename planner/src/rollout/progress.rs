@@ -53,12 +53,12 @@ fn advance_rollout(
 ) -> Timed<Rollout> {
     let mut timers = Timers::new(snapshot.now);
     let mut next = rollout.clone();
-    let nodes = || snapshot.nodes_in(policy);
+    let nodes = || snapshot.bottlerocket_nodes_in(policy);
     let is_done = |node: &NodeView| is_done(draft, node, version);
     // Nodes that joined after the start are left out, or a busy autoscaler would keep the rollout from ever finishing.
     let is_all_done = nodes().filter(|node| node.object.created <= rollout.started).all(is_done);
 
-    let has_all_canaries = rollout.canaries.len() >= rules.canary_nodes.of(nodes().len());
+    let has_all_canaries = rollout.canaries.len() >= rules.canary_nodes.of(nodes().count());
     let has_no_more_canaries = is_all_done && !rollout.canaries.is_empty();
     if !rollout.canary_passed && (has_all_canaries || has_no_more_canaries) {
         let soaked_at = rollout.canaries.values().max().map(|last| *last + rules.canary_soak);

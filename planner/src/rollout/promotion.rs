@@ -52,7 +52,7 @@ pub(super) fn record_launches(snapshot: &Snapshot, draft: &mut LedgerDraft) {
 
 /// The version that every node of the policy runs, if it has nodes and there is such a version.
 fn common_version<'s>(snapshot: &'s Snapshot, policy: &str) -> Option<&'s Version> {
-    let mut nodes = snapshot.nodes_in(policy);
+    let mut nodes = snapshot.bottlerocket_nodes_in(policy);
     let version = nodes.next()?.running.as_ref()?;
     nodes.all(|node| node.runs(version)).then_some(version)
 }

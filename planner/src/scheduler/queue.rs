@@ -88,7 +88,7 @@ impl<'a> PolicyQueue<'a> {
             rules,
             limit: rules.max_unavailable.of(policy_size),
             fleet_limit: snapshot.cluster.fleet.max_unavailable.of(fleet_size).min(MOST_SLOTS),
-            canaries: rules.canary_nodes.of(policy_size),
+            canaries: rules.canary_nodes.of(snapshot.bottlerocket_nodes_in(&policy.name).count()),
             busy_topologies: taken.iter().filter_map(|slot| slot.node).map(|node| topology(rules, node)).collect(),
             taken,
             other_unavailable,
@@ -145,8 +145,9 @@ impl<'a> PolicyQueue<'a> {
                 Download::NotOrdered => wait(None),
             });
 
+            let is_routine = target.work.is_update() || node.is_due_an_automatic_reboot();
             // Karpenter takes a soft taint for a hard one, and would launch nodes to get round it.
-            let may_steer = self.rules.steer_pods && target.work.is_update() && !node.object.is_owned_by_karpenter();
+            let may_steer = self.rules.steer_pods && is_routine && !node.object.is_owned_by_karpenter();
             let is_soon_drained = is_past_canary && has_unobstructed_node && candidate.blocking_shortage().is_none();
             assignments.steered[node] = (may_steer && is_soon_drained) || target.urgency == Urgency::Rollback;
         }

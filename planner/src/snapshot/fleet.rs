@@ -99,6 +99,11 @@ impl<'a> Snapshot<'a> {
         indexes.iter().map(|index| &self.nodes[*index])
     }
 
+    /// Those of a policy's nodes that count toward a release, which Linux nodes never do.
+    pub fn bottlerocket_nodes_in<'s>(&'s self, policy: &str) -> impl Iterator<Item = &'s NodeView<'a>> + use<'s, 'a> {
+        self.nodes_in(policy).filter(|node| !node.object.is_linux)
+    }
+
     /// Whether this pass makes decisions for the node.
     pub fn is_in_scope(&self, node: &NodeView) -> bool {
         self.scope == Scope::Fleet || node.has_slot()

@@ -10,6 +10,7 @@ mod attempt;
 mod conditions;
 mod download;
 mod fleet;
+mod linux;
 mod node;
 mod offers;
 mod operation;

@@ -30,7 +30,7 @@ pub(crate) struct NodeView<'a> {
     /// The policy is absent for a node that is not managed, that no policy selects, or that waits for `default` to
     /// adopt it.
     pub policy: Option<&'a Policy>,
-    /// The version that the agent reports, or else the one that the kubelet does.
+    /// The version that the agent reports, or else the one that the kubelet does. A Linux node has none.
     pub running: Option<Version>,
     pods: &'a [Pod],
     /// Whether this pass has looked at the node's pods.
@@ -61,7 +61,7 @@ pub(super) fn all(cluster: &ClusterState, now: Time) -> Vec<NodeView<'_>> {
             shadow,
             operation: cluster.operation(name),
             policy: if object.managed { policies.select(&object.labels) } else { None },
-            running: reported.or_else(|| object.version.clone()),
+            running: reported.filter(|_| !object.is_linux).or_else(|| object.version.clone()),
             pods: pods.get(name).map_or(&[], Vec::as_slice),
             has_read_pods: Cell::new(false),
             slot: None,

@@ -29,7 +29,7 @@ impl<'a> Offers<'a> {
         let mut by_flavor = BTreeMap::<_, Flavor>::new();
         let mut previous: Option<&Report> = None;
         for node in nodes {
-            let Some(report) = node.report() else { continue };
+            let Some(report) = node.report().filter(|_| !node.object.is_linux) else { continue };
             let flavor = by_flavor.entry(report.flavor.as_str()).or_default();
             // Consecutive nodes nearly always share one list of versions, which then need not be added again.
             let is_same_list = previous.is_some_and(|previous| {

@@ -6,21 +6,19 @@ use std::{cell::RefCell, rc::Rc, task::Poll};
 
 use agent::{
     attempt::{Action, Agent, OperationOrders, Orders, Outcome, Timing},
-    driver::bottlerocket::{Bottlerocket, Command, CommandResult},
-    host::{Host as ObservedHost, HostError, Status},
+    driver::{Driver, HostError, bottlerocket::Bottlerocket, linux::Linux},
 };
 use kube::ResourceExt;
 use models::{
+    linux,
     marks::{Mark, Marks},
     names,
-    protocol::{DrainProgress, HostSettings, SavedSettings},
-    shadow::{BottlerocketShadowStatus, Cause},
+    protocol::{DrainProgress, SavedSettings},
+    shadow::{BottlerocketShadow, BottlerocketShadowStatus, Cause},
     time::{Span, Time},
 };
-use serde_json::json;
 
 use super::{cluster::Cluster, drain::Drain, power::HostTimers};
-use crate::host::{Host, Reply};
 
 /// Checks for updates are rare, since weeks of them would be most of a simulation's work. A new release restarts the
 /// agents, which then check at once.
@@ -30,9 +28,50 @@ const LATENCY: Span = Span::millis(10);
 /// How long an agent waits after a request to drain has failed.
 const DRAIN_RETRY: Span = Span::seconds(1);
 
-/// One run of the agent's process.
-pub(super) struct Process {
-    agent: Agent<Bottlerocket>,
+/// A driver, with the model's stand-in for its I/O half.
+pub(super) trait SimulatedDriver: Driver {
+    /// Lets the agent `decide` on what it would read from its host.
+    fn observe<T>(
+        cluster: &mut Cluster,
+        node: usize,
+        host_timers: &mut HostTimers,
+        decide: impl FnOnce(Result<&Self::Host, &HostError>) -> T,
+    ) -> T;
+
+    /// Performs a command or a reboot.
+    fn act(
+        action: Action<Self::Command>,
+        cluster: &mut Cluster,
+        node: usize,
+        host_timers: &mut HostTimers,
+    ) -> Option<Outcome<Self::CommandResult>>;
+
+    fn see_saved_settings(&mut self, _saved: SavedSettings) {}
+
+    fn see_shadow(&mut self, _shadow: Option<&BottlerocketShadow>) {}
+}
+
+/// One run of an agent's process, for any kind of host.
+pub(super) trait Process {
+    fn wake_at(&self) -> Time;
+
+    /// Takes in what the agent's watches of its Node, its shadow and its operation show.
+    fn watch(&mut self, cluster: &Cluster, node: usize);
+
+    /// Continues the drain if there is one, and otherwise does what the agent decides.
+    fn step(&mut self, shared: &Rc<RefCell<Cluster>>, node: usize, host_timers: &mut HostTimers);
+}
+
+pub(super) fn start(cluster: &Cluster, node: usize) -> Box<dyn Process> {
+    if cluster.nodes[node].linux.is_some() {
+        Box::new(AgentProcess::<Linux>::start(cluster, node))
+    } else {
+        Box::new(AgentProcess::<Bottlerocket>::start(cluster, node))
+    }
+}
+
+struct AgentProcess<D> {
+    agent: Agent<D>,
     /// The request to drain that the agent is waiting for.
     drain: Option<Drain>,
     wake_at: Time,
@@ -47,8 +86,30 @@ pub(super) struct Process {
     saved_settings: Option<SavedSettings>,
 }
 
-impl Process {
-    pub fn start(cluster: &Cluster, node: usize) -> Self {
+impl<D: SimulatedDriver> Process for AgentProcess<D> {
+    fn wake_at(&self) -> Time {
+        self.drain.as_ref().map_or(self.wake_at, Drain::wake_at)
+    }
+
+    fn watch(&mut self, cluster: &Cluster, node: usize) {
+        self.watch_node(cluster, node);
+        self.watch_shadow(cluster, node);
+        self.watch_operation(cluster, node);
+    }
+
+    fn step(&mut self, shared: &Rc<RefCell<Cluster>>, node: usize, host_timers: &mut HostTimers) {
+        let now = shared.borrow().now;
+        self.wake_at = now + LATENCY;
+        if self.drain.is_some() {
+            self.poll_drain(shared, node, now);
+        } else {
+            self.decide_and_act(shared, node, host_timers, now);
+        }
+    }
+}
+
+impl<D: SimulatedDriver> AgentProcess<D> {
+    fn start(cluster: &Cluster, node: usize) -> Self {
         let status = cluster.nodes[node].shadow.as_ref().and_then(|shadow| shadow.status.as_ref());
         Self {
             agent: Agent::resume(status, cluster.now),
@@ -60,17 +121,6 @@ impl Process {
             operation_version: None,
             saved_settings: None,
         }
-    }
-
-    pub fn wake_at(&self) -> Time {
-        self.drain.as_ref().map_or(self.wake_at, Drain::wake_at)
-    }
-
-    /// Takes in what the agent's watches of its Node, its shadow and its operation show.
-    pub fn watch(&mut self, cluster: &Cluster, node: usize) {
-        self.watch_node(cluster, node);
-        self.watch_shadow(cluster, node);
-        self.watch_operation(cluster, node);
     }
 
     fn watch_operation(&mut self, cluster: &Cluster, node: usize) {
@@ -110,7 +160,7 @@ impl Process {
         if let Some(saved) = &marks.record.host_settings
             && self.saved_settings.as_ref() != Some(saved)
         {
-            self.agent.driver_mut().see_saved(saved.clone());
+            self.agent.driver_mut().see_saved_settings(saved.clone());
         }
         self.saved_settings = marks.record.host_settings;
         self.wake_soon(cluster.now);
@@ -126,6 +176,7 @@ impl Process {
 
         let status = shadow.and_then(|shadow| shadow.status.as_ref());
         self.agent.see_status(status);
+        self.agent.driver_mut().see_shadow(shadow);
         self.orders.commit = status.and_then(|status| status.commit.clone());
 
         let spec = shadow.map(|shadow| &shadow.spec);
@@ -141,23 +192,16 @@ impl Process {
         self.wake_at = self.wake_at.min(now + LATENCY);
     }
 
-    /// Continues the drain if there is one, and otherwise does what the agent decides.
-    pub fn step(&mut self, shared: &Rc<RefCell<Cluster>>, node: usize, host_timers: &mut HostTimers) {
-        let now = shared.borrow().now;
-        self.wake_at = now + LATENCY;
-        if self.drain.is_some() {
-            self.poll_drain(shared, node, now);
-        } else {
-            self.decide_and_act(shared, node, host_timers, now);
-        }
-    }
-
     fn poll_drain(&mut self, shared: &Rc<RefCell<Cluster>>, node: usize, now: Time) {
         let Some(drain) = &mut self.drain else { return };
         let Poll::Ready(answer) = drain.poll() else { return };
         self.drain = None;
         let Ok(progress) = answer else {
             self.wake_at = now + DRAIN_RETRY;
+            return;
+        };
+        let Some(progress) = progress else {
+            self.agent.learn(Outcome::Emptied, now);
             return;
         };
 
@@ -171,9 +215,12 @@ impl Process {
 
     fn decide_and_act(&mut self, shared: &Rc<RefCell<Cluster>>, node: usize, host_timers: &mut HostTimers, now: Time) {
         let cluster = &mut *shared.borrow_mut();
-        let observed = host_timers.observed.get_or_insert_with(|| observe(&mut cluster.nodes[node].host));
-        let action = self.agent.next(&self.orders, observed.as_ref(), TIMING, now);
-        if is_write(&action) {
+        let action = D::observe(cluster, node, host_timers, |host| self.agent.next(&self.orders, host, TIMING, now));
+        let is_write = match &action {
+            Action::Execute(command) => D::is_write(command),
+            other => matches!(other, Action::Report(_) | Action::Answer(_)),
+        };
+        if is_write {
             cluster.check_write(node);
         }
 
@@ -185,7 +232,13 @@ impl Process {
                 None
             }
             Action::Drain(attempt) => {
-                self.drain = Some(Drain::start(shared.clone(), node, attempt, now));
+                cluster.check_host_is_quiet(node, "a commit");
+                self.drain = Some(Drain::start(shared.clone(), node, attempt, true, now));
+                None
+            }
+            Action::Empty(attempt) => {
+                cluster.check_host_is_quiet(node, "a drain");
+                self.drain = Some(Drain::start(shared.clone(), node, attempt, false, now));
                 None
             }
             Action::Answer(uid) => {
@@ -193,14 +246,7 @@ impl Process {
                 None
             }
             Action::Report(status) => store_report(cluster, node, *status),
-            Action::Execute(Command::Save(new)) => {
-                // Settings that are already saved stay.
-                Some(edit_saved_settings(cluster, node, |saved| saved.or(Some(new))))
-            }
-            Action::Execute(Command::Forget(old)) => {
-                Some(edit_saved_settings(cluster, node, |saved| saved.filter(|saved| *saved != old)))
-            }
-            action => act_on_host(action, |method, path, body| host_timers.request(cluster, node, method, path, body)),
+            action => D::act(action, cluster, node, host_timers),
         };
         if let Some(outcome) = outcome {
             self.agent.learn(outcome, now);
@@ -211,100 +257,16 @@ impl Process {
 /// Whether the agent's DaemonSet selects a node.
 pub(super) fn is_wanted(cluster: &Cluster, node: usize) -> bool {
     let labels = cluster.nodes[node].node.labels();
-    labels.contains_key(names::INTERFACE_LABEL) || labels.contains_key(names::KEEP_AGENT_LABEL)
-}
-
-fn is_write(action: &Action<Command>) -> bool {
-    matches!(
-        action,
-        Action::Report(_)
-            | Action::Answer(_)
-            | Action::Execute(Command::Save(_) | Command::Forget(_) | Command::Set(_))
-    )
+    let is_kept = labels.contains_key(names::KEEP_AGENT_LABEL);
+    match cluster.nodes[node].linux {
+        Some(_) => linux::is_linux_node(labels),
+        None => labels.contains_key(names::INTERFACE_LABEL) || is_kept,
+    }
 }
 
 /// Stores a report as the apiserver would. There is no outcome if the shadow is gone, or has a later report.
-fn store_report(
-    cluster: &mut Cluster,
-    node: usize,
-    status: BottlerocketShadowStatus,
-) -> Option<Outcome<CommandResult>> {
+fn store_report<R>(cluster: &mut Cluster, node: usize, status: BottlerocketShadowStatus) -> Option<Outcome<R>> {
     let mut is_stored = false;
     cluster.edit_shadow(node, |shadow| is_stored = shadow.status.get_or_insert_default().take_report(status));
     if is_stored { Some(Outcome::Reported) } else { None }
-}
-
-/// Changes the host settings that are saved on the Node, as the apiserver would.
-fn edit_saved_settings(
-    cluster: &mut Cluster,
-    node: usize,
-    edit: impl FnOnce(Option<SavedSettings>) -> Option<SavedSettings>,
-) -> Outcome<CommandResult> {
-    let object = &cluster.nodes[node].node;
-    let marks = Marks::of(object).unwrap_or_default();
-    let mut edited = marks.clone();
-    edited.record.host_settings = edit(edited.record.host_settings);
-    let patch = marks.patch(&edited, &object.resource_version().unwrap_or_default());
-    cluster.patch_node(node, &patch);
-    Outcome::Executed(CommandResult::Saved(edited.record.host_settings))
-}
-
-/// Performs an action that goes to the host, and returns `None` for any other action.
-///
-/// `request` takes a method, a path and a body. It returns the host's reply, or `None` if the reply is lost.
-pub fn act_on_host(
-    action: Action<Command>,
-    mut request: impl FnMut(&str, &str, &[u8]) -> Option<Reply>,
-) -> Option<Outcome<CommandResult>> {
-    match action {
-        Action::Execute(Command::Run(command)) => {
-            let answer = check_reply(request("POST", command.path(), b""));
-            Some(Outcome::Executed(CommandResult::Started(command, answer)))
-        }
-        Action::Execute(Command::Set(settings)) => {
-            let body = json!({
-                "updates": {"version-lock": settings.version_lock, "ignore-waves": settings.ignore_waves},
-            });
-            let mut answer = check_reply(request("PATCH", "/settings", body.to_string().as_bytes()));
-            if answer.is_ok() {
-                answer = check_reply(request("POST", "/tx/commit_and_apply", b""));
-            }
-            Some(Outcome::Executed(CommandResult::Set(answer)))
-        }
-        Action::Reboot => {
-            let answer = check_reply(request("POST", "/actions/reboot", b""));
-            Some(Outcome::Reboot(answer))
-        }
-        _ => None,
-    }
-}
-
-fn check_reply(reply: Option<Reply>) -> Result<(), HostError> {
-    let Some(reply) = reply else {
-        return Err(HostError::NoAnswer("the answer was lost".into()));
-    };
-    match reply.code {
-        200..300 => Ok(()),
-        423 => Err(HostError::Busy),
-        code => Err(HostError::Refused(code.to_string())),
-    }
-}
-
-/// What the agent would read from a host.
-pub fn observe(host: &mut Host) -> Result<ObservedHost, HostError> {
-    let unreadable = |error: serde_json::Error| HostError::Refused(error.to_string());
-
-    let os_reply = host.request("GET", "/os", b"");
-    let os = serde_json::from_str(&os_reply.body).map_err(unreadable)?;
-
-    let status_reply = host.request("GET", "/updates/status", b"");
-    let status = match status_reply.code {
-        423 => None,
-        404 => Some(Status::default()),
-        _ => Some(serde_json::from_str(&status_reply.body).map_err(unreadable)?),
-    };
-
-    let settings =
-        HostSettings { version_lock: host.settings.version_lock.clone(), ignore_waves: host.settings.ignore_waves };
-    Ok(ObservedHost { os, settings, status })
 }

@@ -16,8 +16,15 @@ use super::{
 /// How long the autoscaler takes to add a node.
 const SCALE_UP_TIME: Span = Span::seconds(80);
 /// The node that the autoscaler adds.
-const NEW_NODE: NodeSpec =
-    NodeSpec { pool: None, zone: "east", has_gpus: false, has_csi_driver: false, has_static_pod: false, capacity: 4 };
+const NEW_NODE: NodeSpec = NodeSpec {
+    pool: None,
+    zone: "east",
+    has_gpus: false,
+    has_csi_driver: false,
+    has_static_pod: false,
+    is_linux: false,
+    capacity: 4,
+};
 
 impl Cluster {
     pub fn create_placeholders(&mut self, spec: &PlaceholderSpec) {

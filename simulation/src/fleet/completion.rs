@@ -56,6 +56,9 @@ impl Run<'_> {
         let policy = policy_name.and_then(|name| cluster.policies.get(name));
         let may_stay_behind = policy.is_some_and(|policy| limits_versions(&policy["spec"]));
         let is_done = match reason {
+            Reason::UpToDate if let Some(state) = &machine.linux => !state.has_sentinel,
+            // Only a sentinel that has outlasted a boot with the present packages may be left.
+            Reason::Halted if let Some(state) = &machine.linux => state.has_sentinel && state.kernel == state.installed,
             Reason::UpToDate => may_stay_behind || cluster.newest_release().as_ref() == Some(&machine.host.version),
             Reason::Halted => self.is_tolerated_failure(machine),
             Reason::NotOffered => may_stay_behind,
@@ -93,11 +96,12 @@ impl Run<'_> {
     }
 }
 
-/// The nodes whose shadows name this policy.
+/// The Bottlerocket nodes whose shadows name this policy.
 fn machines_of_policy<'c>(cluster: &'c Cluster, policy: &str) -> Vec<&'c Machine> {
     let mut machines = Vec::new();
     for (_, machine) in cluster.present() {
-        if machine.shadow_status().is_some_and(|status| status.policy.as_deref() == Some(policy)) {
+        let is_member = machine.shadow_status().is_some_and(|status| status.policy.as_deref() == Some(policy));
+        if is_member && machine.linux.is_none() {
             machines.push(machine);
         }
     }

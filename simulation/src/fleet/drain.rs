@@ -17,6 +17,7 @@ use apiserver::{
 use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget};
 use kube::{ResourceExt, core::Status};
 use models::{
+    linux,
     marks::Marks,
     operation::{NodeOperation, NodeOperationStatus},
     protocol::DrainProgress,
@@ -31,7 +32,7 @@ const LATENCY: Span = Span::millis(20);
 
 /// One request of an agent to carry its drain forward.
 pub(super) struct Drain {
-    answer: Pin<Box<dyn Future<Output = Result<DrainProgress, Error>>>>,
+    answer: Pin<Box<dyn Future<Output = Result<Option<DrainProgress>, Error>>>>,
     /// When the loop next needs to be polled. [`SimulatedApi`] sets it each time that the loop sleeps.
     wake_at: Rc<Cell<Time>>,
 }
@@ -45,10 +46,17 @@ struct SimulatedApi {
 }
 
 impl Drain {
-    pub fn start(cluster: Rc<RefCell<Cluster>>, node: usize, attempt: String, now: Time) -> Self {
+    /// Unless the drain `may_commit`, its answer is `None` once the node is empty.
+    pub fn start(cluster: Rc<RefCell<Cluster>>, node: usize, attempt: String, may_commit: bool, now: Time) -> Self {
         let wake_at = Rc::new(Cell::new(now));
         let api = SimulatedApi { cluster, node, wake_at: wake_at.clone() };
-        let answer = Box::pin(async move { drain::advance(&api, Some(&attempt)).await });
+        let answer = Box::pin(async move {
+            if may_commit {
+                drain::advance(&api, Some(&attempt)).await.map(Some)
+            } else {
+                drain::advance_until_empty(&api, &attempt).await
+            }
+        });
         Self { answer, wake_at }
     }
 
@@ -57,7 +65,7 @@ impl Drain {
     }
 
     /// Runs the loop until it waits, and returns its answer if it has one.
-    pub fn poll(&mut self) -> Poll<Result<DrainProgress, Error>> {
+    pub fn poll(&mut self) -> Poll<Result<Option<DrainProgress>, Error>> {
         self.answer.as_mut().poll(&mut Context::from_waker(Waker::noop()))
     }
 }
@@ -92,6 +100,7 @@ impl SimulatedApi {
             uid: node.uid().unwrap_or_default(),
             resource_version: node.resource_version().unwrap_or_default(),
             boot_id: info.map(|info| info.boot_id.clone()).unwrap_or_default(),
+            is_linux: linux::is_linux_node(node.labels()),
             marks: Marks::of(node).map_err(|bad_record| Error::Refused(bad_record.to_string()))?,
         })
     }

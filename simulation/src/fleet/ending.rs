@@ -67,7 +67,7 @@ impl Run<'_> {
     /// its versions, or has no nodes, may never finish with the version that the other waits for.
     fn dependable_policies(&self, cluster: &Cluster) -> BTreeSet<String> {
         let mut names = BTreeSet::new();
-        for (_, machine) in cluster.present() {
+        for (_, machine) in cluster.present().filter(|(_, machine)| machine.linux.is_none()) {
             if let Some(name) = self.recorder.history.policy_of(&machine.name)
                 && let Some(policy) = cluster.policies.get(name)
                 && !limits_versions(&policy["spec"])

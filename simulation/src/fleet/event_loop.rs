@@ -8,7 +8,7 @@ use std::{cell::RefCell, rc::Rc};
 use models::time::{Span, Time};
 
 use super::{
-    agent::{self, Process},
+    agent,
     cluster::{Cluster, Logging, StoryLine},
     controller::{Controller, Liveness},
     power::HostTimers,
@@ -150,7 +150,7 @@ impl Run<'_> {
         self.host_timers.resize_with(cluster.nodes.len(), HostTimers::default);
         for (node, process) in self.agents.iter_mut().enumerate() {
             if cluster.nodes[node].kubelet_runs && agent::is_wanted(cluster, node) {
-                let running = process.get_or_insert_with(|| Process::start(cluster, node));
+                let running = process.get_or_insert_with(|| agent::start(cluster, node));
                 running.watch(cluster, node);
             } else {
                 *process = None;
@@ -167,7 +167,7 @@ impl Run<'_> {
         let revert = self.pending_reverts.iter().map(|pending| pending.at).min();
         let pod = cluster.pods.iter().filter_map(|pod| pod.due).min();
         let host = cluster.present().filter_map(|(node, _)| self.host_timers[node].wake_at()).min();
-        let agent = self.agents.iter().flatten().map(Process::wake_at).min();
+        let agent = self.agents.iter().flatten().map(|process| process.wake_at()).min();
         let controller = self.controller.as_ref().and_then(Controller::wake_at);
         [revert, pod, cluster.placeholders.due(), host, agent, controller].into_iter().flatten().min()
     }

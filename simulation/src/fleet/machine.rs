@@ -5,24 +5,26 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use k8s_openapi::api::core::v1::Node;
 use models::{
-    names,
+    linux, names,
     operation::NodeOperation,
     shadow::{Admission, BottlerocketShadow, BottlerocketShadowStatus},
     time::Time,
 };
 use semver::Version;
 
-use super::script::NodeSpec;
+use super::{linux::LinuxState, script::NodeSpec};
 use crate::host::{Defect, Host};
 
 /// The labels that users put on a Node. Any other label is the operator's.
-pub(super) const USER_LABELS: [&str; 3] = ["pool", "zone", names::INTERFACE_LABEL];
+pub(super) const USER_LABELS: [&str; 4] = ["pool", "zone", names::INTERFACE_LABEL, linux::DRIVER_LABEL];
 
 /// A host, and the Kubernetes objects that belong to it.
 pub(super) struct Machine {
     pub name: String,
     pub spec: NodeSpec,
     pub host: Host,
+    /// What a Linux host has besides.
+    pub linux: Option<LinuxState>,
     pub node: Node,
     pub shadow: Option<BottlerocketShadow>,
     /// The NodeOperation with the node's name, which may outlive the Node.

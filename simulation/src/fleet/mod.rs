@@ -18,6 +18,7 @@
 mod agent;
 mod autoscaler;
 mod availability;
+mod bottlerocket;
 mod checks;
 mod cluster;
 mod completion;
@@ -29,6 +30,7 @@ mod events;
 mod facts;
 mod forecast;
 mod kubelet;
+mod linux;
 mod machine;
 mod node;
 mod operation;
@@ -50,7 +52,7 @@ mod workload;
 mod tests;
 
 pub use self::{
-    agent::{act_on_host, observe},
+    bottlerocket::{act_on_host, observe},
     report::{Failure, search, story},
     script::Script,
 };

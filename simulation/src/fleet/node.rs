@@ -9,14 +9,15 @@ use k8s_openapi::{
 };
 use kube::ResourceExt;
 use models::{
-    names,
     time::{self, Time},
+    version,
 };
 use semver::Version;
 use serde_json::Value;
 
 use super::{
     cluster::Cluster,
+    linux::LinuxState,
     machine::{CheckState, Machine},
     script::{Cue, NodeSpec},
 };
@@ -26,6 +27,7 @@ const GPU_RESOURCE: &str = "nvidia.com/gpu";
 
 impl Cluster {
     pub fn add_node(&mut self, spec: NodeSpec, version: Version) {
+        let version = if spec.is_linux { version::UNKNOWN } else { version };
         let index = self.nodes.len();
         let name = format!("node-{}", index + 1);
         let node = new_node_object(&name, &spec, self.now);
@@ -33,6 +35,7 @@ impl Cluster {
         let host = Host::new(&name, version);
         self.nodes.push(Machine {
             name,
+            linux: spec.is_linux.then(LinuxState::default),
             spec,
             host,
             node,
@@ -82,7 +85,7 @@ impl Cluster {
         }
         let info = NodeSystemInfo {
             boot_id: machine.host.boots.to_string(),
-            os_image: machine.host.os_image(),
+            os_image: if machine.spec.is_linux { "Debian GNU/Linux".into() } else { machine.host.os_image() },
             ..NodeSystemInfo::default()
         };
         self.edit_node(node, |object| {
@@ -161,7 +164,8 @@ fn new_node_object(name: &str, spec: &NodeSpec, now: Time) -> Node {
     node.metadata.creation_timestamp = Some(time::to_kubernetes(now));
 
     let labels = node.labels_mut();
-    labels.insert(names::INTERFACE_LABEL.into(), names::INTERFACE_VERSION.into());
+    let (key, value) = spec.managed_label();
+    labels.insert(key.into(), value.into());
     labels.insert("zone".into(), spec.zone.into());
     if let Some(pool) = spec.pool {
         labels.insert("pool".into(), pool.into());

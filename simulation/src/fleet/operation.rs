@@ -13,24 +13,34 @@ use super::{cluster::Cluster, machine::Machine};
 pub(super) const REQUESTER: &str = "dana";
 
 impl Cluster {
-    /// Creates a request as the plugin does: it replaces a finished one, and is refused while one is active. Returns its UID.
+    /// Creates a request as the plugin does: it replaces a finished one, overwrites an automatic one that waits, and is refused
+    /// while another is active. Returns its UID.
     pub fn request_operation(&mut self, node: usize, spec: NodeOperationSpec) -> Option<String> {
         let machine = &self.nodes[node];
-        let is_active =
-            |stored: &NodeOperation| !stored.finalizers().is_empty() || stored.spec.is_due(machine.boot_id());
-        if machine.operation.as_ref().is_some_and(is_active) {
-            return None;
-        }
         let mut operation = NodeOperation::new(&machine.name, spec);
-        let uid = format!("{:0>8}", self.next_resource_version());
-        operation.metadata.uid = Some(uid.clone());
-        operation.metadata.generation = Some(1);
         let key = operation.author_key();
         operation.annotations_mut().insert(key, REQUESTER.into());
+        match &machine.operation {
+            Some(stored) if !stored.finalizers().is_empty() => return None,
+            Some(stored) if stored.spec.is_due(machine.boot_id()) && stored.is_automatic() => {
+                self.edit_operation(node, |stored| {
+                    stored.spec = operation.spec;
+                    stored.metadata.annotations = operation.metadata.annotations;
+                    stored.metadata.generation = stored.metadata.generation.map(|generation| generation + 1);
+                });
+            }
+            Some(stored) if stored.spec.is_due(machine.boot_id()) => return None,
+            _ => self.create_operation(node, operation),
+        }
+        self.nodes[node].operation.as_ref()?.uid()
+    }
+
+    pub fn create_operation(&mut self, node: usize, mut operation: NodeOperation) {
+        operation.metadata.uid = Some(format!("{:0>8}", self.next_resource_version()));
+        operation.metadata.generation = Some(1);
         self.nodes[node].operation = Some(operation);
         // An empty edit gives the operation a resource version, and makes the watches deliver it.
         self.edit_operation(node, |_| ());
-        Some(uid)
     }
 
     /// Deletes a node's operation. With `force` its finalizer is removed too.

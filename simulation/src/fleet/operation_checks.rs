@@ -2,10 +2,7 @@
 //! finished work goes in, and a violation is reported to the cluster.
 
 use kube::ResourceExt;
-use models::{
-    names,
-    operation::{OperationPhase, OperationType},
-};
+use models::operation::{OperationPhase, OperationType};
 
 use super::cluster::Cluster;
 
@@ -32,7 +29,7 @@ impl Cluster {
     /// The oracle `stays out`: a node in maintenance is not uncordoned, and nor is one that is still switched off for it.
     pub fn check_stays_out(&mut self, node: usize) {
         let machine = &self.nodes[node];
-        let is_managed = machine.node.labels().contains_key(names::INTERFACE_LABEL);
+        let is_managed = machine.node.labels().contains_key(machine.spec.managed_label().0);
         if machine.is_in_maintenance() || (machine.checks.is_off_for_maintenance && is_managed) {
             self.report_violation("stays out", format!("{} was uncordoned during its maintenance", machine.name));
         }

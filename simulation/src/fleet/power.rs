@@ -176,6 +176,9 @@ impl HostTimers {
         machine.activated_by_hand = false;
         machine.host.boot(&cluster.repository);
         machine.fell_back_from = expected_version.filter(|expected| *expected != machine.host.version);
+        if let Some(state) = &mut machine.linux {
+            state.boot();
+        }
         machine.power_cut = false;
         machine.checks.is_off_for_maintenance = false;
         machine.booted_with_bad_setting = machine.has_bad_setting;

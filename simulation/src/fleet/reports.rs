@@ -116,9 +116,11 @@ impl Run<'_> {
             let Some(authors) = &record.authors else { continue };
             let is_one_of =
                 |name: &Option<String>, names: [&str; 2]| name.as_deref().is_none_or(|name| names.contains(&name));
+            let is_linux = cluster.nodes.iter().any(|machine| machine.name == record.node && machine.linux.is_some());
+            let is_automatic = is_linux && authors.requested_by.as_deref() == Some(attribution::OPERATOR);
             let has_right_names = is_one_of(&authors.approved_by, [APPROVER, attribution::UNKNOWN])
                 && is_one_of(&authors.expedited_by, [EXPEDITER, attribution::UNKNOWN])
-                && is_one_of(&authors.requested_by, [REQUESTER, attribution::UNKNOWN])
+                && (is_automatic || is_one_of(&authors.requested_by, [REQUESTER, attribution::UNKNOWN]))
                 && is_one_of(&authors.rolled_back_by, [ROLLBACK_REQUESTER, attribution::OPERATOR]);
             let since = record.offered.unwrap_or_default();
             let needs_a_name = record.outcome == SUCCEEDED

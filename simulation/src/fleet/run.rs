@@ -34,7 +34,7 @@ pub(super) struct Run<'s> {
     /// The controller, while it runs.
     pub controller: Option<Controller>,
     /// The agent of each node, while it runs.
-    pub agents: Vec<Option<Process>>,
+    pub agents: Vec<Option<Box<dyn Process>>>,
     /// The timers of each node's host.
     pub host_timers: Vec<HostTimers>,
     pub pending_reverts: Vec<PendingRevert>,
@@ -63,6 +63,8 @@ pub(super) enum Revert {
     SwitchOff { node: usize, off_for: Span },
     UncordonInMaintenance { node: usize },
     FixSetting { node: usize },
+    FreeHost { node: usize },
+    FixCheck { node: usize },
     EndOutage { workload: usize },
     AllowScheduling { workload: usize },
     EndPod { workload: usize },

@@ -107,7 +107,7 @@ impl Cordon<'_> {
         let mut rule = CanaryRule { nodes: 0, soak: self.policy.canary_soak() };
         for time in history.config_changes(began - history.lag, self.at + history.lag) {
             let Some(revision) = history.policy_named(&self.policy.name, time) else { continue };
-            let nodes = revision.canary_nodes(history.policy_size(&self.policy.name, time));
+            let nodes = revision.canary_nodes(history.bottlerocket_nodes(&self.policy.name, time));
             if nodes == 0 {
                 return None;
             }

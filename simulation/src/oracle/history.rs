@@ -17,6 +17,8 @@ use super::{
 
 /// The label that puts a node under the operator's management.
 pub(super) const MANAGED_LABEL: &str = "bottlerocket.aws/updater-interface-version";
+/// The same for a Linux node.
+const DRIVER_LABEL: &str = "brupop.bottlerocket.aws/driver";
 
 /// All that the oracles know.
 #[derive(Debug, Default)]
@@ -118,7 +120,11 @@ pub struct AdmittedAttempt {
 
 impl Node {
     pub(super) fn is_managed(&self) -> bool {
-        self.labels.contains_key(MANAGED_LABEL)
+        self.labels.contains_key(MANAGED_LABEL) || self.is_linux()
+    }
+
+    fn is_linux(&self) -> bool {
+        self.labels.contains_key(DRIVER_LABEL)
     }
 
     pub(super) fn runs(&self, version: &Version) -> bool {
@@ -204,6 +210,11 @@ impl History {
     /// How many nodes a policy governed at a time.
     pub(super) fn policy_size(&self, policy: &str, time: Time) -> usize {
         self.nodes.values().filter(|node| self.is_in_policy(node, policy, time)).count()
+    }
+
+    /// How many of the policy's nodes count toward a release.
+    pub(super) fn bottlerocket_nodes(&self, policy: &str, time: Time) -> usize {
+        self.nodes.values().filter(|node| self.is_in_policy(node, policy, time) && !node.at(time).is_linux()).count()
     }
 
     /// Returns `start`, and every time up to `end` at which a policy, the chart's values or a node's labels changed.

@@ -13,10 +13,11 @@ use models::{
 };
 
 use super::{command::Command, state::Bottlerocket};
-use crate::host::{Host, Status, UpdateCommand};
+use crate::{
+    driver::CHECKED_AT_MAX_AGE,
+    host::{Host, Status, UpdateCommand},
+};
 
-/// How old the reported time of the last check may get while nothing changes. Renewing that time costs a write.
-const CHECKED_AT_MAX_AGE: Span = Span::minutes(60);
 /// A check past the waves costs two writes, so there is one in this many check intervals.
 const INTERVALS_PER_CHECK_PAST_WAVES: u64 = 10;
 

@@ -12,7 +12,8 @@ use super::{
 use crate::{
     apiserver::Apiserver,
     driver::{DriverIo, HostError},
-    host::{Host, HostClient},
+    host::{Host, HostClient, UpdateCommand},
+    view::View,
 };
 
 pub(crate) struct BottlerocketIo {
@@ -58,5 +59,39 @@ impl DriverIo<Bottlerocket> for BottlerocketIo {
 
     async fn reboot(&self) -> Result<(), HostError> {
         self.client.reboot().await
+    }
+
+    fn pass_on_changes(driver: &mut Bottlerocket, previous: &View, view: &View) {
+        let saved_in = |view: &View| view.node.as_ref()?.saved_settings.clone();
+        if let Some(saved) = saved_in(view)
+            && saved_in(previous).as_ref() != Some(&saved)
+        {
+            driver.see_saved(saved);
+        }
+    }
+
+    fn log(command: &Command) {
+        match command {
+            Command::Run(UpdateCommand::Refresh) | Command::Save(_) | Command::Forget(_) => {
+                tracing::debug!(action = ?command);
+            }
+            Command::Run(update_command) => tracing::info!("asking the host to {}", update_command.name()),
+            Command::Set(settings) => {
+                tracing::info!(settings.version_lock, settings.ignore_waves, "changing the host's settings");
+            }
+        }
+    }
+
+    fn is_from_apiserver(result: &CommandResult) -> bool {
+        matches!(result, CommandResult::Saved(_))
+    }
+
+    fn span_name(command: &Command) -> Option<String> {
+        let Command::Run(update_command) = command else { return None };
+        Some(format!("host {}", update_command.name()))
+    }
+
+    fn is_busy(host: &Host) -> bool {
+        host.status.is_none()
     }
 }

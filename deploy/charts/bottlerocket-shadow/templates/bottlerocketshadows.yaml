@@ -28,7 +28,8 @@ spec:
     - jsonPath: .status.current_state
       name: State
       type: string
-    - jsonPath: .status.current_version
+    - jsonPath: >-
+        .['metadata.annotations.brupop\.bottlerocket\.aws/runs','status.current_version']
       name: Version
       type: string
     - jsonPath: .spec.state

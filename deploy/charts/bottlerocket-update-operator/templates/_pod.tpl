@@ -13,7 +13,8 @@ annotations:
 {{- end }}
 {{- end }}
 
-{{- define "brupop.podSpec" -}}
+{{/* Who a pod is, and how it is started. */}}
+{{- define "brupop.podBasics" -}}
 {{- $values := (first .).Values }}
 {{- $component := last . -}}
 serviceAccountName: {{ include "brupop.serviceAccountName" $component }}
@@ -27,6 +28,11 @@ imagePullSecrets:
 {{- /* These are variables for each Service, and one named `metrics` would set METRICS_PORT. The agent finds the apiserver
 by them, and is given each of its ports. */}}
 enableServiceLinks: {{ eq $component "agent" }}
+{{- end }}
+
+{{- define "brupop.podSpec" -}}
+{{- $component := last . -}}
+{{ include "brupop.podBasics" . }}
 securityContext:
   runAsNonRoot: true
   runAsUser: 65532
@@ -81,4 +87,15 @@ affinity:
 topologySpreadConstraints:
   {{- toYaml . | nindent 2 }}
 {{- end }}
+{{- end }}
+
+{{/* The volume with the token that an agent reads from this path. */}}
+{{- define "brupop.apiserverTokenVolume" -}}
+# With an audience of its own, the token that the apiserver sees is worthless to Kubernetes.
+- name: apiserver-token
+  projected:
+    sources:
+      - serviceAccountToken:
+          path: {{ base . }}
+          audience: brupop-apiserver
 {{- end }}

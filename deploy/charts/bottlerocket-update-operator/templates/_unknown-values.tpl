@@ -19,6 +19,7 @@ exclude_from_lb_wait_time_in_sec:
 fleet: {maxUnavailable, paused, freezes}
 hooks: {enabled}
 surge: {enabled}
+linux: {enabled, sentinelFiles, checkCommand, dueExitCode, allowRootOnHost, checkInterval, tolerations, seLinuxOptions, resources}
 gates: {secrets}
 clusterApi: {enabled, kubeconfigSecret}
 agent: {updateCheckInterval, rebootRetryInterval, seLinuxOptions, annotations, labels, podAnnotations, podLabels, extraEnv}

@@ -39,10 +39,16 @@ spec:
                   - key: bottlerocket.aws/updater-interface-version
                     operator: In
                     values: ["2.0.0"]
+                  - key: brupop.bottlerocket.aws/driver
+                    operator: NotIn
+                    values: [linux]
               # A node that loses the label above keeps its agent until that has undone what it did to the host.
               - matchExpressions:
                   - key: brupop.bottlerocket.aws/keep-agent
                     operator: Exists
+                  - key: brupop.bottlerocket.aws/keep-agent
+                    operator: NotIn
+                    values: [linux]
       containers:
         - {{ include "brupop.container" $agent | indent 10 | trim }}
           {{- include "brupop.httpProbes" . | nindent 10 }}
@@ -59,10 +65,4 @@ spec:
           hostPath:
             path: {{ $socket }}
             type: Socket
-        # With an audience of its own, the token that the apiserver sees is worthless to Kubernetes.
-        - name: apiserver-token
-          projected:
-            sources:
-              - serviceAccountToken:
-                  path: {{ base $settings.APISERVER_TOKEN_FILE }}
-                  audience: brupop-apiserver
+        {{- include "brupop.apiserverTokenVolume" $settings.APISERVER_TOKEN_FILE | nindent 8 }}

@@ -60,6 +60,12 @@ rules:
   - apiGroups: [brupop.bottlerocket.aws]
     resources: [bottlerocketshadows]
     verbs: [get, create]
+  {{- if include "brupop.isTrue" (.Values.linux).enabled }}
+  # To store the report of a Linux node's agent, which is an annotation.
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [bottlerocketshadows]
+    verbs: [patch]
+  {{- end }}
   - apiGroups: [brupop.bottlerocket.aws]
     resources: [bottlerocketshadows/status]
     verbs: [patch]

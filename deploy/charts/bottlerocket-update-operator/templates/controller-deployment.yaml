@@ -22,6 +22,9 @@
 {{- with (.Values.surge).enabled }}
   {{- $_ := set $settings "SURGE_ENABLED" . }}
 {{- end }}
+{{- with (.Values.linux).enabled }}
+  {{- $_ := set $settings "LINUX_ENABLED" . }}
+{{- end }}
 {{- with .Values.clusterName }}
   {{- $_ := set $settings "CLUSTER_NAME" . }}
 {{- end }}

@@ -62,10 +62,16 @@ rules:
   - apiGroups: [brupop.bottlerocket.aws]
     resources: [updatepolicies/status, nodeoperations/status]
     verbs: [patch]
-  # The controller patches only its finalizer. It creates and deletes no request.
+  # The controller patches only its finalizer.
   - apiGroups: [brupop.bottlerocket.aws]
     resources: [nodeoperations]
     verbs: [get, list, watch, patch]
+  {{- if include "brupop.isTrue" (.Values.linux).enabled }}
+  # To ask for the reboot that a Linux node is due, in place of any finished request.
+  - apiGroups: [brupop.bottlerocket.aws]
+    resources: [nodeoperations]
+    verbs: [create, delete]
+  {{- end }}
   # To know whether the names of users can be trusted.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]

@@ -1,6 +1,10 @@
 {{- /* Ingress only. The pods call the control plane, and whatever URLs policies name; the chart knows neither address. */}}
 {{- if include "brupop.isTrue" .Values.networkPolicy.enabled }}
-{{- range $component := list "agent" "controller" "apiserver" }}
+{{- $components := list "agent" "controller" "apiserver" }}
+{{- if include "brupop.isTrue" (.Values.linux).enabled }}
+  {{- $components = append $components "linux-agent" }}
+{{- end }}
+{{- range $component := $components }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

@@ -5,6 +5,7 @@
 mod compatibility;
 mod features;
 pub mod helm;
+mod linux;
 mod objects;
 mod references;
 mod values;

@@ -126,7 +126,14 @@ impl DrainApi for SteppedApi {
 
     async fn node(&self) -> Result<AgentNode, Error> {
         let Node { uid, resource_version, boot_id, marks, .. } = self.reply.borrow().node.clone();
-        Ok(AgentNode { name: uid.clone(), uid, resource_version, boot_id, marks: marks.unwrap_or_default() })
+        Ok(AgentNode {
+            is_linux: false,
+            name: uid.clone(),
+            uid,
+            resource_version,
+            boot_id,
+            marks: marks.unwrap_or_default(),
+        })
     }
 
     async fn shadow(&self) -> Result<BottlerocketShadow, Error> {

@@ -171,7 +171,9 @@ impl Machine {
         let action = process.agent.next(&orders, Ok(&observed), TIMING, now);
         match action {
             Action::Wait(_) => {}
-            Action::Answer(uid) => return Err(format!("the agent answered operation {uid}, and there is none")),
+            Action::Answer(id) | Action::Empty(id) => {
+                return Err(format!("the agent acted on operation {id}, and there is none"));
+            }
             Action::Execute(Command::Run(_) | Command::Set(_)) | Action::Reboot => {
                 if let Some(outcome) = act_on_host(action, send_to_host) {
                     process.agent.learn(outcome, now);

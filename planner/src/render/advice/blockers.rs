@@ -3,7 +3,7 @@
 use models::{names, policy::ClusterSpec, version::Version};
 use serde_json::json;
 
-use super::{Adviser, advice_to_label};
+use super::{Adviser, advice_to_manage};
 use crate::{
     analysis::rollback::{NoWayBack, is_rolled_back},
     cluster::Policy,
@@ -21,7 +21,7 @@ impl Adviser<'_> {
         let rules = self.node.rules();
         let is_generated = self.node.policy.is_some_and(|policy| policy.generated);
         match blocker {
-            Unmanaged => advice_to_label(name),
+            Unmanaged => advice_to_manage(name, self.node.object, &self.cluster.fleet),
             NoPolicy => {
                 let run = self.run_set_value("defaultPolicy.enabled", "DEFAULT_POLICY_ENABLED", "true");
                 format!("Add an UpdatePolicy that selects the node. Or, to update every node that has none at any hour, {run}")
@@ -36,8 +36,9 @@ impl Adviser<'_> {
                 format!("If it is not a Bottlerocket node, run `kubectl label node {name} {}-`.", names::INTERFACE_LABEL)
             }
             NoAgent => format!(
-                "Get an agent running on it. If {} shows none, add the node's taints to the chart's placement.agent.tolerations.",
-                self.list_agent()
+                "Get an agent running on it. If {} shows none, add the node's taints to the chart's {}.tolerations.",
+                self.list_agent(),
+                if self.node.object.is_linux { "linux" } else { "placement.agent" }
             ),
             HostNeverReached(_) => format!(
                 "The agent cannot reach the host's API socket. Is this a Bottlerocket node? If not, run `kubectl label node {name} {}-`.",
@@ -80,9 +81,24 @@ impl Adviser<'_> {
             AwaitingCluster { cluster, why, .. } => self.for_cluster(cluster, *why),
             AwaitingApproval { version, .. } => format!("Run `kubectl brs approve {version} --policy {policy}`."),
 
+            RebootNotChecked { is_overdue: false } => "Nothing is needed. The agent checks as soon as it starts.".into(),
+            RebootNotChecked { is_overdue: true } => {
+                format!("Get the agent running on the node. {} says what keeps it from reporting.", self.agent_log())
+            }
+            StillDue(_) => format!(
+                "Find out on the host what keeps asking for a reboot. To reboot the node once more, run `kubectl brs retry --node {name}`."
+            ),
+            RequestInTheWay => format!(
+                "If a GitOps tool applies that NodeOperation, take it out of Git. Then run `kubectl delete nodeoperation {name}`."
+            ),
+            HostBusy(_) => "Wait for that to end on the host. The reboot then goes on by itself.".into(),
+
             AgentHasNotAnswered { is_overdue: false } => "Nothing is needed. An agent answers within seconds.".into(),
             AgentHasNotAnswered { is_overdue: true } => {
                 format!("Get an agent of this release running on the node. {} shows its pod.", self.list_agent())
+            }
+            RebootsStopped { .. } if self.node.is_due_an_automatic_reboot() => {
+                format!("Once the cause is fixed, run `kubectl brs retry --policy {policy}`.")
             }
             RebootsStopped { .. } => format!(
                 "Once the cause is fixed, run `kubectl brs retry --policy {policy}`. To call this node's reboot off, run `kubectl delete nodeoperation {name}`."
@@ -199,10 +215,11 @@ impl Adviser<'_> {
         format!("Once the work on it is done, run `kubectl brs maintenance end {}`.", self.node.name)
     }
 
-    /// A node that is up to date needs no advice.
+    /// A node that runs the right version needs no advice, and one that is due a reboot gets that of its operation.
     pub fn for_idle(&self, idle: &Idle) -> Option<String> {
         match *idle {
-            Idle::UpToDate { .. } | Idle::RequestWithdrawn | Idle::OtherBoot => None,
+            Idle::UpToDate { .. } | Idle::RebootDue(_) | Idle::RequestWithdrawn | Idle::OtherBoot => None,
+            Idle::NoRebootDue { .. } => Some("Nothing is needed. It is rebooted when its host asks for that.".into()),
             Idle::LockedByHost(_) => Some(UNLOCK_HOST.into()),
             Idle::NotOffered { wanted, .. } => {
                 let may_expedite = !self.node.policy.is_some_and(waits_for_others);

@@ -94,7 +94,8 @@ impl Adviser<'_> {
     }
 
     fn agent_query(&self) -> String {
-        format!("get pods {} --field-selector spec.nodeName={}", component("agent"), self.node.name)
+        let agent = if self.node.object.is_linux { "linux-agent" } else { "agent" };
+        format!("get pods {} --field-selector spec.nodeName={}", component(agent), self.node.name)
     }
 }
 

@@ -7,9 +7,18 @@ mod blockers;
 mod commands;
 mod pods;
 
-use models::{names, time::Time, version::Version};
+use models::{
+    linux::{DRIVER, DRIVER_LABEL},
+    names,
+    time::Time,
+    version::Version,
+};
 
-use crate::{cluster::ClusterState, ledger_draft::LedgerDraft, snapshot::NodeView};
+use crate::{
+    cluster::{ClusterState, FleetSettings, Node},
+    ledger_draft::LedgerDraft,
+    snapshot::NodeView,
+};
 
 /// What the advice for one node is made from.
 pub(crate) struct Adviser<'a> {
@@ -21,7 +30,13 @@ pub(crate) struct Adviser<'a> {
     pub now: Time,
 }
 
-/// The advice for a node that is not labelled for updates.
-pub fn advice_to_label(node: &str) -> String {
-    format!("Run `kubectl label node {node} {}={}`.", names::INTERFACE_LABEL, names::INTERFACE_VERSION)
+/// The advice for a node that the operator does not manage.
+pub fn advice_to_manage(name: &str, node: &Node, fleet: &FleetSettings) -> String {
+    if node.is_linux && !fleet.linux_enabled {
+        return "Set the chart's linux.enabled to true, and upgrade the chart.".into();
+    }
+    if fleet.linux_enabled && node.version.is_none() {
+        return format!("Run `kubectl label node {name} {DRIVER_LABEL}={DRIVER}`.");
+    }
+    format!("Run `kubectl label node {name} {}={}`.", names::INTERFACE_LABEL, names::INTERFACE_VERSION)
 }

@@ -1,6 +1,9 @@
 //! The writes to NodeOperations. The decisions go in, and each operation's finalizer or status comes out, if it changes.
+//! So does the creation or the deletion of an automatic request.
 
 mod summary;
+
+use std::collections::BTreeSet;
 
 use models::{
     operation::{NodeOperationStatus, OperationPhase, READY, SeenRequest},
@@ -8,7 +11,7 @@ use models::{
 };
 
 use self::summary::Summary;
-use super::{Decisions, admission, conditions, ranked_writes::RankedWrites, status::NodeStatus};
+use super::{Decisions, admission, conditions, linux, ranked_writes::RankedWrites, status::NodeStatus};
 use crate::{
     cluster::Operation,
     lifecycle::Transition,
@@ -28,8 +31,20 @@ struct Subject<'d, 'a> {
 
 pub(super) fn writes<'a>(decisions: &Decisions<'a>, statuses: &PerNode<Option<NodeStatus<'a>>>) -> RankedWrites {
     let mut writes = RankedWrites::default();
+    let mut written = BTreeSet::new();
+    for node in decisions.snapshot.nodes_in_scope() {
+        if let Some(write) = linux::request_write(decisions, node)
+            && writes.has_room(node.has_slot())
+        {
+            writes.push(write, node.has_slot());
+            written.insert(node.name);
+        }
+    }
+
     for (name, operation) in decisions.snapshot.cluster.readable_operations() {
-        if decisions.snapshot.scope == Scope::Slots && !decisions.transitions.contains_key(name.as_str()) {
+        let is_out_of_scope =
+            decisions.snapshot.scope == Scope::Slots && !decisions.transitions.contains_key(name.as_str());
+        if is_out_of_scope || written.contains(name.as_str()) {
             continue;
         }
         let transition = decisions.transitions.get(name.as_str()).filter(|step| operation.owns(&step.slot.id));

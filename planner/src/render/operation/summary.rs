@@ -101,6 +101,10 @@ fn of_wait(decisions: &Decisions, node: &NodeView, node_status: Option<&NodeStat
     };
     match &assessment.eligibility {
         Eligibility::Idle(_) => None,
+        Eligibility::Blocked(_, Blocker::Unmanaged) if node.object.is_linux => {
+            let message = "the operator does not manage the Linux node, since the chart's linux.enabled is off";
+            Some(Summary::new(OperationPhase::Pending, "NotManaged", message))
+        }
         Eligibility::Blocked(_, Blocker::Unmanaged) => {
             let label = format!("{}={}", names::INTERFACE_LABEL, names::INTERFACE_VERSION);
             let message = format!("the operator does not manage the node, which lacks the label {label}");

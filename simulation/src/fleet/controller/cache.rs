@@ -124,7 +124,7 @@ fn store_node(state: &mut ClusterState, machine: &Machine) {
     let csi_drivers = if machine.csi_driver_registered { vec![CSI_DRIVER.into()] } else { Vec::new() };
     state.csi_drivers.insert(machine.name.clone(), csi_drivers);
     if machine.present {
-        state.nodes.insert(machine.name.clone(), Box::new((&machine.node).into()));
+        state.nodes.insert(machine.name.clone(), Box::new(planner::cluster::Node::new(&machine.node, &state.fleet)));
     } else {
         state.nodes.remove(&machine.name);
     }

@@ -20,5 +20,6 @@ pub(super) fn from_chart_values(values: &Value) -> FleetSettings {
         None => default.adopt_after,
     };
     let surge_enabled = values["surge"]["enabled"] == true;
-    FleetSettings { max_unavailable, freezes, adopt_after, surge_enabled, ..default }
+    let linux_enabled = values["linux"]["enabled"] == true;
+    FleetSettings { max_unavailable, freezes, adopt_after, surge_enabled, linux_enabled, ..default }
 }

@@ -16,6 +16,8 @@ pub(super) fn check_slots_pass(state: &ClusterState, full: &Plan, now: Time) -> 
         | Write::Status(node, _)
         | Write::Marks(node, _)
         | Write::NodeConditions(node, _)
+        | Write::RequestReboot(node)
+        | Write::DeleteOperation(node)
         | Write::OperationStatus(node, _)
         | Write::OperationFinalizer(node, _) => slots.contains_key(node),
         _ => true,

@@ -9,7 +9,7 @@ use models::{
     ledger_extensions::{self, LedgerExtensions},
     marks::Marks,
     names,
-    operation::NodeOperationStatus,
+    operation::{NodeOperation, NodeOperationStatus},
     shadow::{BottlerocketShadow, BottlerocketShadowSpec, BottlerocketShadowStatus, Reason, State},
     time::Span,
 };
@@ -54,6 +54,17 @@ pub(super) fn apply(state: &mut ClusterState, cluster: &mut Cluster, write: Writ
             let cached = &state.nodes[&name];
             if let Some(node) = cluster.find_node(&name) {
                 cluster.patch_node(node, &cached.conditions.patch(conditions, &cached.resource_version, cluster.now));
+            }
+        }
+        Write::RequestReboot(name) => {
+            let cached = &state.nodes[&name];
+            if let Some(node) = cluster.find_node(&name).filter(|node| cluster.nodes[*node].operation.is_none()) {
+                cluster.create_operation(node, NodeOperation::for_due_reboot(&name, &cached.uid, &cached.boot_id));
+            }
+        }
+        Write::DeleteOperation(name) => {
+            if let Some((node, _)) = unchanged_operation(state, cluster, &name) {
+                cluster.delete_operation(node, false);
             }
         }
         Write::OperationStatus(name, status) => write_operation_status(state, cluster, &name, *status),
@@ -138,6 +149,8 @@ fn delete_shadow(state: &ClusterState, cluster: &mut Cluster, name: &str) {
     // An empty edit makes the watches deliver the deletion.
     cluster.edit_shadow(node, |_| ());
     cluster.nodes[node].shadow = None;
+    // The memory of the last reboot goes with the shadow.
+    cluster.allow_repeated_reboot(node);
 }
 
 fn write_spec(state: &ClusterState, cluster: &mut Cluster, name: &str, spec: BottlerocketShadowSpec) {

@@ -2,7 +2,11 @@
 //! that it was advised for must then be over, although the node may go on to wait for something else.
 
 use kube::ResourceExt;
-use models::{names, time::Span};
+use models::{
+    linux::{LinuxReport, RebootNeed},
+    names,
+    time::Span,
+};
 use planner::forecast::{self, Next, Outlook};
 use semver::Version;
 use serde_json::Value;
@@ -92,6 +96,7 @@ impl Run<'_> {
         let words: Vec<&str> = command.split(' ').collect();
         match words[..] {
             ["kubectl", "brs", ref arguments @ ..] => self.run_plugin(cluster, arguments)?,
+            ["kubectl", "delete", "nodeoperation", node] => cluster.delete_operation(cluster.find_node(node)?, false),
             ["kubectl", "uncordon", node] => cluster.uncordon_with_kubectl(cluster.find_node(node)?),
             ["kubectl", "label", "node", node, label] => {
                 let (key, value) = label.split_once('=')?;
@@ -142,8 +147,16 @@ impl Run<'_> {
                 object.annotations_mut().remove(names::HOLD_ANNOTATION);
             }),
             ["retry", "--node", node] => {
-                let attempt = last_attempt(cluster, node)?;
-                cluster.edit_shadow(cluster.find_node(node)?, |shadow| {
+                let index = cluster.find_node(node)?;
+                let machine = &cluster.nodes[index];
+                let report = machine.shadow.as_ref().and_then(|shadow| LinuxReport::of(&shadow.metadata));
+                let still_due = report.filter(|report| matches!(report.need(), RebootNeed::StillDue(_)));
+                let still_due = still_due.filter(|_| machine.standing_request().is_none());
+                if still_due.is_some() {
+                    cluster.allow_repeated_reboot(index);
+                }
+                let attempt = still_due.map(|report| report.boot_id).or_else(|| last_attempt(cluster, node))?;
+                cluster.edit_shadow(index, |shadow| {
                     shadow.annotations_mut().insert(names::RETRY_ANNOTATION.into(), attempt);
                 });
             }

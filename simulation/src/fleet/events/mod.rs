@@ -5,6 +5,7 @@
 
 mod advice;
 mod cluster;
+mod linux;
 mod node;
 mod operation;
 mod policy;

@@ -25,6 +25,7 @@ pub(super) fn choose(cluster: &Cluster, among: Candidates, choice: usize) -> Opt
     for (node, machine) in cluster.present() {
         let is_candidate = match among {
             Candidates::All => true,
+            Candidates::Linux => machine.linux.is_some(),
             Candidates::Admitted => machine.admission().is_some(),
             Candidates::Outdated => machine.host.version != *newest,
             Candidates::Updated => machine.host.version == *newest,
@@ -55,8 +56,9 @@ impl Run<'_> {
             }
             NodeEvent::Unlabel { lasts } => {
                 cluster.rules_changed_at = now;
+                let (key, _) = cluster.nodes[node].spec.managed_label();
                 cluster.edit_node(node, |object| {
-                    object.labels_mut().remove(names::INTERFACE_LABEL);
+                    object.labels_mut().remove(key);
                 });
                 self.revert_at(now + lasts, Revert::Relabel { node });
             }
@@ -88,6 +90,8 @@ impl Run<'_> {
                 }
             }
             NodeEvent::RestartPod { choice } => self.restart_one_pod(cluster, node, choice),
+            NodeEvent::RollBack | NodeEvent::ActivateByHand { .. } if cluster.nodes[node].linux.is_some() => {}
+            NodeEvent::Linux(event) => self.apply_linux_event(cluster, node, event),
             NodeEvent::RollBack => {
                 let machine = &cluster.nodes[node];
                 let (version, name) = (machine.host.version.clone(), machine.name.clone());
@@ -121,7 +125,9 @@ impl Run<'_> {
 
         // Restarts of one pod add up to a crash loop on its node alone, which looks like a defect of the release.
         let is_crash_loop = cluster.pods[index].crashes > 1;
-        self.recorder.release(&cluster.nodes[node].host.version).may_halt |= is_crash_loop;
+        if cluster.nodes[node].linux.is_none() {
+            self.recorder.release(&cluster.nodes[node].host.version).may_halt |= is_crash_loop;
+        }
     }
 }
 

@@ -44,6 +44,7 @@ impl Run<'_> {
             PolicyEvent::RollBack => {
                 let history = &self.recorder.history;
                 let members = cluster.present().filter(|(_, machine)| history.policy_of(&machine.name) == Some(name));
+                let members = members.filter(|(_, machine)| machine.linux.is_none());
                 if let Some(version) = members.map(|(_, machine)| machine.host.version.clone()).max() {
                     cluster.log(|_| format!("> policy {name} is to roll back from {version}, on request"));
                     self.request_rollback(cluster, &version, RollbackOf::Policy(name.into()));

@@ -34,9 +34,14 @@ impl Run<'_> {
             Revert::RemoveHold { node } => cluster.edit_node(node, |object| {
                 object.annotations_mut().remove(names::HOLD_ANNOTATION);
             }),
-            Revert::Relabel { node } => cluster.edit_node(node, |object| {
-                object.labels_mut().insert(names::INTERFACE_LABEL.into(), names::INTERFACE_VERSION.into());
-            }),
+            Revert::Relabel { node } => {
+                let (key, value) = cluster.nodes[node].spec.managed_label();
+                cluster.edit_node(node, |object| {
+                    object.labels_mut().insert(key.into(), value.into());
+                });
+            }
+            Revert::FreeHost { node } => cluster.nodes[node].linux.get_or_insert_default().obstacles -= 1,
+            Revert::FixCheck { node } => self.set_check_broken(cluster, node, false),
             Revert::Uncordon { node } => self.uncordon_by_hand(cluster, node),
             Revert::DeactivateByHand { node } => self.host_timers[node].deactivate_by_hand(cluster, node),
             Revert::EndMaintenance { node, uid } => operation::end_maintenance(cluster, node, &uid),
@@ -105,6 +110,8 @@ fn describe(revert: &Revert, cluster: &Cluster) -> String {
         }
         Revert::UncordonInMaintenance { node } => format!("{} is uncordoned, if it is in maintenance", node_name(node)),
         Revert::FixSetting { node } => format!("the bad setting of {} is fixed", node_name(node)),
+        Revert::FreeHost { node } => format!("a lock on {} is released", node_name(node)),
+        Revert::FixCheck { node } => format!("the check on {} is mended", node_name(node)),
         Revert::EndOutage { workload } => format!("the outage of {} ends", workload_name(workload)),
         Revert::AllowScheduling { workload } => format!("{} can be scheduled", workload_name(workload)),
         Revert::EndPod { .. } => "that pod ends".into(),

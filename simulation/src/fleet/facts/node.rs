@@ -41,7 +41,7 @@ pub(super) fn facts(cluster: &Cluster, node: usize, previous: &Node) -> Node {
     Node {
         created: machine.node.creation_timestamp().as_ref().map(time::from_kubernetes),
         labels: user_labels(machine, previous),
-        running: Some(machine.host.version.clone()),
+        running: Some(machine.host.version.clone()).filter(|_| machine.linux.is_none()),
         held: machine
             .node
             .annotations()

@@ -34,6 +34,9 @@ impl Display for NodeSpec {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         let pool = self.pool.unwrap_or("none");
         write!(f, "pool {pool}, zone {}, room for {} replicas", self.zone, self.capacity)?;
+        if self.is_linux {
+            write!(f, ", Linux")?;
+        }
         if self.has_gpus {
             write!(f, ", GPUs")?;
         }
@@ -104,6 +107,7 @@ impl Display for NodeEvent {
             Self::RestartPod { .. } => write!(f, "has one pod restart once"),
             Self::RollBack => write!(f, "is to roll back, on request"),
             Self::Operation(event) => write!(f, "gets the event {event:?}"),
+            Self::Linux(event) => write!(f, "has the Linux event {event:?}"),
             Self::RestartAgent => write!(f, "has its agent restart"),
             Self::ActivateByHand { mislabelled, lasts } => {
                 let label = if *mislabelled { ", under an older label" } else { "" };

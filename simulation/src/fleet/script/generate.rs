@@ -7,8 +7,8 @@ use models::time::Span;
 use serde_json::json;
 
 use super::{
-    Candidates, ClusterEvent, Cue, Event, Kind, NamedPolicy, NewRelease, NodeEvent, NodeSpec, OperationEvent,
-    PolicyEvent, ReleaseEvent, Script, Step, Symptom, Urgency, WorkloadEvent, WorkloadSpec,
+    Candidates, ClusterEvent, Cue, Event, Kind, LinuxEvent, NamedPolicy, NewRelease, NodeEvent, NodeSpec,
+    OperationEvent, PolicyEvent, ReleaseEvent, Script, Step, Symptom, Urgency, WorkloadEvent, WorkloadSpec,
     policies::{self, POLICY_NAMES, PRODUCTION_POOL, STAGING_POOL},
     random::{one_in, one_of},
 };
@@ -87,6 +87,16 @@ impl Script {
                 steps.insert(rng.usize(1..=steps.len()), operation(rng));
             }
         }
+        // These seeds have Linux nodes beside the Bottlerocket ones.
+        if seed % 13 >= 10 {
+            values["linux"] = json!({"enabled": true});
+            for _ in 0..rng.usize(1..4) {
+                nodes.push(NodeSpec { is_linux: true, ..node(rng) });
+            }
+            for _ in 0..rng.usize(3..10) {
+                steps.insert(rng.usize(1..=steps.len()), on_linux(rng));
+            }
+        }
         let checks_forecast = matches!(seed % 8, 2 | 3);
         Self {
             seed,
@@ -112,6 +122,7 @@ fn node(rng: &mut Rng) -> NodeSpec {
         has_csi_driver: rng.bool(),
         has_static_pod: one_in(rng, 4),
         capacity: one_of(rng, [2, 4, 20, 20, 20]),
+        is_linux: false,
     }
 }
 
@@ -242,6 +253,27 @@ fn operation(rng: &mut Rng) -> Step {
         _ => OperationEvent::RetryReboots,
     };
     Step { event: Event::Node { among, choice: rng.usize(..60), event: NodeEvent::Operation(event) }, ..step(rng) }
+}
+
+fn on_linux(rng: &mut Rng) -> Step {
+    let mut timing = step(rng);
+    let mut among = Candidates::Linux;
+    let event = match rng.u8(..12) {
+        0..3 => LinuxEvent::Patch { sentinel_returns: rng.bool() },
+        3..6 => LinuxEvent::PatchAll { bad_kernel_lasts: one_in(rng, 3).then(|| span(rng)) },
+        6 => LinuxEvent::RemoveSentinel,
+        7 => LinuxEvent::BreakCheck { lasts: span(rng) },
+        // A lock matters most in the seconds between an admission and the reboot.
+        _ => {
+            if rng.bool() {
+                among = Candidates::Admitted;
+                timing.cue = Some(one_of(rng, [Cue::Admission, Cue::Cordon]));
+                timing.delay = Span::millis(rng.u64(..2_000));
+            }
+            LinuxEvent::Lock { lasts: Span::seconds(one_of(rng, [1, 30, 200, 900])) }
+        }
+    };
+    Step { event: Event::Node { among, choice: rng.usize(..60), event: NodeEvent::Linux(event) }, ..timing }
 }
 
 fn advice(rng: &mut Rng) -> Step {

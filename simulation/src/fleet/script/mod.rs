@@ -9,7 +9,10 @@ mod policies;
 mod random;
 mod simplify;
 
-use models::time::{Span, Time};
+use models::{
+    linux, names,
+    time::{Span, Time},
+};
 use serde_json::Value;
 
 use crate::host::Defect;
@@ -58,6 +61,18 @@ pub(super) struct NodeSpec {
     pub has_static_pod: bool,
     /// How many replicas fit on the node.
     pub capacity: usize,
+    pub is_linux: bool,
+}
+
+impl NodeSpec {
+    /// The label that opts the node in, with its value.
+    pub fn managed_label(&self) -> (&'static str, &'static str) {
+        if self.is_linux {
+            (linux::DRIVER_LABEL, linux::DRIVER)
+        } else {
+            (names::INTERFACE_LABEL, names::INTERFACE_VERSION)
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -202,6 +217,7 @@ pub(super) enum PolicyEvent {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Candidates {
     All,
+    Linux,
     Admitted,
     /// The nodes that do not run the newest version in the fleet.
     Outdated,
@@ -234,6 +250,8 @@ pub(super) enum NodeEvent {
     },
     RestartAgent,
     Operation(OperationEvent),
+    /// The event does nothing on a Bottlerocket node.
+    Linux(LinuxEvent),
     /// Somebody asks to roll the node back from the version that it runs.
     RollBack,
     /// Somebody with a shell on the host downloads and activates the newest release, and deactivates it later.
@@ -276,6 +294,26 @@ pub(super) enum Urgency {
     InWindow,
     Now,
     AcrossFreezes,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum LinuxEvent {
+    /// A package asks for a reboot, and may go on asking after each boot.
+    Patch {
+        sentinel_returns: bool,
+    },
+    /// Every Linux host gets a new kernel, with which it may not become Ready for a while.
+    PatchAll {
+        bad_kernel_lasts: Option<Span>,
+    },
+    RemoveSentinel,
+    /// A package manager holds its lock.
+    Lock {
+        lasts: Span,
+    },
+    BreakCheck {
+        lasts: Span,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]

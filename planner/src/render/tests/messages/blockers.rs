@@ -4,6 +4,7 @@ use models::{
     drain::Protection,
     ledger::{Blame, Halt, Release},
     ledger_extensions::RebootStop,
+    linux::{DueReboot, LinuxReport},
     pause::Pause,
     policy::{ClusterSpec, PrometheusGate},
     shadow::{Cause, Failure},
@@ -91,6 +92,34 @@ pub(super) fn operation_lines() -> Vec<String> {
         }));
     }
     lines
+}
+
+pub(super) fn linux_lines() -> Vec<String> {
+    let mut cluster = examples::cluster(json!({}));
+    cluster.state.fleet.linux_enabled = true;
+    for node in cluster.state.nodes.values_mut() {
+        node.is_linux = true;
+    }
+    let report: LinuxReport =
+        serde_json::from_value(json!({"os": "Ubuntu 24.04.1 LTS", "kernel": "6.8.0-51-generic"})).unwrap();
+    let due = |packages: &[&str]| serde_json::from_value::<DueReboot>(json!({"packages": packages})).unwrap();
+    let (unnamed, one, many) = (due(&[]), due(&["libc6"]), due(&["dbus", "libc6", "linux-base", "systemd"]));
+    let idle = [
+        Idle::NoRebootDue { report: &report, checked_at: Some(cluster.now) },
+        Idle::RebootDue(&unnamed),
+        Idle::RebootDue(&many),
+    ];
+    let cases = [
+        Blocker::Unmanaged,
+        Blocker::NoAgent,
+        Blocker::RebootNotChecked { is_overdue: false },
+        Blocker::RebootNotChecked { is_overdue: true },
+        Blocker::StillDue(&one),
+        Blocker::RequestInTheWay,
+        Blocker::HostBusy("the host is installing packages: dpkg holds /var/lib/dpkg/lock"),
+    ];
+    let idle_lines = idle.iter().map(|idle| examples::line(&blockers::idle_status(idle, examples::clock(&cluster))));
+    idle_lines.chain(show(&cluster, &cases)).collect()
 }
 
 pub(super) fn idle_lines() -> Vec<String> {

@@ -27,6 +27,7 @@ fn all_messages() -> String {
         ("Nodes that hold a slot", activities::lines()),
         ("Blockers of a NodeOperation, each with its advice", blockers::operation_lines()),
         ("Nodes that hold a slot for a NodeOperation", activities::operation_lines()),
+        ("Linux nodes", blockers::linux_lines()),
     ];
     sections.map(|(title, lines)| format!("# {title}\n\n{}\n", lines.join("\n"))).join("\n")
 }
