@@ -91,6 +91,8 @@ impl KindCluster {
         for worker in self.workers() {
             docker(&["cp", &binary, &format!("{worker}:/usr/local/bin/")]).await?;
             docker(&["cp", &unit.to_string_lossy(), &format!("{worker}:/etc/systemd/system/")]).await?;
+            // The simulator overwrites this file, and the story `linux` needs it back.
+            docker(&["exec", &worker, "cp", "/etc/os-release", "/etc/os-release.debian"]).await?;
             docker(&["exec", &worker, "systemctl", "enable", "--now", "brupop-simulator"]).await?;
             docker(&["exec", &worker, "systemctl", "restart", "kubelet"]).await?;
         }

@@ -3,6 +3,8 @@
 //! the first failure comes out as an error.
 
 mod cluster;
+mod linux;
+mod linux_host;
 mod monitors;
 mod operations;
 mod published;

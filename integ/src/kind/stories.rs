@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{
     cluster::docker,
-    operations,
+    linux, operations,
     suite::{Suite, operator_pods},
     surge, uninstall,
 };
@@ -25,7 +25,7 @@ pub(super) struct Story {
     pub run: fn(&Suite) -> LocalBoxFuture<'_, Result<()>>,
 }
 
-pub(super) const STORIES: [Story; 8] = [
+pub(super) const STORIES: [Story; 9] = [
     Story { name: "certificates", run: |suite| shadows_are_served_through_a_rotation(suite).boxed_local() },
     Story { name: "flood", run: |suite| an_apiserver_outlasts_a_flood_under_half_its_memory(suite).boxed_local() },
     Story { name: "rollout", run: |suite| a_rollout_fails_no_request(suite).boxed_local() },
@@ -34,6 +34,8 @@ pub(super) const STORIES: [Story; 8] = [
     Story { name: "bad-release", run: |suite| a_bad_release_is_halted_and_rolled_back(suite).boxed_local() },
     Story { name: "upgrade", run: |suite| a_rollout_outlasts_helm_upgrade(suite).boxed_local() },
     Story { name: "uninstall", run: |suite| uninstall::every_way_to_uninstall_works(suite).boxed_local() },
+    // This story comes last, because two workers are no Bottlerocket hosts after it.
+    Story { name: "linux", run: |suite| linux::real_hosts_reboot_through_logind(suite).boxed_local() },
 ];
 
 async fn shadows_are_served_through_a_rotation(suite: &Suite) -> Result<()> {
