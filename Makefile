@@ -7,7 +7,7 @@ PROGRAMS := brupop-agent brupop-linux-agent brupop-controller brupop-apiserver
 IMAGE ?= bottlerocket-update-operator:$(shell scripts/version)
 
 .PHONY: demo sandbox test simulate chaos integ bench lint licences generate image test-image test-install build tools
-.PHONY: check-tag programs dist login publish verify announce rehearse integ-programs
+.PHONY: check-tag programs dist login publish tag-image verify announce rehearse integ-programs
 
 demo: build ## Show a rollout on six simulated nodes
 	@$(BIN)/brupop-sandbox demo
@@ -77,6 +77,9 @@ login: ## Log in to REGISTRY. Helm, crane and cosign use Docker's credentials to
 
 publish: ## Push the image and the charts to REGISTRY, and sign them and the files
 	scripts/publish-release
+
+tag-image: ## Give the image that publish has signed the tag of its version. After that, publish refuses to run again
+	scripts/tag-image
 
 verify: ## Check the signatures, the checksums and the contents of what is published
 	scripts/verify-release

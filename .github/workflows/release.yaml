@@ -91,6 +91,9 @@ jobs:
           name: dist
           path: dist/
           if-no-files-found: error
+          overwrite: true
+      # The tag comes last, so that a run which fails before it can be repeated.
+      - run: make tag-image
 
   # A job of its own, because it can be run again after the image has its tag, and `publish` cannot.
   announce:
