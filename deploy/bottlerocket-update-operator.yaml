@@ -30,8 +30,7 @@ spec:
     - jsonPath: .status.current_state
       name: State
       type: string
-    - jsonPath: >-
-        .['metadata.annotations.brupop\.bottlerocket\.aws/runs','status.current_version']
+    - jsonPath: .*['annotations.brupop\.bottlerocket\.aws/runs','current_version']
       name: Version
       type: string
     - jsonPath: .spec.state

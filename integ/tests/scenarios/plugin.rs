@@ -89,6 +89,8 @@ fn a_rollout_is_planned_steered_waited_for_and_looked_back_on() -> Result<()> {
         assert_contains(s.brs("history node-4").await?, "Succeeded");
         assert_contains(s.brs("history -o yaml").await?, "kind: Node");
         assert_contains(s.kubectl("get brs -o wide").await?, "STEP AGE");
+        let row = s.kubectl("get brs brs-node-4 --no-headers").await?;
+        assert_eq!(row.split_whitespace().nth(2), Some(NEW), "{row}");
         Ok(())
     })
 }

@@ -25,8 +25,9 @@ use crate::time::Time;
     status = "BottlerocketShadowStatus",
     doc = "The update of one Bottlerocket node.",
     printcolumn = r#"{"name":"State","type":"string","jsonPath":".status.current_state"}"#,
-    // A column shows the first of its paths that exists. Only a Linux node's shadow has the annotation.
-    printcolumn = r#"{"name":"Version","type":"string","jsonPath":".['metadata.annotations.brupop\\.bottlerocket\\.aws/runs','status.current_version']"}"#,
+    // A column shows the first match of its path, in which `*` stands for `metadata` and for `status`. Only a Linux node's
+    // shadow has the annotation.
+    printcolumn = r#"{"name":"Version","type":"string","jsonPath":".*['annotations.brupop\\.bottlerocket\\.aws/runs','current_version']"}"#,
     printcolumn = r#"{"name":"Target State","type":"string","jsonPath":".spec.state"}"#,
     printcolumn = r#"{"name":"Target Version","type":"string","jsonPath":".spec.version"}"#,
     printcolumn = r#"{"name":"Crash Count","type":"string","jsonPath":".status.crash_count"}"#,
