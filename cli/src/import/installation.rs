@@ -7,13 +7,14 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::{Container, PodSpec};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{flags, notes::Notes};
 
 /// The keys by which a file is known to be the values of kured's chart.
-const CHART_KEYS: [&str; 12] = [
+const CHART_KEYS: [&str; 14] = [
+    "image",
+    "resources",
     "configuration",
     "extraArgs",
     "extraEnvVars",
@@ -62,7 +63,8 @@ impl Installation {
                     None => continue,
                 },
             };
-            let pod = PodSpec::deserialize(&pod).context("its pod is not one that Kubernetes would take")?;
+            let pod = serde_path_to_error::deserialize::<_, PodSpec>(&pod)
+                .context("its pod is not one that Kubernetes would take")?;
             if let Some(container) = pod.containers.iter().find(|container| is_kured(container)).cloned() {
                 found.push(Self { pod, container });
             }

@@ -13,10 +13,13 @@ use serde_json::{Value, json};
 use super::{flags::Flags, installation::Installation, notes::Notes, schedule, selector};
 
 const LOAD_BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+/// The policy's priority. Without one, a policy that selects every node could take these too, with its own windows.
+const PRIORITY: i32 = 10;
 
 pub(super) fn from_flags(flags: &mut Flags, installation: &Installation, notes: &mut Notes) -> Result<Value> {
     let mut spec = json!({
         "nodeSelector": {"matchLabels": {DRIVER_LABEL: DRIVER}},
+        "priority": PRIORITY,
         "schedule": schedule(flags, installation, notes)?,
         "rollout": rollout(flags, notes)?,
         "drain": drain(flags, notes)?,

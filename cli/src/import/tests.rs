@@ -33,6 +33,7 @@ fn noted(imported: &Imported) -> Vec<&str> {
 #[test]
 fn flags_variables_and_both_kinds_of_helm_values_give_the_same_policy() {
     let expected = json!({
+        "priority": 10,
         "nodeSelector": {"matchLabels": {"brupop.bottlerocket.aws/driver": "linux"}},
         "schedule": {"timeZone": "Europe/Paris", "windows": [
             {"days": ["Sun", "Sat"], "start": "00:00", "duration": "4h"},

@@ -33,6 +33,10 @@ pub(super) fn from_flags(flags: &mut Flags, installation: &Installation, notes: 
     } else {
         let on_host = installation.path_on_host(Path::new(&sentinel)).context("reboot-sentinel")?;
         ensure!(on_host.has_root(), "reboot-sentinel: {sentinel:?} is not an absolute path");
+        ensure!(
+            on_host.parent().and_then(Path::parent).is_some(),
+            "reboot-sentinel: {sentinel:?} is in no folder, and the agent does not mount all of the host; move it to /run"
+        );
         linux["sentinelFiles"] = json!([on_host]);
     }
     linux["checkInterval"] = json!(period);
