@@ -115,7 +115,7 @@ impl<D: Driver> Round<'_, D> {
         &mut self,
         step: impl FnOnce(&mut Self) -> Option<Action<D::Command>>,
     ) -> Result<Option<Action<D::Command>>, Failure> {
-        match self.driver.before_reboot(self.host) {
+        match self.driver.before_reboot(self.host, self.now) {
             RebootReadiness::Ready => {
                 self.attempt.obstructed_since = None;
                 Ok(step(self))

@@ -47,7 +47,7 @@ pub trait Driver: Default {
     fn next(&mut self, goal: Goal<'_>, host: &Self::Host, now: Time) -> Next<Self::Command>;
 
     /// Whether a requested reboot may go on. The agent asks before the drain, before the commit and before the reboot.
-    fn before_reboot(&self, _host: &Self::Host) -> RebootReadiness<Self::Command> {
+    fn before_reboot(&self, _host: &Self::Host, _now: Time) -> RebootReadiness<Self::Command> {
         RebootReadiness::Ready
     }
 

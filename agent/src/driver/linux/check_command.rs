@@ -59,16 +59,18 @@ impl CheckCommand {
     }
 
     /// The exit code alone is not enough. `needs-restarting` exits with 1 both when a reboot is due and on an error, and
-    /// `sh -c '! program'` exits with 0 if the program is missing. Both then print only to standard error.
+    /// `sh -c '! program'` exits with 0 if the program is missing. Both then print to standard error, and list no package.
     fn interpret(&self, output: &Output) -> Result<Option<Vec<String>>, String> {
         let stdout = String::from_utf8_lossy(&output.stdout);
         let stderr = String::from_utf8_lossy(&output.stderr);
         if stdout.trim().is_empty() && !stderr.trim().is_empty() {
             return Err(stderr.trim().into());
         }
+        let packages = listed_packages(&stdout);
+        let may_be_due = stderr.trim().is_empty() || !packages.is_empty();
         let not_due_exit_code = i32::from(self.due_exit_code == 0);
         match output.status.code() {
-            Some(code) if code == i32::from(self.due_exit_code) => Ok(Some(listed_packages(&stdout))),
+            Some(code) if code == i32::from(self.due_exit_code) && may_be_due => Ok(Some(packages)),
             Some(code) if code == not_due_exit_code => Ok(None),
             _ => Err(format!("it ended with {}. {stderr}", output.status).trim_end().into()),
         }
@@ -116,6 +118,12 @@ mod tests {
         assert_eq!(result_of("exit 0", 0), Ok(Some(Vec::new())));
         assert_eq!(result_of("exit 1", 0), Ok(None));
         assert_eq!(result_of("exit 102", 102), Ok(Some(Vec::new())));
+    }
+
+    #[test]
+    fn an_error_after_a_banner_is_not_taken_for_due() {
+        let error = result_of("echo Updating repositories.; echo 'Error: no cache' >&2; exit 1", 1).unwrap_err();
+        assert_eq!(error, "it ended with exit status: 1. Error: no cache");
     }
 
     #[test]

@@ -87,9 +87,13 @@ impl Linux {
         (self.stored.as_ref() != Some(&current)).then(|| Command::Store(current.into()))
     }
 
-    /// Whether a package manager has changed something since the last check, and is done.
-    fn is_check_outdated(&self, host: &LinuxHost) -> bool {
-        self.last_check.as_ref().is_none_or(|check| check.installed != host.installed && host.obstacle == Ok(None))
+    /// The last check, unless it is time for another.
+    fn valid_check(&self, host: &LinuxHost, now: Time) -> Option<&LastCheck> {
+        let check = self.last_check.as_ref()?;
+        // A check that seems to be in the future was made before the clock was set back.
+        let is_recent = (check.at..check.next_at).contains(&now);
+        let has_installation_ended = check.installed != host.installed && host.obstacle == Ok(None);
+        (is_recent && !has_installation_ended).then_some(check)
     }
 }
 
@@ -128,12 +132,13 @@ impl Driver for Linux {
         }
     }
 
-    /// The report is brought up to date first, since the next boot compares its packages with those in the report.
-    fn before_reboot(&self, host: &LinuxHost) -> RebootReadiness<Command> {
+    /// The report is brought up to date first. The controller withdraws a reboot that is no longer due, and the next boot
+    /// compares its packages with those in the report.
+    fn before_reboot(&self, host: &LinuxHost, now: Time) -> RebootReadiness<Command> {
         if let Ok(Some(obstacle)) | Err(obstacle) = &host.obstacle {
             return RebootReadiness::Obstacle(obstacle.clone());
         }
-        if self.is_check_outdated(host) {
+        if self.valid_check(host, now).is_none() {
             return RebootReadiness::Execute(Command::Check);
         }
         self.store().map_or(RebootReadiness::Ready, RebootReadiness::Execute)
@@ -144,9 +149,7 @@ impl Driver for Linux {
         if let Some(store) = self.store().filter(|_| spec.is_some()) {
             return Idle::Execute(store);
         }
-        // A check that seems to be in the future was made before the clock was set back.
-        let is_recent = |check: &&LastCheck| (check.at..check.next_at).contains(&now);
-        match self.last_check.as_ref().filter(is_recent).filter(|_| !self.is_check_outdated(host)) {
+        match self.valid_check(host, now) {
             None => Idle::Execute(Command::Check),
             Some(check) if host.obstacle == Ok(None) => Idle::Wait(check.next_at),
             Some(check) => Idle::Wait(check.next_at.min(now + OBSTACLE_POLL)),

@@ -180,6 +180,16 @@ fn packages_that_change_during_the_drain_are_reported_before_the_reboot() {
 }
 
 #[test]
+fn a_sentinel_that_goes_during_the_drain_is_reported() {
+    let mut node = Node::due();
+    node.admit();
+    node.run();
+    node.check = Ok(None);
+    node.wait(2);
+    assert_eq!(node.need(), RebootNeed::NotDue);
+}
+
+#[test]
 fn an_obstacle_that_lasts_fails_the_attempt_with_no_reboot() {
     let mut node = Node::due();
     node.admit();
