@@ -115,6 +115,24 @@ tests:
               description: "`kubectl brs status` says what it waits for."
       - {alertname: BrupopUpdateOverdue, eval_time: 22m, exp_alerts: []}
 
+  - name: a Linux node that is due for 14 days fires, and one that has rebooted in between does not
+    interval: 10m
+    input_series:
+      - series: kured_reboot_required{node="a"}
+        values: 1x2020 0x10
+      - series: kured_reboot_required{node="b"}
+        values: 1x1000 0x5 1x1030
+    alert_rule_test:
+      - {alertname: BrupopRebootOverdue, eval_time: 335h, exp_alerts: []}
+      - alertname: BrupopRebootOverdue
+        eval_time: 336h10m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations:
+              summary: a has been due a reboot for 14 days.
+              description: "`kubectl brs why a` says what it waits for."
+      - {alertname: BrupopRebootOverdue, eval_time: 338h, exp_alerts: []}
+
   - name: late nodes fire for their policy, also across a change of leader
     interval: 1m
     input_series:

@@ -139,6 +139,15 @@ impl Outputs {
         let Some(Failure { cause, message, .. }) = failure else {
             tracing::info!(node = node.name, "back in service after its {noun}");
             self.recorder.normal(node, &format!("{type_}Succeeded"), &format!("back in service after its {noun}"));
+            if self.notifies_each_node {
+                self.notifier.send(Notification {
+                    event: "OperationSucceeded",
+                    version: None,
+                    policy,
+                    node: Some(node.name),
+                    message: format!("{} is back in service after its {noun}", node.name),
+                });
+            }
             return;
         };
 

@@ -188,7 +188,7 @@ clusterName: ""
 notifications:
   # A Secret with a webhook's URL under the key `url`.
   secretName: ""
-  # Send a notification for each node that has been updated, too.
+  # Send a notification for each node that is back from an update, a reboot or maintenance, too.
   nodeUpdated: false
 
 tracing:

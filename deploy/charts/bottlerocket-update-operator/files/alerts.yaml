@@ -40,6 +40,14 @@ groups:
           summary: An update has waited over 14 days.
           description: "`kubectl brs status` says what it waits for."
 
+      - alert: BrupopRebootOverdue
+        expr: max by (node) (max_over_time(kured_reboot_required[15m])) > 0
+        for: 14d
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} has been due a reboot for 14 days."
+          description: "`kubectl brs why {{ $labels.node }}` says what it waits for."
+
       - alert: BrupopNodesLate
         expr: max by (policy) (max_over_time(brupop_late_nodes[5m])) > 0
         for: 15m

@@ -59,7 +59,7 @@ resources: {agent: {resources}, controller: {resources}, apiserver: {resources}}
 {{- range $key, $known := .known }}
   {{- if $known }}
     {{- if not (kindIs "map" (get $.values $key)) }}
-      {{- fail (printf "The value %s%s is null, which removes its defaults. Leave the key out instead." $.prefix $key) }}
+      {{- fail (printf "The value %s%s is null, which removes its defaults. Leave the key out instead. If you have used --reuse-values, use --reset-then-reuse-values." $.prefix $key) }}
     {{- end }}
     {{- include "brupop.requireSections" (dict "values" (get $.values $key) "known" $known "prefix" (print $.prefix $key ".")) }}
   {{- end }}
