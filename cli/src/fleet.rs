@@ -195,9 +195,13 @@ impl<'a> ManagedNode<'a> {
         self.status.current_version == version::UNKNOWN.to_string() && !self.is_linux()
     }
 
-    /// Whether a Linux node's agent has reported to the shadow.
     pub fn is_linux(&self) -> bool {
-        self.linux_report().is_some()
+        self.linux_system().is_some()
+    }
+
+    /// What a Linux node runs, as `kubectl get brs` shows it.
+    pub fn linux_system(&self) -> Option<&'a String> {
+        self.shadow_metadata.annotations.as_ref()?.get(LinuxReport::RUNS_ANNOTATION)
     }
 
     pub fn linux_report(&self) -> Option<LinuxReport> {

@@ -106,6 +106,7 @@ impl ControlLoop {
             return None;
         };
         let cost = started.elapsed();
+        self.silences.set_wanted(plan.silences);
         let next_write_at = self.write(Pass::Slots, plan.writes, pacer).await;
         rest(started, cost).await;
         [plan.wake_at, next_write_at].into_iter().flatten().min()

@@ -40,13 +40,10 @@ impl Impact {
     pub fn of_pod(cluster: &ClusterState, pod: &Pod, operator_namespace: &str, reads_workloads: bool) -> Self {
         // Every plan looks for Brupop 1.4's controller and for the pods of a surge, whatever else it reads.
         let is_in_operator_namespace = pod.metadata.namespace.as_deref() == Some(operator_namespace);
-        if is_in_operator_namespace || cluster.pods.has_detached_pod() {
+        if is_in_operator_namespace || is_awaited(cluster, pod) {
             return Self::Urgent;
         }
-        if is_awaited(cluster, pod) {
-            return Self::Urgent;
-        }
-        Self::of_workload(reads_workloads)
+        Self::of_workload(reads_workloads || cluster.pods.has_detached_pod())
     }
 }
 

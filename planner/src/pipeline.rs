@@ -26,10 +26,10 @@ pub fn plan(cluster: &ClusterState, now: Time) -> Plan {
 ///
 /// Returns `None` if the ledger has to change, which takes a full plan.
 pub fn plan_slots(cluster: &ClusterState, now: Time) -> Option<SlotsPlan> {
-    let mut timers = Timers::new(now);
-    let rendered = timers.take(decide(cluster, now, Scope::Slots, render::render_slots))?;
-    let writes = timers.take(rendered);
-    Some(SlotsPlan { writes, wake_at: timers.attach(()).wake_at })
+    let Timed { value: plan, wake_at } = decide(cluster, now, Scope::Slots, render::render_slots);
+    let mut plan = plan?;
+    plan.wake_at = [plan.wake_at, wake_at].into_iter().flatten().min();
+    Some(plan)
 }
 
 /// Returns the plan, and the next time at which a decision may change. The plan's own `wake_at` has only heartbeats.

@@ -38,6 +38,8 @@ pub struct Plan {
 pub struct SlotsPlan {
     /// The plan's writes for those nodes, in the same order.
     pub writes: Vec<Write>,
+    /// All the plan's silences, since only those nodes have any.
+    pub silences: Vec<Silence>,
     /// When to plan for those nodes again, unless an object changes sooner.
     pub wake_at: Option<Time>,
 }
@@ -91,7 +93,12 @@ pub enum Write {
     /// Change the conditions of this Node that tell of maintenance.
     NodeConditions(String, MaintenanceConditions),
     /// Create the request for the reboot that this Linux node is due in its present boot.
-    RequestReboot(String),
+    RequestReboot {
+        /// The node's name.
+        node: String,
+        /// The fingerprint of the node's packages.
+        installed: String,
+    },
     /// Delete this node's operation.
     DeleteOperation(String),
     /// Replace the status of this node's operation.

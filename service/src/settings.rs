@@ -18,7 +18,7 @@ use tracing_subscriber::EnvFilter;
 pub(crate) const TERMINATION_LOG: &str = "/dev/termination-log";
 const MAX_FREEZES: usize = 200;
 
-/// The settings that all three programs have.
+/// The settings that all of the programs have.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Common {
     /// A kubeconfig file, to run outside a cluster. Without it: the in-cluster configuration

@@ -1,4 +1,4 @@
-//! One trace for each node's update, across all three programs. Finished steps go in, and spans go out over OTLP.
+//! One trace for each node's update, across all of the programs. Finished steps go in, and spans go out over OTLP.
 //!
 //! No request carries a trace context from one program to the next: the programs meet only in Kubernetes objects, and
 //! restart during an update. So each program computes the trace's ID for itself, from the node and the version.

@@ -28,8 +28,9 @@ pub(super) async fn maintenance(cluster: &Cluster, options: EndOptions, format: 
     let operation = operation.with_context(|| format!("nobody has asked for the maintenance of {name}"))?;
     ensure!(
         operation.spec.type_ == OperationType::Maintenance,
-        "the request for {name} is a {}; to call that off, run `kubectl delete nodeoperation {name}`",
-        operation.spec.type_.noun()
+        "the request for {name} is a {}; to call that off, run {}",
+        operation.spec.type_.noun(),
+        operation.command_to_cancel_reboot(&name)
     );
 
     let node = client::get(&cluster.all::<Node>(), &name).await?.as_ref().map(planner::cluster::Node::from);

@@ -6,7 +6,7 @@ use kube::{
     api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
 };
 use models::{
-    linux::DUE_IN_BOOT_ANNOTATION,
+    linux::{DUE_FOR_ANNOTATION, DUE_IN_BOOT_ANNOTATION},
     operation::{NodeOperation, NodeOperationSpec, OperationType},
 };
 use planner::{ClusterState, advice_to_manage, cluster::Operation};
@@ -99,6 +99,7 @@ impl Request {
             "spec": spec,
         });
         patch["metadata"]["annotations"][DUE_IN_BOOT_ANNOTATION] = json!(null);
+        patch["metadata"]["annotations"][DUE_FOR_ANNOTATION] = json!(null);
         patch["spec"]["bootID"] = json!(spec.boot_id);
         let params = PatchParams { dry_run, field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
         match with_timeout(operations.patch(&self.object.name_any(), &params, &Patch::Merge(patch))).await {

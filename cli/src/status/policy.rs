@@ -197,7 +197,7 @@ pub(super) fn nodes_json(nodes: &[ManagedNode]) -> Vec<Value> {
     for node in nodes {
         entries.push(json!({
             "node": object_reference::<Node>(node.name),
-            "version": node.status.current_version,
+            "version": node.linux_system().unwrap_or(&node.status.current_version),
             "reason": node.status.reason,
             "step": node.status.step,
             "message": node.status.message,

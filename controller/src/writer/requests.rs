@@ -11,6 +11,7 @@ use kube::{
 use models::{
     ledger::Ledger,
     ledger_extensions::LedgerExtensions,
+    linux::LinuxReport,
     marks::Marks,
     names,
     operation::{AttemptId, NodeOperation},
@@ -51,7 +52,10 @@ impl Requests {
         match write {
             Write::Ledger(ledger, extensions) => self.write_ledger(cluster, ledger, extensions, version).await,
             Write::CreateShadow(node) => {
-                let shadow = BottlerocketShadow::for_node(node, &cluster.nodes[node].uid);
+                let mut shadow = BottlerocketShadow::for_node(node, &cluster.nodes[node].uid);
+                if cluster.nodes[node].is_linux {
+                    shadow.metadata.annotations = Some(LinuxReport::annotations_before_first_report());
+                }
                 let created = with_timeout(self.shadows().create(&client::post_params(), &shadow)).await?;
                 Ok(store(Checked::from(created)))
             }
@@ -77,9 +81,9 @@ impl Requests {
                 let patch = cluster.nodes[name].conditions.patch(*conditions, version, service::now());
                 Ok(store(client::merge_status_items(&Api::<Node>::all(self.client.clone()), name, &patch).await?))
             }
-            Write::RequestReboot(_) => {
+            Write::RequestReboot { installed, .. } => {
                 let node = &cluster.nodes[name];
-                let operation = NodeOperation::for_due_reboot(name, &node.uid, &node.boot_id);
+                let operation = NodeOperation::for_due_reboot(name, &node.uid, &node.boot_id, installed);
                 let created = with_timeout(self.operations().create(&client::post_params(), &operation)).await?;
                 Ok(store(Checked::from(created)))
             }

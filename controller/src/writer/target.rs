@@ -30,7 +30,7 @@ impl Target {
             Write::NodeConditions(name, _) => {
                 Self::new("Node's status", name, cluster.nodes.get(name).map(|node| &node.resource_version))
             }
-            Write::RequestReboot(name)
+            Write::RequestReboot { node: name, .. }
             | Write::DeleteOperation(name)
             | Write::OperationStatus(name, _)
             | Write::OperationFinalizer(name, _)

@@ -19,6 +19,8 @@ pub const DRIVER: &str = "linux";
 /// The annotation of a NodeOperation that the controller has made because the host is due a reboot. The value is the boot ID
 /// that the request was made with.
 pub const DUE_IN_BOOT_ANNOTATION: &str = "brupop.bottlerocket.aws/due-in-boot";
+/// The annotation of such a NodeOperation that holds the [`DueReboot::installed`] that it was made for.
+pub const DUE_FOR_ANNOTATION: &str = "brupop.bottlerocket.aws/due-for";
 
 /// Whether a Node with these labels is opted in to reboots as a Linux node.
 pub fn is_labelled(labels: &BTreeMap<String, String>) -> bool {

@@ -98,6 +98,11 @@ impl LinuxReport {
         [(Self::ANNOTATION.into(), json), (Self::RUNS_ANNOTATION.into(), self.runs())].into()
     }
 
+    /// The annotations of a Linux node's new shadow. They tell it from a Bottlerocket node's, even if no agent ever reports.
+    pub fn annotations_before_first_report() -> BTreeMap<String, String> {
+        [(Self::RUNS_ANNOTATION.into(), "Linux".into())].into()
+    }
+
     /// The OS and the kernel, for people to read.
     pub fn runs(&self) -> String {
         format!("{}, kernel {}", self.os, self.kernel)

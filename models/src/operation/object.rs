@@ -8,7 +8,12 @@ use super::{
     spec::{NodeOperation, NodeOperationSpec},
     status::{NodeOperationStatus, SeenRequest},
 };
-use crate::{attribution, linux::DUE_IN_BOOT_ANNOTATION, shadow::BottlerocketShadowSpec, time::Time};
+use crate::{
+    attribution,
+    linux::{DUE_FOR_ANNOTATION, DUE_IN_BOOT_ANNOTATION},
+    shadow::BottlerocketShadowSpec,
+    time::Time,
+};
 
 impl SeenRequest {
     /// The request of a spec, first seen at `since`.
@@ -26,10 +31,11 @@ impl NodeOperationStatus {
 }
 
 impl NodeOperation {
-    /// The controller's request for the reboot that a Linux node is due.
-    pub fn for_due_reboot(node: &str, node_uid: &str, boot_id: &str) -> Self {
+    /// The controller's request for the reboot that a Linux node is due. `installed` is the fingerprint of its packages.
+    pub fn for_due_reboot(node: &str, node_uid: &str, boot_id: &str, installed: &str) -> Self {
         let mut operation = Self::new(node, NodeOperationSpec::reboot(boot_id));
         operation.annotations_mut().insert(DUE_IN_BOOT_ANNOTATION.into(), boot_id.into());
+        operation.annotations_mut().insert(DUE_FOR_ANNOTATION.into(), installed.into());
         operation.set_owner(node_uid);
         operation
     }

@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 use models::{
-    linux::DUE_IN_BOOT_ANNOTATION,
+    linux::{DUE_FOR_ANNOTATION, DUE_IN_BOOT_ANNOTATION},
     operation::{AttemptId, FINALIZER, NodeOperation, NodeOperationSpec, NodeOperationStatus},
     text::one_line,
     time::Time,
@@ -25,6 +25,8 @@ pub struct Operation {
     pub author: String,
     /// Whether the controller has made the request, because the node is due a reboot.
     pub is_automatic: bool,
+    /// The fingerprint of the packages that such a request was made for.
+    pub due_for: Option<String>,
     /// Whether somebody has overwritten such a request with their own, as a GitOps tool does if it has one of this name.
     pub is_overwritten: bool,
     /// The request. Its reason is reduced to one line.
@@ -44,6 +46,7 @@ impl From<NodeOperation> for Operation {
             deleting: operation.metadata.deletion_timestamp.is_some(),
             author: operation.author(),
             is_automatic: operation.is_automatic(),
+            due_for: operation.annotations().get(DUE_FOR_ANNOTATION).cloned(),
             is_overwritten: !operation.is_automatic() && operation.annotations().contains_key(DUE_IN_BOOT_ANNOTATION),
             finalizers: operation.metadata.finalizers.unwrap_or_default(),
             spec: operation.spec,

@@ -136,9 +136,10 @@ pub fn apply_write(cluster: &mut ClusterState, write: Write) {
                 node.conditions = conditions;
             }
         }
-        Write::RequestReboot(name) => {
+        Write::RequestReboot { node: name, installed } => {
             let Some(node) = cluster.nodes.get(&name) else { return };
-            let mut operation = Operation::from(NodeOperation::for_due_reboot(&name, &node.uid, &node.boot_id));
+            let request = NodeOperation::for_due_reboot(&name, &node.uid, &node.boot_id, &installed);
+            let mut operation = Operation::from(request);
             operation.uid = format!("{:016x}", fingerprint(&[&node.uid, &node.boot_id]));
             operation.status.node_uid = Some(node.uid.clone());
             cluster.operations.insert(name, Ok(operation));

@@ -28,12 +28,15 @@ pub(super) fn request_write(decisions: &Decisions, node: &NodeView) -> Option<Wr
         return None;
     }
     let eligibility = decisions.eligibility.of_idle(node).map(|assessment| &assessment.eligibility);
-    let is_due = matches!(eligibility, Some(Eligibility::Idle(Idle::RebootDue(_))));
+    let due = match eligibility {
+        Some(Eligibility::Idle(Idle::RebootDue(due))) => Some(due),
+        _ => None,
+    };
     let Some(operation) = node.operation else {
-        return is_due.then(|| Write::RequestReboot(node.name.into()));
+        return due.map(|due| Write::RequestReboot { node: node.name.into(), installed: due.installed.clone() });
     };
     let is_replaced =
-        is_due && operation.is_finished() && node.requested_work().is_none() && !operation.has_finalizer();
+        due.is_some() && operation.is_finished() && node.requested_work().is_none() && !operation.has_finalizer();
     let must_go = is_replaced || is_withdrawn(snapshot, node, operation);
     (must_go && !operation.deleting).then(|| Write::DeleteOperation(node.name.into()))
 }
@@ -45,7 +48,9 @@ fn is_withdrawn(snapshot: &Snapshot, node: &NodeView, operation: &Operation) -> 
     }
     let need = node.linux_report().map(|report| report.need());
     let is_no_longer_due = matches!(need, Some(RebootNeed::NotDue | RebootNeed::CheckFailed(_)));
-    snapshot.is_leaving_management(node) || (node.is_due_a_reboot() && is_no_longer_due)
+    // A new request needs a new canary. A node that has its slot already is not drained twice for that.
+    let needs_renewal = node.has_outdated_request() && !node.has_slot();
+    snapshot.is_leaving_management(node) || (node.is_due_a_reboot() && is_no_longer_due) || needs_renewal
 }
 
 /// The status of an idle node that is due a reboot, which tells what its request waits for. It is `None` while the node is

@@ -48,7 +48,7 @@ use self::{ranked_writes::RankedWrites, status::NodeStatus};
 use crate::{
     eligibility::{TriggerRecords, TriggerUpdate},
     lifecycle::{NodeRelease, Transition},
-    plan::{Plan, PodRef, Write},
+    plan::{Plan, PodRef, SlotsPlan, Write},
     snapshot::PerNode,
     timed::{Timed, Timers},
 };
@@ -82,17 +82,18 @@ pub(crate) fn render(decisions: Decisions) -> Timed<Plan> {
     timers.attach(Plan { writes, gates, clusters, silences, wake_at, reads_workloads })
 }
 
-/// The writes of a pass over the nodes that hold a slot. Returns `None` if the ledger has to change, since some of its
+/// The result of a pass over the nodes that hold a slot. Returns `None` if the ledger has to change, since some of its
 /// entries depend on every node.
-pub(crate) fn render_slots(decisions: Decisions) -> Option<Timed<Vec<Write>>> {
+pub(crate) fn render_slots(decisions: Decisions) -> Option<SlotsPlan> {
     let snapshot = decisions.snapshot;
-    let writes = writes_in_order(&decisions, node_statuses(&decisions), Vec::new());
+    let Timed { value: writes, wake_at } = writes_in_order(&decisions, node_statuses(&decisions), Vec::new());
+    let silences = silences::wanted(&decisions);
 
     let stored = &snapshot.cluster.ledger;
     let schedules = stored.ledger.schedules.clone();
     let triggers = TriggerRecords { schedules, heartbeats: stored.extensions.triggers.clone(), renew_at: None };
     let ledger_write = ledger::write(snapshot, decisions.assignments.draft, triggers, stored.ledger.leftovers.clone());
-    ledger_write.is_none().then_some(writes)
+    ledger_write.is_none().then_some(SlotsPlan { writes, silences, wake_at })
 }
 
 fn node_statuses<'a>(decisions: &Decisions<'a>) -> PerNode<Option<NodeStatus<'a>>> {

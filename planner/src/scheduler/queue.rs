@@ -293,6 +293,10 @@ impl<'a> PolicyQueue<'a> {
     }
 
     fn is_reboot_proven(&self, draft: &LedgerDraft, node: &NodeView) -> bool {
+        // An earlier reboot says nothing of a kernel that has been installed since.
+        if node.has_outdated_request() {
+            return false;
+        }
         let proven_until = draft.extensions.reboots.get(&self.policy.name).and_then(|reboots| reboots.proven_until);
         node.requested_at().is_some_and(|requested_at| Some(requested_at) <= proven_until)
     }

@@ -33,4 +33,10 @@ impl<'a> NodeView<'a> {
     pub fn is_due_an_automatic_reboot(&self) -> bool {
         self.operation.is_some_and(|operation| operation.is_automatic) && self.is_due_a_reboot()
     }
+
+    /// Whether the node's packages have changed since its automatic request was made.
+    pub fn has_outdated_request(&self) -> bool {
+        let (Some(operation), Some(due)) = (self.operation, self.due_reboot()) else { return false };
+        self.is_due_an_automatic_reboot() && operation.due_for.as_ref() != Some(&due.installed)
+    }
 }

@@ -153,6 +153,26 @@ fn a_kernel_that_breaks_the_first_node_stops_the_policy_and_the_node_returns_whe
 }
 
 #[test]
+fn packages_that_change_while_nodes_wait_get_a_new_canary() {
+    for (installed, rebooted_next) in [("a", "yz"), ("a new kernel", "y")] {
+        let mut policy = at_night();
+        policy["rollout"] = json!({"maxUnavailable": 3});
+        let mut cluster = cluster(policy);
+        cluster.make_due("xyz");
+        assert_eq!(cluster.run_for(HOUR.times(10)), "x");
+        cluster.cordon("x");
+        cluster.run_for(Span::minutes(2));
+        assert_eq!(cluster.finish_drain("x"), "");
+
+        for node in ["y", "z"] {
+            cluster.linux_report(node).due.as_mut().unwrap().installed = installed.into();
+        }
+        assert_eq!(cluster.run_for(HOUR.times(23) + Span::minutes(58)), rebooted_next);
+        assert_eq!(cluster.operation("z").due_for.as_deref(), Some(installed));
+    }
+}
+
+#[test]
 fn a_deleted_node_frees_its_slot() {
     let mut cluster = cluster(json!({}));
     assert_eq!(cluster.make_due("xy"), "x");

@@ -16,7 +16,7 @@ pub(super) fn check_slots_pass(state: &ClusterState, full: &Plan, now: Time) -> 
         | Write::Status(node, _)
         | Write::Marks(node, _)
         | Write::NodeConditions(node, _)
-        | Write::RequestReboot(node)
+        | Write::RequestReboot { node, .. }
         | Write::DeleteOperation(node)
         | Write::OperationStatus(node, _)
         | Write::OperationFinalizer(node, _) => slots.contains_key(node),
@@ -24,6 +24,12 @@ pub(super) fn check_slots_pass(state: &ClusterState, full: &Plan, now: Time) -> 
     });
     if !partial.writes.iter().eq(expected) {
         return Err(format!("the pass for the slots writes {:?}, and the full pass {:?}", partial.writes, full.writes));
+    }
+    if partial.silences != full.silences {
+        return Err(format!(
+            "the pass for the slots wants {:?}, and the full pass {:?}",
+            partial.silences, full.silences
+        ));
     }
     for write in &full.writes {
         if let Write::Ledger(ledger, _) = write

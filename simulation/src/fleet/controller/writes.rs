@@ -56,10 +56,11 @@ pub(super) fn apply(state: &mut ClusterState, cluster: &mut Cluster, write: Writ
                 cluster.patch_node(node, &cached.conditions.patch(conditions, &cached.resource_version, cluster.now));
             }
         }
-        Write::RequestReboot(name) => {
+        Write::RequestReboot { node: name, installed } => {
             let cached = &state.nodes[&name];
             if let Some(node) = cluster.find_node(&name).filter(|node| cluster.nodes[*node].operation.is_none()) {
-                cluster.create_operation(node, NodeOperation::for_due_reboot(&name, &cached.uid, &cached.boot_id));
+                let request = NodeOperation::for_due_reboot(&name, &cached.uid, &cached.boot_id, &installed);
+                cluster.create_operation(node, request);
             }
         }
         Write::DeleteOperation(name) => {
