@@ -1,7 +1,7 @@
 //! Linux nodes, from a due reboot to its end. The faults that kured is known for are among the cases.
 
 use models::{
-    marks::Mark,
+    marks::{Mark, Marks},
     operation::NodeOperationSpec,
     pause::Pause,
     shadow::{Reason, Step},
@@ -9,7 +9,10 @@ use models::{
 };
 use serde_json::{Value, json};
 
-use crate::fixture::{Cluster, DAY, HEALTH_TIMEOUT, HOUR};
+use crate::{
+    cluster::GateReading,
+    fixture::{Cluster, DAY, HEALTH_TIMEOUT, HOUR},
+};
 
 const LOCK: &str = "dpkg holds its lock";
 
@@ -231,4 +234,29 @@ fn a_new_node_waits_for_its_age_and_a_queued_one_is_steered_from() {
     assert_eq!(cluster.run_for(HOUR), "x");
     assert_eq!(cluster.finish_drain("x"), "y");
     assert!(cluster.has_mark("z", Mark::Steering));
+}
+
+#[test]
+fn a_node_that_an_administrator_has_cordoned_is_not_drained_and_keeps_its_cordon() {
+    let mut cluster = cluster(json!({}));
+    let cordoned = json!({"metadata": {}, "spec": {"unschedulable": true}});
+    cluster.node("x").marks = Marks::of(&serde_json::from_value(cordoned).unwrap());
+    assert_eq!(cluster.make_due("xy"), "y");
+    cluster.finish_drain("y");
+    assert_eq!(cluster.run_for(DAY), "");
+    assert!(cluster.has_mark("x", Mark::Cordon));
+}
+
+#[test]
+fn a_reboot_waits_for_what_alertmanager_says() {
+    let pages = json!({"name": "pages", "url": "http://alertmanager"});
+    let mut cluster = cluster(json!({"gates": {"alertmanager": [pages]}}));
+    let gate = cluster.state.policies["all"].gates[0].clone();
+    let firing = GateReading { at: cluster.now, value: Some("the alert DiskFull is firing".into()) };
+    cluster.state.gates.insert(gate.clone(), firing);
+    assert_eq!(cluster.make_due("x"), "");
+    cluster.assert_reason("x", Reason::GateClosed, "DiskFull");
+
+    cluster.state.gates.insert(gate, GateReading { at: cluster.now, value: None });
+    assert_eq!(cluster.run_until_stable(), "x");
 }
