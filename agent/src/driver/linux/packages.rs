@@ -25,8 +25,10 @@ const LOCKS: [(&str, &str); 5] = [
 ];
 
 /// The files that change with every installed or removed package, and not when a manager only reads.
-const DATABASES: [&str; 6] = [
+const DATABASES: [&str; 7] = [
     "/var/lib/dpkg/status",
+    // dpkg rewrites its status only at the end of a run. Its journal changes before a package's script asks for a reboot.
+    "/var/lib/dpkg/updates",
     "/var/lib/rpm/rpmdb.sqlite",
     "/var/lib/rpm/Packages",
     "/var/lib/rpm/Packages.db",
@@ -82,6 +84,20 @@ mod tests {
         let before = installed(&root, "6.1");
         assert_eq!(installed(&root, "6.2"), before);
         fs::write(root.join("/var/lib/dpkg/status"), "two packages").unwrap();
+        assert_ne!(installed(&root, "6.1"), before);
+    }
+
+    #[test]
+    fn the_fingerprint_changes_while_dpkg_is_still_at_work() {
+        let folder = TempDir::new().unwrap();
+        let root = HostRoot(folder.path().into());
+        let journal = root.join("/var/lib/dpkg/updates");
+        fs::create_dir_all(&journal).unwrap();
+        fs::write(root.join("/var/lib/dpkg/status"), "one package").unwrap();
+        File::open(&journal).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+
+        let before = installed(&root, "6.1");
+        fs::write(journal.join("0000"), "Status: install ok half-configured").unwrap();
         assert_ne!(installed(&root, "6.1"), before);
     }
 
