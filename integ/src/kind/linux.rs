@@ -176,9 +176,11 @@ async fn a_command_can_take_the_sentinels_place(suite: &Suite, host: LinuxHost<'
     suite.until("the check fails", |view| view.has_reason(name, "CheckFailed", "needs-restarting: not found")).await?;
     ensure!(reboot_required(suite, host).await?.is_none(), "kured_reboot_required tells what nobody knows");
 
-    // Like the real program, this one lists the packages and exits with 1 until the next boot.
+    // Like the real program, this one lists the packages and exits with 1 until the next boot. The host's packages must
+    // have changed since its last reboot, as they do with a new kernel.
     host.run(
-        "touch /run/new-kernel
+        "dpkg --install /opt/packages/new-libc.deb
+         touch /run/new-kernel
          printf '#!/bin/sh\\n[ ! -e /run/new-kernel ] || { echo \"  * kernel\"; exit 1; }\\n' >/usr/bin/check
          chmod +x /usr/bin/check
          mv /usr/bin/check /usr/bin/needs-restarting",
