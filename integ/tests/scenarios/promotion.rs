@@ -41,8 +41,6 @@ fn a_version_is_notified_and_waits_until_somebody_approves_it() -> Result<()> {
         release_anchor(s).await?;
         s.apply_policy("web", "{version: {approval: Required, approved: [1.21.0]}}").await?;
         wait_for_notification(s, &bodies, "NodeUpdated", "[prod-eu] node-1 now runs Bottlerocket 1.21.0").await?;
-        s.brs("reboot node-1").await?;
-        wait_for_notification(s, &bodies, "OperationSucceeded", "node-1 is back in service after its reboot").await?;
         let notifications: Vec<Value> = bodies.borrow().iter().flat_map(|body| serde_json::from_slice(body)).collect();
         assert!(notifications.iter().all(|notification| notification["clusterName"] == "prod-eu"));
         assert_eq!(notifications.iter().filter(|notification| notification["event"] == "ApprovalNeeded").count(), 2);

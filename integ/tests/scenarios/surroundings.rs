@@ -46,7 +46,8 @@ fn a_missing_crd_costs_one_message_and_ever_fewer_requests() -> Result<()> {
         assert_eq!(warnings(s, "brupop-agent", warning)?, 1);
         assert_eq!(s.logs("brupop-agent")?.lines().count(), 1);
         let controller_logs = s.logs("brupop-controller")?;
-        assert!(controller_logs.lines().count() <= 8, "{controller_logs}");
+        // Each of the two controllers starts, and warns once of each of three kinds. One of them leads.
+        assert!(controller_logs.lines().count() <= 2 * (1 + 3) + 1, "{controller_logs}");
 
         s.install(CRD_CHART).await?;
         s.publish(NEW)?;

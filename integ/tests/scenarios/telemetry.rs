@@ -254,3 +254,18 @@ fn every_query_of_the_dashboard_has_an_answer_after_a_rollout() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_finished_reboot_is_notified() -> Result<()> {
+    scenario(1).set("controller.replicas", 1).uninstalled().run(async |s| {
+        let (url, bodies) = receiver(s).await?;
+        s.kubectl(&format!("create namespace {NAMESPACE}")).await?;
+        s.kubectl(&format!("create secret generic hook --from-literal=url={url}")).await?;
+        install_with(s, "notifications", json!({"secretName": "hook", "nodeUpdated": true})).await?;
+        s.wait_for_reason("node-1", "UpToDate", "").await?;
+
+        s.brs("reboot node-1").await?;
+        wait_for_notification(s, &bodies, "OperationSucceeded", "node-1 is back in service after its reboot").await?;
+        Ok(())
+    })
+}

@@ -19,14 +19,12 @@ pub use assumptions::{assume_answered, assume_hooks_exist, assume_last_readings,
 pub use estimate::time_left;
 pub use left_out::LeftOut;
 use models::{
-    operation::OperationType,
     shadow::Reason,
     time::{Span, Time},
-    version::Version,
 };
 pub use operation_outlook::{OperationOutlook, OperationOutlooks, operation_outlooks};
 pub use outlook::{Awaited, Next, Outlook, Outlooks, Wait, outlook};
-pub use play::{apply_write, finish_reboot};
+pub use play::{PlannedNode, apply_write, finish_reboot};
 pub use pods::{Downtime, pdbs_opened_by_surge};
 pub use windows::{Window, next_windows};
 
@@ -57,17 +55,6 @@ pub struct Batch {
     pub starts: Time,
     /// The nodes, in order of name.
     pub nodes: Vec<PlannedNode>,
-}
-
-/// One node of a batch.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PlannedNode {
-    /// The node's name.
-    pub name: String,
-    /// The version that the node runs afterwards.
-    pub version: Version,
-    /// The kind of work, unless it is an update.
-    pub operation: Option<OperationType>,
 }
 
 /// Plays the rollout forward for at most `time_limit` of real time. One node's update is taken to last `per_node`, and

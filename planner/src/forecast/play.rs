@@ -9,9 +9,9 @@ use models::{
     shadow::{Baseline, Commit, Progress, State, Step},
     text::fingerprint,
     time::Time,
+    version::Version,
 };
 
-use super::PlannedNode;
 use crate::{
     cluster::{ClusterState, HookRun, Operation, PlaceholderJob, Shadow},
     pipeline,
@@ -21,6 +21,17 @@ use crate::{
 
 /// More passes than one node's whole update needs, with every hook.
 const MOST_PASSES: usize = 100;
+
+/// One node of a batch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PlannedNode {
+    /// The node's name.
+    pub name: String,
+    /// The version that the node runs afterwards.
+    pub version: Version,
+    /// The kind of work, unless it is an update.
+    pub operation: Option<OperationType>,
+}
 
 /// Opens the gates, takes room to be provisioned at once, finishes the downloads, and lets the nodes that are being verified pass.
 pub(super) fn assume_success(cluster: &mut ClusterState) {

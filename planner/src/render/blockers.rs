@@ -5,11 +5,11 @@
 use std::fmt;
 
 use models::{
-    clock::Clock, ledger::Release, ledger_extensions::RebootStop, pause::Pause, policy::ClusterSpec, shadow::Reason,
-    text::one_line, time::Time, version::Version,
+    clock::Clock, ledger::Release, ledger_extensions::RebootStop, linux::DueReboot, pause::Pause, policy::ClusterSpec,
+    shadow::Reason, text::one_line, time::Time, version::Version,
 };
 
-use super::{linux::for_packages, status::NodeStatus};
+use super::status::NodeStatus;
 use crate::{
     analysis::{
         ROLLED_BACK,
@@ -20,6 +20,9 @@ use crate::{
     ledger_draft::halt_message,
     snapshot::Standstill,
 };
+
+/// How many packages a message names.
+const PACKAGES_SHOWN: usize = 3;
 
 const FOR_GOOD: &str = "for good: the schedule never opens again";
 
@@ -277,5 +280,15 @@ fn describe_freeze(reason: &str, ends: Time, opens: Option<Time>, clock: Clock) 
         None => format!("frozen{reason} {FOR_GOOD}"),
         Some(opens) if opens == ends => format!("frozen {}{reason}", clock.show_end(ends)),
         Some(opens) => format!("frozen {}{reason}; next window {}", clock.show_end(ends), clock.show(opens)),
+    }
+}
+
+/// The words ` for libc6, linux-base`, or none if the host names no package.
+fn for_packages(due: &DueReboot) -> String {
+    let (shown, others) = due.packages.split_at(due.packages.len().min(PACKAGES_SHOWN));
+    match (shown.is_empty(), others.is_empty()) {
+        (true, _) => String::new(),
+        (false, true) => format!(" for {}", shown.join(", ")),
+        (false, false) => format!(" for {} and more", shown.join(", ")),
     }
 }

@@ -1,11 +1,7 @@
 //! What only Linux nodes need. The decisions go in. The writes that keep their automatic requests come out, and the words for
 //! their statuses.
 
-use models::{
-    linux::{DueReboot, RebootNeed},
-    policy::Rules,
-    shadow::Reason,
-};
+use models::{linux::RebootNeed, policy::Rules, shadow::Reason};
 
 use super::{Decisions, blockers, status::NodeStatus, waits};
 use crate::{
@@ -15,9 +11,6 @@ use crate::{
     scheduler::Assignment,
     snapshot::{NodeView, Snapshot, Work},
 };
-
-/// How many packages a message names.
-const PACKAGES_SHOWN: usize = 3;
 
 /// The write that gives a node the automatic request that it is due, or takes away one that it is not. A finished request is
 /// deleted in one pass, and replaced in a later one.
@@ -73,16 +66,6 @@ pub(super) fn waiting_status<'a>(decisions: &Decisions<'a>, node: &NodeView) -> 
         },
     };
     Some(NodeStatus::new(wait.reason, format!("a reboot is due; {}", wait.message)))
-}
-
-/// The words ` for libc6, linux-base`, or none if the host names no package.
-pub(super) fn for_packages(due: &DueReboot) -> String {
-    let (shown, others) = due.packages.split_at(due.packages.len().min(PACKAGES_SHOWN));
-    match (shown.is_empty(), others.is_empty()) {
-        (true, _) => String::new(),
-        (false, true) => format!(" for {}", shown.join(", ")),
-        (false, false) => format!(" for {} and more", shown.join(", ")),
-    }
 }
 
 /// Names the fields that a policy sets, and that need a version. Returns `None` if it sets none.

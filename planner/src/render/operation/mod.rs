@@ -10,24 +10,12 @@ use models::{
     time::Time,
 };
 
-use self::summary::Summary;
+use self::summary::{Subject, Summary};
 use super::{Decisions, admission, conditions, linux, ranked_writes::RankedWrites, status::NodeStatus};
 use crate::{
-    cluster::Operation,
-    lifecycle::Transition,
     plan::Write,
-    snapshot::{NodeConditions, NodeView, PerNode, Scope},
+    snapshot::{NodeConditions, PerNode, Scope},
 };
-
-/// One operation, with all that bears on it.
-struct Subject<'d, 'a> {
-    operation: &'a Operation,
-    node: Option<&'a NodeView<'a>>,
-    /// The transition of the operation's own slot.
-    transition: Option<&'a Transition<'a>>,
-    /// What the node's shadow is to say.
-    node_status: Option<&'d NodeStatus<'a>>,
-}
 
 pub(super) fn writes<'a>(decisions: &Decisions<'a>, statuses: &PerNode<Option<NodeStatus<'a>>>) -> RankedWrites {
     let mut writes = RankedWrites::default();

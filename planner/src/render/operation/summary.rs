@@ -6,14 +6,24 @@ use models::{
     shadow::{Cause, Reason, State},
 };
 
-use super::Subject;
 use crate::{
+    cluster::Operation,
     eligibility::{Blocker, Eligibility},
     lifecycle::{Activity, Transition},
     render::{Decisions, blockers, status::NodeStatus, waits},
     scheduler::Assignment,
     snapshot::NodeView,
 };
+
+/// One operation, with all that bears on it.
+pub(super) struct Subject<'d, 'a> {
+    pub operation: &'a Operation,
+    pub node: Option<&'a NodeView<'a>>,
+    /// The transition of the operation's own slot.
+    pub transition: Option<&'a Transition<'a>>,
+    /// What the node's shadow is to say.
+    pub node_status: Option<&'d NodeStatus<'a>>,
+}
 
 pub(super) struct Summary {
     pub phase: OperationPhase,
