@@ -5,9 +5,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
+use k8s_openapi::api::core::v1::Container;
 use models::{text::BadValue, time::Span};
-
-use super::installation::Installation;
 
 /// How a flag takes its value.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,13 +49,19 @@ pub(super) fn named_in_chart(key: &str) -> Option<&'static str> {
     all().map(|(name, _)| name).find(|name| *name == in_kebab_case && !key.contains('-'))
 }
 
+/// A container's variables. One that comes from a Secret or the like has no value.
+pub(super) fn variables(container: &Container) -> BTreeMap<&str, Option<&str>> {
+    let variables = container.env.iter().flatten();
+    let value = |is_literal: bool, value| is_literal.then_some(Option::unwrap_or_default(value));
+    variables.map(|env| (env.name.as_str(), value(env.value_from.is_none(), env.value.as_deref()))).collect()
+}
+
 /// The values of each flag that is set. A value that comes from a Secret or the like is `None`.
 pub(super) struct Flags(BTreeMap<String, Vec<Option<String>>>);
 
 impl Flags {
-    pub fn read(installation: &Installation) -> Result<Self> {
-        let variables = installation.variables();
-        let container = &installation.container;
+    pub fn read(container: &Container) -> Result<Self> {
+        let variables = variables(container);
         let mut words = container.command.iter().flatten().skip(1).chain(container.args.iter().flatten()).peekable();
         let mut flags = BTreeMap::<String, Vec<_>>::new();
         while let Some(word) = words.next() {

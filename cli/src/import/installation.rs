@@ -1,9 +1,6 @@
 //! How kured is installed. The text of its Helm values or of its manifest goes in, and what its container is given comes out.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::{Container, PodSpec};
@@ -79,13 +76,6 @@ impl Installation {
             );
         }
         Ok(installation)
-    }
-
-    /// The container's variables. One that comes from a Secret or the like has no value.
-    pub fn variables(&self) -> BTreeMap<&str, Option<&str>> {
-        let variables = self.container.env.iter().flatten();
-        let value = |is_literal: bool, value| is_literal.then_some(Option::unwrap_or_default(value));
-        variables.map(|env| (env.name.as_str(), value(env.value_from.is_none(), env.value.as_deref()))).collect()
     }
 
     /// The path on the host of a path in the container. kured once looked on the host itself, so a path outside every mount

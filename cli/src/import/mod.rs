@@ -68,7 +68,7 @@ pub(crate) fn kured(path: &Path) -> Result<Imported> {
 fn convert(text: &str) -> Result<Imported> {
     let mut notes = Notes::default();
     let installation = Installation::read(text, &mut notes)?;
-    let mut flags = Flags::read(&installation)?;
+    let mut flags = Flags::read(&installation.container)?;
     let policy = policy::from_flags(&mut flags, &installation, &mut notes)?;
     let values = values::from_flags(&mut flags, &installation, &mut notes)?;
     notes.add_for_remaining(&flags);

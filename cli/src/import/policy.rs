@@ -10,7 +10,12 @@ use models::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{flags::Flags, installation::Installation, notes::Notes, schedule, selector};
+use super::{
+    flags::{self, Flags},
+    installation::Installation,
+    notes::Notes,
+    schedule, selector,
+};
 
 const LOAD_BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// The policy's priority. Without one, a policy that selects every node could take these too, with its own windows.
@@ -36,7 +41,7 @@ fn schedule(flags: &mut Flags, installation: &Installation, notes: &mut Notes) -
     let windows = schedule::windows(flags)?;
     let mut zone = flags.take("time-zone")?;
     if zone.as_deref() == Some("Local") {
-        zone = installation.variables().get("TZ").copied().flatten().map(String::from);
+        zone = flags::variables(&installation.container).get("TZ").copied().flatten().map(String::from);
         if zone.is_none() {
             notes.add(
                 "time-zone",

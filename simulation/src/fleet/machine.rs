@@ -12,7 +12,7 @@ use models::{
 };
 use semver::Version;
 
-use super::{linux::LinuxState, script::NodeSpec};
+use super::{linux_state::LinuxState, script::NodeSpec};
 use crate::host::{Defect, Host};
 
 /// The labels that users put on a Node. Any other label is the operator's.

@@ -31,6 +31,7 @@ mod facts;
 mod forecast;
 mod kubelet;
 mod linux;
+mod linux_state;
 mod machine;
 mod node;
 mod operation;

@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use super::{
     cluster::Cluster,
-    linux::LinuxState,
+    linux_state::LinuxState,
     machine::{CheckState, Machine},
     script::{Cue, NodeSpec},
 };
