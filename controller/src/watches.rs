@@ -23,7 +23,7 @@ use tokio::sync::mpsc;
 use crate::cache::{self, Cache, Cached, Change, PODS, urgent_change};
 
 /// The queue of changes is short, since each change holds a whole object until it is applied.
-const QUEUE_LENGTH: usize = 512;
+const QUEUE_LENGTH: usize = 128;
 const SERVICE_ACCOUNT: &str = "the controller's ServiceAccount";
 
 /// The queue through which all watches change the cache.

@@ -32,12 +32,7 @@ pub struct Shadow {
 }
 
 impl From<BottlerocketShadow> for Shadow {
-    fn from(mut shadow: BottlerocketShadow) -> Self {
-        if let Some(status) = &mut shadow.status {
-            // Parsing leaves spare capacity in these lists, which comes to megabytes in a large fleet.
-            status.history.shrink_to_fit();
-            status.conditions.shrink_to_fit();
-        }
+    fn from(shadow: BottlerocketShadow) -> Self {
         Self {
             node_uid: shadow::owner(&shadow.metadata).map(|owner| owner.uid.clone()),
             retried: shadow.annotations().get(names::RETRY_ANNOTATION).map(|attempt| attempt.as_str().into()),
@@ -46,7 +41,9 @@ impl From<BottlerocketShadow> for Shadow {
             uid: shadow.metadata.uid.unwrap_or_default(),
             generation: shadow.metadata.generation.unwrap_or_default(),
             spec: shadow.spec,
-            status: shadow.status,
+            // A parsed status has spare capacity in its lists, which comes to megabytes in a large fleet. A copy has none.
+            // To shrink the lists in place would leave holes in the heap.
+            status: shadow.status.clone(),
         }
     }
 }
