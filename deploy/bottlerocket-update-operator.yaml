@@ -2923,7 +2923,7 @@ spec:
               memory: 64Mi
             requests:
               cpu: 5m
-              memory: 16Mi
+              memory: 10Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -3165,8 +3165,8 @@ spec:
             limits:
               memory: 512Mi
             requests:
-              cpu: 10m
-              memory: 64Mi
+              cpu: 30m
+              memory: 96Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -230,15 +230,15 @@ placement:
     podAntiAffinity: {}
     topologySpreadConstraints: []
 
-# The requests suit a small cluster; the limits are meant to leave room for 5,000 nodes.
+# The requests cover what docs/performance.md measures. The limits leave room for bursts.
 resources:
   agent:
     resources:
-      requests: {cpu: 5m, memory: 16Mi}
+      requests: {cpu: 5m, memory: 10Mi}
       limits: {memory: 64Mi}
   controller:
     resources:
-      requests: {cpu: 10m, memory: 64Mi}
+      requests: {cpu: 30m, memory: 96Mi}
       limits: {memory: 512Mi}
   apiserver:
     resources:
