@@ -19,6 +19,10 @@ pub(super) async fn a_pool_reboots_and_a_node_is_maintained(suite: &Suite) -> Re
 }
 
 async fn reboot_the_pool(suite: &Suite) -> Result<()> {
+    // An earlier story may have deleted the nodes' policy just now.
+    let is_adopted = |view: &View, node: &str| view.status(node)["policy"] == "default";
+    suite.until("the pool has every node", |view| suite.workers.iter().all(|node| is_adopted(view, node))).await?;
+
     let before = suite.hosts()?;
     suite.brs("reboot --policy default --reason=kernel-arguments").await?;
     let is_done = |view: &View, node: &str| view.has_phase(node, "Succeeded", "") && is_in_service(view, node);
