@@ -25,14 +25,18 @@ const LOCKS: [(&str, &str); 5] = [
 ];
 
 /// The files that change with every installed or removed package, and not when a manager only reads.
-const DATABASES: [&str; 7] = [
+///
+/// dpkg and rpm rewrite their databases only at the end of a run. Their journals, `updates` and `-wal`, change before a
+/// package's script asks for a reboot.
+const DATABASES: [&str; 9] = [
     "/var/lib/dpkg/status",
-    // dpkg rewrites its status only at the end of a run. Its journal changes before a package's script asks for a reboot.
     "/var/lib/dpkg/updates",
     "/var/lib/rpm/rpmdb.sqlite",
+    "/var/lib/rpm/rpmdb.sqlite-wal",
     "/var/lib/rpm/Packages",
     "/var/lib/rpm/Packages.db",
     "/usr/lib/sysimage/rpm/rpmdb.sqlite",
+    "/usr/lib/sysimage/rpm/rpmdb.sqlite-wal",
     "/usr/lib/sysimage/rpm/Packages.db",
 ];
 
@@ -62,6 +66,8 @@ fn is_locked(path: &Path) -> io::Result<bool> {
 /// kernel stands for that.
 pub(super) fn installed(root: &HostRoot, kernel: &str) -> String {
     let databases = DATABASES.iter().filter_map(|database| fs::metadata(root.join(database)).ok());
+    // rpm touches its empty journal even in a run that installs nothing.
+    let databases = databases.filter(|file| file.len() > 0);
     let states: String =
         databases.map(|file| format!("{} {} {} ", file.len(), file.mtime(), file.mtime_nsec())).collect();
     format!("{:016x}", fingerprint(&[if states.is_empty() { kernel } else { &states }]))
@@ -99,6 +105,26 @@ mod tests {
         let before = installed(&root, "6.1");
         fs::write(journal.join("0000"), "Status: install ok half-configured").unwrap();
         assert_ne!(installed(&root, "6.1"), before);
+    }
+
+    /// The files change as those of rpm 4.18 do.
+    #[test]
+    fn the_fingerprint_changes_while_rpm_is_still_at_work_but_not_when_it_installs_nothing() {
+        for database_folder in ["/var/lib/rpm", "/usr/lib/sysimage/rpm"] {
+            let folder = TempDir::new().unwrap();
+            let root = HostRoot(folder.path().into());
+            let database_folder = root.join(database_folder);
+            let journal = database_folder.join("rpmdb.sqlite-wal");
+            fs::create_dir_all(&database_folder).unwrap();
+            fs::write(database_folder.join("rpmdb.sqlite"), "one package").unwrap();
+            fs::write(&journal, "").unwrap();
+            let before = installed(&root, "6.1");
+
+            File::open(&journal).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+            assert_eq!(installed(&root, "6.1"), before);
+            fs::write(&journal, "a second package").unwrap();
+            assert_ne!(installed(&root, "6.1"), before);
+        }
     }
 
     /// The kind story `linux` has a lock that dpkg holds.
