@@ -156,6 +156,10 @@ impl Cluster {
         self.violations.push(Violation { at: self.now, oracle, message });
     }
 
+    pub fn has_violation(&self) -> bool {
+        !self.violations.is_empty()
+    }
+
     /// Returns a new resource version, which also serves as a UID, and wakes the controller.
     pub fn next_resource_version(&mut self) -> String {
         self.last_resource_version += 1;

@@ -52,28 +52,19 @@ enum Task {
     Controller,
 }
 
-/// Runs a script to its end.
+/// Runs a script to its end, or to the first violation that is found on the way.
 pub(super) fn simulate(script: &Script, logging: Logging) -> Outcome {
     let shared = Rc::new(RefCell::new(Cluster::new(START, script.seed, logging)));
     let mut run = Run::new(script, &mut shared.borrow_mut());
-    run.run_for(&shared, WARM_UP, None);
-    for step in &script.steps {
-        if step.cue.is_some() {
-            run.run_for(&shared, CUE_TIMEOUT, step.cue);
-        }
-        run.run_for(&shared, step.delay, None);
-        let followed_advice = run.apply_event(&mut shared.borrow_mut(), &step.event);
-        if let Some(followed) = followed_advice {
-            run.run_for(&shared, TIME_FOR_ADVICE, None);
-            run.check_advice(&mut shared.borrow_mut(), followed);
-        }
-    }
+    run.play_script(&shared);
     if run.finish(&shared) && script.checks_forecast {
         run.check_forecast(&shared);
     }
 
     let mut cluster = shared.borrow_mut();
-    run.check_audit_trail(&mut cluster);
+    if !cluster.has_violation() {
+        run.check_audit_trail(&mut cluster);
+    }
     let mut violations = run.recorder.history.review();
     violations.append(&mut cluster.violations);
     violations.sort();
@@ -82,6 +73,28 @@ pub(super) fn simulate(script: &Script, logging: Logging) -> Outcome {
 }
 
 impl Run<'_> {
+    /// Makes the script's events happen, each at its time.
+    fn play_script(&mut self, shared: &Rc<RefCell<Cluster>>) {
+        self.run_for(shared, WARM_UP, None);
+        for step in &self.script.steps {
+            if step.cue.is_some() {
+                self.run_for(shared, CUE_TIMEOUT, step.cue);
+            }
+            self.run_for(shared, step.delay, None);
+            if shared.borrow().has_violation() {
+                return;
+            }
+            let followed_advice = self.apply_event(&mut shared.borrow_mut(), &step.event);
+            if let Some(followed) = followed_advice {
+                self.run_for(shared, TIME_FOR_ADVICE, None);
+                if shared.borrow().has_violation() {
+                    return;
+                }
+                self.check_advice(&mut shared.borrow_mut(), followed);
+            }
+        }
+    }
+
     /// Lets every event end, removes every blocker, and gives the operator time to finish. Returns whether it has.
     fn finish(&mut self, shared: &Rc<RefCell<Cluster>>) -> bool {
         let now = shared.borrow().now;
@@ -96,8 +109,11 @@ impl Run<'_> {
         for _ in 0..DAYS_TO_FINISH {
             self.run_for(shared, DAY, None);
             let mut cluster = shared.borrow_mut();
-            if self.check_completion(&cluster).is_ok() || self.steps_taken == MAX_STEPS {
-                return self.steps_taken < MAX_STEPS;
+            if cluster.has_violation() {
+                return false;
+            }
+            if self.check_completion(&cluster).is_ok() {
+                return true;
             }
             self.retry_halted_release(&mut cluster);
             self.retry_reboots(&mut cluster);
@@ -109,10 +125,11 @@ impl Run<'_> {
         false
     }
 
-    /// Lets time pass, until `span` is over or the operator gives the cue.
+    /// Lets time pass, until `span` is over or the operator gives the cue. Time stops at a violation, because a
+    /// fault such as a reboot loop would otherwise take minutes to use up the steps of one run.
     pub fn run_for(&mut self, shared: &Rc<RefCell<Cluster>>, span: Span, cue: Option<Cue>) {
         let end = shared.borrow().now + span;
-        while self.steps_taken < MAX_STEPS {
+        while !shared.borrow().has_violation() {
             let mut cluster = shared.borrow_mut();
             self.react_to_changes(&mut cluster);
             let cue_was_given = cue.is_some_and(|cue| cluster.cues.contains(&cue));
