@@ -42,6 +42,8 @@ pub(super) struct PolicyQueue<'a> {
     canaries: usize,
     /// The slots that count against the limit, also those of nodes that have joined or left the policy since.
     taken: Vec<TakenSlot<'a>>,
+    /// Whether one of those slots is for a reboot that no earlier reboot has proven.
+    has_reboot_canary: bool,
     /// The values of the topology key on the nodes that hold those slots.
     busy_topologies: BTreeSet<Option<&'a str>>,
     /// How many nodes others have taken out of service, if the policy counts them.
@@ -62,15 +64,16 @@ impl<'a> PolicyQueue<'a> {
     pub fn new(inputs: &Inputs<'a>, draft: &LedgerDraft, policy: &'a Policy, rules: &'a Rules) -> Self {
         let snapshot = inputs.snapshot;
         let mut taken = Vec::new();
+        let mut has_reboot_canary = false;
         for (name, slot) in &draft.ledger.slots {
             let node = snapshot.node(name);
             if slot.policy == policy.name || node.is_some_and(|node| node.is_in(&policy.name)) {
-                taken.push(TakenSlot {
-                    node,
-                    version: slot.version.clone(),
-                    is_for_requested_reboot: draft.is_for_requested_reboot(slot),
-                    has_failed: slot.blamed.is_some(),
-                });
+                let is_for_requested_reboot = draft.is_for_requested_reboot(slot);
+                let has_failed = slot.blamed.is_some();
+                if is_for_requested_reboot && !has_failed {
+                    has_reboot_canary |= node.is_some_and(|node| !is_reboot_proven(draft, policy, node));
+                }
+                taken.push(TakenSlot { node, version: slot.version.clone(), is_for_requested_reboot, has_failed });
             }
         }
 
@@ -91,6 +94,7 @@ impl<'a> PolicyQueue<'a> {
             canaries: rules.canary_nodes.of(snapshot.bottlerocket_nodes_in(&policy.name).count()),
             busy_topologies: taken.iter().filter_map(|slot| slot.node).map(|node| topology(rules, node)).collect(),
             taken,
+            has_reboot_canary,
             other_unavailable,
             batch_sizes: BTreeMap::new(),
         }
@@ -285,26 +289,22 @@ impl<'a> PolicyQueue<'a> {
         }
     }
 
-    /// Whether a node's requested reboot must wait for that of another node, because none has come back since the request.
+    /// Whether a node's requested reboot must wait for that of another node. A reboot that is not proven yet is a canary, and
+    /// goes alone: it waits for the reboots under way, and later ones wait for it.
     fn awaits_reboot_canary(&self, draft: &LedgerDraft, node: &NodeView) -> bool {
-        node.is_due_a_reboot()
-            && !self.is_reboot_proven(draft, node)
-            && self.taken.iter().any(|slot| slot.is_for_requested_reboot && !slot.has_failed)
-    }
-
-    fn is_reboot_proven(&self, draft: &LedgerDraft, node: &NodeView) -> bool {
-        // An earlier reboot says nothing of a kernel that has been installed since.
-        if node.has_outdated_request() {
+        if !node.is_due_a_reboot() {
             return false;
         }
-        let proven_until = draft.extensions.reboots.get(&self.policy.name).and_then(|reboots| reboots.proven_until);
-        node.requested_at().is_some_and(|requested_at| Some(requested_at) <= proven_until)
+        if is_reboot_proven(draft, self.policy, node) {
+            return self.has_reboot_canary;
+        }
+        self.taken.iter().any(|slot| slot.is_for_requested_reboot && !slot.has_failed)
     }
 
     fn is_past_canary(&self, draft: &LedgerDraft, candidate: &Candidate) -> bool {
         match candidate.target.work {
             Work::Update(version) => self.rollout_state(draft, version).is_past_canary(),
-            Work::Reboot => self.is_reboot_proven(draft, candidate.node),
+            Work::Reboot => is_reboot_proven(draft, self.policy, candidate.node),
             Work::Maintenance => true,
         }
     }
@@ -338,6 +338,7 @@ impl<'a> PolicyQueue<'a> {
             is_for_requested_reboot: node.is_due_a_reboot(),
             has_failed: false,
         });
+        self.has_reboot_canary |= node.is_due_a_reboot() && !is_reboot_proven(draft, self.policy, node);
         if is_taken_out_by_another(node) {
             self.other_unavailable = self.other_unavailable.saturating_sub(1);
         }
@@ -390,4 +391,14 @@ fn is_taken_out_by_another(node: &NodeView) -> bool {
 /// The node's value of the policy's `topologyKey`.
 fn topology<'a>(rules: &Rules, node: &NodeView<'a>) -> Option<&'a str> {
     node.object.labels.get(rules.topology_key.as_ref()?)
+}
+
+/// Whether another node of the policy has rebooted since this node's reboot was requested, and has come back healthy.
+fn is_reboot_proven(draft: &LedgerDraft, policy: &Policy, node: &NodeView) -> bool {
+    // An earlier reboot says nothing of a kernel that has been installed since.
+    if node.has_outdated_request() {
+        return false;
+    }
+    let proven_until = draft.extensions.reboots.get(&policy.name).and_then(|reboots| reboots.proven_until);
+    node.requested_at().is_some_and(|requested_at| Some(requested_at) <= proven_until)
 }

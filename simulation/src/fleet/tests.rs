@@ -16,6 +16,7 @@ fn every_promise_holds_in_a_whole_fleet() {
 #[test]
 fn every_promise_holds_in_rare_cases() {
     let cases = [
+        (2519, "a new kernel comes while an earlier request for a reboot still waits"),
         (3031, "a rollback takes more tries than the history holds"),
         (3541, "an outage strikes a rebooted node whose policy has a shorter timeout"),
         (4681, "an image is activated and deactivated by hand between two checks"),

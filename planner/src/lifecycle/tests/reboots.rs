@@ -54,6 +54,22 @@ fn a_later_request_needs_a_canary_of_its_own_although_an_earlier_one_still_waits
 }
 
 #[test]
+fn the_canary_of_a_later_request_goes_alone_although_an_earlier_request_needs_none() {
+    let mut cluster = pool_of_four();
+    cluster.hold("d");
+    cluster.request_reboots("ad");
+    assert_eq!(cluster.finish_drain("a"), "");
+
+    cluster.wait(HOUR);
+    cluster.request_reboots("b");
+    assert_eq!(cluster.run_until_stable(), "b");
+    cluster.node("d").hold = None;
+    assert_eq!(cluster.run_until_stable(), "b");
+    cluster.assert_request("d", "Queued", "the first node");
+    assert_eq!(cluster.finish_drain("b"), "d");
+}
+
+#[test]
 fn the_same_request_reboots_nothing_again_and_a_new_boot_id_does() {
     let mut cluster = pool_of_four();
     cluster.request_reboots("a");
