@@ -42,7 +42,8 @@ pub(super) struct PolicyQueue<'a> {
     canaries: usize,
     /// The slots that count against the limit, also those of nodes that have joined or left the policy since.
     taken: Vec<TakenSlot<'a>>,
-    /// Whether one of those slots is for a reboot that no earlier reboot has proven.
+    /// Whether one of those slots is for a reboot that no earlier reboot has proven. The answer is stored, because
+    /// every waiting node asks for it in every pass.
     has_reboot_canary: bool,
     /// The values of the topology key on the nodes that hold those slots.
     busy_topologies: BTreeSet<Option<&'a str>>,
@@ -290,7 +291,7 @@ impl<'a> PolicyQueue<'a> {
     }
 
     /// Whether a node's requested reboot must wait for that of another node. A reboot that is not proven yet is a canary, and
-    /// goes alone: it waits for the reboots under way, and later ones wait for it.
+    /// goes alone: it waits for the reboots under way, and all other reboots wait for it.
     fn awaits_reboot_canary(&self, draft: &LedgerDraft, node: &NodeView) -> bool {
         if !node.is_due_a_reboot() {
             return false;

@@ -17,6 +17,17 @@ fn pool_of_four() -> Cluster {
     up_to_date(4, json!({"rollout": {"maxUnavailable": 3}}))
 }
 
+/// A pool in which `a` rebooted an hour ago. `d` was asked to reboot with it, but is held.
+fn pool_with_a_waiting_request() -> Cluster {
+    let mut cluster = pool_of_four();
+    cluster.hold("d");
+    cluster.request_reboots("ad");
+    assert_eq!(cluster.finish_drain("a"), "");
+
+    cluster.wait(HOUR);
+    cluster
+}
+
 /// Reboots `a`, which stays NotReady until it has failed.
 fn fail_first_reboot(cluster: &mut Cluster) {
     cluster.request_reboots("abcd");
@@ -43,24 +54,14 @@ fn a_pool_reboots_one_node_first_and_then_as_many_as_the_limit_allows() {
 
 #[test]
 fn a_later_request_needs_a_canary_of_its_own_although_an_earlier_one_still_waits() {
-    let mut cluster = pool_of_four();
-    cluster.hold("d");
-    cluster.request_reboots("ad");
-    assert_eq!(cluster.finish_drain("a"), "");
-
-    cluster.wait(HOUR);
+    let mut cluster = pool_with_a_waiting_request();
     cluster.request_reboots("abc");
     assert_eq!(cluster.run_until_stable(), "a");
 }
 
 #[test]
 fn the_canary_of_a_later_request_goes_alone_although_an_earlier_request_needs_none() {
-    let mut cluster = pool_of_four();
-    cluster.hold("d");
-    cluster.request_reboots("ad");
-    assert_eq!(cluster.finish_drain("a"), "");
-
-    cluster.wait(HOUR);
+    let mut cluster = pool_with_a_waiting_request();
     cluster.request_reboots("b");
     assert_eq!(cluster.run_until_stable(), "b");
     cluster.node("d").hold = None;
