@@ -178,7 +178,7 @@ impl Fleet {
             let shadow = Arc::as_ref(shared).clone().whole();
             state.store_shadow(name.clone(), shadow.and_then(Shadow::read));
         }
-        state.operations = self.operations.clone();
+        state.operations = self.operations.clone().into_iter().collect();
         assume_last_readings(&mut state);
         assume_hooks_exist(&mut state);
         // A user who may not read the chart's values gets no false word that a policy lacks one of them.

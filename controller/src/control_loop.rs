@@ -9,7 +9,7 @@ use models::{
     policy::ClusterSpec,
     time::{Span, Time},
 };
-use planner::{Impact, Plan, Write, cluster::Gate};
+use planner::{Impact, Plan, Planner, Write, cluster::Gate};
 use service::now;
 
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
     cache::{Cache, LedgerFault},
     lease::Election,
     metrics::Gauges,
-    pacer::{Pacer, Pass},
+    pacer::{GaugePacer, Pacer, Pass},
     poller::Poller,
     prerequisites::Prerequisites,
     silences::Silences,
@@ -38,6 +38,8 @@ pub(crate) struct ControlLoop {
     pub prerequisites: Prerequisites,
     pub writer: Writer,
     pub gauges: Gauges,
+    pub gauge_pacer: GaugePacer,
+    pub planner: Planner,
 }
 
 impl ControlLoop {
@@ -58,7 +60,7 @@ impl ControlLoop {
             catch_up_at = self.catch_up_audit_trail(election.is_leader(), catch_up_at);
             is_ready.set(true);
             let deadline = match pass {
-                Pass::Full => self.run_full_pass(election, &mut pacer).await,
+                Pass::Fleet => self.run_fleet_pass(election, &mut pacer).await,
                 Pass::Slots => self.run_slots_pass(election, &mut pacer).await,
             };
             let next_catch_up_at = catch_up_at.filter(|_| election.is_leader());
@@ -77,31 +79,31 @@ impl ControlLoop {
     }
 
     /// Plans for the whole fleet and carries that out. Returns when to plan again if nothing changes sooner.
-    async fn run_full_pass(&mut self, election: &Election, pacer: &mut Pacer) -> Option<Time> {
+    async fn run_fleet_pass(&mut self, election: &Election, pacer: &mut Pacer) -> Option<Time> {
+        let gauges_due_at = self.update_gauges();
         let started = Instant::now();
-        let next_late_at = self.gauges.update(&self.cache.cluster);
         let plan = if election.is_leader() { self.plan() } else { Plan::default() };
         let cost = started.elapsed();
-        pacer.record_full_pass(cost, now());
+        pacer.record_fleet_pass(cost, now());
 
         self.cache.plan_reads_workloads = plan.reads_workloads;
         self.gates.set_wanted(plan.gates);
         self.clusters.set_wanted(plan.clusters);
         self.silences.set_wanted(plan.silences);
         let retry_at = if election.is_leader() { self.prerequisites.reconcile(&self.cache).await } else { None };
-        let next_write_at = self.write(Pass::Full, plan.writes, pacer).await;
+        let next_write_at = self.write(Pass::Fleet, plan.writes, pacer).await;
         rest(started, cost).await;
-        [plan.wake_at, next_late_at, retry_at, next_write_at].into_iter().flatten().min()
+        [plan.wake_at, gauges_due_at, retry_at, next_write_at].into_iter().flatten().min()
     }
 
     /// Plans for the nodes that hold a slot and carries that out. Returns when to plan again if nothing changes sooner.
     async fn run_slots_pass(&mut self, election: &Election, pacer: &mut Pacer) -> Option<Time> {
-        let cluster = &self.cache.cluster;
+        let cluster = &mut self.cache.cluster;
         if !election.is_leader() || self.cache.ledger_fault.is_some() || cluster.ledger.ledger.slots.is_empty() {
             return None;
         }
         let started = Instant::now();
-        let Some(plan) = planner::plan_slots(cluster, now()) else {
+        let Some(plan) = self.planner.plan_slots(cluster, now()) else {
             pacer.hurry();
             return None;
         };
@@ -116,8 +118,8 @@ impl ControlLoop {
     async fn write(&mut self, pass: Pass, writes: Vec<Write>, pacer: &mut Pacer) -> Option<Time> {
         match self.writer.write(&mut self.cache, pass, writes).await {
             Batch::Empty => {}
-            // The batch has left other writes of the full plan behind, and they must not wait for the budget.
-            Batch::Full if pass == Pass::Full => pacer.hurry(),
+            // The batch has left other writes of the plan behind, and they must not wait for the budget.
+            Batch::Full if pass == Pass::Fleet => pacer.hurry(),
             Batch::Full | Batch::Partial => pacer.note(Impact::Urgent),
         }
         self.writer.next_due()
@@ -139,10 +141,21 @@ impl ControlLoop {
         next_due_at
     }
 
-    fn plan(&self) -> Plan {
-        let cluster = &self.cache.cluster;
+    /// Updates the gauges if their budget allows it, and returns when they are next to be updated.
+    fn update_gauges(&mut self) -> Option<Time> {
+        if let Some(until) = self.gauge_pacer.wait_until(now()) {
+            return Some(until);
+        }
+        let started = Instant::now();
+        let next_late_at = self.gauges.update(&self.cache.cluster);
+        self.gauge_pacer.record_update(started.elapsed(), now());
+        next_late_at
+    }
+
+    fn plan(&mut self) -> Plan {
+        let cluster = &mut self.cache.cluster;
         match &self.cache.ledger_fault {
-            None => planner::plan(cluster, now()),
+            None => self.planner.plan(cluster, now()),
             Some(LedgerFault::Unreadable(why)) => planner::without_ledger(cluster, why, now()),
             Some(LedgerFault::Missing) => match self.prerequisites.ledger_creation_error() {
                 Some(why) => planner::without_ledger(cluster, why, now()),

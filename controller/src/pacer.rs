@@ -1,6 +1,6 @@
 //! Decides which pass runs next, and when. Changes, deadlines and the cost of past passes go in, and a [`Pass`] comes out.
 //!
-//! A full pass costs time for every node, and in a large cluster something has always changed. So full passes have a
+//! In a large cluster something has always changed, and a fleet pass may have to visit every node. So fleet passes have a
 //! budget. Between them, the nodes that hold a slot get cheaper passes of their own, at once.
 
 use std::time::Duration;
@@ -8,66 +8,67 @@ use std::time::Duration;
 use models::time::{Span, Time};
 use planner::Impact;
 
-/// A full pass is paid for by this many times its own duration, so full passes take a hundredth of one core.
+/// A fleet pass is paid for by this many times its own duration, so fleet passes take a hundredth of one core.
 const PAID_FOR_BY: u32 = 100;
 /// Budget that is not used is saved for this long. So a small or quiet cluster never waits.
 const SAVED_FOR: Span = Span::seconds(3);
-/// No change waits longer than this for its full pass, whatever that costs.
+/// No change waits longer than this for its fleet pass, whatever that costs.
 const LONGEST_DELAY: Span = Span::seconds(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Pass {
-    Full,
+    /// A pass for all nodes.
+    Fleet,
     /// A pass for the nodes that hold a slot.
     Slots,
 }
 
 #[derive(Default)]
 pub(crate) struct Pacer {
-    /// Whether something has changed since the last full pass.
-    needs_full_pass: bool,
+    /// Whether something has changed since the last fleet pass.
+    needs_fleet_pass: bool,
     needs_slots_pass: bool,
-    /// Whether the next full pass ignores the budget.
+    /// Whether the next fleet pass ignores the budget.
     is_hurried: bool,
-    /// When the full passes so far are paid for.
+    /// When the fleet passes so far are paid for.
     paid_at: Time,
-    /// The deadline of the last full pass, unless it has come.
-    full_deadline: Option<Time>,
-    /// The deadline of the last pass for slots, unless it has come or a full pass has followed.
+    /// The deadline of the last fleet pass, unless it has come.
+    fleet_deadline: Option<Time>,
+    /// The deadline of the last pass for slots, unless it has come or a fleet pass has followed.
     slots_deadline: Option<Time>,
 }
 
 impl Pacer {
     pub fn note(&mut self, impact: Impact) {
-        self.needs_full_pass |= impact >= Impact::Routine;
+        self.needs_fleet_pass |= impact >= Impact::Routine;
         self.needs_slots_pass |= impact >= Impact::Urgent;
     }
 
-    /// Asks for a full pass at once.
+    /// Asks for a fleet pass at once.
     pub fn hurry(&mut self) {
-        self.needs_full_pass = true;
+        self.needs_fleet_pass = true;
         self.is_hurried = true;
     }
 
     /// The pass that is due, if one is.
     pub fn take_due(&mut self, now: Time) -> Option<Pass> {
-        let full_deadline = self.full_deadline.take_if(|deadline| *deadline <= now);
+        let fleet_deadline = self.fleet_deadline.take_if(|deadline| *deadline <= now);
         let slots_deadline = self.slots_deadline.take_if(|deadline| *deadline <= now);
-        if full_deadline.or(slots_deadline).is_some() {
+        if fleet_deadline.or(slots_deadline).is_some() {
             self.note(Impact::Urgent);
         }
         // The clock may have been set back since the last pass.
         self.paid_at = self.paid_at.min(now + LONGEST_DELAY);
 
         let needs_slots_pass = std::mem::take(&mut self.needs_slots_pass);
-        if self.needs_full_pass && (self.is_hurried || self.paid_at <= now) {
-            return Some(Pass::Full);
+        if self.needs_fleet_pass && (self.is_hurried || self.paid_at <= now) {
+            return Some(Pass::Fleet);
         }
         needs_slots_pass.then_some(Pass::Slots)
     }
 
-    /// Notes a full pass that has ended at `now`. It has seen every change so far.
-    pub fn record_full_pass(&mut self, cost: Duration, now: Time) {
+    /// Notes a fleet pass that has ended at `now`. It has seen every change so far.
+    pub fn record_fleet_pass(&mut self, cost: Duration, now: Time) {
         let paid_from = self.paid_at.max(now - SAVED_FOR.duration());
         let paid_at = (paid_from + cost * PAID_FOR_BY).min(now + LONGEST_DELAY);
         *self = Self { paid_at, ..Self::default() };
@@ -76,7 +77,7 @@ impl Pacer {
     /// Notes when the plan of a pass changes although nothing in the cluster has.
     pub fn set_deadline(&mut self, pass: Pass, deadline: Option<Time>) {
         match pass {
-            Pass::Full => self.full_deadline = deadline,
+            Pass::Fleet => self.fleet_deadline = deadline,
             Pass::Slots => self.slots_deadline = deadline,
         }
     }
@@ -86,8 +87,26 @@ impl Pacer {
         if self.is_hurried || self.needs_slots_pass {
             return Some(Time::UNIX_EPOCH);
         }
-        let full_pass_at = self.needs_full_pass.then_some(self.paid_at);
-        [full_pass_at, self.full_deadline, self.slots_deadline].into_iter().flatten().min()
+        let fleet_pass_at = self.needs_fleet_pass.then_some(self.paid_at);
+        [fleet_pass_at, self.fleet_deadline, self.slots_deadline].into_iter().flatten().min()
+    }
+}
+
+/// Keeps the gauges, whose update visits every node, to a thousandth of one core.
+#[derive(Default)]
+pub(crate) struct GaugePacer {
+    paid_at: Time,
+}
+
+impl GaugePacer {
+    /// Until when the next update has to wait, if it has to.
+    pub fn wait_until(&self, now: Time) -> Option<Time> {
+        // A later time than this shows that the clock has been set back.
+        Some(self.paid_at).filter(|paid_at| now < *paid_at && *paid_at <= now + LONGEST_DELAY)
+    }
+
+    pub fn record_update(&mut self, cost: Duration, now: Time) {
+        self.paid_at = (now + cost * 1000).min(now + LONGEST_DELAY);
     }
 }
 
@@ -102,7 +121,7 @@ mod tests {
     /// A pacer whose budget is spent until 2 s.
     fn in_debt() -> Pacer {
         let mut pacer = Pacer::default();
-        pacer.record_full_pass(Duration::from_millis(50), at(0));
+        pacer.record_fleet_pass(Duration::from_millis(50), at(0));
         pacer
     }
 
@@ -119,8 +138,8 @@ mod tests {
         let mut pacer = Pacer::default();
         for millis in 0..50 {
             pacer.note(Impact::Routine);
-            assert_eq!(pacer.take_due(at(millis)), Some(Pass::Full));
-            pacer.record_full_pass(Duration::from_micros(500), at(millis));
+            assert_eq!(pacer.take_due(at(millis)), Some(Pass::Fleet));
+            pacer.record_fleet_pass(Duration::from_micros(500), at(millis));
         }
     }
 
@@ -130,7 +149,7 @@ mod tests {
         pacer.note(Impact::Routine);
         assert_eq!(pacer.take_due(at(1)), None);
         assert_eq!(pacer.next_due(), Some(at(2000)));
-        assert_eq!(pacer.take_due(at(2000)), Some(Pass::Full));
+        assert_eq!(pacer.take_due(at(2000)), Some(Pass::Fleet));
     }
 
     #[test]
@@ -138,7 +157,7 @@ mod tests {
         let mut changed = in_debt();
         changed.note(Impact::Urgent);
         let mut timed = in_debt();
-        timed.set_deadline(Pass::Full, Some(at(1)));
+        timed.set_deadline(Pass::Fleet, Some(at(1)));
 
         for mut pacer in [changed, timed] {
             assert!(pacer.next_due() <= Some(at(1)));
@@ -152,18 +171,31 @@ mod tests {
     fn a_hurried_pass_ignores_the_budget() {
         let mut pacer = in_debt();
         pacer.hurry();
-        assert_eq!(pacer.take_due(at(1)), Some(Pass::Full));
+        assert_eq!(pacer.take_due(at(1)), Some(Pass::Fleet));
     }
 
     #[test]
     fn no_change_waits_long_after_a_slow_pass_or_when_the_clock_is_set_back() {
         for pass_ended in [at(0), at(3_600_000)] {
             let mut pacer = Pacer::default();
-            pacer.record_full_pass(Duration::from_secs(5), pass_ended);
+            pacer.record_fleet_pass(Duration::from_secs(5), pass_ended);
             pacer.note(Impact::Routine);
             assert_eq!(pacer.take_due(at(0)), None);
-            assert_eq!(pacer.take_due(at(3000)), Some(Pass::Full));
+            assert_eq!(pacer.take_due(at(3000)), Some(Pass::Fleet));
         }
+    }
+
+    #[test]
+    fn the_gauges_wait_in_proportion_to_their_cost_and_never_long() {
+        let mut pacer = GaugePacer::default();
+        assert_eq!(pacer.wait_until(at(0)), None);
+        pacer.record_update(Duration::from_millis(2), at(0));
+        assert_eq!(pacer.wait_until(at(1)), Some(at(2000)));
+        assert_eq!(pacer.wait_until(at(2000)), None);
+
+        pacer.record_update(Duration::from_secs(1), at(10_000));
+        assert_eq!(pacer.wait_until(at(10_000)), Some(at(13_000)));
+        assert_eq!(pacer.wait_until(at(0)), None);
     }
 
     #[test]
@@ -172,9 +204,9 @@ mod tests {
         let mut planning = Duration::ZERO;
         for millis in (0..600_000).step_by(10) {
             pacer.note(Impact::Routine);
-            if pacer.take_due(at(millis)) == Some(Pass::Full) {
+            if pacer.take_due(at(millis)) == Some(Pass::Fleet) {
                 planning += Duration::from_millis(10);
-                pacer.record_full_pass(Duration::from_millis(10), at(millis));
+                pacer.record_fleet_pass(Duration::from_millis(10), at(millis));
             }
         }
         assert!((6000..=6050).contains(&planning.as_millis()), "{planning:?}");

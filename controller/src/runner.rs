@@ -101,6 +101,8 @@ async fn run_controller(
         prerequisites: Prerequisites::new(client, namespace),
         writer: Writer::new(client.clone(), settings, management, reporter),
         gauges: Gauges::new(&metrics),
+        gauge_pacer: Default::default(),
+        planner: Default::default(),
     };
     serve_probes_and_metrics(settings, metrics, election.clone(), is_ready.clone())?;
     tracing::info!("started");

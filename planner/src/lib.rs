@@ -15,7 +15,8 @@
 //!
 //! `availability` is no stage. It answers the later stages' questions about room for pods, and about surges.
 //!
-//! [`Impact`] says whether a change needs a pass at all, and [`plan_slots`] is a pass for only the nodes that hold a slot.
+//! [`Impact`] says whether a change needs a pass at all. A [`Planner`] makes the same plans as [`plan`], but leaves out the
+//! nodes for which nothing has changed.
 //!
 //! A plan never relies on one of its own writes having succeeded, and every write is conditional on the version of the
 //! object that it was planned from. So any write may be lost, and the controller's caches may be stale in any mix.
@@ -29,6 +30,7 @@ mod eligibility;
 mod fixture;
 pub mod forecast;
 mod impact;
+mod incremental;
 pub mod lateness;
 mod ledger_draft;
 mod lifecycle;
@@ -43,7 +45,8 @@ mod timed;
 pub use analysis::rollback::is_rolled_back;
 pub use cluster::ClusterState;
 pub use impact::Impact;
-pub use pipeline::{plan, plan_slots};
+pub use incremental::Planner;
+pub use pipeline::plan;
 pub use plan::{PlaceholderSpec, Plan, PodRef, Silence, SlotsPlan, Write};
 pub use render::{
     advice_to_manage, describe_fields_not_applied, describe_pause, describe_stop, halt_cause, without_ledger,

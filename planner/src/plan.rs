@@ -173,6 +173,33 @@ impl PodRef {
 }
 
 impl Write {
+    /// The node whose Node, shadow or operation the write is to, if it is to one.
+    pub fn node(&self) -> Option<&str> {
+        match self {
+            Self::CreateShadow(node)
+            | Self::DeleteShadow(node)
+            | Self::Spec(node, _)
+            | Self::Status(node, _)
+            | Self::Marks(node, _)
+            | Self::ReleaseNode { node, .. }
+            | Self::NodeConditions(node, _)
+            | Self::RequestReboot { node, .. }
+            | Self::DeleteOperation(node)
+            | Self::OperationStatus(node, _)
+            | Self::OperationFinalizer(node, _) => Some(node),
+            Self::Ledger(..)
+            | Self::PolicyStatus(..)
+            | Self::ConfirmGone { .. }
+            | Self::ConfirmOperationGone { .. }
+            | Self::StartHook { .. }
+            | Self::CreatePlaceholders(_)
+            | Self::DeletePlaceholders(_)
+            | Self::DetachPod(_)
+            | Self::ReattachPod(_)
+            | Self::SkipRemediation(..) => None,
+        }
+    }
+
     /// Whether the write only rewords a status or changes a count in it. No decision waits for such a write, so the
     /// controller may delay it.
     pub fn is_minor(&self, cluster: &ClusterState) -> bool {

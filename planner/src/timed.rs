@@ -6,7 +6,7 @@
 use models::time::Time;
 
 /// A value, and the time at which it may change although nothing in the cluster has.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Timed<T> {
     pub value: T,
     pub wake_at: Option<Time>,
@@ -49,6 +49,11 @@ impl Timers {
             self.wake_at(deadline);
         }
         timed.value
+    }
+
+    /// Keeps the deadline of `timed`, and leaves it with the value too.
+    pub fn keep<T>(&mut self, timed: Timed<T>) -> Timed<T> {
+        Timed { wake_at: timed.wake_at, value: self.take(timed) }
     }
 
     /// Keeps the deadlines that `other` has collected.

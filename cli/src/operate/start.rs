@@ -152,7 +152,7 @@ async fn submit(
 
 /// Makes the requests in a copy of the cluster's state, and words what comes of them.
 fn effects(state: &mut ClusterState, requests: &[Request], now: Time) -> Vec<String> {
-    state.operations.clear();
+    state.operations = Default::default();
     for request in requests {
         let node = request.object.name_any();
         state.operations.insert(node.clone(), Ok(request.object.clone().into()));

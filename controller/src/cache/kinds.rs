@@ -56,7 +56,7 @@ impl Cached for core::Node {
         if let Some(cached) = cache.cluster.nodes.get_mut(&name) {
             cached.resource_version = node.resource_version.clone();
         }
-        put(&mut cache.cluster.nodes, name, Box::new(node))
+        cache.cluster.nodes.put(name, Box::new(node))
     }
 
     fn impact(name: &String, cache: &Cache) -> Impact {
@@ -64,7 +64,7 @@ impl Cached for core::Node {
     }
 
     fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
-        cache.cluster.nodes.retain(|name, _| keep(name));
+        cache.cluster.nodes.retain(keep);
     }
 }
 
@@ -104,7 +104,7 @@ impl Cached for Checked<BottlerocketShadow> {
     }
 
     fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
-        cache.cluster.shadows.retain(|name, _| keep(name));
+        cache.cluster.shadows.retain(keep);
     }
 }
 
@@ -126,11 +126,11 @@ impl Cached for Checked<NodeOperation> {
 
     fn store(self, cache: &mut Cache) -> bool {
         let name = self.key();
-        put(&mut cache.cluster.operations, name, self.whole().map(Operation::from))
+        cache.cluster.operations.put(name, self.whole().map(Operation::from))
     }
 
     fn retain(cache: &mut Cache, keep: impl Fn(&String) -> bool) {
-        cache.cluster.operations.retain(|name, _| keep(name));
+        cache.cluster.operations.retain(keep);
     }
 }
 

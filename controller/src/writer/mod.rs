@@ -67,7 +67,7 @@ impl Writer {
     pub async fn write(&mut self, cache: &mut Cache, pass: Pass, writes: Vec<Write>) -> Batch {
         // The error of a write to the ledger is over once no such write is needed.
         let writes_ledger = writes.iter().any(|write| matches!(write, Write::Ledger(..)));
-        let is_ledger_error_over = pass == Pass::Full && !writes_ledger && cache.cluster.ledger_error.is_some();
+        let is_ledger_error_over = pass == Pass::Fleet && !writes_ledger && cache.cluster.ledger_error.is_some();
         if is_ledger_error_over {
             cache.cluster.ledger_error = None;
         }

@@ -25,7 +25,7 @@ const LONGEST_RETRY_AFTER_ERROR: Span = Span::millis(51_200);
 pub(super) struct WriteQueue {
     /// The delays of the last pass's writes.
     delays: HashMap<Target, Delay>,
-    /// The delays of the writes that the passes since the last full one have not named. The next full pass may name them.
+    /// The delays of the writes that the passes since the last fleet pass have not named. The next fleet pass may name them.
     set_aside: HashMap<Target, Delay>,
 }
 
@@ -72,7 +72,7 @@ impl Delay {
 }
 
 impl WriteQueue {
-    /// Picks the first writes that need not wait. A full pass forgets the delays of the objects that it does not name.
+    /// Picks the first writes that need not wait. A fleet pass forgets the delays of the objects that it does not name.
     pub fn next_batch(&mut self, cluster: &ClusterState, pass: Pass, writes: Vec<Write>, now: Time) -> Vec<DueWrite> {
         let mut earlier_delays = std::mem::take(&mut self.set_aside);
         earlier_delays.extend(self.delays.drain());
@@ -179,7 +179,7 @@ mod tests {
     /// A queue in which a write to version 1 of the shadow of `a` failed at time zero.
     fn queue_after(reason: RetryReason) -> WriteQueue {
         let mut queue = WriteQueue::default();
-        let mut batch = queue.next_batch(&cluster_at("1"), Pass::Full, vec![major("a")], at(0));
+        let mut batch = queue.next_batch(&cluster_at("1"), Pass::Fleet, vec![major("a")], at(0));
         queue.retry_later(batch.remove(0), reason, at(0));
         queue
     }
@@ -190,14 +190,14 @@ mod tests {
         queue.next_batch(&cluster_at("1"), Pass::Slots, Vec::new(), at(1));
         assert_eq!(queue.next_due(), None);
 
-        assert!(queue.next_batch(&cluster_at("1"), Pass::Full, vec![major("a")], at(2)).is_empty());
+        assert!(queue.next_batch(&cluster_at("1"), Pass::Fleet, vec![major("a")], at(2)).is_empty());
         assert_eq!(queue.next_due(), Some(at(1000)));
     }
 
     #[test]
     fn a_batch_is_the_first_32_writes_in_the_plans_order() {
         let writes = (0..40).map(|number| Write::CreateShadow(number.to_string())).collect();
-        let batch = WriteQueue::default().next_batch(&cluster_at("1"), Pass::Full, writes, at(0));
+        let batch = WriteQueue::default().next_batch(&cluster_at("1"), Pass::Fleet, writes, at(0));
         let expected: Vec<String> = (0..32).map(|number| format!("brs-{number}")).collect();
         assert_eq!(names(&batch), expected);
     }
@@ -206,12 +206,12 @@ mod tests {
     fn a_minor_write_waits_two_seconds_from_when_it_was_first_planned() {
         let cluster = cluster_at("1");
         let mut queue = WriteQueue::default();
-        assert_eq!(names(&queue.next_batch(&cluster, Pass::Full, vec![minor("a"), major("b")], at(0))), ["brs-b"]);
-        assert!(queue.next_batch(&cluster, Pass::Full, vec![minor("a")], at(1999)).is_empty());
+        assert_eq!(names(&queue.next_batch(&cluster, Pass::Fleet, vec![minor("a"), major("b")], at(0))), ["brs-b"]);
+        assert!(queue.next_batch(&cluster, Pass::Fleet, vec![minor("a")], at(1999)).is_empty());
         assert_eq!(queue.next_due(), Some(at(2000)));
         assert!(!queue.is_retrying("BottlerocketShadow"));
 
-        assert_eq!(names(&queue.next_batch(&cluster, Pass::Full, vec![minor("a")], at(2000))), ["brs-a"]);
+        assert_eq!(names(&queue.next_batch(&cluster, Pass::Fleet, vec![minor("a")], at(2000))), ["brs-a"]);
         assert_eq!(queue.next_due(), None);
     }
 
@@ -219,8 +219,8 @@ mod tests {
     fn a_major_write_does_not_wait_behind_a_minor_one() {
         let cluster = cluster_at("1");
         let mut queue = WriteQueue::default();
-        assert!(queue.next_batch(&cluster, Pass::Full, vec![minor("a")], at(0)).is_empty());
-        assert_eq!(names(&queue.next_batch(&cluster, Pass::Full, vec![major("a")], at(1))), ["brs-a"]);
+        assert!(queue.next_batch(&cluster, Pass::Fleet, vec![minor("a")], at(0)).is_empty());
+        assert_eq!(names(&queue.next_batch(&cluster, Pass::Fleet, vec![major("a")], at(1))), ["brs-a"]);
     }
 
     #[test]
@@ -229,12 +229,12 @@ mod tests {
         for reason in [RetryReason::Conflict, RetryReason::NoEffect] {
             let mut queue = queue_after(reason);
             assert_eq!(
-                names(&queue.next_batch(&cluster, Pass::Full, vec![major("a"), major("b")], at(999))),
+                names(&queue.next_batch(&cluster, Pass::Fleet, vec![major("a"), major("b")], at(999))),
                 ["brs-b"]
             );
             assert_eq!(queue.next_due(), Some(at(1000)));
 
-            let batch = queue.next_batch(&cluster, Pass::Full, vec![major("a")], at(1000));
+            let batch = queue.next_batch(&cluster, Pass::Fleet, vec![major("a")], at(1000));
             assert_eq!(names(&batch), ["brs-a"]);
             assert_eq!(batch[0].earlier_failures, 1);
         }
@@ -243,7 +243,7 @@ mod tests {
     #[test]
     fn a_new_version_of_the_object_ends_the_wait() {
         let mut queue = queue_after(RetryReason::Conflict);
-        let batch = queue.next_batch(&cluster_at("2"), Pass::Full, vec![major("a")], at(1));
+        let batch = queue.next_batch(&cluster_at("2"), Pass::Fleet, vec![major("a")], at(1));
         assert_eq!(batch[0].target.resource_version, "2");
         assert_eq!(batch[0].earlier_failures, 0);
     }
@@ -254,7 +254,7 @@ mod tests {
         assert!(queue.is_retrying("BottlerocketShadow"));
         assert!(!queue.is_retrying("Node"));
 
-        queue.next_batch(&cluster_at("1"), Pass::Full, Vec::new(), at(1));
+        queue.next_batch(&cluster_at("1"), Pass::Fleet, Vec::new(), at(1));
         assert!(!queue.is_retrying("BottlerocketShadow"));
         assert_eq!(queue.next_due(), None);
     }
@@ -265,7 +265,7 @@ mod tests {
         let mut queue = WriteQueue::default();
         let mut now = at(0);
         for millis in [200, 400, 800, 1600, 3200, 6400, 12_800, 25_600, 51_200, 51_200] {
-            let due = queue.next_batch(&cluster, Pass::Full, vec![major("a")], now).remove(0);
+            let due = queue.next_batch(&cluster, Pass::Fleet, vec![major("a")], now).remove(0);
             assert_eq!(wait_after_error(due.earlier_failures), Span::millis(millis));
 
             queue.retry_later(due, RetryReason::Error, now);

@@ -8,7 +8,7 @@ use chrono::{DateTime, Utc};
 use k8s_openapi::api::{core::v1::Node, policy::v1::PodDisruptionBudget};
 use kube::ResourceExt;
 use models::{policy::UpdatePolicy, shadow::BottlerocketShadow};
-use planner::{ClusterState, forecast};
+use planner::{ClusterState, Planner, forecast};
 use serde_json::{from_value, json};
 
 use super::{
@@ -28,7 +28,8 @@ const MAX_PASSES: usize = 50 * BATCHES;
 #[derive(Default)]
 struct Times {
     full: Vec<f64>,
-    for_slots: Vec<f64>,
+    /// The incremental plans after a change to one pod, each with its pass for the slots.
+    after_pod_change: Vec<(f64, f64)>,
 }
 
 pub(super) fn measure() -> Result<Vec<Row>> {
@@ -38,6 +39,7 @@ pub(super) fn measure() -> Result<Vec<Row>> {
     let mut largest_batch = 0;
     for _ in 0..BATCHES {
         run_until_stable(&mut state, now, &mut times)?;
+        change_pods(&mut state, now, &mut times)?;
         let admitted: Vec<String> = state.ledger.ledger.slots.keys().cloned().collect();
         largest_batch = largest_batch.max(admitted.len());
         reboot(&mut state, &admitted, now)?;
@@ -53,12 +55,19 @@ pub(super) fn measure() -> Result<Vec<Row>> {
     let with_idle_policies = time_pass(|| planner::plan(&state, now));
 
     times.full.sort_by(f64::total_cmp);
-    times.for_slots.sort_by(f64::total_cmp);
+    let (mut incremental, mut for_slots): (Vec<f64>, Vec<f64>) = times.after_pod_change.into_iter().unzip();
+    incremental.sort_by(f64::total_cmp);
+    for_slots.sort_by(f64::total_cmp);
     let passes = times.full.len();
     Ok(vec![
         Row::new("Planning, 5,000 nodes, 50,000 pods: the slowest pass", times.full[passes - 1], " ms").target(50.0),
         Row::new("  the median", times.full[passes / 2], " ms"),
-        Row::new("  the median pass for the slots alone", times.for_slots[passes / 2], " ms"),
+        Row::new(
+            "  an incremental pass after a pod has changed, the median",
+            incremental[incremental.len() / 2],
+            " ms",
+        ),
+        Row::new("  the same for the slots alone", for_slots[for_slots.len() / 2], " ms"),
         Row::new("  a full pass with 200 idle policies, over one without", with_idle_policies / with_one_policy, "x"),
     ])
 }
@@ -67,7 +76,6 @@ pub(super) fn measure() -> Result<Vec<Row>> {
 fn run_until_stable(state: &mut ClusterState, now: DateTime<Utc>, times: &mut Times) -> Result<()> {
     loop {
         times.full.push(time_pass(|| planner::plan(state, now)));
-        times.for_slots.push(time_pass(|| planner::plan_slots(state, now)));
         let writes = planner::plan(state, now).writes;
         let Some(first) = writes.first() else { return Ok(()) };
         ensure!(times.full.len() < MAX_PASSES, "the plan never settles: {first:?}");
@@ -77,17 +85,32 @@ fn run_until_stable(state: &mut ClusterState, now: DateTime<Utc>, times: &mut Ti
     }
 }
 
+/// Restarts some pods one by one, and times the incremental passes after each.
+fn change_pods(state: &mut ClusterState, now: DateTime<Utc>, times: &mut Times) -> Result<()> {
+    let mut planner = Planner::default();
+    planner.plan(state, now);
+    for number in (NODES..FLEET.pods).step_by(NODES) {
+        let pod = from_value(FLEET.pod(number))?;
+        state.pods.remove(&pod);
+        state.pods.apply(&pod, NAMESPACE);
+        let for_slots = time_once(|| planner.plan_slots(state, now));
+        times.after_pod_change.push((time_once(|| planner.plan(state, now)), for_slots));
+    }
+    Ok(())
+}
+
+fn time_once<T>(pass: impl FnOnce() -> T) -> f64 {
+    let started = Instant::now();
+    let _plan = std::hint::black_box(pass());
+    started.elapsed().as_secs_f64() * 1e3
+}
+
 /// The milliseconds of one pass. It is the median of three runs, so that the slowest pass is not merely the one that was
 /// interrupted.
 fn time_pass<T>(pass: impl Fn() -> T) -> f64 {
-    let mut runs = Vec::new();
-    for _ in 0..3 {
-        let started = Instant::now();
-        let _plan = std::hint::black_box(pass());
-        runs.push(started.elapsed());
-    }
-    runs.sort();
-    runs[1].as_secs_f64() * 1e3
+    let mut runs = [(); 3].map(|()| time_once(&pass));
+    runs.sort_by(f64::total_cmp);
+    runs[1]
 }
 
 /// Brings the admitted nodes back on the new version, each with its DaemonSet pod restarted.

@@ -32,7 +32,7 @@ const CRATE_ROOTS: [&str; 11] = [
 ];
 
 /// The planner's top-level modules. Each may import only those before it.
-const PLANNER_ORDER: [&str; 17] = [
+const PLANNER_ORDER: [&str; 18] = [
     "timed",
     "cluster",
     "plan",
@@ -47,6 +47,7 @@ const PLANNER_ORDER: [&str; 17] = [
     "scheduler",
     "render",
     "pipeline",
+    "incremental",
     "forecast",
     "lateness",
     "audit",

@@ -11,8 +11,9 @@ use models::{
 
 use super::tally::{analyzed_pods, is_baseline_node};
 use crate::{
+    cluster::Pod,
     ledger_draft::LedgerDraft,
-    snapshot::{Snapshot, pod_problem},
+    snapshot::{NodeKind, PodProblem, Snapshot, Standing, pod_problem},
     timed::{Timed, Timers},
 };
 
@@ -49,14 +50,24 @@ fn renew(snapshot: &Snapshot, version: &Version, earlier: AnalysisBaseline, time
     let mut already_failing = earlier.excused;
     already_failing.retain(|fingerprint| present.contains(fingerprint));
 
-    for node in snapshot.nodes.iter().filter(|node| !node.runs(version) && is_baseline_node(node)) {
-        for pod in analyzed_pods(node) {
-            if timers.take(pod_problem(node, pod, snapshot.now)).is_none() {
-                healthy.insert(pod.group.revision);
-            } else if pod.group.keeps_names {
-                already_failing.insert(pod.identity);
-            }
+    let mut add = |pod: &Pod, problem: Timed<Option<PodProblem>>| {
+        if timers.take(problem).is_none() {
+            healthy.insert(pod.group.revision);
+        } else if pod.group.keeps_names {
+            already_failing.insert(pod.identity);
         }
+    };
+    let active = snapshot.nodes.iter().filter(|node| node.standing == Standing::Active);
+    for node in active.filter(|node| !node.runs(version) && is_baseline_node(node)) {
+        analyzed_pods(node).for_each(|pod| add(pod, pod_problem(node, pod, snapshot.now)));
+    }
+    let settled = snapshot.settled_pods();
+    let is_old = |kind: &NodeKind| kind.is_baseline && kind.running.as_ref() != Some(version);
+    for notable in settled.notable.values().filter(|notable| is_old(&notable.kind)) {
+        notable.pods.iter().for_each(|(pod, reading)| add(pod, reading.problem.clone()));
+    }
+    for (_, counts) in settled.healthy.iter().filter(|(kind, _)| is_old(kind)) {
+        healthy.extend(counts.keys());
     }
     AnalysisBaseline {
         last_activity: snapshot.now,

@@ -31,6 +31,7 @@ pub(crate) use baseline::record_admission;
 pub(crate) use node_failures::add_node_failure;
 pub(crate) use result::{Analysis, Analyzed, Regression};
 pub(crate) use rollback::ROLLED_BACK;
+pub(crate) use tally::summarize_pods;
 
 use crate::{
     ledger_draft::LedgerDraft,

@@ -146,8 +146,8 @@ fn count_broken<'p, 'a: 'p>(
 ) -> usize {
     let shortest_on_new = tally.timeouts_on_new().chain(tally.timeouts_on_rebooted.iter().copied()).min();
     let mut broken = 0;
-    for UnhealthyPod { node, pod, problem } in pods {
-        let timeout = node.health_timeout().min(shortest_on_new.unwrap_or(node.health_timeout()));
+    for UnhealthyPod { health_timeout, pod, problem, .. } in pods {
+        let timeout = shortest_on_new.unwrap_or(*health_timeout).min(*health_timeout);
         let deadline = problem.since + timeout.half();
         let is_starting = !problem.is_crashing && pod.health == PodHealth::Starting;
         if is_starting && now < deadline {

@@ -32,7 +32,7 @@ pub(super) fn analyze_release<'a>(
         return None;
     }
 
-    let tallies = tally::by_revision(snapshot, version, &mut baseline, timers);
+    let tallies = tally::by_revision(snapshot, version, draft, &mut baseline, timers);
     recovery::of_workloads(snapshot, version, &tallies, draft, timers);
     let outages = outage::update(snapshot, version, &tallies, &mut baseline, draft, timers);
     let mut analysis = ReleaseAnalysis { outages, ..ReleaseAnalysis::default() };
@@ -64,7 +64,7 @@ fn find_outages_only<'a>(
     timers: &mut Timers,
 ) -> ReleaseAnalysis<'a> {
     let mut baseline = AnalysisBaseline::default();
-    let tallies = tally::by_revision(snapshot, version, &mut baseline, timers);
+    let tallies = tally::by_revision(snapshot, version, draft, &mut baseline, timers);
     let mut analysis = ReleaseAnalysis::default();
     for revision in outage::update(snapshot, version, &tallies, &mut baseline, draft, timers).into_keys() {
         let is_mostly_unhealthy_on_old = tallies.get(&revision).is_some_and(Tally::is_mostly_unhealthy_on_old);
@@ -90,11 +90,11 @@ fn assess<'a>(
     timers: &mut Timers,
 ) -> AnalysisResult<'a> {
     let mut undecided = Vec::new();
-    for &UnhealthyPod { node, pod, problem } in &tally.unhealthy_on_new {
-        if draft.failure(version, node.name).is_some() {
+    for &UnhealthyPod { node, pod, problem, .. } in &tally.unhealthy_on_new {
+        if draft.failure(version, node).is_some() {
             continue;
         }
-        let regression = Regression { node: node.name, pod, problem, version: version.clone() };
+        let regression = Regression { node, pod, problem, version: version.clone() };
         let Some(fails_at) = problem.fails_at else {
             undecided.push(regression);
             continue;
@@ -106,6 +106,7 @@ fn assess<'a>(
             continue;
         }
 
+        let Some(node) = snapshot.any_node(node) else { continue };
         let blame = Blame {
             failure: Failure::new(Cause::WorkloadsFailed, regression.to_string()),
             policy: node.policy_name().into(),

@@ -2,7 +2,9 @@
 //!
 //! A node is *new* if it runs the release, and *old* if it does not.
 
-use foldhash::{HashMap, HashMapExt};
+use std::{collections::BTreeSet, sync::Arc};
+
+use foldhash::HashMap;
 use models::{
     drain::Role,
     ledger::Watch as AnalysisBaseline,
@@ -12,8 +14,12 @@ use models::{
 
 use crate::{
     cluster::{Pod, PodHealth},
-    snapshot::{NodeView, PodProblem, Snapshot, last_restart, pod_problem},
-    timed::Timers,
+    ledger_draft::LedgerDraft,
+    snapshot::{
+        HealthyPods, NodeKind, NodeView, NotablePods, PodProblem, PodReading, Snapshot, Standing, last_restart,
+        pod_problem,
+    },
+    timed::{Timed, Timers},
 };
 
 /// For this long after it is scheduled, a pod of a crashing workload may pass for healthy. It has yet to crash twice.
@@ -34,8 +40,12 @@ pub(super) struct Tally<'a> {
     pub timeouts_on_rebooted: Vec<Span>,
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct UnhealthyPod<'a> {
-    pub node: &'a NodeView<'a>,
+    /// The name of the pod's node.
+    pub node: &'a str,
+    /// The health timeout of that node.
+    pub health_timeout: Span,
     pub pod: &'a Pod,
     pub problem: PodProblem,
 }
@@ -58,20 +68,49 @@ impl Tally<'_> {
 
     /// The health timeouts of the new nodes that have an unhealthy pod.
     pub fn timeouts_on_new(&self) -> impl Iterator<Item = Span> {
-        self.unhealthy_on_new.iter().map(|unhealthy| unhealthy.node.health_timeout())
+        self.unhealthy_on_new.iter().map(|unhealthy| unhealthy.health_timeout)
+    }
+
+    fn healthy_on(&mut self, side: Side) -> &mut usize {
+        match side {
+            Side::Old => &mut self.healthy_on_old,
+            Side::New => &mut self.healthy_on_new,
+        }
+    }
+}
+
+/// Whether a node's pods are evidence for a release, or for how things are without it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Side {
+    Old,
+    New,
+}
+
+impl Side {
+    fn of(kind: &NodeKind, version: &Version) -> Option<Self> {
+        if kind.running.as_ref() == Some(version) {
+            return kind.is_governed.then_some(Self::New);
+        }
+        kind.is_baseline.then_some(Self::Old)
     }
 }
 
 /// Tallies the fleet's pods. A pod that is healthy on an old node is taken off the baseline's pre-existing failures.
+///
+/// A revision may have no tally if all its pods are healthy, unless the ledger has a failure or an outage of it.
 pub(super) fn by_revision<'a>(
     snapshot: &'a Snapshot<'a>,
     version: &Version,
+    draft: &LedgerDraft,
     baseline: &mut AnalysisBaseline,
     timers: &mut Timers,
 ) -> Tallies<'a> {
-    let mut tallies = Tallies::new();
-    let unproven_after = (snapshot.now - UNPROVEN_FOR.duration()).timestamp();
-    for node in &snapshot.nodes {
+    let now = snapshot.now;
+    let mut tallies: Tallies =
+        recorded_revisions(draft, version).map(|revision| (revision, Tally::default())).collect();
+    let mut counter = Counter { baseline, timers, unproven_after: unproven_after(now) };
+
+    for node in snapshot.nodes.iter().filter(|node| node.standing == Standing::Active) {
         let is_new = node.runs(version);
         // What a reboot or maintenance does to a node's pods says nothing about its version.
         if is_new && node.operation_admission().is_some_and(|admission| admission.draining_since.is_some()) {
@@ -85,38 +124,111 @@ pub(super) fn by_revision<'a>(
             }
             continue;
         }
-        let counts = if is_new { is_governed(node) } else { is_baseline_node(node) };
-        if !counts {
-            continue;
-        }
+        let Some(side) = Side::of(&kind_of(node), version) else { continue };
         for pod in analyzed_pods(node) {
-            let tally = tallies.entry(pod.group.revision).or_default();
-            if let Some(problem) = timers.take(pod_problem(node, pod, snapshot.now)) {
-                let unhealthy = UnhealthyPod { node, pod, problem };
-                if !is_new {
-                    tally.unhealthy_on_old.push(unhealthy);
-                } else if !baseline.excused.contains(&pod.identity) {
-                    tally.unhealthy_on_new.push(unhealthy);
-                }
-                continue;
-            }
-
-            if pod.is_scheduled_after(unproven_after) {
-                tally.unproven_until.push(pod.scheduled() + UNPROVEN_FOR);
-            }
-            if is_new {
-                tally.healthy_on_new += 1;
-                tally.last_restart_on_new = tally.last_restart_on_new.max(last_restart(node, pod));
-            } else {
-                tally.healthy_on_old += 1;
-                // Only a pod that keeps its name can be among the pre-existing failures.
-                if pod.group.keeps_names {
-                    baseline.excused.remove(&pod.identity);
-                }
-            }
+            counter.add(tallies.entry(pod.group.revision).or_default(), side, node.name, pod, &read(node, pod, now));
         }
     }
+
+    let settled = snapshot.settled_pods();
+    for (node, notable) in &settled.notable {
+        let Some(side) = Side::of(&notable.kind, version) else { continue };
+        for (pod, reading) in &notable.pods {
+            counter.add(tallies.entry(pod.group.revision).or_default(), side, node, pod, reading);
+        }
+    }
+    for (kind, counts) in &settled.healthy {
+        let Some(side) = Side::of(kind, version) else { continue };
+        for (revision, tally) in &mut tallies {
+            *tally.healthy_on(side) += counts.get(revision).copied().unwrap_or_default();
+        }
+    }
+    // The first unhealthy pod is the one that messages name.
+    for tally in tallies.values_mut() {
+        tally.unhealthy_on_new.sort_by_key(|unhealthy| unhealthy.node);
+    }
     tallies
+}
+
+/// The revisions that have failed on the release, or that have an outage.
+fn recorded_revisions(draft: &LedgerDraft, version: &Version) -> impl Iterator<Item = u32> {
+    let failures = draft.release(version).into_iter().flat_map(|release| release.failures.values());
+    let outages = draft.extensions.releases.get(version).into_iter().flat_map(|release| release.outages.keys());
+    failures.filter_map(|blame| blame.revision).chain(outages.copied())
+}
+
+/// Adds pods to their tallies.
+struct Counter<'c> {
+    baseline: &'c mut AnalysisBaseline,
+    timers: &'c mut Timers,
+    unproven_after: i64,
+}
+
+impl Counter<'_> {
+    fn add<'a>(&mut self, tally: &mut Tally<'a>, side: Side, node: &'a str, pod: &'a Pod, reading: &PodReading) {
+        if let Some(problem) = self.timers.take(reading.problem.clone()) {
+            let unhealthy = UnhealthyPod { node, health_timeout: reading.health_timeout, pod, problem };
+            match side {
+                Side::Old => tally.unhealthy_on_old.push(unhealthy),
+                Side::New if self.baseline.excused.contains(&pod.identity) => {}
+                Side::New => tally.unhealthy_on_new.push(unhealthy),
+            }
+            return;
+        }
+
+        *tally.healthy_on(side) += 1;
+        if pod.is_scheduled_after(self.unproven_after) {
+            tally.unproven_until.push(pod.scheduled() + UNPROVEN_FOR);
+        }
+        match side {
+            Side::New => tally.last_restart_on_new = tally.last_restart_on_new.max(reading.last_restart),
+            // Only a pod that keeps its name can be among the pre-existing failures.
+            Side::Old if pod.group.keeps_names => _ = self.baseline.excused.remove(&pod.identity),
+            Side::Old => {}
+        }
+    }
+}
+
+/// Sums up the pods of a node that is about to settle, for [`by_revision`] and the baseline. `excused` has the pre-existing
+/// failures of all releases.
+pub(crate) fn summarize_pods(node: &NodeView, excused: &BTreeSet<u32>, now: Time) -> (HealthyPods, NotablePods) {
+    let kind = Arc::new(kind_of(node));
+    let unproven_after = unproven_after(now);
+    let mut timers = Timers::new(now);
+    let mut revisions = Vec::new();
+    let mut notable = Vec::new();
+    for pod in analyzed_pods(node) {
+        let reading = read(node, pod, now);
+        let has_problem = timers.take(reading.problem.clone()).is_some();
+        let is_unproven = pod.is_scheduled_after(unproven_after);
+        if is_unproven {
+            timers.wake_at(pod.scheduled() + UNPROVEN_FOR);
+        }
+        if has_problem || is_unproven || reading.last_restart.is_some() || excused.contains(&pod.identity) {
+            notable.push((pod.clone(), reading));
+        } else {
+            revisions.push(pod.group.revision);
+        }
+    }
+    let Timed { value: pods, wake_at: expires_at } = timers.attach(notable.into());
+    (HealthyPods { kind: kind.clone(), revisions: revisions.into() }, NotablePods { kind, pods, expires_at })
+}
+
+fn kind_of(node: &NodeView) -> NodeKind {
+    NodeKind { running: node.running.clone(), is_governed: is_governed(node), is_baseline: is_baseline_node(node) }
+}
+
+fn read(node: &NodeView, pod: &Pod, now: Time) -> PodReading {
+    PodReading {
+        problem: pod_problem(node, pod, now),
+        last_restart: last_restart(node, pod),
+        health_timeout: node.health_timeout(),
+    }
+}
+
+/// The Unix time after which a pod must have been scheduled to be unproven.
+fn unproven_after(now: Time) -> i64 {
+    (now - UNPROVEN_FOR.duration()).timestamp()
 }
 
 /// The node's pods that are evidence. Jobs fail as a matter of course, and a pod with no controller has no replica to be

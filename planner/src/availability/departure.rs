@@ -14,8 +14,8 @@ use crate::{
 /// Some nodes that leave together, with the pods that have to move.
 #[derive(Default)]
 pub(crate) struct Departure<'a> {
-    /// The places of the nodes in the snapshot.
-    pub(super) nodes: HashSet<usize>,
+    /// The names of the nodes.
+    pub(super) nodes: HashSet<&'a str>,
     pub(super) pods: BTreeMap<ShapeId, Vec<MovingPod<'a>>>,
 }
 
@@ -101,7 +101,7 @@ impl<'a> Departure<'a> {
     }
 
     fn add(&mut self, room: &mut Room<'a>, node: &NodeView<'a>, counts: impl Fn(&Pod) -> bool) {
-        self.nodes.insert(node.index);
+        self.nodes.insert(node.name);
         // An autoscaler can add a node for a pod that no other node could run today.
         let may_get_new_node = node.availability().capacity == Capacity::Provision;
         for pod in node.pods() {

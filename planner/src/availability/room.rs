@@ -6,13 +6,18 @@
 //!
 //! Everything is worked out on demand and kept for the pass, so a cluster with room to spare costs little.
 
-use std::{cell::OnceCell, collections::BTreeSet, rc::Rc, sync::Arc};
+use std::{
+    cell::OnceCell,
+    collections::{BTreeSet, btree_map},
+    sync::Arc,
+};
 
 use foldhash::HashMap;
+use models::marks::Mark;
 
 use crate::{
     cluster::{
-        HostPort, NodeSelector, Pod, PodGroup, PodHealth, Toleration,
+        HostPort, Node, NodeSelector, Pod, PodGroup, PodHealth, Toleration,
         resources::{PODS, Requests, STANDARD, Standard},
     },
     snapshot::{NodeView, Snapshot},
@@ -40,7 +45,7 @@ pub(super) type ShapeId = usize;
 /// A node that has room for this many pods of some shape.
 #[derive(Clone, Copy)]
 pub(super) struct Host {
-    /// The node's place in the snapshot.
+    /// The node's place among all nodes, in order of name.
     pub node: usize,
     pub copies: u64,
 }
@@ -48,23 +53,35 @@ pub(super) struct Host {
 /// The search for the hosts of one shape. It goes on from where it stopped whenever more hosts are wanted.
 struct Search<'a> {
     shape: Shape<'a>,
-    /// The places of the nodes that the shape's placement allows, once they have been needed.
-    allowed: Option<Rc<[usize]>>,
+    /// The place of the shape's placement in [`Room::allowed`].
+    allowed: usize,
     visited: usize,
     hosts: Vec<Host>,
     /// How many of the visited nodes run out of each resource first.
     scarce: HashMap<&'a str, usize>,
     /// Up to two of the allowed nodes that are large enough for the shape when they are empty, once they have been needed.
-    large_enough: Option<Vec<usize>>,
+    large_enough: Option<Vec<&'a str>>,
+}
+
+/// The search for the nodes that one placement allows. Many shapes share it.
+#[derive(Default)]
+struct Allowed {
+    visited: usize,
+    nodes: Vec<usize>,
 }
 
 pub(crate) struct Room<'a> {
     pub(super) snapshot: &'a Snapshot<'a>,
+    /// The nodes that some search has reached, in order of name. The snapshot's views would not do, since settled nodes
+    /// have none.
+    nodes: Vec<(&'a str, &'a Node)>,
+    further_nodes: btree_map::Iter<'a, String, Box<Node>>,
     searches: Vec<Search<'a>>,
     by_shape: HashMap<Shape<'a>, ShapeId>,
     /// Replicas share one group, so its address identifies it.
     by_group: HashMap<*const PodGroup, ShapeId>,
-    allowed: HashMap<Placement<'a>, Rc<[usize]>>,
+    allowed: Vec<Allowed>,
+    by_placement: HashMap<Placement<'a>, usize>,
     /// What is free on a node, by its place and by the priority of the pod that asks.
     free: HashMap<(usize, i32), Standard>,
     /// The extended resources that some node offers.
@@ -75,10 +92,13 @@ impl<'a> Room<'a> {
     pub fn new(snapshot: &'a Snapshot<'a>) -> Self {
         Self {
             snapshot,
+            nodes: Vec::new(),
+            further_nodes: snapshot.cluster.nodes.iter(),
             searches: Vec::new(),
             by_shape: HashMap::default(),
             by_group: HashMap::default(),
-            allowed: HashMap::default(),
+            allowed: Vec::new(),
+            by_placement: HashMap::default(),
             free: HashMap::default(),
             offered: OnceCell::new(),
         }
@@ -95,10 +115,14 @@ impl<'a> Room<'a> {
                 placement: Placement { tolerations: &needs.tolerations, selectors },
             };
             *self.by_shape.entry(shape.clone()).or_insert_with(|| {
+                let allowed = *self.by_placement.entry(shape.placement.clone()).or_insert_with(|| {
+                    self.allowed.push(Allowed::default());
+                    self.allowed.len() - 1
+                });
                 let scarce = HashMap::default();
                 self.searches.push(Search {
                     shape,
-                    allowed: None,
+                    allowed,
                     visited: 0,
                     hosts: Vec::new(),
                     scarce,
@@ -121,16 +145,21 @@ impl<'a> Room<'a> {
     /// Whether some other node could run a pod of this shape, if that node were empty and in service.
     pub(super) fn could_run_elsewhere(&mut self, id: ShapeId, node: &NodeView) -> bool {
         if self.searches[id].large_enough.is_none() {
-            let allowed = self.allowed_nodes(id);
             let requests = self.shape(id).requests;
-            let is_large_enough = |node: &usize| {
-                requests
-                    .iter()
-                    .all(|(resource, amount)| amount <= self.allocatable(&self.snapshot.nodes[*node], resource))
-            };
-            self.searches[id].large_enough = Some(allowed.iter().copied().filter(is_large_enough).take(2).collect());
+            let mut large_enough = Vec::new();
+            let mut position = 0;
+            while large_enough.len() < 2
+                && let Some(other) = self.allowed_node(id, position)
+            {
+                position += 1;
+                let (name, object) = self.nodes[other];
+                if requests.iter().all(|(resource, amount)| amount <= self.allocatable(object, resource)) {
+                    large_enough.push(name);
+                }
+            }
+            self.searches[id].large_enough = Some(large_enough);
         }
-        self.searches[id].large_enough.iter().flatten().any(|other| *other != node.index)
+        self.searches[id].large_enough.iter().flatten().any(|other| *other != node.name)
     }
 
     /// Whether no other node of today's cluster could run this pod, even if that node were empty.
@@ -142,13 +171,18 @@ impl<'a> Room<'a> {
     /// The host at `position` among those that have room for a shape, in order of name. `None` if there are no more.
     pub(super) fn host(&mut self, id: ShapeId, position: usize) -> Option<Host> {
         while self.searches[id].hosts.len() <= position {
-            let node = *self.allowed_nodes(id).get(self.searches[id].visited)?;
+            let node = self.allowed_node(id, self.searches[id].visited)?;
             self.searches[id].visited += 1;
-            if takes_pods(&self.snapshot.nodes[node]) {
+            if self.takes_pods(node) {
                 self.visit(id, node);
             }
         }
         Some(self.searches[id].hosts[position])
+    }
+
+    /// The name of the node at this place.
+    pub(super) fn name(&self, node: usize) -> &'a str {
+        self.nodes[node].0
     }
 
     /// The resource that most of the nodes which were searched for a shape run out of first.
@@ -159,14 +193,15 @@ impl<'a> Room<'a> {
 
     /// How much of a resource a pod of this priority can get on a node. It can preempt the pods of a lower priority.
     pub(super) fn free(&mut self, node: usize, resource: &str, priority: i32) -> u64 {
-        let view = &self.snapshot.nodes[node];
+        let (name, object) = self.nodes[node];
+        let occupants = || occupants(self.snapshot, name, priority);
         let Some(position) = STANDARD.iter().position(|standard| *standard == resource) else {
-            let requested = occupants(view, priority).map(|pod| pod.group.needs.requests.get(resource));
-            return requested.fold(self.allocatable(view, resource), u64::saturating_sub);
+            let requested = occupants().map(|pod| pod.group.needs.requests.get(resource));
+            return requested.fold(self.allocatable(object, resource), u64::saturating_sub);
         };
         let free = self.free.entry((node, priority)).or_insert_with(|| {
-            let mut free = view.object.standard_resources;
-            for pod in occupants(view, priority) {
+            let mut free = object.standard_resources;
+            for pod in occupants() {
                 for (left, requested) in free.iter_mut().zip(pod.group.needs.requests.standard) {
                     *left = left.saturating_sub(requested);
                 }
@@ -188,7 +223,8 @@ impl<'a> Room<'a> {
             }
         }
         if !host_ports.is_empty() && copies > 0 {
-            let mut bound = occupants(&self.snapshot.nodes[node], priority).flat_map(|pod| &pod.group.needs.host_ports);
+            let mut bound =
+                occupants(self.snapshot, self.name(node), priority).flat_map(|pod| &pod.group.needs.host_ports);
             copies = u64::from(!bound.any(|port| host_ports.contains(port)));
         } else {
             *self.searches[id].scarce.entry(scarcest).or_default() += 1;
@@ -198,46 +234,56 @@ impl<'a> Room<'a> {
         }
     }
 
-    fn allowed_nodes(&mut self, id: ShapeId) -> Rc<[usize]> {
-        let Search { shape, allowed, .. } = &mut self.searches[id];
-        let find = || {
-            let nodes = self.snapshot.nodes.iter().filter(|node| shape.placement.allows(node));
-            self.allowed
-                .entry(shape.placement.clone())
-                .or_insert_with(|| nodes.map(|node| node.index).collect())
-                .clone()
-        };
-        allowed.get_or_insert_with(find).clone()
+    /// The node at `position` among those that a shape's placement allows. `None` if there are no more.
+    fn allowed_node(&mut self, id: ShapeId, position: usize) -> Option<usize> {
+        let search = &self.searches[id];
+        let allowed = &mut self.allowed[search.allowed];
+        while allowed.nodes.len() <= position {
+            if allowed.visited == self.nodes.len() {
+                let (name, object) = self.further_nodes.next()?;
+                self.nodes.push((name, object));
+            }
+            let (name, object) = self.nodes[allowed.visited];
+            if search.shape.placement.allows(name, object) {
+                allowed.nodes.push(allowed.visited);
+            }
+            allowed.visited += 1;
+        }
+        Some(allowed.nodes[position])
     }
 
-    fn allocatable(&self, node: &NodeView, resource: &str) -> u64 {
+    /// Whether a node takes pods, or will once its update is over. The caller leaves out the nodes that it takes to be away.
+    fn takes_pods(&self, node: usize) -> bool {
+        let (name, object) = self.nodes[node];
+        let marks = object.marks.as_ref().ok();
+        let is_in_service = object.is_ready() && !marks.is_some_and(|marks| marks.has(Mark::Cordon));
+        let has_slot = || self.snapshot.cluster.ledger.ledger.slots.contains_key(name);
+        (is_in_service || has_slot()) && !marks.is_some_and(|marks| marks.has_foreign(Mark::Cordon))
+    }
+
+    fn allocatable(&self, node: &Node, resource: &str) -> u64 {
         if let Some(position) = STANDARD.iter().position(|standard| *standard == resource) {
-            return node.object.standard_resources[position];
+            return node.standard_resources[position];
         }
         let offered = self.offered.get_or_init(|| {
-            let resources = self.snapshot.nodes.iter().flat_map(|node| &node.object.resources);
+            let resources = self.snapshot.cluster.nodes.values().flat_map(|node| &node.resources);
             resources.map(|(name, _)| name.as_str()).collect()
         });
         // A resource that no node lists is counted by something else, such as an extender of the scheduler.
-        if offered.contains(resource) { node.object.allocatable(resource) } else { u64::MAX }
+        if offered.contains(resource) { node.allocatable(resource) } else { u64::MAX }
     }
 }
 
 impl Placement<'_> {
-    fn allows(&self, node: &NodeView) -> bool {
+    fn allows(&self, name: &str, node: &Node) -> bool {
         let is_tolerated = |taint| self.tolerations.iter().any(|toleration| toleration.tolerates(taint));
-        node.object.taints.iter().all(is_tolerated)
-            && self.selectors.iter().all(|selector| selector.matches(node.name, &node.object.labels))
+        node.taints.iter().all(is_tolerated)
+            && self.selectors.iter().all(|selector| selector.matches(name, &node.labels))
     }
 }
 
-/// Whether a node takes pods, or will once its update is over. The caller leaves out the nodes that it takes to be away.
-fn takes_pods(node: &NodeView) -> bool {
-    let is_in_service = node.object.is_ready() && !node.is_cordoned();
-    (is_in_service || node.has_slot()) && !node.is_cordoned_by_another()
-}
-
-/// The pods whose room a pod of this priority can neither take nor wait a moment for.
-fn occupants<'a>(node: &NodeView<'a>, priority: i32) -> impl Iterator<Item = &'a Pod> + use<'a> {
-    node.pods().iter().filter(move |pod| pod.health != PodHealth::Terminating && pod.group.needs.priority >= priority)
+/// The pods of a node whose room a pod of this priority can neither take nor wait a moment for.
+fn occupants<'a>(snapshot: &Snapshot<'a>, node: &str, priority: i32) -> impl Iterator<Item = &'a Pod> + use<'a> {
+    let pods = snapshot.pods().on(node).iter();
+    pods.filter(move |pod| pod.health != PodHealth::Terminating && pod.group.needs.priority >= priority)
 }

@@ -47,7 +47,7 @@ impl<'a> Room<'a> {
         for (shape, pods) in departures.iter().flat_map(|departure| &departure.pods) {
             *counts.entry(*shape).or_default() += pods.len() as u64;
         }
-        let is_away = |node: usize| departures.iter().any(|departure| departure.nodes.contains(&node));
+        let is_away = |node: &str| departures.iter().any(|departure| departure.nodes.contains(node));
         let tight = self.tight_shapes(&counts, is_away);
 
         let mut left_over = LeftOver::new();
@@ -100,11 +100,11 @@ impl<'a> Room<'a> {
                         let used = taken.get(&(host.node, resource)).copied().unwrap_or(0);
                         amount <= self.free(host.node, resource, priority).saturating_sub(used)
                     });
-                    if fits && !departure.nodes.contains(&host.node) {
+                    if fits && !departure.nodes.contains(self.name(host.node)) {
                         for (resource, amount) in requests.iter() {
                             *taken.entry((host.node, resource)).or_default() += amount;
                         }
-                        destination = Some(self.snapshot.nodes[host.node].name);
+                        destination = Some(self.name(host.node));
                         break;
                     }
                     position += 1;
@@ -116,7 +116,7 @@ impl<'a> Room<'a> {
     }
 
     /// Makes the first test, and returns the shapes that do not have plenty of room.
-    fn tight_shapes(&mut self, counts: &BTreeMap<ShapeId, u64>, is_away: impl Fn(usize) -> bool) -> Vec<Tight> {
+    fn tight_shapes(&mut self, counts: &BTreeMap<ShapeId, u64>, is_away: impl Fn(&str) -> bool) -> Vec<Tight> {
         let mut totals = BTreeMap::<&str, u64>::new();
         for (&shape, &count) in counts {
             for (resource, amount) in self.shape(shape).requests.iter() {
@@ -139,7 +139,7 @@ impl<'a> Room<'a> {
                     break;
                 };
                 position += 1;
-                if !is_away(host.node) {
+                if !is_away(self.name(host.node)) {
                     hosts.push(host.node);
                     copies = copies.saturating_add(host.copies);
                 }

@@ -25,6 +25,7 @@ mod shadow;
 mod state;
 #[cfg(test)]
 mod tests;
+mod tracked;
 mod volumes;
 
 pub use deployment::Deployment;
@@ -48,4 +49,5 @@ pub use policy::Policy;
 pub use settings::FleetSettings;
 pub use shadow::{Shadow, VersionLists};
 pub use state::{ClusterState, PlaceholderJob, put};
+pub use tracked::Tracked;
 pub use volumes::Volumes;

@@ -1,6 +1,9 @@
 //! The pods of the whole cluster. Watch events go in, and lists by node and running totals come out.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use foldhash::HashMap;
 use k8s_openapi::api::core::v1 as core;
@@ -13,6 +16,7 @@ use super::{
     pod_counts::PodCounts,
     pod_detail::PodHealth,
     pod_group::{PodGroup, node_of},
+    tracked::ChangeLog,
 };
 
 /// The node name under which pods are kept until they are scheduled.
@@ -27,6 +31,10 @@ pub struct Pods {
     /// Each node's pods, in order of identity and then of name. Counts alone would not do: a watch does not say what a
     /// pod was before a change, and drains are planned by which pods each node has.
     by_node: BTreeMap<String, Vec<Pod>>,
+    /// The keys of `by_node` that have a pod which is not Ready.
+    with_unready: BTreeSet<String>,
+    /// The nodes whose pods have changed.
+    pub(super) log: ChangeLog,
 }
 
 impl Pods {
@@ -45,7 +53,7 @@ impl Pods {
             pod.carry_over(earlier);
         } else {
             // The pod may have been scheduled since it was last seen.
-            self.take(NO_NODE, object);
+            self.remove_from(NO_NODE, object);
         }
         let changed = earlier.as_ref() != Some(&pod);
 
@@ -56,12 +64,15 @@ impl Pods {
         let (Ok(index) | Err(index)) = position(pods, object);
         pods.reserve_exact(1);
         pods.insert(index, pod);
+        if changed {
+            self.note_change(node);
+        }
         changed
     }
 
     /// Forgets a pod, and returns whether it was known.
     pub fn remove(&mut self, object: &core::Pod) -> bool {
-        self.take(node_of(object), object).is_some() || self.take(NO_NODE, object).is_some()
+        self.remove_from(node_of(object), object) || self.remove_from(NO_NODE, object)
     }
 
     /// For a forecast: starts each Ready pod of a node afresh on the node that `destination` names, and forgets the others.
@@ -71,10 +82,12 @@ impl Pods {
                 Some(destination) if pod.health == PodHealth::Ready => {
                     let pods = self.by_node.entry(destination.into()).or_default();
                     pods.insert(pods.partition_point(|other| other.identity < pod.identity), pod.restarted());
+                    self.note_change(destination);
                 }
                 _ => self.subtract(&pod),
             }
         }
+        self.note_change(node);
     }
 
     /// For a forecast: forgets the pod with this `namespace/name`.
@@ -83,6 +96,7 @@ impl Pods {
         if let Some(index) = pods.iter().position(|pod| pod.path() == path) {
             let pod = pods.remove(index);
             self.subtract(&pod);
+            self.note_change(node);
         }
     }
 
@@ -93,7 +107,20 @@ impl Pods {
 
     /// The pods that have no node yet.
     pub(crate) fn unscheduled(&self) -> &[Pod] {
-        self.by_node.get(NO_NODE).map_or(&[], Vec::as_slice)
+        self.on(NO_NODE)
+    }
+
+    pub(crate) fn on(&self, node: &str) -> &[Pod] {
+        self.by_node.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn not_ready(&self) -> impl Iterator<Item = &Pod> {
+        self.with_unready.iter().flat_map(|node| self.on(node)).filter(|pod| pod.health != PodHealth::Ready)
+    }
+
+    /// The names of the nodes that have a pod which `is_wanted` picks.
+    pub(crate) fn nodes_with(&self, is_wanted: impl Fn(&Pod) -> bool) -> impl Iterator<Item = &str> {
+        self.by_node.iter().filter(move |(_, pods)| pods.iter().any(&is_wanted)).map(|(node, _)| node.as_str())
     }
 
     pub(crate) fn by_node(&self) -> Cursor<'_, Vec<Pod>> {
@@ -118,6 +145,23 @@ impl Pods {
         match self.groups.get_key_value(&group) {
             Some((shared, _)) => shared.clone(),
             None => Arc::new(group),
+        }
+    }
+
+    fn remove_from(&mut self, node: &str, object: &core::Pod) -> bool {
+        let was_known = self.take(node, object).is_some();
+        if was_known {
+            self.note_change(node);
+        }
+        was_known
+    }
+
+    fn note_change(&mut self, node: &str) {
+        self.log.note(node);
+        if self.on(node).iter().all(|pod| pod.health == PodHealth::Ready) {
+            self.with_unready.remove(node);
+        } else if !self.with_unready.contains(node) {
+            self.with_unready.insert(node.into());
         }
     }
 

@@ -58,6 +58,33 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Whether the two differ in no more than their status.
+    pub(crate) fn decides_like(&self, other: &Self) -> bool {
+        let Self {
+            name,
+            generation,
+            generated,
+            priority,
+            selector,
+            paused,
+            paused_by_spec,
+            rules,
+            extensions,
+            gates,
+            approvals,
+            expedited_by,
+            retried,
+            windows,
+            resource_version: _,
+            status: _,
+        } = self;
+        (name, generation, generated, priority, windows)
+            == (&other.name, &other.generation, &other.generated, &other.priority, &other.windows)
+            && (selector, rules, extensions, gates) == (&other.selector, &other.rules, &other.extensions, &other.gates)
+            && (paused, paused_by_spec, retried) == (&other.paused, &other.paused_by_spec, &other.retried)
+            && (approvals, expedited_by) == (&other.approvals, &other.expedited_by)
+    }
+
     /// A policy with its newer fields. `fault` says which part of it could not be read, and makes it invalid.
     pub fn new(object: UpdatePolicy, extensions: &PolicyExtensions, fault: Option<String>) -> Self {
         let mut policy = Self::from(object);

@@ -3,7 +3,7 @@
 use models::{policy::Limit, schedule::Freeze, time::Span};
 
 /// The settings that hold across all policies.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct FleetSettings {
     /// How many nodes of the whole fleet may be out of service.
     pub max_unavailable: Limit,

@@ -6,7 +6,7 @@ use models::{names, policy::ClusterSpec, shadow::BottlerocketShadowStatus};
 
 use super::{
     ClusterReading, Deployment, FleetSettings, Gate, GateReading, HookRefusal, HookRun, Machines, Node, Operation, Pdb,
-    Pods, Policy, Shadow, StoredLedger, VersionLists, Volumes, cursor::Cursor,
+    Pods, Policy, Shadow, StoredLedger, Tracked, VersionLists, Volumes, cursor::Cursor,
 };
 
 /// The observed state of the cluster.
@@ -22,11 +22,11 @@ pub struct ClusterState {
     pub policies: BTreeMap<String, Policy>,
     /// All Nodes, managed or not, by name. Nodes and shadows are boxed, since a `BTreeMap` that is filled in order leaves
     /// half of its places empty.
-    pub nodes: BTreeMap<String, Box<Node>>,
+    pub nodes: Tracked<Box<Node>>,
     /// Each shadow, or the reason why it cannot be read, by the shadow's name.
-    pub shadows: BTreeMap<String, Result<Box<Shadow>, String>>,
+    pub shadows: Tracked<Result<Box<Shadow>, String>>,
     /// Each NodeOperation, or the reason why it cannot be read, by the name of its node.
-    pub operations: BTreeMap<String, Result<Operation, String>>,
+    pub operations: Tracked<Result<Operation, String>>,
     /// The lists of versions that [`ClusterState::store_shadow`] lets the shadows share.
     pub version_lists: VersionLists,
     /// The pods that have not finished.
@@ -87,7 +87,20 @@ impl ClusterState {
         if let Ok(shadow) = &mut shadow {
             self.version_lists.share(shadow);
         }
-        put(&mut self.shadows, name, shadow.map(Box::new))
+        self.shadows.put(name, shadow.map(Box::new))
+    }
+
+    /// The nodes whose Node, shadow, operation or pods have changed since the last call. Returns `None` if any may have, as
+    /// after a new list of pods.
+    pub(crate) fn take_changed_nodes(&mut self) -> Option<BTreeSet<String>> {
+        let shadows = self.shadows.log.take();
+        let by_node = [self.nodes.log.take(), self.operations.log.take(), self.pods.log.take()];
+        let mut nodes: BTreeSet<String> =
+            shadows?.iter().filter_map(|name| name.strip_prefix(names::SHADOW_PREFIX)).map(String::from).collect();
+        for changed in by_node {
+            nodes.append(&mut changed?);
+        }
+        Some(nodes)
     }
 
     /// Every Node in order of name, with its shadow if that can be read.

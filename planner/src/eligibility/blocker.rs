@@ -39,7 +39,7 @@ pub(crate) struct Target<'a> {
 }
 
 /// How urgent the work is. The scheduler serves the first variant first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Urgency {
     /// The node leaves a release that has failed on it, or that a person has rolled back. It skips windows, freezes, gates and the canary.
     Rollback,

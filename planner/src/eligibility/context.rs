@@ -8,7 +8,7 @@ use super::{calendar::Calendar, trigger::Triggers};
 use crate::{
     analysis::Analysis,
     rollout::{self, Rollouts},
-    snapshot::Snapshot,
+    snapshot::{Snapshot, count_nodes},
     timed::{Timed, Timers},
 };
 
@@ -21,7 +21,7 @@ pub(super) struct Context<'a> {
     /// Whether the cluster has several nodes, and at most one of them is Ready.
     pub has_one_ready_node_left: bool,
     /// The answers of [`Context::finished_at`]. Every node of a policy asks the same, and an answer visits many nodes.
-    finished: RefCell<BTreeMap<(&'a str, &'a Version), Option<Time>>>,
+    pub finished: RefCell<BTreeMap<(&'a str, &'a Version), Option<Time>>>,
 }
 
 impl<'a> Context<'a> {
@@ -29,14 +29,14 @@ impl<'a> Context<'a> {
         let mut timers = Timers::new(snapshot.now);
         let calendar = Calendar::new(snapshot.cluster, snapshot.now);
         let triggers = timers.take(Triggers::new(snapshot, &calendar));
-        let ready_nodes = snapshot.nodes.iter().filter(|node| node.object.is_ready()).take(2).count();
+        let ready_nodes = count_nodes(snapshot.nodes.iter().filter(|node| node.object.is_ready()));
         timers.attach(Self {
             snapshot,
             analysis,
             rollouts,
             calendar,
             triggers,
-            has_one_ready_node_left: snapshot.nodes.len() > 1 && ready_nodes <= 1,
+            has_one_ready_node_left: snapshot.cluster.nodes.len() > 1 && ready_nodes <= 1,
             finished: RefCell::default(),
         })
     }

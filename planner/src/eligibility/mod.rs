@@ -25,12 +25,15 @@ mod tests;
 mod trigger;
 mod trigger_clock;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    hash::{Hash, Hasher},
+};
 
 pub(crate) use blocker::{Blocker, ClusterWait, Eligibility, Idle, Target, Urgency};
 pub(crate) use calendar::WindowState;
 pub(crate) use checks::{Assessment, Checkpoint};
-use models::{policy::ClusterSpec, shadow::Order};
+use models::{policy::ClusterSpec, shadow::Order, time::Time};
 pub(crate) use trigger::TriggerUpdate;
 pub(crate) use trigger_clock::TriggerRecords;
 
@@ -46,7 +49,7 @@ use crate::{
 /// The eligibility of the whole fleet.
 pub(crate) struct FleetEligibility<'a> {
     context: Context<'a>,
-    idle_nodes: PerNode<Option<Assessment<'a>>>,
+    idle_nodes: PerNode<Timed<Option<Assessment<'a>>>>,
     /// The assessments of the idle nodes' operations, by the node's index.
     operations: BTreeMap<usize, Assessment<'a>>,
     /// The gates that some node has reached, and that the controller must therefore read.
@@ -73,14 +76,16 @@ pub(crate) fn assess<'a>(
             operations.insert(node.index, assessment);
         }
         let Some(shadow) = node.shadow.filter(|_| node.object.managed) else { continue };
-        let mut assessment = timers.take(checks::of_update(&context, node, Checkpoint::Admission));
+        let mut own_timers = Timers::new(snapshot.now);
+        own_timers.take(context.triggers.state(node));
+        let mut assessment = own_timers.take(checks::of_update(&context, node, Checkpoint::Admission));
         gates::add_those_to_read(&mut gates, node, &assessment.eligibility);
         if let Some(order) = &shadow.spec.download
-            && let Some(failure) = timers.take(download_failure(node, order, snapshot.now))
+            && let Some(failure) = own_timers.take(download_failure(node, order, snapshot.now))
         {
             assessment.eligibility = backoff::after_failed_download(node, order, failure, assessment.eligibility);
         }
-        idle_nodes[node] = Some(assessment);
+        idle_nodes[node] = timers.keep(own_timers.attach(Some(assessment)));
     }
     let clusters = clusters_to_read(snapshot, &idle_nodes);
     timers.attach(FleetEligibility { context, idle_nodes, operations, gates, clusters })
@@ -88,10 +93,11 @@ pub(crate) fn assess<'a>(
 
 fn clusters_to_read<'a>(
     snapshot: &Snapshot<'a>,
-    idle_nodes: &PerNode<Option<Assessment>>,
+    idle_nodes: &PerNode<Timed<Option<Assessment>>>,
 ) -> BTreeSet<&'a ClusterSpec> {
     let has_work = |node: &NodeView| {
-        node.has_slot() || idle_nodes[node].as_ref().is_some_and(|assessment| assessment.eligibility.due().is_some())
+        node.has_slot()
+            || idle_nodes[node].value.as_ref().is_some_and(|assessment| assessment.eligibility.due().is_some())
     };
     let mut clusters = BTreeSet::new();
     for policy in snapshot.cluster.policies.values() {
@@ -106,7 +112,19 @@ fn clusters_to_read<'a>(
 impl<'a> FleetEligibility<'a> {
     /// The assessment of a node's update, if the node is managed and idle.
     pub fn of_idle(&self, node: &NodeView) -> Option<&Assessment<'a>> {
-        self.idle_nodes[node].as_ref()
+        self.idle_nodes[node].value.as_ref()
+    }
+
+    /// When that assessment may change, although nothing in the cluster has.
+    pub fn expires_at(&self, node: &NodeView) -> Option<Time> {
+        self.idle_nodes[node].wake_at
+    }
+
+    /// Hashes what the checks have found out about the fleet as a whole.
+    pub fn hash_shared_answers(&self, hasher: &mut impl Hasher) {
+        let context = &self.context;
+        context.has_one_ready_node_left.hash(hasher);
+        context.finished.borrow().hash(hasher);
     }
 
     /// The assessment of the work that a node's operation asks for, if the node is idle.
@@ -162,7 +180,7 @@ impl<'a> FleetEligibility<'a> {
 
     /// The node's trigger state, for a pass in which it was not assessed.
     pub fn trigger_state(&self, node: &NodeView) -> TriggerState {
-        self.context.triggers.state(node)
+        self.context.triggers.state(node).value
     }
 
     /// What the ledger is to store about triggers. `awaited` names the policies whose firing counts for some node.

@@ -17,7 +17,7 @@ use crate::{
 /// The stored trigger state of each node, without the firings that have lapsed.
 pub(super) struct Triggers {
     /// The states for the nodes' updates.
-    states: PerNode<TriggerState>,
+    states: PerNode<Timed<TriggerState>>,
     /// The states for requested reboots, by the node's index. A firing that counts for a reboot lets no update through.
     reboot_states: BTreeMap<usize, TriggerState>,
 }
@@ -34,8 +34,8 @@ impl Triggers {
     pub fn new<'a>(snapshot: &Snapshot<'a>, calendar: &Calendar<'a>) -> Timed<Self> {
         let mut timers = Timers::new(snapshot.now);
         let states = PerNode::for_scope(snapshot, |node| match policy_with_trigger(calendar, node) {
-            Some(policy) => timers.take(without_lapsed_firing(calendar, policy, node.conditions.trigger)),
-            None => TriggerState::default(),
+            Some(policy) => timers.keep(without_lapsed_firing(calendar, policy, node.conditions.trigger)),
+            None => Timed::default(),
         });
         let mut reboot_states = BTreeMap::new();
         for node in snapshot.nodes_in_scope().filter(|node| node.is_due_a_reboot()) {
@@ -47,13 +47,13 @@ impl Triggers {
         timers.attach(Self { states, reboot_states })
     }
 
-    pub fn state(&self, node: &NodeView) -> TriggerState {
-        self.states[node]
+    pub fn state(&self, node: &NodeView) -> Timed<TriggerState> {
+        self.states[node].clone()
     }
 
     fn state_for(&self, node: &NodeView, work: Option<Work>) -> TriggerState {
         match work {
-            None | Some(Work::Update(_)) => self.states[node],
+            None | Some(Work::Update(_)) => self.states[node].value,
             Some(Work::Reboot | Work::Maintenance) => self.reboot_states.get(&node.index).copied().unwrap_or_default(),
         }
     }

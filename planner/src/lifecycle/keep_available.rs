@@ -105,7 +105,7 @@ fn await_room<'a>(
             let mut others = Departure::under_way(room, has_begun);
             // A node that has just come back looks empty, until kube-scheduler has placed the pods that waited for it.
             let last_return =
-                inputs.snapshot.nodes.iter().filter_map(NodeView::last_attempt).map(|past| past.ended).max();
+                inputs.snapshot.all_nodes().iter().filter_map(NodeView::last_attempt).map(|past| past.ended).max();
             if let Some(settled) = last_return.map(|at| at + SCHEDULER_RETRY).filter(|settled| inputs.now < *settled) {
                 others.add_unscheduled(room, |_| true);
                 effects.timers.wake_at(settled);

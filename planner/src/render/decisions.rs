@@ -1,6 +1,7 @@
 //! The outputs of the earlier stages, as the render stage reads them for each node.
 
 use crate::{
+    analysis::Analysis,
     eligibility::{FleetEligibility, TriggerUpdate},
     lifecycle::{Transition, Transitions},
     rollout::Rollouts,
@@ -10,6 +11,7 @@ use crate::{
 
 pub(crate) struct Decisions<'a> {
     pub snapshot: &'a Snapshot<'a>,
+    pub analysis: &'a Analysis<'a>,
     pub rollouts: &'a Rollouts<'a>,
     pub eligibility: &'a FleetEligibility<'a>,
     pub transitions: &'a Transitions<'a>,

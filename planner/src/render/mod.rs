@@ -55,24 +55,24 @@ use crate::{
 
 /// The most statuses of idle nodes in one plan. They are written a few at a time anyway, and a copy of each in every pass
 /// would be a quarter of the controller's memory.
-const MOST_STATUSES: usize = 500;
+pub(crate) const MOST_STATUSES: usize = 500;
 
 /// The plan of a pass over the whole fleet.
-pub(crate) fn render(decisions: Decisions) -> Timed<Plan> {
+pub(crate) fn render(decisions: &Decisions) -> Timed<Plan> {
     let snapshot = decisions.snapshot;
     let mut timers = Timers::new(snapshot.now);
-    let statuses = node_statuses(&decisions);
+    let statuses = node_statuses(decisions);
     let leftovers = decommission::leftovers(snapshot, &statuses);
-    let policy_writes = timers.take(policy_writes(&decisions, &statuses, leftovers.as_ref()));
-    let mut writes = timers.take(writes_in_order(&decisions, statuses, policy_writes));
+    let policy_writes = timers.take(policy_writes(decisions, &statuses, leftovers.as_ref()));
+    let mut writes = timers.take(writes_in_order(decisions, statuses, policy_writes));
 
     let gates = decisions.eligibility.gates.iter().map(|&gate| gate.clone()).collect();
-    let triggers = decisions.eligibility.trigger_records(&policies_with_a_firing(&decisions));
+    let triggers = decisions.eligibility.trigger_records(&policies_with_a_firing(decisions));
     let wake_at = triggers.renew_at;
     let clusters = decisions.eligibility.clusters.iter().map(|&cluster| cluster.clone()).collect();
-    let silences = silences::wanted(&decisions);
+    let silences = silences::wanted(decisions);
 
-    let mut draft = decisions.assignments.draft;
+    let mut draft = decisions.assignments.draft.clone();
     promotion::record_approvals(snapshot, decisions.eligibility, &mut draft);
     readings::record(snapshot.cluster, decisions.eligibility, &mut draft.extensions);
     if let Some(write) = ledger::write(snapshot, draft, triggers, leftovers) {
@@ -84,16 +84,17 @@ pub(crate) fn render(decisions: Decisions) -> Timed<Plan> {
 
 /// The result of a pass over the nodes that hold a slot. Returns `None` if the ledger has to change, since some of its
 /// entries depend on every node.
-pub(crate) fn render_slots(decisions: Decisions) -> Option<SlotsPlan> {
+pub(crate) fn render_slots(decisions: &Decisions) -> Timed<Option<SlotsPlan>> {
     let snapshot = decisions.snapshot;
-    let Timed { value: writes, wake_at } = writes_in_order(&decisions, node_statuses(&decisions), Vec::new());
-    let silences = silences::wanted(&decisions);
+    let Timed { value: writes, wake_at } = writes_in_order(decisions, node_statuses(decisions), Vec::new());
+    let silences = silences::wanted(decisions);
 
     let stored = &snapshot.cluster.ledger;
     let schedules = stored.ledger.schedules.clone();
     let triggers = TriggerRecords { schedules, heartbeats: stored.extensions.triggers.clone(), renew_at: None };
-    let ledger_write = ledger::write(snapshot, decisions.assignments.draft, triggers, stored.ledger.leftovers.clone());
-    ledger_write.is_none().then_some(SlotsPlan { writes, silences, wake_at })
+    let draft = decisions.assignments.draft.clone();
+    let ledger_write = ledger::write(snapshot, draft, triggers, stored.ledger.leftovers.clone());
+    Timed { value: ledger_write.is_none().then_some(SlotsPlan { writes, silences, wake_at: None }), wake_at }
 }
 
 fn node_statuses<'a>(decisions: &Decisions<'a>) -> PerNode<Option<NodeStatus<'a>>> {

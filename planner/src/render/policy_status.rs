@@ -23,7 +23,7 @@ use crate::{
     cluster::{ClusterState, Policy},
     eligibility::{Blocker, WindowState},
     plan::{Plan, Write},
-    snapshot::{NodeView, PerNode},
+    snapshot::{NodeView, PerNode, count_nodes},
     timed::{Timed, Timers},
 };
 
@@ -54,13 +54,16 @@ pub(super) fn of<'a>(
         let fallback = if node.shadow.is_some() { &in_transition } else { &without_shadow };
         let node_status = statuses[node].as_ref().unwrap_or(fallback);
         let NodeStatus { reason, message, due, .. } = node_status;
-        status.nodes += 1;
-        status.up_to_date += u32::from(node_status.is_up_to_date(node));
+        let count = count_nodes([node]) as u32;
+        status.nodes += count;
+        if node_status.is_up_to_date(node) {
+            status.up_to_date += count;
+        }
         newest_due = newest_due.max(*due);
         if let Some(running) = node.running.as_ref().filter(|running| **running != version::UNKNOWN) {
-            *versions.entry(running).or_default() += 1;
+            *versions.entry(running).or_default() += count;
         }
-        groups.entry(*reason).or_insert(ReasonGroup { count: 0, first_node: node.name, message }).count += 1;
+        groups.entry(*reason).or_insert(ReasonGroup { count: 0, first_node: node.name, message }).count += count;
     }
     for name in decisions.assignments.draft.ledger.slots.keys() {
         status.updating += u32::from(snapshot.node(name).is_some_and(|node| node.is_in(&policy.name)));

@@ -8,7 +8,7 @@ use models::{
 use crate::{
     cluster::Policy,
     ledger_draft::{LedgerDraft, halt_message},
-    snapshot::Snapshot,
+    snapshot::{Snapshot, count_nodes},
 };
 
 /// Halts each release that has a failure which its policy does not tolerate. Lifts a halt when no failure is left.
@@ -37,6 +37,6 @@ fn is_tolerated(snapshot: &Snapshot, release: &Release, node: &str, blame: &Blam
     if is_canary || blame.failure.cause == Cause::Vanished {
         return false;
     }
-    let policy_size = snapshot.bottlerocket_nodes_in(&blame.policy).count();
+    let policy_size = count_nodes(snapshot.bottlerocket_nodes_in(&blame.policy));
     release.failures.len() < rules.max_failed_nodes.of(policy_size)
 }

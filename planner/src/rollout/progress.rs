@@ -12,7 +12,7 @@ use crate::{
     analysis::{Analysis, rollback},
     cluster::Policy,
     ledger_draft::LedgerDraft,
-    snapshot::{NodeView, Snapshot},
+    snapshot::{NodeView, Snapshot, count_nodes},
     timed::{Timed, Timers},
 };
 
@@ -58,7 +58,7 @@ fn advance_rollout(
     // Nodes that joined after the start are left out, or a busy autoscaler would keep the rollout from ever finishing.
     let is_all_done = nodes().filter(|node| node.object.created <= rollout.started).all(is_done);
 
-    let has_all_canaries = rollout.canaries.len() >= rules.canary_nodes.of(nodes().count());
+    let has_all_canaries = rollout.canaries.len() >= rules.canary_nodes.of(count_nodes(nodes()));
     let has_no_more_canaries = is_all_done && !rollout.canaries.is_empty();
     if !rollout.canary_passed && (has_all_canaries || has_no_more_canaries) {
         let soaked_at = rollout.canaries.values().max().map(|last| *last + rules.canary_soak);

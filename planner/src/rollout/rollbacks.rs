@@ -18,13 +18,13 @@ pub(crate) struct Rollbacks<'a> {
     /// The versions that some node is to leave, each with the first such node.
     leaving: BTreeMap<&'a Version, &'a str>,
     /// When each node returned to service, for as long as its rollback window is open.
-    windows: PerNode<Option<Time>>,
+    windows: PerNode<Timed<Option<Time>>>,
 }
 
 impl<'a> Rollbacks<'a> {
     pub(super) fn find(snapshot: &'a Snapshot<'a>, analysis: &Analysis, draft: &LedgerDraft) -> Timed<Self> {
         let mut timers = Timers::new(snapshot.now);
-        let windows = PerNode::for_scope(snapshot, |node| timers.take(window(snapshot, analysis, draft, node)));
+        let windows = PerNode::for_scope(snapshot, |node| timers.keep(window(snapshot, analysis, draft, node)));
         let targets = PerNode::from_fn(&snapshot.nodes, |node| rollback::target(draft, node));
         let mut leaving = BTreeMap::new();
         for node in &snapshot.nodes {
@@ -49,7 +49,17 @@ impl<'a> Rollbacks<'a> {
 
     /// When the node returned to service, if its rollback window is open.
     pub fn window_opened_at(&self, node: &NodeView) -> Option<Time> {
-        self.windows[node]
+        self.windows[node].value
+    }
+
+    /// When the node's rollback window closes, if it is open and that is known.
+    pub fn window_closes_at(&self, node: &NodeView) -> Option<Time> {
+        self.windows[node].wake_at
+    }
+
+    /// The versions that some node is to leave, each with the first such node.
+    pub fn leaving(&self) -> &BTreeMap<&'a Version, &'a str> {
+        &self.leaving
     }
 }
 

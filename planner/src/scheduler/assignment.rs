@@ -5,7 +5,7 @@
 
 use models::{policy::Limit, shadow::Order, time::Time};
 
-use super::DrainObstacle;
+use super::{DrainObstacle, candidate::QueuePosition, pdbs::BlockedGroups};
 use crate::{
     analysis::Regression,
     availability::Shortage,
@@ -20,6 +20,8 @@ pub(crate) struct Assignments<'a> {
     pub by_node: PerNode<Option<Assignment<'a>>>,
     /// Whether each idle node is to have the taint that steers new pods to other nodes.
     pub steered: PerNode<bool>,
+    /// The groups of pods that PodDisruptionBudgets keep from being evicted. They are looked for only if a node is eligible.
+    pub blocked_groups: BlockedGroups,
 }
 
 pub(crate) enum Assignment<'a> {
@@ -38,6 +40,16 @@ pub(crate) struct Wait<'a> {
     /// Whether more than a batch of nodes is ahead of this one, in a rollout that is under way.
     pub is_far_back: bool,
     pub limit: SlotLimit<'a>,
+    pub tail: Option<Tail<'a>>,
+}
+
+/// A place in the tail of a queue, where a node gets neither a slot nor a download, and its pods are not checked for room.
+/// Any node behind it whose position differs only in `due_since` waits in just the same way.
+#[derive(Clone, Copy, Hash)]
+pub(crate) struct Tail<'a> {
+    pub position: QueuePosition<'a>,
+    /// Whether some node with no obstacle goes first. That decides what the nodes with an obstacle are told.
+    pub has_unobstructed_node: bool,
 }
 
 /// What keeps an eligible node from a slot.

@@ -26,6 +26,8 @@ pub(super) struct Candidate<'a> {
     pub obstacle: Option<DrainObstacle<'a>>,
     /// The pods that would fit nowhere if this node were the only one away. It is looked for only where it matters.
     pub shortage: Option<Shortage<'a>>,
+    /// Whether `shortage` has been looked for.
+    pub is_room_checked: bool,
     pub download: Download<'a>,
 }
 
@@ -42,15 +44,15 @@ pub(super) enum Download<'a> {
 }
 
 /// The order of a queue. Fields are compared from the first to the last, and then nodes go by name.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct QueuePosition<'a> {
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct QueuePosition<'a> {
     urgency: Urgency,
     has_obstacle: bool,
     failures: Option<u32>,
     topology: Option<&'a str>,
     running: Option<&'a Version>,
     /// The longest wait goes first, so that a window which is too short does not always leave the same nodes out.
-    due_since: Time,
+    pub due_since: Time,
 }
 
 impl<'a> Candidate<'a> {
@@ -61,7 +63,8 @@ impl<'a> Candidate<'a> {
         obstacle: Option<DrainObstacle<'a>>,
         now: Time,
     ) -> Timed<Self> {
-        let candidate = |download| Self { node, shadow, target, obstacle, shortage: None, download };
+        let candidate =
+            |download| Self { node, shadow, target, obstacle, shortage: None, is_room_checked: false, download };
         let Some(version) = target.work.version() else { return Timed::lasting(candidate(Download::NotNeeded)) };
         let order = shadow.spec.download.as_ref().filter(|order| order.version == *version);
         let has_image = node.report().is_some_and(|report| report.downloaded.as_ref() == Some(version));

@@ -48,6 +48,7 @@ impl<'a> CapacityIndex<'a> {
             }
             let alone = Departure::of(&mut self.room, candidate.node);
             candidate.shortage = self.room.shortage(&[&alone]);
+            candidate.is_room_checked = true;
             fitting += usize::from(candidate.shortage.is_none());
         }
         if candidates.iter().any(|candidate| candidate.shortage.is_some()) {

@@ -16,8 +16,9 @@ mod tests;
 
 use std::{cell::LazyCell, cmp::Reverse, collections::BTreeMap};
 
-pub(crate) use assignment::{Assignment, Assignments, SlotLimit, Wait, WaitReason};
-pub(crate) use pdbs::{DrainObstacle, PdbIndex};
+pub(crate) use assignment::{Assignment, Assignments, SlotLimit, Tail, Wait, WaitReason};
+pub(crate) use growth::has_followed;
+pub(crate) use pdbs::{BlockedGroups, DrainObstacle, PdbIndex};
 
 use self::{candidate::Candidate, capacity::CapacityIndex, inputs::Inputs, queue::PolicyQueue};
 use crate::{
@@ -44,6 +45,7 @@ pub(crate) fn schedule<'a>(
         draft,
         by_node: PerNode::with_defaults(&snapshot.nodes),
         steered: PerNode::with_defaults(&snapshot.nodes),
+        blocked_groups: BlockedGroups::default(),
     };
     // Indexing the PDBs visits every group of pods, which a pass with no eligible node need not do.
     let mut pdbs = LazyCell::new(|| PdbIndex::new(snapshot));
@@ -64,6 +66,10 @@ pub(crate) fn schedule<'a>(
             // New pods avoid a node that is to roll back, unless a pause may keep it waiting for long.
             assignments.steered[node] = rollouts.rollbacks.target(node).is_some() && !blocker.is_pause();
         }
+    }
+
+    if !candidates.is_empty() {
+        assignments.blocked_groups = pdbs.blocked_groups();
     }
 
     // The reservations matter only to a node that could get a slot. Through most of a rollout, there is none.

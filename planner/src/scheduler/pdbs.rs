@@ -1,9 +1,9 @@
 //! What PodDisruptionBudgets (PDBs) will say to a node's drain. A node goes in, and the PDB that it would wait for comes
 //! out. So nodes are drained together only if their pods can be evicted together.
 
-use std::{ptr, sync::Arc};
+use std::{hash::BuildHasher, ptr, sync::Arc};
 
-use foldhash::{HashMap, HashMapExt, HashSet};
+use foldhash::{HashMap, HashMapExt, HashSet, quality::FixedState};
 use models::{
     drain::Role,
     shadow::{Cause, Failure},
@@ -35,13 +35,38 @@ struct NamedPdb<'a> {
 
 type PdbsByKey<'a> = HashMap<PdbKey, Vec<NamedPdb<'a>>>;
 
+/// The groups whose pods are under two PDBs or under a spent one, by address. Each has a hash of all that the scheduler reads
+/// of those PDBs.
+#[derive(Clone, Default)]
+pub(crate) struct BlockedGroups(HashMap<usize, u64>);
+
+impl BlockedGroups {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn has(&self, pod: &Pod) -> bool {
+        self.0.contains_key(&Arc::as_ptr(&pod.group).addr())
+    }
+
+    /// The groups that are blocked in only one of the two, or are blocked in different ways.
+    pub fn difference(&self, other: &Self) -> Self {
+        let both = self.0.iter().chain(&other.0);
+        Self(
+            both.filter(|(group, _)| self.0.get(group) != other.0.get(group))
+                .map(|(group, hash)| (*group, *hash))
+                .collect(),
+        )
+    }
+}
+
 /// Finds the PDBs of pods, and counts the evictions that the nodes with a slot will ask of each.
 pub(crate) struct PdbIndex<'a> {
     snapshot: &'a Snapshot<'a>,
     by_key: PdbsByKey<'a>,
     /// The groups whose pods may be under two PDBs, or under a spent one. Replicas share one group, so its address
     /// identifies it.
-    may_block: HashSet<*const PodGroup>,
+    may_block: HashMap<*const PodGroup, &'a PodGroup>,
     /// The answers of [`PdbIndex::covering`], by group.
     covering: HashMap<*const PodGroup, Vec<NamedPdb<'a>>>,
     /// The evictions that the nodes with a slot will ask for, by the address of the PDB.
@@ -62,10 +87,10 @@ impl<'a> PdbIndex<'a> {
         for (path, pdb) in snapshot.pdbs() {
             by_key.entry(pdb.key).or_default().push(NamedPdb { path, pdb });
         }
-        let mut may_block = HashSet::default();
+        let mut may_block = HashMap::new();
         for group in snapshot.pods().groups() {
             if may_be_blocked(&by_key, group) {
-                may_block.insert(ptr::from_ref(group));
+                may_block.insert(ptr::from_ref(group), group);
             }
         }
         Self { snapshot, by_key, may_block, covering: HashMap::new(), reserved: HashMap::new(), drained: None }
@@ -75,11 +100,11 @@ impl<'a> PdbIndex<'a> {
     pub fn obstacle(&mut self, node: &NodeView<'a>) -> Option<DrainObstacle<'a>> {
         let pods = if self.may_block.is_empty() { &[] } else { node.pods() };
         for pod in pods {
-            if !self.may_block.contains(&Arc::as_ptr(&pod.group)) || pod.is_pending || !must_be_evicted(pod, node) {
+            if !self.may_block.contains_key(&Arc::as_ptr(&pod.group)) || pod.is_pending || !must_be_evicted(pod, node) {
                 continue;
             }
             let snapshot = self.snapshot;
-            match *self.covering(pod) {
+            match *self.covering(&pod.group) {
                 [first, second, ..] => {
                     return Some(DrainObstacle::TwoPdbs { pod, first: first.name(), second: second.name() });
                 }
@@ -97,7 +122,26 @@ impl<'a> PdbIndex<'a> {
 
     /// Whether an obstacle is a PDB that the nodes with a slot have used up. That passes by itself.
     pub fn is_spent_by_drains(&mut self, obstacle: DrainObstacle) -> bool {
-        let DrainObstacle::SpentPdb { pdb, .. } = obstacle else { return false };
+        matches!(obstacle, DrainObstacle::SpentPdb { pdb, .. } if self.is_drained(pdb))
+    }
+
+    pub(super) fn blocked_groups(&mut self) -> BlockedGroups {
+        let hasher = FixedState::default();
+        let mut blocked = BlockedGroups::default();
+        for (address, group) in self.may_block.clone() {
+            let hash = match *self.covering(group) {
+                [first, second, ..] => hasher.hash_one((first.name(), second.name())),
+                [only @ NamedPdb { pdb, .. }] if pdb.allowed == 0 => {
+                    hasher.hash_one((only.name(), pdb.lets_unready_go, pdb.none_is_ready, self.is_drained(pdb)))
+                }
+                _ => continue,
+            };
+            blocked.0.insert(address.addr(), hash);
+        }
+        blocked
+    }
+
+    fn is_drained(&mut self, pdb: &Pdb) -> bool {
         let drained = self.drained.get_or_insert_with(|| drained_pdbs(&self.by_key, self.snapshot));
         !pdb.never_allows && drained.contains(&ptr::from_ref(pdb))
     }
@@ -125,15 +169,14 @@ impl<'a> PdbIndex<'a> {
     fn evictions(&mut self, node: &NodeView) -> Vec<NamedPdb<'a>> {
         let mut evictions = Vec::new();
         for pod in node.pods().iter().filter(|pod| pod.health == PodHealth::Ready && must_be_evicted(pod, node)) {
-            evictions.extend_from_slice(self.covering(pod));
+            evictions.extend_from_slice(self.covering(&pod.group));
         }
         evictions
     }
 
-    /// The PDBs that cover the pod, in order of name.
-    fn covering(&mut self, pod: &Pod) -> &[NamedPdb<'a>] {
-        let group = &pod.group;
-        self.covering.entry(Arc::as_ptr(group)).or_insert_with(|| {
+    /// The PDBs that cover the group's pods, in order of name.
+    fn covering(&mut self, group: &PodGroup) -> &[NamedPdb<'a>] {
+        self.covering.entry(ptr::from_ref(group)).or_insert_with(|| {
             let possible = with_same_key(&self.by_key, group);
             let mut found: Vec<_> =
                 possible.filter(|named| named.pdb.scope.covers(&group.namespace, &group.labels)).collect();

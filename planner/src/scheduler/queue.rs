@@ -8,7 +8,7 @@ use models::{
 };
 
 use super::{
-    Assignment, Assignments, PdbIndex, SlotLimit, Wait, WaitReason,
+    Assignment, Assignments, PdbIndex, SlotLimit, Tail, Wait, WaitReason,
     candidate::{Candidate, Download},
     capacity::CapacityIndex,
     downloads::DownloadPlaces,
@@ -22,7 +22,7 @@ use crate::{
     ledger_draft::LedgerDraft,
     lifecycle,
     rollout::RolloutState,
-    snapshot::{NodeView, Work},
+    snapshot::{NodeView, Work, count_nodes},
     timed::Timers,
 };
 
@@ -81,18 +81,18 @@ impl<'a> PolicyQueue<'a> {
         let mut other_unavailable = 0;
         if rules.count_other_unavailable {
             let unavailable = snapshot.nodes_in(&policy.name).filter(|node| is_taken_out_by_another(node));
-            other_unavailable = unavailable.filter(|node| !draft.ledger.slots.contains_key(node.name)).count();
+            other_unavailable = count_nodes(unavailable.filter(|node| !draft.ledger.slots.contains_key(node.name)));
         }
 
-        let policy_size = snapshot.nodes_in(&policy.name).len();
-        let fleet_size = snapshot.nodes.iter().filter(|node| node.object.managed).count();
+        let policy_size = count_nodes(snapshot.nodes_in(&policy.name));
+        let fleet_size = count_nodes(snapshot.nodes.iter().filter(|node| node.object.managed));
         Self {
             inputs: *inputs,
             policy,
             rules,
             limit: rules.max_unavailable.of(policy_size),
             fleet_limit: snapshot.cluster.fleet.max_unavailable.of(fleet_size).min(MOST_SLOTS),
-            canaries: rules.canary_nodes.of(snapshot.bottlerocket_nodes_in(&policy.name).count()),
+            canaries: rules.canary_nodes.of(count_nodes(snapshot.bottlerocket_nodes_in(&policy.name))),
             busy_topologies: taken.iter().filter_map(|slot| slot.node).map(|node| topology(rules, node)).collect(),
             taken,
             has_reboot_canary,
@@ -134,20 +134,28 @@ impl<'a> PolicyQueue<'a> {
 
         let mut places = DownloadPlaces::new(self.batch_size(), waiting.iter().map(|(candidate, _)| *candidate));
         let limit = self.slot_limit();
+        let has_admitted = waiting.len() < candidates.len();
         for (position, (candidate, reason)) in waiting.into_iter().enumerate() {
             let Candidate { node, shadow, target, .. } = *candidate;
             let is_past_canary = self.is_past_canary(&assignments.draft, candidate);
             let is_far_back = position >= self.batch_size() && is_past_canary && !self.taken.is_empty();
-            let wait = |download| Assignment::Wait(Wait { work: target.work, reason, download, is_far_back, limit });
+            let wait = Wait { work: target.work, reason, download: None, is_far_back, limit, tail: None };
             assignments.by_node[node] = Some(match candidate.download {
-                Download::NotNeeded => wait(None),
-                Download::Done(order) => wait(order),
+                Download::NotNeeded => Assignment::Wait(wait),
+                Download::Done(download) => Assignment::Wait(Wait { download, ..wait }),
                 Download::Running(order) | Download::Slow(order) => Assignment::Prepare(order.clone().into()),
                 Download::NotOrdered if places.has_room_for(candidate) => {
                     places.take(candidate);
                     Assignment::Prepare(self.inputs.eligibility.order(node, shadow.next_attempt(), target.work).into())
                 }
-                Download::NotOrdered => wait(None),
+                Download::NotOrdered => {
+                    // An admission changes the reason of the nodes behind it, which those that are far back do not show.
+                    let has_lasting_reason = is_far_back || !has_admitted;
+                    let is_in_tail = position >= self.batch_size() && !candidate.is_room_checked && has_lasting_reason;
+                    let position = || candidate.position(topology(self.rules, node), now);
+                    let tail = is_in_tail.then(|| Tail { position: position(), has_unobstructed_node });
+                    Assignment::Wait(Wait { tail, ..wait })
+                }
             });
 
             let is_routine = target.work.is_update() || node.is_due_an_automatic_reboot();

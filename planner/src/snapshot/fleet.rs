@@ -3,13 +3,15 @@
 use std::{
     cell::{Cell, OnceCell},
     collections::BTreeMap,
+    sync::LazyLock,
 };
 
 use foldhash::HashMap;
 use models::{time::Time, version::Version};
 
 use super::{
-    node::{self, NodeView},
+    SettledPods,
+    node::{self, NodeView, Standing},
     offers::Offers,
     workloads::Workloads,
 };
@@ -22,28 +24,41 @@ pub(crate) struct Snapshot<'a> {
     pub cluster: &'a ClusterState,
     pub now: Time,
     pub scope: Scope,
-    /// Every Node, managed or not, in order of name.
+    /// The Nodes, managed or not, in order of name.
+    ///
+    /// Of settled nodes that are alike, there is only a representative. So count with `count_nodes`, and in a search read
+    /// only what `incremental::class` compares. For anything else there is [`Snapshot::all_nodes`].
     pub nodes: Vec<NodeView<'a>>,
     pub offers: Offers<'a>,
     pub standstill: Option<Standstill<'a>>,
     /// The places in `nodes` of each policy's nodes.
     by_policy: BTreeMap<&'a str, Vec<usize>>,
+    /// Every Node, if `nodes` lacks some and they have been needed.
+    all_nodes: OnceCell<Vec<NodeView<'a>>>,
+    settled_pods: &'a SettledPods,
     /// Whether this pass has looked at the cluster's workloads, other than through a node.
     has_read_workloads: Cell<bool>,
-    /// Counting the workloads visits every pod, so it is done only in a pass that needs them.
+    /// Counting the workloads visits every pod that is not Ready, so it is done only in a pass that needs them.
     workloads: OnceCell<Workloads<'a>>,
-    /// For each Deployment, its Ready pods, each with the place of its node. Only a pass with a surge needs them.
+    /// For each Deployment, its Ready pods, each with the place of its node in `all_nodes`. Only a pass with a surge needs them.
     ready_replicas: OnceCell<HashMap<&'a str, Vec<(usize, &'a Pod)>>>,
     /// For each placeholder Job, the places of its pods' nodes. Only a pass that provisions room needs them.
     placeholders: OnceCell<HashMap<&'a str, Vec<usize>>>,
 }
 
-/// The nodes that a pass makes decisions for. It sees all nodes in either case.
+/// Which of the snapshot's nodes a pass makes decisions for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Scope {
     Fleet,
     /// Only the nodes that hold a slot.
     Slots,
+}
+
+/// The nodes of a snapshot that leaves out settled ones.
+pub(crate) struct Selection<'a> {
+    pub nodes: BTreeMap<&'a str, Standing>,
+    /// The pods of all settled nodes, also of the representatives.
+    pub settled_pods: &'a SettledPods,
 }
 
 /// A fault of the installation that keeps every node from being cordoned.
@@ -57,7 +72,22 @@ pub(crate) enum Standstill<'a> {
 
 /// Joins each Node with its shadow, policy and pods.
 pub(crate) fn take(cluster: &ClusterState, now: Time) -> Snapshot<'_> {
-    let nodes = node::all(cluster, now);
+    static NONE: LazyLock<SettledPods> = LazyLock::new(SettledPods::default);
+    with_nodes(cluster, now, node::all(cluster, now), &NONE)
+}
+
+/// Does the same for some of the nodes.
+pub(crate) fn take_some<'a>(cluster: &'a ClusterState, now: Time, selection: &Selection<'a>) -> Snapshot<'a> {
+    let names = selection.nodes.iter().map(|(name, standing)| (*name, *standing));
+    with_nodes(cluster, now, node::some(cluster, now, names), selection.settled_pods)
+}
+
+fn with_nodes<'a>(
+    cluster: &'a ClusterState,
+    now: Time,
+    nodes: Vec<NodeView<'a>>,
+    settled_pods: &'a SettledPods,
+) -> Snapshot<'a> {
     let mut by_policy = BTreeMap::<_, Vec<_>>::new();
     for (index, node) in nodes.iter().enumerate() {
         if let Some(policy) = node.policy {
@@ -73,11 +103,18 @@ pub(crate) fn take(cluster: &ClusterState, now: Time) -> Snapshot<'_> {
         offers,
         standstill: standstill(cluster),
         by_policy,
+        all_nodes: OnceCell::new(),
+        settled_pods,
         has_read_workloads: Cell::new(false),
         workloads: OnceCell::new(),
         ready_replicas: OnceCell::new(),
         placeholders: OnceCell::new(),
     }
+}
+
+fn find<'n, 'a>(nodes: &'n [NodeView<'a>], name: &str) -> Option<&'n NodeView<'a>> {
+    let index = nodes.binary_search_by(|node| node.name.cmp(name)).ok()?;
+    Some(&nodes[index])
 }
 
 fn standstill(cluster: &ClusterState) -> Option<Standstill<'_>> {
@@ -88,13 +125,27 @@ fn standstill(cluster: &ClusterState) -> Option<Standstill<'_>> {
 }
 
 impl<'a> Snapshot<'a> {
+    /// The node of this name. One that has an operation, or that the ledger names, is never left out as settled.
     pub fn node(&self, name: &str) -> Option<&NodeView<'a>> {
-        let index = self.nodes.binary_search_by(|node| node.name.cmp(name)).ok()?;
-        Some(&self.nodes[index])
+        find(&self.nodes, name)
     }
 
-    /// The nodes that a policy governs, in order of name.
-    pub fn nodes_in<'s>(&'s self, policy: &str) -> impl ExactSizeIterator<Item = &'s NodeView<'a>> + use<'s, 'a> {
+    /// The node of this name, even if it is settled.
+    pub fn any_node(&self, name: &str) -> Option<&NodeView<'a>> {
+        self.node(name).or_else(|| find(self.all_nodes(), name))
+    }
+
+    /// Every Node, the settled ones too. That costs time for each, and these views are no index of a `PerNode`.
+    pub fn all_nodes(&self) -> &[NodeView<'a>] {
+        let cluster = self.cluster_for_workloads();
+        if self.nodes.len() == cluster.nodes.len() {
+            return &self.nodes;
+        }
+        self.all_nodes.get_or_init(|| node::all(cluster, self.now))
+    }
+
+    /// Those of [`Snapshot::nodes`] that a policy governs.
+    pub fn nodes_in<'s>(&'s self, policy: &str) -> impl Iterator<Item = &'s NodeView<'a>> + use<'s, 'a> {
         let indexes = self.by_policy.get(policy).map_or(&[][..], Vec::as_slice);
         indexes.iter().map(|index| &self.nodes[*index])
     }
@@ -120,6 +171,11 @@ impl<'a> Snapshot<'a> {
 
     pub fn pods(&self) -> &'a Pods {
         &self.cluster_for_workloads().pods
+    }
+
+    pub fn settled_pods(&self) -> &'a SettledPods {
+        self.has_read_workloads.set(true);
+        self.settled_pods
     }
 
     pub fn pdbs(&self) -> &'a BTreeMap<(String, String), Pdb> {
@@ -148,7 +204,7 @@ impl<'a> Snapshot<'a> {
     pub fn ready_replicas(&self, deployment: &str) -> impl Iterator<Item = (&NodeView<'a>, &'a Pod)> {
         let by_deployment = self.ready_replicas.get_or_init(|| {
             let mut by_deployment = HashMap::<_, Vec<_>>::default();
-            for node in &self.nodes {
+            for node in self.all_nodes() {
                 for pod in node.pods().iter().filter(|pod| pod.health == PodHealth::Ready) {
                     if let Some(deployment) = pod.group.deployment.as_deref() {
                         by_deployment.entry(deployment).or_default().push((node.index, pod));
@@ -157,14 +213,14 @@ impl<'a> Snapshot<'a> {
             }
             by_deployment
         });
-        by_deployment.get(deployment).into_iter().flatten().map(|&(index, pod)| (&self.nodes[index], pod))
+        by_deployment.get(deployment).into_iter().flatten().map(|&(index, pod)| (&self.all_nodes()[index], pod))
     }
 
     /// The node of each pod of a placeholder Job that has one, and is not terminating.
     pub fn nodes_of_placeholders(&self, job: &str) -> impl Iterator<Item = &NodeView<'a>> {
         let by_job = self.placeholders.get_or_init(|| {
             let mut by_job = HashMap::<_, Vec<_>>::default();
-            for node in &self.nodes {
+            for node in self.all_nodes() {
                 for pod in node
                     .pods()
                     .iter()
@@ -177,7 +233,7 @@ impl<'a> Snapshot<'a> {
             }
             by_job
         });
-        by_job.get(job).into_iter().flatten().map(|&index| &self.nodes[index])
+        by_job.get(job).into_iter().flatten().map(|&index| &self.all_nodes()[index])
     }
 
     /// Whether any node runs `version`.

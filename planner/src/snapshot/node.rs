@@ -21,6 +21,7 @@ use crate::cluster::{ClusterState, Node, Operation, Pod, Policy, Shadow};
 pub(crate) struct NodeView<'a> {
     /// The node's place in the snapshot.
     pub index: usize,
+    pub standing: Standing,
     pub name: &'a str,
     pub object: &'a Node,
     /// The shadow is absent too while it cannot be read, or belongs to an earlier Node of this name.
@@ -45,24 +46,70 @@ pub(crate) struct NodeView<'a> {
     kept_rules: Option<&'a HealthRules>,
 }
 
+/// Why a node is in a snapshot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    /// The node is there for its own sake.
+    Active,
+    /// The node is settled, and counts for this many settled nodes that are like it.
+    Represents(usize),
+}
+
+/// How many nodes of the fleet these views stand for.
+pub(crate) fn count_nodes<'n, 'a: 'n>(nodes: impl IntoIterator<Item = &'n NodeView<'a>>) -> usize {
+    let weight = |node: &NodeView| match node.standing {
+        Standing::Active => 1,
+        Standing::Represents(nodes) => nodes,
+    };
+    nodes.into_iter().map(weight).sum()
+}
+
+/// A Node's name, and the objects that belong to it.
+type Objects<'a> = (&'a str, &'a Node, Option<&'a Shadow>, &'a [Pod]);
+
 /// Every Node, in order of name.
 pub(super) fn all(cluster: &ClusterState, now: Time) -> Vec<NodeView<'_>> {
-    let policies = PolicyIndex::new(cluster.policies.values());
     let mut pods = cluster.pods.by_node();
-    let mut nodes = Vec::with_capacity(cluster.nodes.len());
-    for (name, object, shadow) in cluster.nodes_with_shadows() {
+    let objects = cluster.nodes_with_shadows().map(|(name, object, shadow)| {
+        ((name.as_str(), object, shadow, pods.get(name).map_or(&[][..], Vec::as_slice)), Standing::Active)
+    });
+    join(cluster, now, objects)
+}
+
+/// Those of the named Nodes that exist. The names must be in order.
+pub(super) fn some<'a, 'n>(
+    cluster: &'a ClusterState,
+    now: Time,
+    names: impl Iterator<Item = (&'n str, Standing)>,
+) -> Vec<NodeView<'a>> {
+    let objects = names.filter_map(|(name, standing)| {
+        let (name, object) = cluster.nodes.get_key_value(name)?;
+        Some(((name.as_str(), &**object, cluster.shadow(name), cluster.pods.on(name)), standing))
+    });
+    join(cluster, now, objects)
+}
+
+fn join<'a>(
+    cluster: &'a ClusterState,
+    now: Time,
+    objects: impl Iterator<Item = (Objects<'a>, Standing)>,
+) -> Vec<NodeView<'a>> {
+    let policies = PolicyIndex::new(cluster.policies.values());
+    let mut nodes = Vec::with_capacity(objects.size_hint().1.unwrap_or_default());
+    for ((name, object, shadow, pods), standing) in objects {
         let shadow = shadow.filter(|shadow| shadow.node_uid.as_ref().is_none_or(|uid| *uid == object.uid));
         let status = shadow.and_then(|shadow| shadow.status.as_ref());
         let reported = status.and_then(|status| version::parse(&status.current_version).ok());
         let mut node = NodeView {
             index: nodes.len(),
+            standing,
             name,
             object,
             shadow,
             operation: cluster.operation(name),
             policy: if object.managed { policies.select(&object.labels) } else { None },
             running: reported.filter(|_| !object.is_linux).or_else(|| object.version.clone()),
-            pods: pods.get(name).map_or(&[], Vec::as_slice),
+            pods,
             has_read_pods: Cell::new(false),
             slot: None,
             conditions: status.map(|status| NodeConditions::read(&status.conditions)).unwrap_or_default(),

@@ -67,6 +67,9 @@ pub(crate) fn pod_problem(node: &NodeView, pod: &Pod, now: Time) -> Timed<Option
 
     let crashing_since = crash_loop_start(pod, counts_from).filter(|_| is_crashing);
     let recent_crash = last_crash.filter(|last| !is_ready || now < *last + READY_AFTER_CRASH);
+    if let Some(last) = recent_crash.filter(|_| is_ready) {
+        timers.wake_at(last + READY_AFTER_CRASH);
+    }
     let loop_deadline = crashing_since.map(|since| since + timeout.min(CRASH_LOOP_TIMEOUT));
     let loop_fails_at = loop_deadline.filter(|deadline| is_backing_off || recent_crash >= Some(*deadline));
 

@@ -44,7 +44,7 @@ impl<'a> Workloads<'a> {
         let mut waiting = HashMap::<_, Waiting>::new();
         let mut has_unschedulable = false;
         let mut starting = Vec::new();
-        for pod in cluster.pods.all().filter(|pod| pod.health != PodHealth::Ready) {
+        for pod in cluster.pods.not_ready() {
             let workload = waiting.entry(pod.group.workload.as_str()).or_default();
             if matches!(pod.health, PodHealth::New | PodHealth::Unschedulable) {
                 workload.unscheduled += 1;

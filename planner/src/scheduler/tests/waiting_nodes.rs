@@ -15,7 +15,7 @@ fn nodes_with_an_order(cluster: &mut Cluster) -> usize {
 fn tainted_nodes(cluster: &mut Cluster) -> String {
     cluster.run_until_stable();
     let mut tainted = String::new();
-    for (name, node) in &cluster.state.nodes {
+    for (name, node) in cluster.state.nodes.iter() {
         if node.marks.as_ref().unwrap().has(Mark::Steering) {
             tainted.push_str(name);
         }

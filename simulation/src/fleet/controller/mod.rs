@@ -11,7 +11,7 @@ use models::{
     policy::ClusterSpec,
     time::{Span, Time},
 };
-use planner::{ClusterState, Write, cluster::Gate, forecast};
+use planner::{ClusterState, Planner, Write, cluster::Gate, forecast};
 use serde_json::Value;
 
 use super::{
@@ -32,6 +32,7 @@ const HOOK_TEMPLATES: [&str; 5] = ["prepare", "verify", "announce", SET_HOOK, UN
 pub(super) struct Controller {
     /// The controller's cache, which may be behind the cluster.
     state: ClusterState,
+    planner: Planner,
     /// The writes of the last plan, which are on their way to the API server.
     pending_writes: Vec<Write>,
     /// The gates that the last plan wants read.
@@ -81,6 +82,7 @@ impl Controller {
         let uses_cluster_api = values["clusterApi"]["enabled"] == true;
         let mut controller = Self {
             state,
+            planner: Planner::default(),
             pending_writes: Vec::new(),
             gates: Vec::new(),
             clusters: Vec::new(),
@@ -157,14 +159,14 @@ impl Controller {
 
     fn plan(&mut self, cluster: &mut Cluster) {
         let now = cluster.now;
-        let plan = planner::plan(&self.state, now);
         self.plans += 1;
-        if self.plans.is_multiple_of(SHORTCUT_CHECK_INTERVAL) {
-            for check in [shortcuts::check_slots_pass, shortcuts::check_workloads] {
-                if let Err(difference) = check(&self.state, &plan, now) {
-                    cluster.report_violation("incremental equals full", difference);
-                }
-            }
+        let is_checked = self.plans.is_multiple_of(SHORTCUT_CHECK_INTERVAL);
+        let for_slots = is_checked.then(|| self.planner.plan_slots(&mut self.state, now));
+        let plan = self.planner.plan(&mut self.state, now);
+        if let Some(for_slots) = for_slots
+            && let Err(difference) = shortcuts::check(&self.state, &plan, for_slots, now)
+        {
+            cluster.report_violation("incremental equals full", difference);
         }
         if plan.wake_at == Some(Time::MAX_UTC) {
             cluster.report_violation("never is not a time", "the controller waits for the end of time".into());

@@ -1,27 +1,47 @@
-//! Checks the shortcuts by which the controller avoids full passes. A full plan and its state go in, and each way in which a
-//! shortcut would have decided otherwise comes out.
+//! Checks the shortcuts by which the controller avoids full passes. The controller's plans and their state go in, and the
+//! first way in which a full pass would have decided otherwise comes out.
 
-use models::time::Time;
-use planner::{ClusterState, Plan, Write};
+use models::time::{Span, Time};
+use planner::{ClusterState, Plan, SlotsPlan, Write};
+
+pub(super) fn check(state: &ClusterState, plan: &Plan, for_slots: Option<SlotsPlan>, now: Time) -> Result<(), String> {
+    let full = planner::plan(state, now);
+    if *plan != full {
+        return Err(format!("the incremental plan is {plan:?}, and the full one {full:?}"));
+    }
+    if let Some(partial) = for_slots {
+        check_slots_pass(state, &full, &partial)?;
+        check_slots_deadline(state, &partial, now)?;
+    }
+    check_workloads(state, &full, now)
+}
+
+/// The writes of a full plan that a pass for the slots makes too.
+fn writes_for_slots<'p>(state: &ClusterState, full: &'p Plan) -> impl Iterator<Item = &'p Write> {
+    full.writes.iter().filter(|write| match write.node() {
+        Some(node) => state.ledger.ledger.slots.contains_key(node),
+        None => !matches!(write, Write::Ledger(..) | Write::PolicyStatus(..)),
+    })
+}
+
+/// A pass for the slots that has nothing to write must not sleep through a write that a full pass would make.
+fn check_slots_deadline(state: &ClusterState, partial: &SlotsPlan, now: Time) -> Result<(), String> {
+    let Some(wake_at) = partial.wake_at.filter(|_| partial.writes.is_empty()) else { return Ok(()) };
+    // The controller polls gates and other clusters afresh in the meantime.
+    if !state.gates.is_empty() || !state.clusters.is_empty() {
+        return Ok(());
+    }
+    let later = planner::plan(state, now.max(wake_at - Span::millis(1).duration()));
+    match writes_for_slots(state, &later).next() {
+        Some(write) => Err(format!("the pass for the slots sleeps until {wake_at}, and misses {write:?}")),
+        None => Ok(()),
+    }
+}
 
 /// Compares the pass for the slots with the full plan.
-pub(super) fn check_slots_pass(state: &ClusterState, full: &Plan, now: Time) -> Result<(), String> {
-    let Some(partial) = planner::plan_slots(state, now) else { return Ok(()) };
+fn check_slots_pass(state: &ClusterState, full: &Plan, partial: &SlotsPlan) -> Result<(), String> {
     let slots = &state.ledger.ledger.slots;
-    let expected = full.writes.iter().filter(|write| match write {
-        Write::Ledger(..) | Write::PolicyStatus(..) => false,
-        Write::CreateShadow(node)
-        | Write::DeleteShadow(node)
-        | Write::Spec(node, _)
-        | Write::Status(node, _)
-        | Write::Marks(node, _)
-        | Write::NodeConditions(node, _)
-        | Write::RequestReboot { node, .. }
-        | Write::DeleteOperation(node)
-        | Write::OperationStatus(node, _)
-        | Write::OperationFinalizer(node, _) => slots.contains_key(node),
-        _ => true,
-    });
+    let expected = writes_for_slots(state, full);
     if !partial.writes.iter().eq(expected) {
         return Err(format!("the pass for the slots writes {:?}, and the full pass {:?}", partial.writes, full.writes));
     }
@@ -43,7 +63,7 @@ pub(super) fn check_slots_pass(state: &ClusterState, full: &Plan, now: Time) -> 
 
 /// Plans again without any workload. A plan that says that it reads none must stay the same. One that says that it does
 /// must still say so, or the first pod to appear would be missed.
-pub(super) fn check_workloads(state: &ClusterState, full: &Plan, now: Time) -> Result<(), String> {
+fn check_workloads(state: &ClusterState, full: &Plan, now: Time) -> Result<(), String> {
     // The pods of a surge are planned for whether or not the plan reads workloads.
     if state.pods.has_detached_pod() {
         return Ok(());

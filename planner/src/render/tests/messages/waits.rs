@@ -85,7 +85,7 @@ pub(super) fn far_back_lines() -> Vec<String> {
 
 fn show(cluster: &Cluster, reason: WaitReason, limit: SlotLimit, is_far_back: bool) -> String {
     let version = v("1.21.0");
-    let wait = Wait { work: Work::Update(&version), reason, download: None, is_far_back, limit };
+    let wait = Wait { work: Work::Update(&version), reason, download: None, is_far_back, limit, tail: None };
     examples::line(&waits::status(&wait, examples::clock(cluster)))
 }
 

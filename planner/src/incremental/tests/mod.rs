@@ -1,0 +1,5 @@
+//! Tests of incremental planning. The tests of every stage also compare it with a full pass, in `run_until_stable`.
+
+mod cost;
+mod equals_full;
+mod random_fleet;
