@@ -3,6 +3,8 @@
 //! A stage that changes the ledger takes or copies the draft of the stage before it, and returns its own.
 //! The draft may never be written, so no stage may claim or admit a node because of a slot that is only in the draft.
 
+use std::collections::BTreeSet;
+
 use models::{
     ledger::{Blame, Halt, Ledger, Release, Slot},
     ledger_extensions::{FailureExtension, LedgerExtensions, ReleaseExtension, SlotExtension},
@@ -28,6 +30,8 @@ const AUTHOR_BYTES: usize = 250;
 pub(crate) struct LedgerDraft {
     pub ledger: Ledger,
     pub extensions: LedgerExtensions,
+    /// The releases whose analysis baseline this pass has renewed.
+    pub renewed_baselines: BTreeSet<Version>,
     /// An estimate of the size of both, which is never too small by more than the notes of one pass.
     bytes: usize,
     now: Time,
@@ -35,7 +39,13 @@ pub(crate) struct LedgerDraft {
 
 impl LedgerDraft {
     pub fn new(stored: &StoredLedger, now: Time) -> Self {
-        Self { ledger: stored.ledger.clone(), extensions: stored.extensions.clone(), bytes: stored.bytes, now }
+        Self {
+            ledger: stored.ledger.clone(),
+            extensions: stored.extensions.clone(),
+            renewed_baselines: BTreeSet::new(),
+            bytes: stored.bytes,
+            now,
+        }
     }
 
     pub fn release(&self, version: &Version) -> Option<&Release> {

@@ -26,12 +26,11 @@ pub(crate) fn record_admission(
 ) -> Timed<()> {
     let now = snapshot.now;
     let mut timers = Timers::new(now);
+    // One pass may admit hundreds of nodes, and one baseline serves them all.
+    let is_first_admission = draft.renewed_baselines.insert(version.clone());
     let release = draft.release_mut(version);
     release.rollouts.entry(policy.into()).or_insert_with(|| Rollout { started: now, ..Rollout::default() });
-
-    // One pass may admit hundreds of nodes, and one baseline serves them all.
-    let is_current = release.watch.as_ref().is_some_and(|known| known.last_activity == now && !known.well.is_empty());
-    if !is_current {
+    if is_first_admission || release.watch.is_none() {
         let earlier = release.watch.take().unwrap_or_default();
         release.watch = Some(renew(snapshot, version, earlier, &mut timers));
     }

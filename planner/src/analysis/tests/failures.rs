@@ -23,6 +23,19 @@ fn a_pod_that_was_healthy_and_does_not_start_stops_admissions_and_then_halts() {
 }
 
 #[test]
+fn a_lone_pod_that_began_during_the_rollout_counts_when_its_node_takes_a_slot_that_was_just_freed() {
+    let mut cluster = after_the_canary(json!({}), |cluster| cluster.pod("db1", "e", PodState::Ready));
+    cluster.pod("web1", "c", PodState::Ready);
+    assert_eq!(cluster.reboot("b"), "c");
+
+    cluster.pod("web1", "c", PodState::Gone);
+    cluster.pod("web100", "a", PodState::Starting);
+    cluster.reboot("c");
+    cluster.wait(HEALTH_TIMEOUT);
+    cluster.assert_reason("d", Reason::Halted, "pod shop/web100 is not Ready on a");
+}
+
+#[test]
 fn a_crash_loop_halts_after_two_minutes_counted_from_its_first_crash() {
     let mut cluster = after_the_canary(json!({}), |cluster| cluster.pod("web1", "b", PodState::Ready));
     move_to_canary(&mut cluster, PodState::Starting);
