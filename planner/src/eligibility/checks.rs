@@ -125,6 +125,8 @@ fn run<'a>(
 
     let trigger = match checkpoint {
         Checkpoint::Commit => None,
+        // Maintenance waits for no firing.
+        _ if due == Some(Work::Maintenance) => None,
         _ => timers.take(context.triggers.update(&context.calendar, node, due, held_back_by)),
     };
     timers.attach(Assessment { eligibility, trigger })

@@ -117,7 +117,7 @@ fn advance_slot<'a>(inputs: &Inputs<'a>, name: &'a str, slot: &'a Slot) -> Trans
     };
     // A node that is out for an operation is still due its update, and its status goes on saying so.
     if let Some(node) = inputs.snapshot.node(name).filter(|node| node.has_operation_slot()) {
-        decision.due = inputs.eligibility.at(node, Checkpoint::Commit).value.eligibility.due();
+        decision.due = effects.timers.take(inputs.eligibility.at(node, Checkpoint::Commit)).eligibility.due();
     }
     Transition { slot, decision, effects }
 }

@@ -108,3 +108,23 @@ fn a_pause_cancels_a_drain_and_leaves_no_trace() {
     assert!(!cluster.operation("a").has_finalizer());
     cluster.assert_request("a", "Paused", "policy all is paused");
 }
+
+#[test]
+fn maintenance_under_a_trigger_costs_no_write_as_time_passes() {
+    let mut cluster = up_to_date(3, json!({"schedule": {"windows": [{"cron": "0 0 3 * * * *"}]}}));
+    for node in ["a", "b"] {
+        cluster.request(node, NodeOperationSpec::maintenance());
+    }
+    assert_eq!(cluster.run_until_stable(), "a");
+
+    cluster.now = cluster.now + Span::seconds(2);
+    assert_eq!(cluster.plan().writes, []);
+}
+
+#[test]
+fn a_node_in_maintenance_is_due_a_version_as_soon_as_that_is_old_enough() {
+    let mut cluster = Cluster::new(1, json!({"version": {"minAge": "1h"}}));
+    cluster.run_until_stable();
+    cluster.start_maintenance("a");
+    assert_eq!(cluster.wakes_in(), Some(HOUR));
+}
