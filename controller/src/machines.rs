@@ -17,7 +17,7 @@ use kube::{
     runtime::watcher::Config,
 };
 use models::{names, time::Span};
-use planner::cluster::{Machine, MachineName, Machines, put};
+use planner::cluster::{Machine, MachineName, Machines};
 use serde_json::json;
 use service::{
     RetryBackoff,
@@ -175,7 +175,7 @@ impl Cached for DynamicObject {
             // Cluster API ignores the value, so the value can say whose the annotation is.
             marked: skip.is_some_and(|value| value == names::FIELD_MANAGER),
         };
-        put(&mut cache.cluster.machines.get_or_insert_default().known, self.key(), machine)
+        cache.cluster.machines.get_or_insert_default().known.put(self.key(), machine)
     }
 
     fn list_ended(cache: &mut Cache) {
@@ -183,7 +183,7 @@ impl Cached for DynamicObject {
     }
 
     fn retain(cache: &mut Cache, keep: impl Fn(&MachineName) -> bool) {
-        cache.cluster.machines.get_or_insert_default().known.retain(|name, _| keep(name));
+        cache.cluster.machines.get_or_insert_default().known.retain(keep);
     }
 }
 

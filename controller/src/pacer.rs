@@ -92,7 +92,8 @@ impl Pacer {
     }
 }
 
-/// Keeps the gauges, whose update visits every node, to a thousandth of one core.
+/// Keeps the gauges, whose update visits every node, to a thousandth of one core. They take more only if they would otherwise
+/// fall behind by over [`LONGEST_DELAY`].
 #[derive(Default)]
 pub(crate) struct GaugePacer {
     paid_at: Time,

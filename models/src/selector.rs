@@ -51,7 +51,10 @@ impl Selector {
     /// Reads `selector` without its invalid expressions. The result selects every object that the author might have
     /// meant.
     pub fn widest(selector: &LabelSelector) -> Self {
-        Self(requirements(selector).filter_map(Result::ok).collect())
+        let mut valid: Vec<_> = requirements(selector).filter_map(Result::ok).collect();
+        // The controller keeps the selectors of thousands of PodDisruptionBudgets.
+        valid.shrink_to_fit();
+        Self(valid)
     }
 }
 

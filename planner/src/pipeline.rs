@@ -54,14 +54,8 @@ pub(crate) fn decide<T>(
     let assignments =
         timers.take(scheduler::schedule(snapshot, &analysis, &rollouts, &eligibility, &transitions, draft));
 
-    let decisions = Decisions {
-        snapshot,
-        analysis: &analysis,
-        rollouts: &rollouts,
-        eligibility: &eligibility,
-        transitions: &transitions,
-        assignments,
-    };
+    let decisions =
+        Decisions { snapshot, rollouts: &rollouts, eligibility: &eligibility, transitions: &transitions, assignments };
     let rendered = timers.take(render(&decisions));
     timers.attach(rendered)
 }

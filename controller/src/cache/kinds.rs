@@ -49,14 +49,8 @@ impl Cached for core::Node {
     }
 
     fn store(self, cache: &mut Cache) -> bool {
-        let name = self.key();
         let node = Node::new(&self, &cache.cluster.fleet);
-        // Most changes to a Node are the kubelet's heartbeats. The version is copied first, so that a new version
-        // alone does not count as a change.
-        if let Some(cached) = cache.cluster.nodes.get_mut(&name) {
-            cached.resource_version = node.resource_version.clone();
-        }
-        cache.cluster.nodes.put(name, Box::new(node))
+        cache.cluster.store_node(self.key(), node)
     }
 
     fn impact(name: &String, cache: &Cache) -> Impact {

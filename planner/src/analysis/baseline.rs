@@ -13,7 +13,7 @@ use super::tally::{analyzed_pods, is_baseline_node};
 use crate::{
     cluster::Pod,
     ledger_draft::LedgerDraft,
-    snapshot::{NodeKind, PodProblem, Snapshot, Standing, pod_problem},
+    snapshot::{NodeFacts, PodProblem, Snapshot, Standing, pod_problem},
     timed::{Timed, Timers},
 };
 
@@ -61,11 +61,11 @@ fn renew(snapshot: &Snapshot, version: &Version, earlier: AnalysisBaseline, time
         analyzed_pods(node).for_each(|pod| add(pod, pod_problem(node, pod, snapshot.now)));
     }
     let settled = snapshot.settled_pods();
-    let is_old = |kind: &NodeKind| kind.is_baseline && kind.running.as_ref() != Some(version);
-    for notable in settled.notable.values().filter(|notable| is_old(&notable.kind)) {
+    let is_old = |facts: &NodeFacts| facts.is_baseline && facts.running.as_ref() != Some(version);
+    for notable in settled.notable.values().filter(|notable| is_old(&notable.facts)) {
         notable.pods.iter().for_each(|(pod, reading)| add(pod, reading.problem.clone()));
     }
-    for (_, counts) in settled.healthy.iter().filter(|(kind, _)| is_old(kind)) {
+    for (_, counts) in settled.healthy.iter().filter(|(facts, _)| is_old(facts)) {
         healthy.extend(counts.keys());
     }
     AnalysisBaseline {

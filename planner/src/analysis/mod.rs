@@ -21,6 +21,7 @@ mod requests;
 mod result;
 mod revisions;
 pub(crate) mod rollback;
+mod settled_pods;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -31,7 +32,7 @@ pub(crate) use baseline::record_admission;
 pub(crate) use node_failures::add_node_failure;
 pub(crate) use result::{Analysis, Analyzed, Regression};
 pub(crate) use rollback::ROLLED_BACK;
-pub(crate) use tally::summarize_pods;
+pub(crate) use settled_pods::{RecordedPods, summarize_pods};
 
 use crate::{
     ledger_draft::LedgerDraft,

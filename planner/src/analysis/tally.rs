@@ -2,8 +2,6 @@
 //!
 //! A node is *new* if it runs the release, and *old* if it does not.
 
-use std::{collections::BTreeSet, sync::Arc};
-
 use foldhash::HashMap;
 use models::{
     drain::Role,
@@ -15,15 +13,12 @@ use models::{
 use crate::{
     cluster::{Pod, PodHealth},
     ledger_draft::LedgerDraft,
-    snapshot::{
-        HealthyPods, NodeKind, NodeView, NotablePods, PodProblem, PodReading, Snapshot, Standing, last_restart,
-        pod_problem,
-    },
-    timed::{Timed, Timers},
+    snapshot::{NodeFacts, NodeView, PodProblem, PodReading, Snapshot, Standing, last_restart, pod_problem},
+    timed::Timers,
 };
 
 /// For this long after it is scheduled, a pod of a crashing workload may pass for healthy. It has yet to crash twice.
-const UNPROVEN_FOR: Span = Span::minutes(1);
+pub(super) const UNPROVEN_FOR: Span = Span::minutes(1);
 
 /// The pods of one revision.
 #[derive(Default)]
@@ -34,7 +29,7 @@ pub(super) struct Tally<'a> {
     pub unhealthy_on_new: Vec<UnhealthyPod<'a>>,
     /// For each healthy pod that was only just scheduled, the time at which it will have run for long enough to count.
     pub unproven_until: Vec<Time>,
-    /// The last restart of any of the healthy pods on new nodes.
+    /// The last restart of any of the healthy pods on new nodes. It is sure to be known only for a revision that has failed.
     pub last_restart_on_new: Option<Time>,
     /// The health timeouts of the new nodes that are not back in service, and on which a pod is not Ready.
     pub timeouts_on_rebooted: Vec<Span>,
@@ -87,11 +82,11 @@ enum Side {
 }
 
 impl Side {
-    fn of(kind: &NodeKind, version: &Version) -> Option<Self> {
-        if kind.running.as_ref() == Some(version) {
-            return kind.is_governed.then_some(Self::New);
+    fn of(facts: &NodeFacts, version: &Version) -> Option<Self> {
+        if facts.running.as_ref() == Some(version) {
+            return facts.is_governed.then_some(Self::New);
         }
-        kind.is_baseline.then_some(Self::Old)
+        facts.is_baseline.then_some(Self::Old)
     }
 }
 
@@ -124,7 +119,7 @@ pub(super) fn by_revision<'a>(
             }
             continue;
         }
-        let Some(side) = Side::of(&kind_of(node), version) else { continue };
+        let Some(side) = Side::of(&facts_of(node), version) else { continue };
         for pod in analyzed_pods(node) {
             counter.add(tallies.entry(pod.group.revision).or_default(), side, node.name, pod, &read(node, pod, now));
         }
@@ -132,13 +127,13 @@ pub(super) fn by_revision<'a>(
 
     let settled = snapshot.settled_pods();
     for (node, notable) in &settled.notable {
-        let Some(side) = Side::of(&notable.kind, version) else { continue };
+        let Some(side) = Side::of(&notable.facts, version) else { continue };
         for (pod, reading) in &notable.pods {
             counter.add(tallies.entry(pod.group.revision).or_default(), side, node, pod, reading);
         }
     }
-    for (kind, counts) in &settled.healthy {
-        let Some(side) = Side::of(kind, version) else { continue };
+    for (facts, counts) in &settled.healthy {
+        let Some(side) = Side::of(facts, version) else { continue };
         for (revision, tally) in &mut tallies {
             *tally.healthy_on(side) += counts.get(revision).copied().unwrap_or_default();
         }
@@ -189,36 +184,11 @@ impl Counter<'_> {
     }
 }
 
-/// Sums up the pods of a node that is about to settle, for [`by_revision`] and the baseline. `excused` has the pre-existing
-/// failures of all releases.
-pub(crate) fn summarize_pods(node: &NodeView, excused: &BTreeSet<u32>, now: Time) -> (HealthyPods, NotablePods) {
-    let kind = Arc::new(kind_of(node));
-    let unproven_after = unproven_after(now);
-    let mut timers = Timers::new(now);
-    let mut revisions = Vec::new();
-    let mut notable = Vec::new();
-    for pod in analyzed_pods(node) {
-        let reading = read(node, pod, now);
-        let has_problem = timers.take(reading.problem.clone()).is_some();
-        let is_unproven = pod.is_scheduled_after(unproven_after);
-        if is_unproven {
-            timers.wake_at(pod.scheduled() + UNPROVEN_FOR);
-        }
-        if has_problem || is_unproven || reading.last_restart.is_some() || excused.contains(&pod.identity) {
-            notable.push((pod.clone(), reading));
-        } else {
-            revisions.push(pod.group.revision);
-        }
-    }
-    let Timed { value: pods, wake_at: expires_at } = timers.attach(notable.into());
-    (HealthyPods { kind: kind.clone(), revisions: revisions.into() }, NotablePods { kind, pods, expires_at })
+pub(super) fn facts_of(node: &NodeView) -> NodeFacts {
+    NodeFacts { running: node.running.clone(), is_governed: is_governed(node), is_baseline: is_baseline_node(node) }
 }
 
-fn kind_of(node: &NodeView) -> NodeKind {
-    NodeKind { running: node.running.clone(), is_governed: is_governed(node), is_baseline: is_baseline_node(node) }
-}
-
-fn read(node: &NodeView, pod: &Pod, now: Time) -> PodReading {
+pub(super) fn read(node: &NodeView, pod: &Pod, now: Time) -> PodReading {
     PodReading {
         problem: pod_problem(node, pod, now),
         last_restart: last_restart(node, pod),
@@ -227,7 +197,7 @@ fn read(node: &NodeView, pod: &Pod, now: Time) -> PodReading {
 }
 
 /// The Unix time after which a pod must have been scheduled to be unproven.
-fn unproven_after(now: Time) -> i64 {
+pub(super) fn unproven_after(now: Time) -> i64 {
     (now - UNPROVEN_FOR.duration()).timestamp()
 }
 

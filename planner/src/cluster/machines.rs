@@ -1,6 +1,8 @@
 //! What the controller knows of Cluster API's Machines.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+
+use super::Tracked;
 
 /// The namespace and name of a Machine.
 pub type MachineName = (String, String);
@@ -11,9 +13,16 @@ pub struct Machines {
     /// Whether the first list has ended. Until then, a Machine that is not known may still exist.
     pub listed: bool,
     /// The Machines that have been read.
-    pub known: BTreeMap<MachineName, Machine>,
+    pub known: Tracked<MachineName, Machine>,
     /// The Machines to which a write is in progress.
     pub writing: BTreeSet<MachineName>,
+}
+
+impl Machines {
+    /// Whether the Machine is known, and is not being deleted.
+    pub(crate) fn is_in_service(&self, name: &MachineName) -> bool {
+        self.known.get(name).is_some_and(|machine| !machine.deleting)
+    }
 }
 
 /// A Cluster API Machine.

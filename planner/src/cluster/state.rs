@@ -22,11 +22,11 @@ pub struct ClusterState {
     pub policies: BTreeMap<String, Policy>,
     /// All Nodes, managed or not, by name. Nodes and shadows are boxed, since a `BTreeMap` that is filled in order leaves
     /// half of its places empty.
-    pub nodes: Tracked<Box<Node>>,
+    pub nodes: Tracked<String, Box<Node>>,
     /// Each shadow, or the reason why it cannot be read, by the shadow's name.
-    pub shadows: Tracked<Result<Box<Shadow>, String>>,
+    pub shadows: Tracked<String, Result<Box<Shadow>, String>>,
     /// Each NodeOperation, or the reason why it cannot be read, by the name of its node.
-    pub operations: Tracked<Result<Operation, String>>,
+    pub operations: Tracked<String, Result<Operation, String>>,
     /// The lists of versions that [`ClusterState::store_shadow`] lets the shadows share.
     pub version_lists: VersionLists,
     /// The pods that have not finished.
@@ -90,17 +90,43 @@ impl ClusterState {
         self.shadows.put(name, shadow.map(Box::new))
     }
 
-    /// The nodes whose Node, shadow, operation or pods have changed since the last call. Returns `None` if any may have, as
-    /// after a new list of pods.
+    /// Stores a Node, and returns whether it differs from the one that was there.
+    pub fn store_node(&mut self, name: String, node: Node) -> bool {
+        // Most changes to a Node are the kubelet's heartbeats. The version is copied first, so that a new version alone
+        // does not count as a change.
+        if let Some(cached) = self.nodes.map.get_mut(&name) {
+            cached.resource_version.clone_from(&node.resource_version);
+        }
+        self.nodes.put(name, Box::new(node))
+    }
+
+    /// The nodes whose Node, shadow, operation or pods have changed since the last call, or whose Machine has begun to go.
+    /// Returns `None` if any node may have changed, as after a new list of pods.
     pub(crate) fn take_changed_nodes(&mut self) -> Option<BTreeSet<String>> {
         let shadows = self.shadows.log.take();
-        let by_node = [self.nodes.log.take(), self.operations.log.take(), self.pods.log.take()];
+        let by_node = [
+            self.nodes.log.take(),
+            self.operations.log.take(),
+            self.pods.log.take(),
+            self.take_nodes_of_lost_machines(),
+        ];
         let mut nodes: BTreeSet<String> =
             shadows?.iter().filter_map(|name| name.strip_prefix(names::SHADOW_PREFIX)).map(String::from).collect();
         for changed in by_node {
             nodes.append(&mut changed?);
         }
         Some(nodes)
+    }
+
+    fn take_nodes_of_lost_machines(&mut self) -> Option<BTreeSet<String>> {
+        let Some(machines) = &mut self.machines else { return Some(BTreeSet::new()) };
+        let mut lost = machines.known.log.take()?;
+        lost.retain(|name| !machines.is_in_service(name));
+        if lost.is_empty() {
+            return Some(BTreeSet::new());
+        }
+        let nodes = self.nodes.iter().filter(|(_, node)| node.machine.as_ref().is_some_and(|name| lost.contains(name)));
+        Some(nodes.map(|(name, _)| name.clone()).collect())
     }
 
     /// Every Node in order of name, with its shadow if that can be read.

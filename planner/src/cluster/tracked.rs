@@ -1,6 +1,7 @@
 //! A map that remembers what has changed. Edits go in, and the keys that they touched come out.
 
 use std::{
+    borrow::Borrow,
     collections::{BTreeMap, BTreeSet, btree_map},
     ops::Deref,
 };
@@ -10,39 +11,43 @@ const LONGEST_LOG: usize = 20_000;
 
 /// The keys that have changed since the log was last taken. It is `None` if any key may have, as in a new log.
 #[derive(Clone, Debug, Default)]
-pub(super) struct ChangeLog(Option<BTreeSet<String>>);
+pub(super) struct ChangeLog<K = String>(Option<BTreeSet<K>>);
 
-impl ChangeLog {
-    pub fn note(&mut self, key: &str) {
+impl<K: Ord> ChangeLog<K> {
+    pub fn note<Q>(&mut self, key: &Q)
+    where
+        K: Borrow<Q>,
+        Q: Ord + ToOwned<Owned = K> + ?Sized,
+    {
         self.0.take_if(|keys| keys.len() >= LONGEST_LOG);
         if let Some(keys) = &mut self.0
             && !keys.contains(key)
         {
-            keys.insert(key.into());
+            keys.insert(key.to_owned());
         }
     }
 
-    pub fn take(&mut self) -> Option<BTreeSet<String>> {
+    pub fn take(&mut self) -> Option<BTreeSet<K>> {
         self.0.replace(BTreeSet::new())
     }
 }
 
-/// A map by name. It is read like a `BTreeMap`, and can be edited only in ways that its log sees.
+/// A map that is read like a `BTreeMap`, and can be edited only in ways that its log sees.
 #[derive(Clone, Debug)]
-pub struct Tracked<V> {
-    map: BTreeMap<String, V>,
-    pub(super) log: ChangeLog,
+pub struct Tracked<K, V> {
+    pub(super) map: BTreeMap<K, V>,
+    pub(super) log: ChangeLog<K>,
 }
 
-impl<V> Tracked<V> {
+impl<K: Ord + Clone, V> Tracked<K, V> {
     /// Stores a value.
-    pub fn insert(&mut self, key: String, value: V) {
-        self.log.note(&key);
+    pub fn insert(&mut self, key: K, value: V) {
+        self.log.note::<K>(&key);
         self.map.insert(key, value);
     }
 
     /// Stores a value, and returns whether it differs from the one that was there.
-    pub fn put(&mut self, key: String, value: V) -> bool
+    pub fn put(&mut self, key: K, value: V) -> bool
     where
         V: PartialEq,
     {
@@ -54,45 +59,53 @@ impl<V> Tracked<V> {
     }
 
     /// Removes a value, and returns it.
-    pub fn remove(&mut self, key: &str) -> Option<V> {
+    pub fn remove<Q>(&mut self, key: &Q) -> Option<V>
+    where
+        K: Borrow<Q>,
+        Q: Ord + ToOwned<Owned = K> + ?Sized,
+    {
         self.log.note(key);
         self.map.remove(key)
     }
 
     /// Removes the values whose key `keep` refuses.
-    pub fn retain(&mut self, keep: impl Fn(&String) -> bool) {
+    pub fn retain(&mut self, keep: impl Fn(&K) -> bool) {
         for (key, _) in self.map.extract_if(.., |key, _| !keep(key)) {
-            self.log.note(&key);
+            self.log.note::<K>(&key);
         }
     }
 
     /// A value to edit. It counts as changed.
-    pub fn get_mut(&mut self, key: &str) -> Option<&mut V> {
+    pub fn get_mut<Q>(&mut self, key: &Q) -> Option<&mut V>
+    where
+        K: Borrow<Q>,
+        Q: Ord + ToOwned<Owned = K> + ?Sized,
+    {
         self.log.note(key);
         self.map.get_mut(key)
     }
 
     /// Every value, to edit. All of them count as changed.
-    pub fn values_mut(&mut self) -> btree_map::ValuesMut<'_, String, V> {
-        self.log = ChangeLog::default();
+    pub fn values_mut(&mut self) -> btree_map::ValuesMut<'_, K, V> {
+        self.log = ChangeLog(None);
         self.map.values_mut()
     }
 }
 
-impl<V> Default for Tracked<V> {
+impl<K, V> Default for Tracked<K, V> {
     fn default() -> Self {
-        Self { map: BTreeMap::new(), log: ChangeLog::default() }
+        Self { map: BTreeMap::new(), log: ChangeLog(None) }
     }
 }
 
-impl<V> FromIterator<(String, V)> for Tracked<V> {
-    fn from_iter<I: IntoIterator<Item = (String, V)>>(entries: I) -> Self {
-        Self { map: entries.into_iter().collect(), log: ChangeLog::default() }
+impl<K: Ord, V> FromIterator<(K, V)> for Tracked<K, V> {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
+        Self { map: entries.into_iter().collect(), log: ChangeLog(None) }
     }
 }
 
-impl<V> Deref for Tracked<V> {
-    type Target = BTreeMap<String, V>;
+impl<K, V> Deref for Tracked<K, V> {
+    type Target = BTreeMap<K, V>;
 
     fn deref(&self) -> &Self::Target {
         &self.map
@@ -103,13 +116,13 @@ impl<V> Deref for Tracked<V> {
 mod tests {
     use super::*;
 
-    fn taken(map: &mut Tracked<u8>) -> Option<String> {
+    fn taken(map: &mut Tracked<String, u8>) -> Option<String> {
         Some(map.log.take()?.into_iter().collect())
     }
 
     #[test]
     fn every_edit_is_logged_once_and_storing_the_same_value_is_none() {
-        let mut map = Tracked::default();
+        let mut map = Tracked::<String, u8>::default();
         for key in ["a", "b", "c", "d", "e"] {
             map.insert(key.into(), 0);
         }

@@ -21,7 +21,7 @@ pub(super) struct Context<'a> {
     /// Whether the cluster has several nodes, and at most one of them is Ready.
     pub has_one_ready_node_left: bool,
     /// The answers of [`Context::finished_at`]. Every node of a policy asks the same, and an answer visits many nodes.
-    pub finished: RefCell<BTreeMap<(&'a str, &'a Version), Option<Time>>>,
+    finished: RefCell<BTreeMap<(&'a str, &'a Version), Option<Time>>>,
 }
 
 impl<'a> Context<'a> {

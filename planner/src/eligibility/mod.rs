@@ -25,10 +25,7 @@ mod tests;
 mod trigger;
 mod trigger_clock;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    hash::{Hash, Hasher},
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use blocker::{Blocker, ClusterWait, Eligibility, Idle, Target, Urgency};
 pub(crate) use calendar::WindowState;
@@ -118,13 +115,6 @@ impl<'a> FleetEligibility<'a> {
     /// When that assessment may change, although nothing in the cluster has.
     pub fn expires_at(&self, node: &NodeView) -> Option<Time> {
         self.idle_nodes[node].wake_at
-    }
-
-    /// Hashes what the checks have found out about the fleet as a whole.
-    pub fn hash_shared_answers(&self, hasher: &mut impl Hasher) {
-        let context = &self.context;
-        context.has_one_ready_node_left.hash(hasher);
-        context.finished.borrow().hash(hasher);
     }
 
     /// The assessment of the work that a node's operation asks for, if the node is idle.

@@ -1,7 +1,8 @@
 //! Which nodes may settle, and which of those are alike. A node and the decisions of a pass go in, and its class comes out.
 //!
 //! A stage that searches the snapshot's nodes sees one node of each class. So whatever such a search reads must either be in
-//! [`Profile`], or keep a node from settling.
+//! [`Profile`], or keep a node from settling. What a search finds, such as the versions on offer, then changes the outcome of
+//! either all the nodes of a class or none.
 
 use std::{
     hash::BuildHasher,
@@ -19,6 +20,7 @@ use models::{
 
 use crate::{
     analysis::rollback,
+    cluster::Pod,
     eligibility::{Blocker, Eligibility, Idle},
     render::Decisions,
     scheduler::{self, Assignment, Tail},
@@ -47,7 +49,6 @@ struct Profile<'a> {
     is_ready: bool,
     is_cordoned: bool,
     is_cordoned_by_another: bool,
-    is_owned_by_karpenter: bool,
     has_shadow: bool,
     /// The stored reason and due version. They are also the pass's own, since it has nothing to write for the node.
     status: Option<(Option<Reason>, Option<&'a Version>)>,
@@ -75,7 +76,7 @@ struct HostProfile<'a> {
 
 /// The class of a node for which the pass has nothing to write, unless the node has to stay active.
 pub(super) fn membership(decisions: &Decisions, node: &NodeView) -> Option<Membership> {
-    if has_work_left(decisions, node) || depends_on_workloads(decisions, node) {
+    if has_work_left(decisions, node) || has_untracked_input(decisions, node) {
         return None;
     }
     let assessment = decisions.eligibility.of_idle(node);
@@ -83,6 +84,8 @@ pub(super) fn membership(decisions: &Decisions, node: &NodeView) -> Option<Membe
     let mut tail = None;
     match assessment.map(|assessment| &assessment.eligibility) {
         Some(Eligibility::Idle(Idle::RebootDue(_))) => return None,
+        // The node may wait for a reading that is newer than its trigger's firing, and the time of a reading is not tracked.
+        Some(Eligibility::Blocked(_, Blocker::ClosedGate { why: None, .. })) => return None,
         Some(Eligibility::Idle(_)) | None => {}
         Some(Eligibility::Blocked(_, found)) => blocker = Some(discriminant(found)),
         Some(Eligibility::Eligible(_)) => match &decisions.assignments.by_node[node] {
@@ -106,7 +109,6 @@ pub(super) fn membership(decisions: &Decisions, node: &NodeView) -> Option<Membe
         is_ready: node.object.is_ready(),
         is_cordoned: node.is_cordoned(),
         is_cordoned_by_another: node.is_cordoned_by_another(),
-        is_owned_by_karpenter: node.object.is_owned_by_karpenter(),
         has_shadow: node.shadow.is_some(),
         status: node.status().map(|status| (status.reason, node.due())),
         host: node.report().map(host_profile),
@@ -144,21 +146,26 @@ fn has_work_left(decisions: &Decisions, node: &NodeView) -> bool {
         || node.shadow.is_some_and(|shadow| shadow.spec.download.is_some())
         || marks.record.protected_until.is_some()
         || node.object.conditions != node.object.conditions.without_ours()
-        // A change to a shadow whose name was shortened cannot be traced to its node.
-        || !names::shadow_name(node.name).ends_with(node.name)
 }
 
-/// Whether a decision about the node depends on pods elsewhere, or on more of a PodDisruptionBudget than the scheduler's
-/// `BlockedGroups` follow.
-fn depends_on_workloads(decisions: &Decisions, node: &NodeView) -> bool {
+/// Whether a decision about the node depends on something whose change would not make the node active.
+fn has_untracked_input(decisions: &Decisions, node: &NodeView) -> bool {
+    let snapshot = decisions.snapshot;
+    // The back-off after a failure follows every edit of the PodDisruptionBudget that caused it.
     let last_update = node.history().iter().rfind(|past| past.operation().is_none());
     let has_failed = node.last_failure().is_some() || last_update.is_some_and(|past| past.failure.is_some());
     // A rollback window stays open past its end while the analysis is inconclusive.
     let is_window_overdue =
-        node.returned_at().is_some() && rollback::window_end(node).is_some_and(|end| end <= decisions.snapshot.now);
+        node.returned_at().is_some() && rollback::window_end(node).is_some_and(|end| end <= snapshot.now);
+    // A surge depends on the Deployment, and on its pods on other nodes.
     let may_surge = node.availability().surge.is_some();
-    let needs_surge = |pod| may_surge && decisions.assignments.blocked_groups.has(pod);
-    has_failed
-        || is_window_overdue
-        || node.pods().iter().any(|pod| pod.group.attachment != Attachment::Attached || needs_surge(pod))
+    let is_in_surge = |pod: &Pod| {
+        pod.group.attachment != Attachment::Attached || (may_surge && decisions.assignments.blocked_groups.has(pod))
+    };
+    // Only the loss of a Machine is reported, and not its coming.
+    let machine = snapshot.cluster.machines.as_ref().zip(node.object.machine.as_ref());
+    let lacks_machine = machine.is_some_and(|(machines, name)| !machines.is_in_service(name));
+    // A change to a shadow whose name was shortened cannot be traced to its node.
+    let has_long_name = !names::shadow_name(node.name).ends_with(node.name);
+    has_failed || is_window_overdue || node.pods().iter().any(is_in_surge) || lacks_machine || has_long_name
 }

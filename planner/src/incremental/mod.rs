@@ -14,11 +14,14 @@ mod shared;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
+
 use models::time::{Span, Time};
 
 use self::{review::Review, settled::SettledNodes, shared::SharedInputs};
 use crate::{
-    cluster::ClusterState,
+    analysis::RecordedPods,
+    cluster::{ClusterState, Pod},
     pipeline,
     plan::{Plan, SlotsPlan},
     render,
@@ -27,11 +30,13 @@ use crate::{
     timed::Timed,
 };
 
-/// A pass visits every node at least this often. A message shows the year of a date only while that is far away, and no
+/// The first pass after this long visits every node. A message shows the year of a date only while that is far away, and no
 /// deadline marks the change.
 const RESYNC_PERIOD: Span = Span::minutes(60);
-/// When a queue moves up, this many of its settled nodes become active. If they are too few, the number grows this many times.
+/// When a queue moves up, this many of its settled nodes become active.
 const FIRST_ACTIVATION: usize = 16;
+/// If they are too few, each further try takes this many times as many.
+const ACTIVATION_GROWTH: usize = 16;
 
 /// Makes the same plans as [`plan`](crate::plan), at a cost that follows what has changed. It takes the changes out of the
 /// [`ClusterState`], so one state can serve only one planner.
@@ -40,9 +45,9 @@ pub struct Planner {
     settled: SettledNodes,
     /// What all settled nodes depend on. It is absent before the first pass.
     inputs: Option<SharedInputs>,
-    /// What the last pass has found out about the fleet as a whole.
-    shared_answers: u64,
     blocked_groups: BlockedGroups,
+    /// The identities of the pods that had a pre-existing failure at the last pass.
+    excused: BTreeSet<u32>,
     last_pass_at: Time,
     resync_at: Time,
     visited: usize,
@@ -64,10 +69,10 @@ impl Planner {
                     Timed { value: (plan, review), wake_at }
                 });
             if !self.activate_outdated(cluster, &review, activation) {
-                self.accept(review);
+                self.settled.update(review.settling, review.active);
                 return pipeline::with_deadline(Timed { value: plan, wake_at });
             }
-            activation = activation.saturating_mul(FIRST_ACTIVATION);
+            activation = activation.saturating_mul(ACTIVATION_GROWTH);
         }
     }
 
@@ -93,7 +98,8 @@ impl Planner {
         let is_recent = self.last_pass_at <= now && now < self.resync_at;
         self.last_pass_at = now;
         let changed = cluster.take_changed_nodes();
-        let has_same_inputs = self.inputs.as_ref().is_some_and(|inputs| inputs.hold_for(cluster, now));
+        let excused_before = std::mem::replace(&mut self.excused, RecordedPods::of(&cluster.ledger.ledger).excused);
+        let has_same_inputs = self.inputs.as_ref().is_some_and(|inputs| inputs.are_unchanged_in(cluster, now));
         let Some(changed) = changed.filter(|_| is_recent && has_same_inputs) else {
             self.settled = SettledNodes::default();
             self.inputs = Some(SharedInputs::of(cluster, now));
@@ -104,30 +110,32 @@ impl Planner {
             self.settled.activate(node);
         }
         self.settled.activate_expired(now);
+        let newly_excused = &self.excused - &excused_before;
+        if !newly_excused.is_empty() {
+            self.activate_nodes_with(cluster, |pod| newly_excused.contains(&pod.identity));
+        }
     }
 
     /// Makes the nodes active that a pass should not have left out, and returns whether there were any.
     fn activate_outdated(&mut self, cluster: &ClusterState, review: &Review, activation: usize) -> bool {
         let settled_before = self.settled.len();
-        if review.needs_every_node || review.shared_answers != self.shared_answers {
+        if review.needs_every_node {
             self.settled = SettledNodes::default();
-            return settled_before > 0;
         }
         for class in &review.changed_classes {
             self.settled.activate_first(*class, activation);
         }
         let changed_groups = review.blocked_groups.difference(&self.blocked_groups);
-        if !changed_groups.is_empty() {
-            for node in cluster.pods.nodes_with(|pod| changed_groups.has(pod)) {
-                self.settled.activate(node);
-            }
+        self.blocked_groups = review.blocked_groups.clone();
+        if !changed_groups.is_empty() && self.settled.len() > 0 {
+            self.activate_nodes_with(cluster, |pod| changed_groups.has(pod));
         }
         self.settled.len() < settled_before
     }
 
-    fn accept(&mut self, review: Review) {
-        self.shared_answers = review.shared_answers;
-        self.blocked_groups = review.blocked_groups;
-        self.settled.update(review.settling, review.active);
+    fn activate_nodes_with(&mut self, cluster: &ClusterState, is_wanted: impl Fn(&Pod) -> bool) {
+        for node in cluster.pods.nodes_with(is_wanted) {
+            self.settled.activate(node);
+        }
     }
 }

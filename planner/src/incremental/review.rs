@@ -11,7 +11,7 @@ use super::{
     shared,
 };
 use crate::{
-    analysis,
+    analysis::{self, RecordedPods},
     cluster::StoredLedger,
     plan::{Plan, Write},
     render::{Decisions, MOST_STATUSES},
@@ -23,7 +23,6 @@ use crate::{
 pub(super) struct Review {
     /// Whether the pass is right only if it has seen every node. No node settles then.
     pub needs_every_node: bool,
-    pub shared_answers: u64,
     pub blocked_groups: BlockedGroups,
     /// The classes of which a representative has not come out as it went in.
     pub changed_classes: HashSet<ClassId>,
@@ -34,7 +33,7 @@ pub(super) struct Review {
 
 impl Review {
     pub fn of(decisions: &Decisions, plan: &Plan, settled: &SettledNodes) -> Self {
-        // A plan that has its fill of statuses has not compared the others with what is stored.
+        // A plan has a limit on its statuses. The nodes beyond that limit may need a write too.
         let statuses = plan.writes.iter().filter(|write| matches!(write, Write::Status(..))).count();
         if statuses >= MOST_STATUSES || shared::are_changed_by(decisions, plan) {
             return Self { needs_every_node: true, ..Self::default() };
@@ -43,20 +42,15 @@ impl Review {
         let snapshot = decisions.snapshot;
         let stored = &snapshot.cluster.ledger;
         let named: HashSet<&str> = plan.writes.iter().filter_map(Write::node).chain(nodes_in_ledger(stored)).collect();
-        let baselines = stored.ledger.releases.values().filter_map(|release| release.watch.as_ref());
-        let excused = baselines.flat_map(|baseline| &baseline.excused).copied().collect();
+        let recorded = RecordedPods::of(&stored.ledger);
 
-        let mut review = Self {
-            shared_answers: shared::answers(decisions),
-            blocked_groups: decisions.assignments.blocked_groups.clone(),
-            ..Self::default()
-        };
+        let mut review = Self { blocked_groups: decisions.assignments.blocked_groups.clone(), ..Self::default() };
         for node in &snapshot.nodes {
             let membership = if named.contains(node.name) { None } else { class::membership(decisions, node) };
             match (node.standing, membership) {
                 (Standing::Active, None) => _ = review.active.insert(node.name.into()),
                 (Standing::Active, Some(membership)) => {
-                    let pods = analysis::summarize_pods(node, &excused, snapshot.now);
+                    let pods = analysis::summarize_pods(node, &recorded, snapshot.now);
                     review.settling.push(Settling { name: node.name.into(), membership, pods });
                 }
                 (Standing::Represents(_), membership) => {

@@ -1,14 +1,10 @@
 //! What all settled nodes depend on, beside their own objects. The cluster's state or a pass's decisions go in, and values
 //! come out that tell whether any of it has changed.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    hash::{BuildHasher, Hash, Hasher},
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::quality::FixedState;
 use models::{
-    ledger::{Ledger, Release, ScheduleSeen},
+    ledger::{Ledger, Release, ScheduleSeen, Watch as AnalysisBaseline},
     ledger_extensions::{LedgerExtensions, ReleaseExtension},
     pause::Pause,
     policy::ClusterSpec,
@@ -18,7 +14,7 @@ use models::{
 };
 
 use crate::{
-    cluster::{ClusterState, FleetSettings, Gate, Machines, Policy},
+    cluster::{ClusterState, FleetSettings, Gate, Policy},
     plan::{Plan, Write},
     render::Decisions,
 };
@@ -35,10 +31,10 @@ struct OtherInputs {
     paused: Option<Pause>,
     ledger: LastingLedger,
     hook_templates: BTreeSet<String>,
-    /// Why each gate with a fresh reading is closed, if it is. Only a trigger cares when the gate was read.
-    gates: Vec<(Gate, Option<String>, Option<Time>)>,
+    /// Why each gate with a fresh reading is closed, if it is.
+    gates: Vec<(Gate, Option<String>)>,
     clusters: Vec<(ClusterSpec, RemotePolicy)>,
-    machines: Option<u64>,
+    uses_cluster_api: bool,
 }
 
 /// The ledger, without what changes with each node of a rollout and concerns no idle one.
@@ -55,7 +51,7 @@ impl SharedInputs {
     }
 
     /// Whether the cluster still has these inputs.
-    pub fn hold_for(&self, cluster: &ClusterState, now: Time) -> bool {
+    pub fn are_unchanged_in(&self, cluster: &ClusterState, now: Time) -> bool {
         !has_request(cluster)
             && self.policies.len() == cluster.policies.len()
             && self.policies.iter().zip(cluster.policies.values()).all(|(then, now)| then.decides_like(now))
@@ -65,7 +61,7 @@ impl SharedInputs {
 
 impl OtherInputs {
     fn of(cluster: &ClusterState, now: Time) -> Self {
-        // The fields are all named, so that a new one has to be sorted in here.
+        // The fields are all named, so that whoever adds one must decide whether settled nodes depend on it.
         let ClusterState {
             fleet,
             ledger,
@@ -95,10 +91,7 @@ impl OtherInputs {
             namespace: _,
             version_lists: _,
         } = cluster;
-        let has_trigger = !ledger.ledger.schedules.is_empty();
-        let fresh_gates = gates.iter().filter_map(|(gate, reading)| {
-            Some((gate.clone(), reading.fresh(now)?.clone(), has_trigger.then_some(reading.at)))
-        });
+        let fresh_gates = gates.iter().filter_map(|(gate, reading)| Some((gate.clone(), reading.fresh(now)?.clone())));
         let fresh_clusters =
             clusters.iter().filter_map(|(spec, reading)| Some((spec.clone(), reading.fresh(now)?.clone())));
         Self {
@@ -108,7 +101,7 @@ impl OtherInputs {
             hook_templates: hook_templates.clone(),
             gates: fresh_gates.collect(),
             clusters: fresh_clusters.collect(),
-            machines: machines.as_ref().map(hash_machines),
+            uses_cluster_api: machines.is_some(),
         }
     }
 }
@@ -117,11 +110,14 @@ impl LastingLedger {
     fn of(ledger: &Ledger, extensions: &LedgerExtensions) -> Self {
         let mut releases = BTreeMap::new();
         for (version, release) in &ledger.releases {
-            let mut release = release.clone();
-            if let Some(baseline) = &mut release.watch {
-                baseline.last_activity = Time::default();
-                baseline.well.clear();
-            }
+            let baseline = release.watch.as_ref().map(|_| AnalysisBaseline::default());
+            let release = Release {
+                rollouts: release.rollouts.clone(),
+                failures: release.failures.clone(),
+                halt: release.halt.clone(),
+                watch: baseline,
+                ..*release
+            };
             let mut extension = extensions.releases.get(version).cloned().unwrap_or_default();
             extension.outages.clear();
             extension.failures.retain(|_, failure| failure.early);
@@ -129,15 +125,6 @@ impl LastingLedger {
         }
         Self { releases, schedules: ledger.schedules.clone(), heartbeats: extensions.triggers.clone() }
     }
-}
-
-fn hash_machines(machines: &Machines) -> u64 {
-    let mut hasher = FixedState::default().build_hasher();
-    machines.listed.hash(&mut hasher);
-    for (name, machine) in &machines.known {
-        (name, machine.deleting).hash(&mut hasher);
-    }
-    hasher.finish()
 }
 
 /// Whether somebody has asked for something that may concern any node.
@@ -154,22 +141,4 @@ pub(super) fn are_changed_by(decisions: &Decisions, plan: &Plan) -> bool {
     has_request(cluster)
         || LastingLedger::of(&draft.ledger, &draft.extensions) != stored
         || plan.writes.iter().any(is_change)
-}
-
-/// A hash of what a pass has found out about the fleet as a whole, and any node's checks may read.
-pub(super) fn answers(decisions: &Decisions) -> u64 {
-    let snapshot = decisions.snapshot;
-    let ledger = &snapshot.cluster.ledger.ledger;
-    let mut hasher = FixedState::default().build_hasher();
-    snapshot.standstill.is_some().hash(&mut hasher);
-    snapshot.offers.by_flavor().for_each(|offers| offers.hash(&mut hasher));
-    decisions.rollouts.rollbacks.leaving().hash(&mut hasher);
-    decisions.eligibility.hash_shared_answers(&mut hasher);
-    // An inconclusive analysis comes and goes as pods start. Of an idle node's checks, only its trigger reads that.
-    if !ledger.schedules.is_empty() {
-        for version in ledger.releases.keys() {
-            decisions.analysis.inconclusive(version).is_some().hash(&mut hasher);
-        }
-    }
-    hasher.finish()
 }

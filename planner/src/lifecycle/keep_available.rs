@@ -106,9 +106,9 @@ fn await_room<'a>(
             // A node that has just come back looks empty, until kube-scheduler has placed the pods that waited for it.
             let last_return =
                 inputs.snapshot.all_nodes().iter().filter_map(NodeView::last_attempt).map(|past| past.ended).max();
-            if let Some(settled) = last_return.map(|at| at + SCHEDULER_RETRY).filter(|settled| inputs.now < *settled) {
+            if let Some(retried_at) = last_return.map(|at| at + SCHEDULER_RETRY).filter(|at| inputs.now < *at) {
                 others.add_unscheduled(room, |_| true);
-                effects.timers.wake_at(settled);
+                effects.timers.wake_at(retried_at);
             }
             let shortage = room.shortage(&[&own]).or_else(|| room.shortage_together(&own, &others));
             shortage.map(Activity::AwaitingRoom)

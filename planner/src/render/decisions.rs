@@ -1,7 +1,6 @@
 //! The outputs of the earlier stages, as the render stage reads them for each node.
 
 use crate::{
-    analysis::Analysis,
     eligibility::{FleetEligibility, TriggerUpdate},
     lifecycle::{Transition, Transitions},
     rollout::Rollouts,
@@ -11,7 +10,6 @@ use crate::{
 
 pub(crate) struct Decisions<'a> {
     pub snapshot: &'a Snapshot<'a>,
-    pub analysis: &'a Analysis<'a>,
     pub rollouts: &'a Rollouts<'a>,
     pub eligibility: &'a FleetEligibility<'a>,
     pub transitions: &'a Transitions<'a>,

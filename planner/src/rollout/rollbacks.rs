@@ -56,11 +56,6 @@ impl<'a> Rollbacks<'a> {
     pub fn window_closes_at(&self, node: &NodeView) -> Option<Time> {
         self.windows[node].wake_at
     }
-
-    /// The versions that some node is to leave, each with the first such node.
-    pub fn leaving(&self) -> &BTreeMap<&'a Version, &'a str> {
-        &self.leaving
-    }
 }
 
 /// When the node returned to service, unless its rollback window has closed.

@@ -135,7 +135,8 @@ impl<'a> Snapshot<'a> {
         self.node(name).or_else(|| find(self.all_nodes(), name))
     }
 
-    /// Every Node, the settled ones too. That costs time for each, and these views are no index of a `PerNode`.
+    /// Every Node, the settled ones too. That costs time for each. Never index a `PerNode` with these views, since that
+    /// would read the entry of another node.
     pub fn all_nodes(&self) -> &[NodeView<'a>] {
         let cluster = self.cluster_for_workloads();
         if self.nodes.len() == cluster.nodes.len() {

@@ -32,6 +32,6 @@ pub(crate) use fleet::{Scope, Selection, Snapshot, Standstill, take, take_some};
 pub(crate) use node::{NodeView, Standing, count_nodes};
 pub(crate) use per_node::PerNode;
 pub(crate) use pod_problem::{PodProblem, last_restart, pod_problem};
-pub(crate) use settled_pods::{HealthyPods, NodeKind, NotablePods, PodReading, SettledPods};
+pub(crate) use settled_pods::{HealthyPods, NodeFacts, NotablePods, PodReading, SettledPods};
 pub(crate) use slot::{Holder, SlotState, slot_state};
 pub(crate) use work::Work;

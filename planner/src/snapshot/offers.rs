@@ -59,11 +59,6 @@ impl<'a> Offers<'a> {
         self.by_flavor.get(flavor).into_iter().flat_map(|flavor| flavor.versions.iter().copied())
     }
 
-    /// Each flavor with its versions, and with the node that looks past the waves.
-    pub fn by_flavor(&self) -> impl Iterator<Item = (&'a str, &BTreeSet<&'a Version>, Option<&'a str>)> {
-        self.by_flavor.iter().map(|(name, flavor)| (*name, &flavor.versions, flavor.looks_past_waves))
-    }
-
     /// Whether this node is the one that looks past the waves for its flavor.
     pub fn looks_past_waves(&self, node: &NodeView) -> bool {
         self.by_flavor.values().any(|flavor| flavor.looks_past_waves == Some(node.name))

@@ -1,4 +1,4 @@
-//! What is kept of the pods on settled nodes, so that the analysis need not visit them. `analysis::tally` fills and reads it.
+//! What is kept of the pods on settled nodes, so that the analysis need not visit them. The analysis fills and reads it.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -13,7 +13,7 @@ use crate::{cluster::Pod, timed::Timed};
 
 /// What the analysis needs to know of a node that is in service.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct NodeKind {
+pub(crate) struct NodeFacts {
     pub running: Option<Version>,
     /// Whether the node's pods can fail the release that it runs.
     pub is_governed: bool,
@@ -33,7 +33,7 @@ pub(crate) struct PodReading {
 
 /// The pods of one node that are more than simply healthy.
 pub(crate) struct NotablePods {
-    pub kind: Arc<NodeKind>,
+    pub facts: Arc<NodeFacts>,
     pub pods: Box<[(Pod, PodReading)]>,
     /// When a reading may change although its pod has not.
     pub expires_at: Option<Time>,
@@ -41,26 +41,26 @@ pub(crate) struct NotablePods {
 
 /// The revision of each of a node's other pods. [`SettledPods::remove`] needs them back.
 pub(crate) struct HealthyPods {
-    pub kind: Arc<NodeKind>,
+    pub facts: Arc<NodeFacts>,
     pub revisions: Box<[u32]>,
 }
 
 #[derive(Default)]
 pub(crate) struct SettledPods {
-    /// How many simply healthy pods each revision has on each kind of node.
-    pub healthy: HashMap<Arc<NodeKind>, HashMap<u32, usize>>,
+    /// How many simply healthy pods each revision has on the nodes with the same facts.
+    pub healthy: HashMap<Arc<NodeFacts>, HashMap<u32, usize>>,
     /// By the name of the node.
     pub notable: BTreeMap<Arc<str>, NotablePods>,
 }
 
 impl SettledPods {
-    /// Adds a node's pods, and has `healthy` share its kind with other nodes.
+    /// Adds a node's pods, and has `healthy` share its facts with other nodes.
     pub fn add(&mut self, node: &Arc<str>, healthy: &mut HealthyPods, mut notable: NotablePods) {
-        if let Some((shared, _)) = self.healthy.get_key_value(&healthy.kind) {
-            healthy.kind = shared.clone();
-            notable.kind = shared.clone();
+        if let Some((shared, _)) = self.healthy.get_key_value(&healthy.facts) {
+            healthy.facts = shared.clone();
+            notable.facts = shared.clone();
         }
-        let counts = self.healthy.entry(healthy.kind.clone()).or_default();
+        let counts = self.healthy.entry(healthy.facts.clone()).or_default();
         for revision in &healthy.revisions {
             *counts.entry(*revision).or_default() += 1;
         }
@@ -71,7 +71,7 @@ impl SettledPods {
 
     pub fn remove(&mut self, node: &str, healthy: &HealthyPods) {
         self.notable.remove(node);
-        let Some(counts) = self.healthy.get_mut(&healthy.kind) else { return };
+        let Some(counts) = self.healthy.get_mut(&healthy.facts) else { return };
         for revision in &healthy.revisions {
             match counts.get_mut(revision) {
                 Some(count @ 2..) => *count -= 1,

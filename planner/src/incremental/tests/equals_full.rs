@@ -3,7 +3,7 @@
 use super::random_fleet::RandomFleet;
 use crate::Planner;
 
-const SEEDS: u64 = 150;
+const SEEDS: u64 = 300;
 const STEPS: usize = 300;
 
 #[test]

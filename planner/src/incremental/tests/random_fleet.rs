@@ -1,15 +1,18 @@
-//! A fleet that is large enough for its queues to have tails. A seed goes in, and its policies and its events come out.
+//! A fleet that is large enough for its queues to have tails. A seed goes in, and its events come out.
 
 use fastrand::Rng;
 use models::{
     marks::Mark,
+    names,
     operation::NodeOperationSpec,
     pause::Pause,
-    shadow::{Cause, State},
-    time::{self, Span},
+    shadow::{BudgetRef, Cause, State},
+    time::{Span, Time},
+    version::Version,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::random_policy::{self, Feature};
 use crate::{
     Plan,
     cluster::{Machine, Machines, Reading},
@@ -23,30 +26,36 @@ const OFFERS: [&[&str]; 3] = [&["1.21.0", "1.20.0"], &["1.22.0", "1.21.0", "1.20
 pub(super) struct RandomFleet {
     pub cluster: Cluster,
     pub rng: Rng,
+    /// The events that this fleet has, each as often as its weight says.
+    events: Vec<(&'static str, Event)>,
+    features: Vec<Feature>,
     /// Each pod's name, and the name of its node.
     pods: Vec<(String, String)>,
     joined: usize,
-    wake_at: Option<time::Time>,
+    wake_at: Option<Time>,
 }
 
 type Event = fn(&mut RandomFleet, &str);
 
 /// What may happen to a node or to the whole fleet, each with its weight.
-const EVENTS: [(&str, u32, Event); 25] = [
+const EVENTS: [(&str, u32, Event); 30] = [
     ("a pod starts", 12, RandomFleet::start_pod),
     ("a pod changes", 25, |fleet, _| fleet.change_pod()),
     ("a PDB changes", 12, |fleet, _| fleet.change_pdb()),
     ("a Node is Ready", 4, |fleet, node| fleet.cluster.set_ready(node)),
-    ("a Node is not Ready", 2, |fleet, node| fleet.cluster.set_not_ready(node)),
-    ("somebody cordons a Node", 2, RandomFleet::cordon_by_hand),
-    ("a hold", 2, |fleet, node| fleet.cluster.node(node).hold = fleet.pause()),
-    ("a Node's label for updates", 1, |fleet, node| fleet.cluster.node(node).managed ^= true),
-    ("a node joins", 2, |fleet, _| fleet.join()),
+    ("a Node is not Ready", 4, |fleet, node| fleet.cluster.set_not_ready(node)),
+    ("somebody cordons a Node", 4, RandomFleet::cordon_by_hand),
+    ("a hold", 4, |fleet, node| fleet.cluster.node(node).hold = fleet.pause()),
+    ("a Node's label for updates", 2, |fleet, node| fleet.cluster.node(node).managed ^= true),
+    ("a node joins", 4, |fleet, _| fleet.join()),
     ("a Node is deleted", 2, |fleet, node| _ = fleet.cluster.state.nodes.remove(node)),
+    ("a shadow is damaged", 2, RandomFleet::damage_shadow),
     ("a host checks", 4, RandomFleet::check_for_updates),
+    ("a host has the image", 4, |fleet, node| fleet.set_downloaded(node, Some(v("1.21.0")))),
+    ("a download is slow", 8, |fleet, _| fleet.undo_downloads()),
     ("a request", 2, RandomFleet::request),
     ("a request is deleted", 2, |fleet, _| fleet.delete_request()),
-    ("an attempt fails", 1, |fleet, _| fleet.fail_attempt()),
+    ("an attempt fails", 3, |fleet, _| fleet.fail_attempt()),
     ("a policy is edited", 1, |fleet, _| fleet.edit_policy()),
     ("a pause", 1, |fleet, _| fleet.cluster.state.ledger.paused = fleet.pause()),
     ("a retry", 2, |fleet, _| fleet.cluster.retry("1.21.0")),
@@ -54,22 +63,33 @@ const EVENTS: [(&str, u32, Event); 25] = [
     ("an approval", 2, |fleet, _| fleet.approve()),
     ("a Machine changes", 1, RandomFleet::change_machine),
     ("a node's room changes", 2, RandomFleet::resize),
+    ("Brupop's controller", 1, |fleet, _| fleet.start_or_stop_old_controller()),
     ("a new list of pods", 1, |fleet, _| fleet.relist_pods()),
     ("the next deadline", 12, |fleet, _| fleet.cluster.now = fleet.wake_at.unwrap_or(fleet.cluster.now)),
+    ("seconds pass", 12, |fleet, _| fleet.cluster.now = fleet.cluster.now + Span::seconds(fleet.rng.u64(..60))),
     ("minutes pass", 4, |fleet, _| fleet.cluster.now = fleet.cluster.now + Span::seconds(fleet.rng.u64(..900))),
     ("the clock is set back", 1, |fleet, _| fleet.cluster.now -= Span::seconds(90).duration()),
 ];
 
 impl RandomFleet {
+    /// Each fleet has only some of the events and of the policies' features, so that those meet often.
     pub fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let mut events = Vec::new();
+        for (name, weight, event) in EVENTS {
+            if rng.u8(..3) == 0 || name == "the next deadline" {
+                events.extend(std::iter::repeat_n((name, event), weight as usize));
+            }
+        }
+        let features = random_policy::features(&mut rng);
         let cluster = Cluster::new(0, json!({}));
-        let mut fleet = Self { cluster, rng: Rng::with_seed(seed), pods: Vec::new(), joined: 0, wake_at: None };
+        let mut fleet = Self { cluster, rng, events, features, pods: Vec::new(), joined: 0, wake_at: None };
         fleet.cluster.state.fleet.surge_enabled = true;
         fleet.cluster.state.fleet.adopt_after = Some(Span::minutes(5));
         if fleet.one_in(6) {
             fleet.cluster.state.machines = Some(Machines { listed: true, ..Machines::default() });
         }
-        for _ in 0..fleet.rng.usize(30..90) {
+        for _ in 0..fleet.rng.usize(15..70) {
             fleet.join();
         }
         for _ in 0..3 {
@@ -91,10 +111,8 @@ impl RandomFleet {
             }
         }
         let mut happened = Vec::new();
-        while self.one_in(3) {
-            let mut dart = self.rng.u32(..EVENTS.iter().map(|(_, weight, _)| weight).sum::<u32>());
-            let is_hit = |(_, weight, _): &&_| dart.checked_sub(*weight).inspect(|rest| dart = *rest).is_none();
-            let (name, _, event) = EVENTS.iter().find(is_hit).unwrap();
+        while self.one_in(3) && self.cluster.state.nodes.len() > 1 {
+            let (name, event) = self.events[self.rng.usize(..self.events.len())];
             let node = self.any_node();
             event(self, &node);
             happened.push(format!("{name} ({node})"));
@@ -150,6 +168,9 @@ impl RandomFleet {
         if self.one_in(10) {
             self.cluster.status(&node).current_version = self.pick(&["1.19.0", "1.21.0"]).into();
             self.cluster.offer_to(&node, OFFERS[0]);
+        }
+        if self.one_in(15) {
+            self.cluster.node(&node).is_linux = true;
         }
         if let Some(machines) = &mut self.cluster.state.machines {
             machines.known.insert(("capi".into(), node.clone()), Machine::default());
@@ -230,6 +251,37 @@ impl RandomFleet {
         report.version_lock = version_lock;
     }
 
+    fn set_downloaded(&mut self, node: &str, version: Option<Version>) {
+        if self.has_report(node) {
+            self.cluster.report(node).downloaded = version;
+        }
+    }
+
+    fn undo_downloads(&mut self) {
+        let nodes = self.cluster.state.nodes_with_shadows();
+        let ordered = nodes.filter(|(_, _, shadow)| shadow.is_some_and(|shadow| shadow.spec.download.is_some()));
+        for node in ordered.map(|(name, _, _)| name.clone()).collect::<Vec<_>>() {
+            self.set_downloaded(&node, None);
+        }
+    }
+
+    fn damage_shadow(&mut self, node: &str) {
+        let name = names::shadow_name(node);
+        if self.cluster.state.shadow(node).is_some() && self.rng.bool() {
+            self.cluster.shadow(node).status = None;
+        } else {
+            self.cluster.state.store_shadow(name, Err("it has an unknown state".into()));
+        }
+    }
+
+    fn start_or_stop_old_controller(&mut self) {
+        let state = self.pick(&[PodState::Ready, PodState::Gone, PodState::Gone]);
+        self.cluster.edited_pod("controller1", "", state, |pod| {
+            pod["metadata"]["namespace"] = json!("brupop");
+            pod["metadata"]["labels"][names::COMPONENT_LABEL] = json!("brupop-controller");
+        });
+    }
+
     fn request(&mut self, node: &str) {
         let reboot = NodeOperationSpec::reboot(&self.cluster.node(node).boot_id);
         let spec = self.pick(&[reboot, NodeOperationSpec::maintenance()]);
@@ -245,8 +297,11 @@ impl RandomFleet {
     fn fail_attempt(&mut self) {
         let Some(node) = self.rng.choice(self.holders()) else { return };
         if self.has_report(&node) && self.cluster.report(&node).progress.is_some() {
-            self.cluster.report_failure(&node, Cause::HostFailed, "the disk is full");
+            self.cluster.report_failure(&node, Cause::Blocked, "a PodDisruptionBudget allows no eviction");
             self.cluster.report_reverted(&node);
+            let name = self.pick(&WORKLOADS).into();
+            let failure = self.cluster.report(&node).progress.as_mut().unwrap().failure.as_mut().unwrap();
+            failure.budget = Some(BudgetRef { namespace: "shop".into(), name, generation: 0 });
         }
     }
 
@@ -271,12 +326,7 @@ impl RandomFleet {
     }
 
     fn edit_policy(&mut self) {
-        let mut spec = json!({"rollout": {"maxUnavailable": self.pick(&[json!(1), json!(3), json!("10%")])}});
-        let features = self.features();
-        for _ in 0..self.rng.usize(..4) {
-            let (section, field, value) = self.pick(&features);
-            spec[section][field] = value;
-        }
+        let mut spec = random_policy::spec(&mut self.rng, &self.features);
         match self.pick(&["all", "all", "first", "first", "default"]) {
             "all" => self.cluster.policy("all", spec),
             "first" => {
@@ -289,32 +339,5 @@ impl RandomFleet {
                 self.cluster.generate_default_policy(spec);
             }
         }
-    }
-
-    /// The fields that a policy may have, by section.
-    fn features(&self) -> Vec<(&'static str, &'static str, Value)> {
-        let gate = json!({"name": "errors", "url": "http://prometheus", "query": "up"});
-        vec![
-            ("rollout", "canary", json!({"nodes": 0})),
-            ("rollout", "canary", json!({"nodes": "5%", "soak": "2m"})),
-            ("rollout", "growth", json!(2)),
-            ("rollout", "steerPods", json!(true)),
-            ("rollout", "topologyKey", json!("zone")),
-            ("rollout", "minNodeAge", json!("5m")),
-            ("rollout", "countOtherUnavailable", json!(true)),
-            ("version", "minAge", json!("3m")),
-            ("version", "ignoreWaves", json!(true)),
-            ("version", "after", json!(["first"])),
-            ("version", "approval", json!("Required")),
-            ("failure", "action", json!("Rollback")),
-            ("failure", "maxFailedNodes", json!("20%")),
-            ("failure", "healthTimeout", json!("2m")),
-            ("availability", "capacity", json!("Require")),
-            ("availability", "surge", json!({})),
-            ("gates", "prometheus", json!([gate])),
-            ("gates", "blockingPods", json!([{"matchLabels": {"app": "backup"}}])),
-            ("schedule", "windows", json!([{"cron": "0 */5 * * * * *"}])),
-            ("schedule", "windows", json!([{"cron": "0 */10 * * * * *", "duration": "6m"}])),
-        ]
     }
 }

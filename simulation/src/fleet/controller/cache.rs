@@ -10,7 +10,7 @@ use models::{
 };
 use planner::{
     ClusterState,
-    cluster::{Deployment, Gate, HookRun, Machine as ClusterApiMachine, Machines, Pods, Policy, Reading, StoredLedger},
+    cluster::{Deployment, Gate, HookRun, Machine as ClusterApiMachine, Pods, Policy, Reading, StoredLedger},
 };
 use service::policy::{ReadPolicy, StoredPolicy};
 
@@ -107,17 +107,18 @@ pub(super) fn read_clusters(state: &mut ClusterState, cluster: &Cluster, wanted:
 
 /// Stores the Cluster API Machines. None are known before the first list arrives, at `listed_at`.
 pub(super) fn list_machines(state: &mut ClusterState, cluster: &Cluster, listed_at: Time) {
-    let listed = listed_at <= cluster.now;
-    let mut machines = Machines { listed, ..Machines::default() };
-    if listed {
-        for (_, machine) in cluster.present() {
-            // In the model, only the operator ever annotates a Machine.
-            let marked = machine.skips_remediation;
-            let object = ClusterApiMachine { skips_remediation: marked, marked, ..ClusterApiMachine::default() };
-            machines.known.insert(("default".into(), machine.name.clone()), object);
-        }
+    let machines = state.machines.get_or_insert_default();
+    machines.listed = listed_at <= cluster.now;
+    if !machines.listed {
+        return;
     }
-    state.machines = Some(machines);
+    machines.known.retain(|(_, name)| cluster.present().any(|(_, machine)| machine.name == *name));
+    for (_, machine) in cluster.present() {
+        // In the model, only the operator ever annotates a Machine.
+        let marked = machine.skips_remediation;
+        let object = ClusterApiMachine { skips_remediation: marked, marked, ..ClusterApiMachine::default() };
+        machines.known.put(("default".into(), machine.name.clone()), object);
+    }
 }
 
 fn store_node(state: &mut ClusterState, machine: &Machine) {
