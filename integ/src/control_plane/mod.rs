@@ -225,6 +225,8 @@ impl ControlPlane {
         command.current_dir(self.folder.path());
         // Collecting garbage less often saves a third of the start-up time.
         command.env("GOGC", "300");
+        // With 150,000 pods, that setting alone lets kube-apiserver outgrow a machine of 24 GiB.
+        command.env("GOMEMLIMIT", "16GiB");
         command.envs(env::var_os("GOMAXPROCS").map(|threads| ("GOMAXPROCS", threads)));
         command.args(arguments.split_whitespace());
         let child = command.spawn().with_context(|| format!("cannot start {name}"))?;
