@@ -30,7 +30,11 @@ impl RecordedPods {
     }
 }
 
-pub(crate) fn summarize_pods(node: &NodeView, recorded: &RecordedPods, now: Time) -> (HealthyPods, NotablePods) {
+pub(crate) fn summarize_pods(
+    node: &NodeView,
+    recorded: &RecordedPods,
+    now: Time,
+) -> (HealthyPods, Option<Box<NotablePods>>) {
     let unproven_after = unproven_after(now);
     let mut timers = Timers::new(now);
     let mut revisions = Vec::new();
@@ -50,6 +54,7 @@ pub(crate) fn summarize_pods(node: &NodeView, recorded: &RecordedPods, now: Time
         }
     }
     let facts = Arc::new(facts_of(node));
-    let Timed { value: pods, wake_at: expires_at } = timers.attach(notable.into());
-    (HealthyPods { facts: facts.clone(), revisions: revisions.into() }, NotablePods { facts, pods, expires_at })
+    let Timed { value: pods, wake_at: expires_at } = timers.attach(notable.into_boxed_slice());
+    let notable = (!pods.is_empty()).then(|| Box::new(NotablePods { facts: facts.clone(), pods, expires_at }));
+    (HealthyPods { facts, revisions: revisions.as_slice().into() }, notable)
 }

@@ -45,6 +45,7 @@ impl Review {
         let recorded = RecordedPods::of(&stored.ledger);
 
         let mut review = Self { blocked_groups: decisions.assignments.blocked_groups.clone(), ..Self::default() };
+        review.settling.reserve_exact(snapshot.nodes.len());
         for node in &snapshot.nodes {
             let membership = if named.contains(node.name) { None } else { class::membership(decisions, node) };
             match (node.standing, membership) {

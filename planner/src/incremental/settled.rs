@@ -15,7 +15,7 @@ use crate::snapshot::{HealthyPods, NotablePods, Selection, SettledPods, Standing
 pub(super) struct Settling {
     pub name: Arc<str>,
     pub membership: Membership,
-    pub pods: (HealthyPods, NotablePods),
+    pub pods: (HealthyPods, Option<Box<NotablePods>>),
 }
 
 #[derive(Default)]

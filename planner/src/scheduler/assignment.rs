@@ -29,7 +29,8 @@ pub(crate) enum Assignment<'a> {
     Admit,
     /// The node downloads its image ahead of its turn, under this order.
     Prepare(Box<Order>),
-    Wait(Wait<'a>),
+    /// The wait is boxed, since every pass has a place for each node's assignment, and most passes assign nothing.
+    Wait(Box<Wait<'a>>),
 }
 
 pub(crate) struct Wait<'a> {

@@ -141,8 +141,8 @@ impl<'a> PolicyQueue<'a> {
             let is_far_back = position >= self.batch_size() && is_past_canary && !self.taken.is_empty();
             let wait = Wait { work: target.work, reason, download: None, is_far_back, limit, tail: None };
             assignments.by_node[node] = Some(match candidate.download {
-                Download::NotNeeded => Assignment::Wait(wait),
-                Download::Done(download) => Assignment::Wait(Wait { download, ..wait }),
+                Download::NotNeeded => Assignment::Wait(wait.into()),
+                Download::Done(download) => Assignment::Wait(Wait { download, ..wait }.into()),
                 Download::Running(order) | Download::Slow(order) => Assignment::Prepare(order.clone().into()),
                 Download::NotOrdered if places.has_room_for(candidate) => {
                     places.take(candidate);
@@ -154,7 +154,7 @@ impl<'a> PolicyQueue<'a> {
                     let is_in_tail = position >= self.batch_size() && !candidate.is_room_checked && has_lasting_reason;
                     let position = || candidate.position(topology(self.rules, node), now);
                     let tail = is_in_tail.then(|| Tail { position: position(), has_unobstructed_node });
-                    Assignment::Wait(Wait { tail, ..wait })
+                    Assignment::Wait(Wait { tail, ..wait }.into())
                 }
             });
 

@@ -55,17 +55,16 @@ pub(crate) struct SettledPods {
 
 impl SettledPods {
     /// Adds a node's pods, and has `healthy` share its facts with other nodes.
-    pub fn add(&mut self, node: &Arc<str>, healthy: &mut HealthyPods, mut notable: NotablePods) {
+    pub fn add(&mut self, node: &Arc<str>, healthy: &mut HealthyPods, notable: Option<Box<NotablePods>>) {
         if let Some((shared, _)) = self.healthy.get_key_value(&healthy.facts) {
             healthy.facts = shared.clone();
-            notable.facts = shared.clone();
         }
         let counts = self.healthy.entry(healthy.facts.clone()).or_default();
         for revision in &healthy.revisions {
             *counts.entry(*revision).or_default() += 1;
         }
-        if !notable.pods.is_empty() {
-            self.notable.insert(node.clone(), notable);
+        if let Some(notable) = notable {
+            self.notable.insert(node.clone(), *notable);
         }
     }
 
