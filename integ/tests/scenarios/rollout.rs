@@ -107,6 +107,8 @@ fn a_version_that_no_node_runs_any_more_reads_zero() -> Result<()> {
     scenario(2).run(async |s| {
         s.kubectl(&format!("label node node-2 {MANAGED_LABEL}-")).await?;
         let controller = s.leader().await?;
+        // Without a pause, the node would be updated again at once.
+        s.brs("pause --all").await?;
         s.change_host("node-1", |host| host.version = semver::Version::new(1, 19, 0))?;
         s.poll("the old version reads 0", async || {
             let page = controller.metrics("/metrics").await?;
