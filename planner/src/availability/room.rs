@@ -13,7 +13,6 @@ use std::{
 };
 
 use foldhash::HashMap;
-use models::marks::Mark;
 
 use crate::{
     cluster::{
@@ -255,10 +254,9 @@ impl<'a> Room<'a> {
     /// Whether a node takes pods, or will once its update is over. The caller leaves out the nodes that it takes to be away.
     fn takes_pods(&self, node: usize) -> bool {
         let (name, object) = self.nodes[node];
-        let marks = object.marks.as_ref().ok();
-        let is_in_service = object.is_ready() && !marks.is_some_and(|marks| marks.has(Mark::Cordon));
+        let is_in_service = object.is_ready() && !object.is_cordoned();
         let has_slot = || self.snapshot.cluster.ledger.ledger.slots.contains_key(name);
-        (is_in_service || has_slot()) && !marks.is_some_and(|marks| marks.has_foreign(Mark::Cordon))
+        (is_in_service || has_slot()) && !object.is_cordoned_by_another()
     }
 
     fn allocatable(&self, node: &Node, resource: &str) -> u64 {

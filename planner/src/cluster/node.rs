@@ -135,6 +135,14 @@ impl Node {
         self.ready_since.is_some()
     }
 
+    pub(crate) fn is_cordoned(&self) -> bool {
+        self.marks.as_ref().is_ok_and(|marks| marks.has(Mark::Cordon))
+    }
+
+    pub(crate) fn is_cordoned_by_another(&self) -> bool {
+        self.marks.as_ref().is_ok_and(|marks| marks.has_foreign(Mark::Cordon))
+    }
+
     /// Who is removing the node, if anybody is.
     pub(crate) fn remover(&self) -> Option<Remover> {
         let has_taint = |key| self.marks.as_ref().is_ok_and(|marks| marks.has_taint(key));

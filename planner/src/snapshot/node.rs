@@ -6,7 +6,7 @@ use models::{
     clock::Clock,
     ledger::Slot,
     ledger_extensions::HealthRules,
-    marks::{Mark, Marks},
+    marks::Marks,
     names,
     policy::{AvailabilityRules, Rules},
     shadow::{Admission, BottlerocketShadowStatus, Cause, Commit, Failure, Order, Past, Report, State},
@@ -222,7 +222,7 @@ impl<'a> NodeView<'a> {
     }
 
     pub fn is_cordoned_by_another(&self) -> bool {
-        self.marks().is_some_and(|marks| marks.has_foreign(Mark::Cordon))
+        self.object.is_cordoned_by_another()
     }
 
     /// Whether the Node carries the claim or the drain record of an update.
@@ -256,7 +256,7 @@ impl<'a> NodeView<'a> {
     }
 
     pub fn is_cordoned(&self) -> bool {
-        self.marks().is_some_and(|marks| marks.has(Mark::Cordon))
+        self.object.is_cordoned()
     }
 
     /// The `availability` section of the node's policy.
