@@ -26,7 +26,7 @@ impl Probes {
         let probes = Rc::new(Self::default());
         let served = probes.clone();
         let listener = http::listen(settings.common.bind_address, settings.probe_port)?;
-        http::serve(listener, move |path| match path {
+        http::serve(listener, async move |path| match path {
             "/healthz" => Page::Probe(served.is_live()),
             "/readyz" => Page::Probe(served.ready.get()),
             _ => Page::Missing,

@@ -16,8 +16,7 @@ use crate::{
     audit::AuditTrail,
     cache::{Cache, LedgerFault},
     lease::Election,
-    metrics::Gauges,
-    pacer::{GaugePacer, Pacer, Pass},
+    pacer::{Pacer, Pass},
     poller::Poller,
     prerequisites::Prerequisites,
     silences::Silences,
@@ -37,8 +36,6 @@ pub(crate) struct ControlLoop {
     pub audit_trail: AuditTrail,
     pub prerequisites: Prerequisites,
     pub writer: Writer,
-    pub gauges: Gauges,
-    pub gauge_pacer: GaugePacer,
     pub planner: Planner,
 }
 
@@ -80,7 +77,6 @@ impl ControlLoop {
 
     /// Plans for the whole fleet and carries that out. Returns when to plan again if nothing changes sooner.
     async fn run_fleet_pass(&mut self, election: &Election, pacer: &mut Pacer) -> Option<Time> {
-        let gauges_due_at = self.update_gauges();
         let started = Instant::now();
         let plan = if election.is_leader() { self.plan() } else { Plan::default() };
         let cost = started.elapsed();
@@ -93,7 +89,7 @@ impl ControlLoop {
         let retry_at = if election.is_leader() { self.prerequisites.reconcile(&self.cache).await } else { None };
         let next_write_at = self.write(Pass::Fleet, plan.writes, pacer).await;
         rest(started, cost).await;
-        [plan.wake_at, gauges_due_at, retry_at, next_write_at].into_iter().flatten().min()
+        [plan.wake_at, retry_at, next_write_at].into_iter().flatten().min()
     }
 
     /// Plans for the nodes that hold a slot and carries that out. Returns when to plan again if nothing changes sooner.
@@ -139,17 +135,6 @@ impl ControlLoop {
             next_due_at.get_or_insert(now() + CATCH_UP_DELAY);
         }
         next_due_at
-    }
-
-    /// Updates the gauges if their budget allows it, and returns when they are next to be updated.
-    fn update_gauges(&mut self) -> Option<Time> {
-        if let Some(until) = self.gauge_pacer.wait_until(now()) {
-            return Some(until);
-        }
-        let started = Instant::now();
-        let next_late_at = self.gauges.update(&self.cache.cluster);
-        self.gauge_pacer.record_update(started.elapsed(), now());
-        next_late_at
     }
 
     fn plan(&mut self) -> Plan {

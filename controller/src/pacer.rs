@@ -92,25 +92,6 @@ impl Pacer {
     }
 }
 
-/// Keeps the gauges, whose update visits every node, to a thousandth of one core. They take more only if they would otherwise
-/// fall behind by over [`LONGEST_DELAY`].
-#[derive(Default)]
-pub(crate) struct GaugePacer {
-    paid_at: Time,
-}
-
-impl GaugePacer {
-    /// Until when the next update has to wait, if it has to.
-    pub fn wait_until(&self, now: Time) -> Option<Time> {
-        // A later time than this shows that the clock has been set back.
-        Some(self.paid_at).filter(|paid_at| now < *paid_at && *paid_at <= now + LONGEST_DELAY)
-    }
-
-    pub fn record_update(&mut self, cost: Duration, now: Time) {
-        self.paid_at = (now + cost * 1000).min(now + LONGEST_DELAY);
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -184,19 +165,6 @@ mod tests {
             assert_eq!(pacer.take_due(at(0)), None);
             assert_eq!(pacer.take_due(at(3000)), Some(Pass::Fleet));
         }
-    }
-
-    #[test]
-    fn the_gauges_wait_in_proportion_to_their_cost_and_never_long() {
-        let mut pacer = GaugePacer::default();
-        assert_eq!(pacer.wait_until(at(0)), None);
-        pacer.record_update(Duration::from_millis(2), at(0));
-        assert_eq!(pacer.wait_until(at(1)), Some(at(2000)));
-        assert_eq!(pacer.wait_until(at(2000)), None);
-
-        pacer.record_update(Duration::from_secs(1), at(10_000));
-        assert_eq!(pacer.wait_until(at(10_000)), Some(at(13_000)));
-        assert_eq!(pacer.wait_until(at(0)), None);
     }
 
     #[test]

@@ -15,8 +15,8 @@ use service::{
 
 use crate::{
     audit::AuditTrail, cache::Cache, clusters, control_loop::ControlLoop, default_policy, events::Reporter, gates,
-    hooks, lease::Election, machines::ManagementCluster, metrics::Gauges, placeholders, poller::Poller, pre_delete,
-    prerequisites::Prerequisites, settings::Settings, silences::Silences, steady_errors::SteadyErrors,
+    hooks, lease::Election, machines::ManagementCluster, metrics::MetricsPage, placeholders, poller::Poller,
+    pre_delete, prerequisites::Prerequisites, settings::Settings, silences::Silences, steady_errors::SteadyErrors,
     watches::Watches, writer::Writer,
 };
 
@@ -91,6 +91,7 @@ async fn run_controller(
     let metrics = Metrics::new()?;
     let is_ready = Rc::new(Cell::new(false));
     let reporter = Reporter::start(settings, client.clone(), &metrics, audit_trail.clone());
+    let metrics_page = MetricsPage::new(metrics, watches.sender());
     let mut control_loop = ControlLoop {
         cache,
         gates: Poller::start(watches.sender(), |cluster| &mut cluster.gates, read_gate),
@@ -100,11 +101,9 @@ async fn run_controller(
         watches,
         prerequisites: Prerequisites::new(client, namespace),
         writer: Writer::new(client.clone(), settings, management, reporter),
-        gauges: Gauges::new(&metrics),
-        gauge_pacer: Default::default(),
         planner: Default::default(),
     };
-    serve_probes_and_metrics(settings, metrics, election.clone(), is_ready.clone())?;
+    serve_probes_and_metrics(settings, metrics_page, election.clone(), is_ready.clone())?;
     tracing::info!("started");
 
     let stopped = tokio::select! {
@@ -119,17 +118,17 @@ async fn run_controller(
 
 fn serve_probes_and_metrics(
     settings: &Settings,
-    metrics: Metrics,
+    metrics_page: MetricsPage,
     election: Rc<Election>,
     is_ready: Rc<Cell<bool>>,
 ) -> anyhow::Result<()> {
     let listener = http::listen(settings.common.bind_address, settings.metrics_port)?;
-    http::serve(listener, move |path| match path {
+    http::serve(listener, async move |path| match path {
         "/healthz" => Page::Probe(true),
         "/readyz" => Page::Probe(is_ready.get()),
         // The standby's page is empty, since whoever scrapes every pod would otherwise count each node twice.
         "/metrics/leader" if !election.is_leader() => Page::Text(String::new()),
-        "/metrics" | "/metrics/leader" => Page::Text(metrics.render()),
+        "/metrics" | "/metrics/leader" => Page::Text(metrics_page.render().await),
         _ => Page::Missing,
     })
 }

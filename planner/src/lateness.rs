@@ -13,15 +13,6 @@ use crate::{
     snapshot::NodeConditions,
 };
 
-/// The late nodes at one time.
-#[derive(Default)]
-pub struct Lateness<'a> {
-    /// The nodes that are late, in order of name.
-    pub nodes: Vec<LateNode<'a>>,
-    /// When the next node becomes late, unless something changes.
-    pub next_at: Option<Time>,
-}
-
 /// A node that has been offered a newer version for longer than its policy's deadline.
 pub struct LateNode<'a> {
     /// The node's name.
@@ -40,11 +31,11 @@ pub struct LateNode<'a> {
     pub deadline: Time,
 }
 
-/// Finds the late nodes.
-pub fn find(cluster: &ClusterState, now: Time) -> Lateness<'_> {
-    let mut lateness = Lateness::default();
+/// The late nodes, in order of name.
+pub fn find(cluster: &ClusterState, now: Time) -> Vec<LateNode<'_>> {
+    let mut late_nodes = Vec::new();
     if cluster.policies.values().all(|policy| policy.extensions.deadline.is_none()) {
-        return lateness;
+        return late_nodes;
     }
     for (name, node, shadow) in cluster.nodes_with_shadows() {
         let Some(status) = shadow.and_then(|shadow| shadow.status.as_ref()) else { continue };
@@ -53,12 +44,10 @@ pub fn find(cluster: &ClusterState, now: Time) -> Lateness<'_> {
         let Some((offered, version)) = oldest_offer(cluster, status, policy) else { continue };
         let deadline = offered + allowed;
         if deadline <= now {
-            lateness.nodes.push(LateNode { name, node, status, policy, version, offered, deadline });
-        } else if lateness.next_at.is_none_or(|next_at| deadline < next_at) {
-            lateness.next_at = Some(deadline);
+            late_nodes.push(LateNode { name, node, status, policy, version, offered, deadline });
         }
     }
-    lateness
+    late_nodes
 }
 
 /// The earliest offer of a newer version. A still newer release does not start the time again, and a version counts
@@ -86,14 +75,13 @@ mod tests {
     use crate::fixture::{Cluster, DAY, HOUR};
 
     fn late(cluster: &Cluster) -> Vec<String> {
-        find(&cluster.state, cluster.now).nodes.iter().map(|late| format!("{} {}", late.name, late.version)).collect()
+        find(&cluster.state, cluster.now).iter().map(|late| format!("{} {}", late.name, late.version)).collect()
     }
 
     #[test]
     fn a_node_is_late_from_its_deadline_until_its_update_whatever_is_released_meanwhile() {
         let mut cluster = Cluster::new(1, json!({"paused": true, "version": {"deadline": "2d"}}));
         cluster.run_until_stable();
-        assert_eq!(find(&cluster.state, cluster.now).next_at, Some(cluster.now + DAY.times(2)));
 
         cluster.wait(DAY);
         cluster.offer(&["1.22.0", "1.21.0", "1.20.0"]);

@@ -48,9 +48,9 @@ pub enum Page {
 }
 
 /// Answers requests by their path, in the background.
-pub fn serve(listener: TcpListener, page: impl Fn(&str) -> Page + 'static) -> anyhow::Result<()> {
+pub fn serve(listener: TcpListener, page: impl AsyncFn(&str) -> Page + 'static) -> anyhow::Result<()> {
     let listener = tokio::net::TcpListener::from_std(listener)?;
-    let page: Rc<Router> = Rc::new(page);
+    let page = Rc::new(page);
     tokio::task::spawn_local(async move {
         let mut backoff = RetryBackoff::new("accept connections");
         loop {
@@ -66,14 +66,11 @@ pub fn serve(listener: TcpListener, page: impl Fn(&str) -> Page + 'static) -> an
     Ok(())
 }
 
-/// Gives the page for a path.
-type Router = dyn Fn(&str) -> Page;
-
 /// Answers one request in a task of its own, which ends after [`CONNECTION_LIFETIME`] at the latest.
-fn spawn_connection(stream: TcpStream, page: Rc<Router>) {
+fn spawn_connection(stream: TcpStream, page: Rc<impl AsyncFn(&str) -> Page + 'static>) {
     let service = service_fn(move |request: Request<Incoming>| {
-        let response = respond(page(request.uri().path()));
-        std::future::ready(Ok::<_, Infallible>(response))
+        let page = page.clone();
+        async move { Ok::<_, Infallible>(respond(page(request.uri().path()).await)) }
     });
     let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
     tokio::task::spawn_local(tokio::time::timeout(CONNECTION_LIFETIME, connection));

@@ -60,8 +60,7 @@ pub(super) async fn check(cluster: &Cluster) -> Result<Vec<Finding>> {
     }
     if fleet.checked_policies().any(|policy| policy.extensions.deadline.is_some()) {
         let state = fleet.with_nodes(cluster).await?;
-        let late: Vec<String> =
-            lateness::find(&state, service::now()).nodes.iter().map(|late| late.name.into()).collect();
+        let late: Vec<String> = lateness::find(&state, service::now()).iter().map(|late| late.name.into()).collect();
         if !late.is_empty() {
             findings.push(Finding::for_nodes(
                 &late,

@@ -22,7 +22,7 @@ const COLUMNS: [Column; 9] = [
 
 pub(super) async fn read(cluster: &Cluster, now: Time) -> Result<Table> {
     let state = Fleet::read(cluster).await?.with_nodes(cluster).await?;
-    let mut late = lateness::find(&state, now).nodes;
+    let mut late = lateness::find(&state, now);
     late.sort_by_key(|late| late.deadline);
 
     let mut warnings = Vec::new();

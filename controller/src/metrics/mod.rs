@@ -5,15 +5,9 @@
 mod count_gauge;
 mod linux;
 mod operations;
+mod page;
 
-use std::{
-    borrow::Cow,
-    collections::BTreeMap,
-    sync::{
-        Arc,
-        atomic::{AtomicI64, Ordering::Relaxed},
-    },
-};
+use std::{borrow::Cow, collections::BTreeMap};
 
 use models::{
     linux::DRIVER,
@@ -24,11 +18,9 @@ use planner::{ClusterState, cluster::Node, lateness};
 use service::metrics::Metrics;
 
 use self::count_gauge::CountGauge;
+pub(crate) use self::page::MetricsPage;
 
-/// The value of [`Gauges::oldest_due`] while no update is due.
-const NONE_DUE: i64 = 0;
-
-pub(crate) struct Gauges {
+struct Gauges {
     versions: CountGauge,
     states: CountGauge,
     nodes: CountGauge,
@@ -39,16 +31,17 @@ pub(crate) struct Gauges {
     stopped_reboots: CountGauge,
     held_updates: CountGauge,
     reboot_required: CountGauge,
-    /// When the update that has waited longest became due, as a Unix time.
-    oldest_due: Arc<AtomicI64>,
+    oldest_wait: CountGauge,
 }
 
 impl Gauges {
-    pub fn new(metrics: &Metrics) -> Self {
+    fn new(metrics: &Metrics) -> Self {
         let gauge = |name, description, label_names| CountGauge::new(metrics, name, description, label_names);
         let states = gauge("brupop_hosts_state", "Nodes by the state of their update", &["state"]);
         states.set(State::ALL.map(|state| (vec![format!("{state:?}")], 0)));
-        let oldest_due = register_oldest_wait(metrics);
+        let oldest_wait =
+            gauge("brupop_oldest_update_wait_seconds", "How long the update that is most overdue has waited", &[]);
+        oldest_wait.set([(Vec::new(), 0)]);
         Self {
             versions: gauge("brupop_hosts_version", "Nodes by the version that they run", &["bottlerocket_version"]),
             nodes: gauge("brupop_nodes", "Nodes by policy, version and reason", &["policy", "version", "reason"]),
@@ -64,15 +57,14 @@ impl Gauges {
             ),
             reboot_required: gauge("kured_reboot_required", "Whether a Linux node is due a reboot", &["node"]),
             states,
-            oldest_due,
+            oldest_wait,
         }
     }
 
-    /// Returns when the gauges are next to be updated, even if nothing changes.
-    pub fn update(&mut self, cluster: &ClusterState) -> Option<Time> {
+    fn update(&self, cluster: &ClusterState, now: Time) {
         let counts = NodeCounts::of(cluster);
-        let oldest_due = counts.oldest_due.map_or(NONE_DUE, |since| since.timestamp());
-        self.oldest_due.store(oldest_due, Relaxed);
+        let oldest_wait = counts.oldest_due.map_or(0, |since| (now - since).num_seconds());
+        self.oldest_wait.set([(Vec::new(), u64::try_from(oldest_wait).unwrap_or(0))]);
         self.blocked.set([(Vec::new(), counts.blocked)]);
         self.halts.set(halts(cluster));
         self.operations.set(operations::by_phase(cluster));
@@ -83,33 +75,13 @@ impl Gauges {
         self.versions.set(counts.by_version.into_iter().map(|(version, count)| (vec![version.into_owned()], count)));
         self.states.set(counts.by_state.into_iter().map(|(state, count)| (vec![format!("{state:?}")], count)));
 
-        let lateness = lateness::find(cluster, service::now());
         let with_deadline = cluster.policies.values().filter(|policy| policy.extensions.deadline.is_some());
         let mut late_by_policy: BTreeMap<&String, u64> = with_deadline.map(|policy| (&policy.name, 0)).collect();
-        for late in &lateness.nodes {
+        for late in lateness::find(cluster, now) {
             *late_by_policy.entry(&late.policy.name).or_default() += 1;
         }
         self.late.set(late_by_policy.into_iter().map(|(policy, count)| (vec![policy.clone()], count)));
-        lateness.next_at
     }
-}
-
-/// Registers the gauge of the longest wait, and returns where to store when that wait began. The wait grows while
-/// nothing changes, so it is worked out at each scrape.
-fn register_oldest_wait(metrics: &Metrics) -> Arc<AtomicI64> {
-    let oldest_due = Arc::new(AtomicI64::new(NONE_DUE));
-    let scraped = oldest_due.clone();
-    metrics
-        .meter()
-        .i64_observable_gauge("brupop_oldest_update_wait_seconds")
-        .with_description("How long the update that is most overdue has waited")
-        .with_callback(move |observer| {
-            let since = scraped.load(Relaxed);
-            let seconds = if since == NONE_DUE { 0 } else { service::now().timestamp() - since };
-            observer.observe(seconds.max(0), &[]);
-        })
-        .build();
-    oldest_due
 }
 
 #[derive(Default)]

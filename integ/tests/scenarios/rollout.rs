@@ -106,15 +106,12 @@ fn nothing_starts_outside_the_window_and_the_gauges_stay_current() -> Result<()>
 fn a_version_that_no_node_runs_any_more_reads_zero() -> Result<()> {
     scenario(2).run(async |s| {
         s.kubectl(&format!("label node node-2 {MANAGED_LABEL}-")).await?;
-        let controller = s.leader().await?;
+        let old_version = r#"brupop_hosts_version{bottlerocket_version="1.20.0"}"#;
+        gauge_reads(s, old_version, 1.0).await?;
         // Without a pause, the node would be updated again at once.
         s.brs("pause --all").await?;
         s.change_host("node-1", |host| host.version = semver::Version::new(1, 19, 0))?;
-        s.poll("the old version reads 0", async || {
-            let page = controller.metrics("/metrics").await?;
-            Ok(page[r#"brupop_hosts_version{bottlerocket_version="1.20.0"}"#] == 0.0)
-        })
-        .await
+        gauge_reads(s, old_version, 0.0).await
     })
 }
 

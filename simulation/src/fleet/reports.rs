@@ -58,7 +58,7 @@ impl Run<'_> {
 
     /// A node is late only if a newer release is older than the deadline, and is late if it has been due one for so long.
     fn wrong_lateness(&self, cluster: &Cluster) -> Option<String> {
-        let late = lateness::find(self.controller.as_ref()?.state(), cluster.now).nodes;
+        let late = lateness::find(self.controller.as_ref()?.state(), cluster.now);
         for (_, machine) in cluster.present() {
             let Some(spec) = self.spec_of(cluster, machine, |spec| spec["version"]["deadline"].is_string()) else {
                 continue;
