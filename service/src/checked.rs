@@ -12,9 +12,11 @@ use std::{
 use kube::{Api, Resource, core::ObjectMeta};
 use models::text::fingerprint;
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
-use serde_json::value::RawValue;
 
-use crate::lenient::{PartlyRead, read_leniently};
+use crate::{
+    lenient::{PartlyRead, read_leniently},
+    unparsed::Unparsed,
+};
 
 /// How many unreadable objects are remembered, so that each is logged only once.
 const MAX_LOGGED: usize = 1000;
@@ -60,21 +62,26 @@ impl<K> From<K> for Checked<K> {
     }
 }
 
-impl<'de, K: DeserializeOwned> Deserialize<'de> for Checked<K> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = Box::<RawValue>::deserialize(deserializer)?;
-        if let Ok(object) = serde_json::from_str::<K>(text.get()) {
-            return Ok(object.into());
+impl<K: DeserializeOwned> Checked<K> {
+    pub(crate) fn parse(unparsed: &Unparsed) -> Self {
+        if let Ok(object) = serde_json::from_str::<K>(unparsed.text()) {
+            return object.into();
         }
-        // The metadata is read from the text, since an object may be nested too deeply to become a JSON tree.
-        let metadata = serde_json::from_str::<MetadataOnly>(text.get()).unwrap_or_default().into_metadata();
-        let read: PartlyRead<K> = match serde_json::from_str(text.get()) {
+        let read: PartlyRead<K> = match serde_json::from_str(unparsed.text()) {
             Ok(tree) => read_leniently(tree),
             Err(error) => PartlyRead { value: None, fault: Some(error.to_string()) },
         };
-        warn_once(std::any::type_name::<K>(), &metadata, read.fault.as_deref().unwrap_or_default());
-        let object = read.value.ok_or_else(|| Box::new(metadata));
-        Ok(Self { object, fault: read.fault })
+        // The metadata comes from the text, since an object may be nested too deeply to become a JSON tree.
+        let metadata = unparsed.meta();
+        warn_once(std::any::type_name::<K>(), metadata, read.fault.as_deref().unwrap_or_default());
+        let object = read.value.ok_or_else(|| Box::new(metadata.clone()));
+        Self { object, fault: read.fault }
+    }
+}
+
+impl<'de, K: DeserializeOwned> Deserialize<'de> for Checked<K> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self::parse(&Unparsed::deserialize(deserializer)?))
     }
 }
 
@@ -94,28 +101,6 @@ fn warn_once(rust_type: &str, metadata: &ObjectMeta, fault: &str) {
     let is_new = logged.insert(fingerprint(&[kind, &path, fault]));
     if is_new {
         tracing::warn!("{kind} {path} has a field that cannot be read: {fault}");
-    }
-}
-
-/// An object reduced to the metadata that the API server validates, and that can therefore always be read.
-#[derive(Default, Deserialize)]
-struct MetadataOnly {
-    metadata: Identity,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Identity {
-    name: Option<String>,
-    namespace: Option<String>,
-    uid: Option<String>,
-    resource_version: Option<String>,
-}
-
-impl MetadataOnly {
-    fn into_metadata(self) -> ObjectMeta {
-        let Identity { name, namespace, uid, resource_version } = self.metadata;
-        ObjectMeta { name, namespace, uid, resource_version, ..ObjectMeta::default() }
     }
 }
 

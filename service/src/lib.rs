@@ -20,6 +20,7 @@ pub mod settings;
 pub mod surge;
 mod tls;
 pub mod traces;
+mod unparsed;
 mod watch;
 
 pub use checked::Checked;

@@ -16,13 +16,14 @@ use kube::{
 use models::time::Span;
 
 use crate::{
-    checked::{Checked, checked},
+    checked::Checked,
     client::{self, Object},
     errors::describe,
     retry::RetryBackoff,
+    unparsed::Unparsed,
 };
 
-/// A list holds one page of whole objects in memory at a time, so pages are small.
+/// A list holds the text of one page in memory at a time, so pages are small.
 const PAGE_SIZE: u32 = 100;
 /// kube-apiserver's cache goes through all remaining objects for each page, so a list of very many needs larger pages.
 const LARGE_PAGE_SIZE: u32 = 400;
@@ -71,13 +72,13 @@ fn retrying<K: Object + Send + 'static>(
     what: &str,
     if_crd_is_missing: IfCrdIsMissing,
 ) -> impl Stream<Item = Event<Checked<K>>> + use<K> {
-    let api = checked(&api);
+    let api = Unparsed::api(&api);
     let events = watcher::watcher(api.clone(), config.clone()).boxed();
     let backoff = RetryBackoff::new(format!("watch {what}"));
     let watch = RetryingWatch { api, config, events, is_listing: false, backoff, if_crd_is_missing, retry_after: None };
     stream::unfold(watch, |mut watch| async {
         let event = watch.next().await?;
-        Some((event, watch))
+        Some((parse_event(event), watch))
     })
 }
 
@@ -118,10 +119,10 @@ enum IfCrdIsMissing {
 }
 
 /// kube's watcher, with what it takes to start a new one after a failure.
-struct RetryingWatch<K> {
-    api: Api<Checked<K>>,
+struct RetryingWatch {
+    api: Api<Unparsed>,
     config: Config,
-    events: BoxStream<'static, Result<Event<Checked<K>>, Error>>,
+    events: BoxStream<'static, Result<Event<Unparsed>, Error>>,
     /// Whether the watcher has begun a list and not yet finished it.
     is_listing: bool,
     backoff: RetryBackoff,
@@ -130,8 +131,8 @@ struct RetryingWatch<K> {
     retry_after: Option<Span>,
 }
 
-impl<K: Object + Send + 'static> RetryingWatch<K> {
-    async fn next(&mut self) -> Option<Event<Checked<K>>> {
+impl RetryingWatch {
+    async fn next(&mut self) -> Option<Event<Unparsed>> {
         loop {
             if let Some(delay) = self.retry_after.take() {
                 tokio::time::sleep(delay.duration()).await;
@@ -162,7 +163,7 @@ impl<K: Object + Send + 'static> RetryingWatch<K> {
     }
 
     /// The watcher's next event. kube's watcher has no timeout for a list, so each page of one gets a timeout here.
-    async fn next_or_timeout(&mut self) -> Option<Result<Event<Checked<K>>, Error>> {
+    async fn next_or_timeout(&mut self) -> Option<Result<Event<Unparsed>, Error>> {
         let event = if self.is_listing {
             match client::with_timeout(self.events.next().map(Ok)).await {
                 Ok(event) => event?,
@@ -173,6 +174,16 @@ impl<K: Object + Send + 'static> RetryingWatch<K> {
         };
         self.is_listing = matches!(event, Ok(Event::Init | Event::InitApply(_)));
         Some(event)
+    }
+}
+
+fn parse_event<K: Object>(event: Event<Unparsed>) -> Event<Checked<K>> {
+    match event {
+        Event::Init => Event::Init,
+        Event::InitApply(object) => Event::InitApply(Checked::parse(&object)),
+        Event::InitDone => Event::InitDone,
+        Event::Apply(object) => Event::Apply(Checked::parse(&object)),
+        Event::Delete(object) => Event::Delete(Checked::parse(&object)),
     }
 }
 
