@@ -9,7 +9,7 @@ use models::{
     version::Version,
 };
 
-use super::tally::{analyzed_pods, is_baseline_node};
+use super::tally::{Side, analyzed_pods, facts_of};
 use crate::{
     cluster::Pod,
     ledger_draft::LedgerDraft,
@@ -56,12 +56,12 @@ fn renew(snapshot: &Snapshot, version: &Version, earlier: AnalysisBaseline, time
             already_failing.insert(pod.identity);
         }
     };
+    let is_old = |facts: &NodeFacts| Side::of(facts, version) == Some(Side::Old);
     let active = snapshot.nodes.iter().filter(|node| node.standing == Standing::Active);
-    for node in active.filter(|node| !node.runs(version) && is_baseline_node(node)) {
+    for node in active.filter(|node| is_old(&facts_of(node))) {
         analyzed_pods(node).for_each(|pod| add(pod, pod_problem(node, pod, snapshot.now)));
     }
     let settled = snapshot.settled_pods();
-    let is_old = |facts: &NodeFacts| facts.is_baseline && facts.running.as_ref() != Some(version);
     for notable in settled.notable.values().filter(|notable| is_old(&notable.facts)) {
         notable.pods.iter().for_each(|(pod, reading)| add(pod, reading.problem.clone()));
     }

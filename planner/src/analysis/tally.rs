@@ -76,13 +76,13 @@ impl Tally<'_> {
 
 /// Whether a node's pods are evidence for a release, or for how things are without it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Side {
+pub(super) enum Side {
     Old,
     New,
 }
 
 impl Side {
-    fn of(facts: &NodeFacts, version: &Version) -> Option<Self> {
+    pub fn of(facts: &NodeFacts, version: &Version) -> Option<Self> {
         if facts.running.as_ref() == Some(version) {
             return facts.is_governed.then_some(Self::New);
         }
@@ -209,7 +209,7 @@ pub(super) fn analyzed_pods<'a>(node: &NodeView<'a>) -> impl Iterator<Item = &'a
 }
 
 /// Whether an old node's pods show how their workloads do without the release. Those of a node that is down do not.
-pub(super) fn is_baseline_node(node: &NodeView) -> bool {
+fn is_baseline_node(node: &NodeView) -> bool {
     node.object.is_ready() && node.is_in_service()
 }
 

@@ -14,8 +14,6 @@ mod shared;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
-
 use models::time::{Span, Time};
 
 use self::{review::Review, settled::SettledNodes, shared::SharedInputs};
@@ -46,8 +44,8 @@ pub struct Planner {
     /// What all settled nodes depend on. It is absent before the first pass.
     inputs: Option<SharedInputs>,
     blocked_groups: BlockedGroups,
-    /// The identities of the pods that had a pre-existing failure at the last pass.
-    excused: BTreeSet<u32>,
+    /// The pods that the ledger named at the last pass.
+    recorded_pods: RecordedPods,
     last_pass_at: Time,
     resync_at: Time,
     visited: usize,
@@ -65,7 +63,7 @@ impl Planner {
                 pipeline::decide(cluster, now, selection, Scope::Fleet, |decisions| {
                     self.visited += decisions.snapshot.nodes.len();
                     let Timed { value: plan, wake_at } = render::render(decisions);
-                    let review = Review::of(decisions, &plan, &self.settled);
+                    let review = Review::of(decisions, &plan, &self.settled, &self.recorded_pods);
                     Timed { value: (plan, review), wake_at }
                 });
             if !self.activate_outdated(cluster, &review, activation) {
@@ -98,7 +96,7 @@ impl Planner {
         let is_recent = self.last_pass_at <= now && now < self.resync_at;
         self.last_pass_at = now;
         let changed = cluster.take_changed_nodes();
-        let excused_before = std::mem::replace(&mut self.excused, RecordedPods::of(&cluster.ledger.ledger).excused);
+        let recorded_before = std::mem::replace(&mut self.recorded_pods, RecordedPods::of(&cluster.ledger.ledger));
         let has_same_inputs = self.inputs.as_ref().is_some_and(|inputs| inputs.are_unchanged_in(cluster, now));
         let Some(changed) = changed.filter(|_| is_recent && has_same_inputs) else {
             self.settled = SettledNodes::default();
@@ -110,7 +108,7 @@ impl Planner {
             self.settled.activate(node);
         }
         self.settled.activate_expired(now);
-        let newly_excused = &self.excused - &excused_before;
+        let newly_excused = &self.recorded_pods.excused - &recorded_before.excused;
         if !newly_excused.is_empty() {
             self.activate_nodes_with(cluster, |pod| newly_excused.contains(&pod.identity));
         }

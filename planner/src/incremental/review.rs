@@ -32,7 +32,7 @@ pub(super) struct Review {
 }
 
 impl Review {
-    pub fn of(decisions: &Decisions, plan: &Plan, settled: &SettledNodes) -> Self {
+    pub fn of(decisions: &Decisions, plan: &Plan, settled: &SettledNodes, recorded: &RecordedPods) -> Self {
         // A plan has a limit on its statuses. The nodes beyond that limit may need a write too.
         let statuses = plan.writes.iter().filter(|write| matches!(write, Write::Status(..))).count();
         if statuses >= MOST_STATUSES || shared::are_changed_by(decisions, plan) {
@@ -42,7 +42,6 @@ impl Review {
         let snapshot = decisions.snapshot;
         let stored = &snapshot.cluster.ledger;
         let named: HashSet<&str> = plan.writes.iter().filter_map(Write::node).chain(nodes_in_ledger(stored)).collect();
-        let recorded = RecordedPods::of(&stored.ledger);
 
         let mut review = Self { blocked_groups: decisions.assignments.blocked_groups.clone(), ..Self::default() };
         review.settling.reserve_exact(snapshot.nodes.len());
@@ -51,7 +50,7 @@ impl Review {
             match (node.standing, membership) {
                 (Standing::Active, None) => _ = review.active.insert(node.name.into()),
                 (Standing::Active, Some(membership)) => {
-                    let pods = analysis::summarize_pods(node, &recorded, snapshot.now);
+                    let pods = analysis::summarize_pods(node, recorded, snapshot.now);
                     review.settling.push(Settling { name: node.name.into(), membership, pods });
                 }
                 (Standing::Represents(_), membership) => {
