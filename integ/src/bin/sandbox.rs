@@ -4,6 +4,7 @@
 use std::{
     cell::Cell,
     num::NonZeroUsize,
+    process::ExitCode,
     time::{Duration, Instant},
 };
 
@@ -49,8 +50,15 @@ enum Mode {
     },
 }
 
-fn main() -> Result<()> {
-    match Mode::parse() {
+fn main() -> ExitCode {
+    let Err(error) = run(Mode::parse()) else { return ExitCode::SUCCESS };
+    // The cause is printed last and with no backtrace, since CI may show only the end of its log.
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn run(mode: Mode) -> Result<()> {
+    match mode {
         Mode::Demo => with_sandbox(demo),
         Mode::Up => with_sandbox(keep_running),
         Mode::Chaos { seeds } => {

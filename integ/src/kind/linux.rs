@@ -71,13 +71,12 @@ async fn a_mixed_cluster_shares_one_limit(suite: &Suite, bottlerocket: &str, hos
     suite.force_delete_pod("client").await?;
 
     let kernel = hosts[0].run("uname -r").await?.trim().to_owned();
-    let why = suite.brs(&format!("why {}", hosts[0].name)).await?;
-    ensure!(why.contains(&format!("Last reboot: from kernel {kernel} to {kernel}, for new-libc")), "{why}");
-    let report = suite.brs("report -o csv").await?;
+    until_why_says(suite, hosts[0], &format!("Last reboot: from kernel {kernel} to {kernel}, for new-libc")).await?;
     let is_ours =
         |row: &&str| row.contains(&format!(",{kernel},{kernel},")) && row.contains("(operator),needed by new-libc");
-    ensure!(report.lines().filter(is_ours).count() == 2, "{report}");
-    Ok(())
+    // The audit trail is written up to five seconds after the status.
+    let has_both = async || Ok(suite.brs("report -o csv").await?.lines().filter(is_ours).count() == 2);
+    suite.poll("the report has both reboots, with their kernels and their package", has_both).await
 }
 
 async fn a_lock_and_an_inhibitor_hold_a_reboot_back(suite: &Suite, host: LinuxHost<'_>) -> Result<()> {
@@ -85,9 +84,8 @@ async fn a_lock_and_an_inhibitor_hold_a_reboot_back(suite: &Suite, host: LinuxHo
     host.run("touch /run/keep-installing").await?;
     host.install("new-libc").await?;
     until_held_back(suite, host, "apt or dpkg holds /var/lib/dpkg/lock-frontend").await?;
-    let why = suite.brs(&format!("why {}", host.name)).await?;
-    ensure!(why.contains("Needs a reboot for: new-libc"), "{why}");
-    ensure!(reboot_required(suite, host).await? == Some(1), "kured_reboot_required is not 1");
+    until_why_says(suite, host, "Needs a reboot for: new-libc").await?;
+    until_gauge_reads(suite, host, Some(1)).await?;
 
     host.inhibit().await?;
     host.run("rm /run/keep-installing").await?;
@@ -96,8 +94,7 @@ async fn a_lock_and_an_inhibitor_hold_a_reboot_back(suite: &Suite, host: LinuxHo
 
     host.stop_inhibiting().await?;
     until_rebooted(suite, host, reboots + 1, "UpToDate").await?;
-    ensure!(reboot_required(suite, host).await? == Some(0), "kured_reboot_required is not 0");
-    Ok(())
+    until_gauge_reads(suite, host, Some(0)).await
 }
 
 async fn an_inhibitor_that_comes_during_the_drain_holds_the_commit_back(
@@ -174,7 +171,7 @@ async fn a_command_can_take_the_sentinels_place(suite: &Suite, host: LinuxHost<'
     suite.kubectl("patch updatepolicy linux --type merge -p {\"spec\":{\"schedule\":null}}").await?;
     install(suite, json!({"checkCommand": ["sh", "-c", "! needs-restarting -r"], "allowRootOnHost": true})).await?;
     suite.until("the check fails", |view| view.has_reason(name, "CheckFailed", "needs-restarting: not found")).await?;
-    ensure!(reboot_required(suite, host).await?.is_none(), "kured_reboot_required tells what nobody knows");
+    until_gauge_reads(suite, host, None).await?;
 
     // Like the real program, this one lists the packages and exits with 1 until the next boot. The host's packages must
     // have changed since its last reboot, as they do with a new kernel.
@@ -187,9 +184,13 @@ async fn a_command_can_take_the_sentinels_place(suite: &Suite, host: LinuxHost<'
     )
     .await?;
     until_rebooted(suite, host, reboots + 1, "UpToDate").await?;
-    let why = suite.brs(&format!("why {name}")).await?;
-    ensure!(why.contains(", for kernel"), "{why}");
-    Ok(())
+    until_why_says(suite, host, ", for kernel").await
+}
+
+/// The agent may have checked before a package had added its name to the list, so the first answer may lack it.
+async fn until_why_says(suite: &Suite, host: LinuxHost<'_>, text: &str) -> Result<()> {
+    let command = format!("why {}", host.name);
+    suite.poll(&format!("`{command}` says: {text}"), async || Ok(suite.brs(&command).await?.contains(text))).await
 }
 
 /// Waits until the node is due a reboot, and holds no slot because of this obstacle.
@@ -227,6 +228,11 @@ async fn until_rebooted(suite: &Suite, host: LinuxHost<'_>, reboots: usize, reas
 
 fn is_in_service(view: &View, node: &str) -> bool {
     objects::is_ready(view.node(node)) && !view.is_cordoned(node) && view.ledger()["slots"][node].is_null()
+}
+
+async fn until_gauge_reads(suite: &Suite, host: LinuxHost<'_>, value: Option<u8>) -> Result<()> {
+    let what = format!("kured_reboot_required is {value:?} for {}", host.name);
+    suite.poll(&what, async || Ok(reboot_required(suite, host).await? == value)).await
 }
 
 /// The node's value of `kured_reboot_required`, at the leading controller.

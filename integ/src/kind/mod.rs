@@ -57,7 +57,7 @@ async fn run_suite(cluster: &KindCluster, registry: &str, only: &[String]) -> Re
         failure = monitors::enforce_limit(&suite) => failure,
         failure = monitors::reboot_hosts(&suite) => failure,
     };
-    result.with_context(|| format!("the nodes stand so:\n{}", suite.view().table()))
+    result.with_context(|| format!("the nodes stand so:\n{}\nThe cause", suite.view().table().trim_end()))
 }
 
 async fn run_stories(suite: &Suite, only: &[String], suite_started: Instant) -> Result<()> {

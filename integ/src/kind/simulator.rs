@@ -96,7 +96,7 @@ pub async fn daemon(node: &str) -> Result<()> {
 /// Answers on port 8080. A Service goes on sending requests for a moment after a pod is told to stop, so the server
 /// stays up for `linger` after that.
 pub async fn web(linger: Duration) -> Result<()> {
-    serve(listen(None, 8080)?, |_| Page::Probe(true))?;
+    serve(listen(None, 8080)?, async |_| Page::Probe(true))?;
     service::terminated().await?;
     sleep(linger).await;
     Ok(())

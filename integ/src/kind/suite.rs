@@ -113,13 +113,8 @@ impl Suite {
     }
 
     pub async fn until_logged(&self, pod: &str, line: &str) -> Result<()> {
-        let wait = async {
-            while !self.logs(pod).await?.lines().any(|logged| logged == line) {
-                sleep(POLL_INTERVAL).await;
-            }
-            Ok(())
-        };
-        timeout(WAIT_TIMEOUT, wait).await.with_context(|| format!("gave up waiting until {pod} logs {line:?}"))?
+        let has_logged = async || Ok(self.logs(pod).await?.lines().any(|logged| logged == line));
+        self.poll(&format!("{pod} logs {line:?}"), has_logged).await
     }
 
     /// Fails unless a pod in the role `client` has made many requests, and each was answered.
@@ -178,10 +173,15 @@ impl Suite {
 
     /// Waits for a condition, which `what` describes. A monitor keeps the view current meanwhile.
     pub async fn until(&self, what: &str, condition: impl Fn(&View) -> bool) -> Result<()> {
+        // What the story has just done must be in the view.
+        self.refresh_view().await?;
+        self.poll(what, async || Ok(condition(&self.view()))).await
+    }
+
+    /// Like [`Self::until`], for a condition that the view does not show.
+    pub async fn poll(&self, what: &str, condition: impl AsyncFn() -> Result<bool>) -> Result<()> {
         let wait = async {
-            // What the story has just done must be in the view.
-            self.refresh_view().await?;
-            while !condition(&self.view()) {
+            while !condition().await? {
                 sleep(POLL_INTERVAL).await;
             }
             Ok(())
