@@ -6,7 +6,8 @@ use serde_json::json;
 
 use crate::{
     cluster::{Machine, Machines, Reading},
-    fixture::{Cluster, HEALTH_TIMEOUT, PodState, after_the_canary, move_to_canary, up_to_date, v},
+    fixture::{Cluster, HEALTH_TIMEOUT, HOUR, PodState, after_the_canary, up_to_date, v},
+    snapshot::NodeConditions,
 };
 
 #[test]
@@ -85,14 +86,19 @@ fn a_healthy_pod_is_no_pre_existing_failure_although_a_write_is_lost() {
 
 #[test]
 fn a_restart_on_another_node_delays_a_recovery_although_a_write_is_lost() {
-    let mut cluster = after_the_canary(json!({}), |cluster| {
-        for node in ["y", "z"] {
-            cluster.join(node, json!({}));
-            cluster.status(node).current_version = "1.21.0".into();
-        }
-        cluster.pod("web1", "b", PodState::Ready);
-    });
-    move_to_canary(&mut cluster, PodState::Starting);
+    let mut cluster = Cluster::new(2, json!({}));
+    for node in ["y", "z"] {
+        cluster.join(node, json!({}));
+        cluster.status(node).current_version = "1.21.0".into();
+    }
+    cluster.hold("b");
+    cluster.pod("web1", "b", PodState::Ready);
+    cluster.run_until_stable();
+    cluster.reboot("a");
+    // The failure comes after the rollback window. Any change to an earlier one makes every node active.
+    cluster.pod("db1", "a", PodState::Ready);
+    cluster.run_for(HOUR);
+    cluster.pod("web100", "a", PodState::Starting);
     cluster.wait(HEALTH_TIMEOUT + Span::minutes(5));
     cluster.pod("web100", "a", PodState::Gone);
     cluster.pod("web101", "z", PodState::Ready);
@@ -102,6 +108,52 @@ fn a_restart_on_another_node_delays_a_recovery_although_a_write_is_lost() {
 
     cluster.pod("web101", "z", PodState::RestartedAfterError);
     cluster.plan_both_ways();
+    cluster.run_until_stable();
     cluster.wait(Span::minutes(10));
     assert!(cluster.is_halted());
+}
+
+#[test]
+fn a_rollback_window_that_is_overdue_closes_when_another_node_clears_the_release() {
+    let mut cluster = Cluster::new(4, json!({"failure": {"action": "Rollback"}}));
+    cluster.hold("d");
+    cluster.pod("db1", "d", PodState::Ready);
+    cluster.run_until_stable();
+    for node in ["a", "b", "c"] {
+        cluster.reboot(node);
+    }
+    for (pod, node) in [("web2", "a"), ("web3", "b"), ("web4", "c")] {
+        cluster.pod(pod, node, PodState::Ready);
+    }
+    // `Cluster::status` would count as a change to the shadow.
+    let is_window_open = |cluster: &Cluster, node| {
+        NodeConditions::read(&cluster.state.status(node).unwrap().conditions).rollback_window.is_some()
+    };
+
+    cluster.run_for(Span::minutes(6));
+    cluster.pod("db2", "c", PodState::Starting);
+    cluster.run_for(Span::minutes(8));
+    assert!(!is_window_open(&cluster, "b") && is_window_open(&cluster, "c"));
+
+    // Most of the workload's pods on new nodes are now healthy, so the one on `c` says nothing about the release.
+    cluster.pod("db3", "a", PodState::Ready);
+    cluster.pod("db4", "a", PodState::Ready);
+    cluster.run_until_stable();
+    assert!(!is_window_open(&cluster, "c"));
+}
+
+#[test]
+fn an_admission_in_the_middle_of_a_queue_changes_the_status_of_the_nodes_behind_it() {
+    let mut cluster = Cluster::new(9, json!({"rollout": {"canary": {"nodes": 3}}}));
+    assert_eq!(cluster.run_until_stable(), "a");
+    for node in ["b", "c"] {
+        cluster.report(node).downloaded = None;
+    }
+    assert_eq!(cluster.reboot("a"), "");
+
+    // This node has had the image since before its place in the queue was lost.
+    cluster.shadow("g").spec.download = cluster.shadow("b").spec.download.clone();
+    cluster.report("g").downloaded = Some(v("1.21.0"));
+    assert_eq!(cluster.run_until_stable(), "g");
+    cluster.assert_reason("i", Reason::Queued, "waiting for a slot");
 }
