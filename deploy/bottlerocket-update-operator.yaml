@@ -3165,7 +3165,7 @@ spec:
             limits:
               memory: 512Mi
             requests:
-              cpu: 30m
+              cpu: 50m
               memory: 96Mi
           securityContext:
             allowPrivilegeEscalation: false

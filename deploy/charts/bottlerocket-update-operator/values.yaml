@@ -238,7 +238,7 @@ resources:
       limits: {memory: 64Mi}
   controller:
     resources:
-      requests: {cpu: 30m, memory: 96Mi}
+      requests: {cpu: 50m, memory: 96Mi}
       limits: {memory: 512Mi}
   apiserver:
     resources:
