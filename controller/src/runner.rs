@@ -127,7 +127,11 @@ fn serve_probes_and_metrics(
         "/healthz" => Page::Probe(true),
         "/readyz" => Page::Probe(is_ready.get()),
         // The standby's page is empty, since whoever scrapes every pod would otherwise count each node twice.
-        "/metrics/leader" if !election.is_leader() => Page::Text(String::new()),
+        "/metrics/leader" if !election.is_leader() => {
+            // The standby counts all the same, so that its last counts are recent if it takes over.
+            metrics_page.request_count();
+            Page::Text(String::new())
+        }
         "/metrics" | "/metrics/leader" => Page::Text(metrics_page.render().await),
         _ => Page::Missing,
     })

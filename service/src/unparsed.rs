@@ -20,7 +20,7 @@ pub(crate) struct Unparsed {
 }
 
 impl Unparsed {
-    /// The same collection as `api`, with objects that are not parsed.
+    /// The same collection as `api`, with objects that are not parsed. They come whole, even if `K` is only metadata.
     pub fn api<K: Resource + Clone>(api: &Api<K>) -> Api<Self> {
         Api::all_with(api.clone().into_client(), &api.resource_url().to_owned())
     }

@@ -2,12 +2,12 @@
 //!
 //! Counting visits every node, so it is done for each scrape and not for each change.
 
-use std::{rc::Rc, time::Duration};
+use std::{cell::Cell, rc::Rc, time::Duration};
 
 use planner::Impact;
 use service::metrics::Metrics;
 use tokio::{
-    sync::{Mutex, mpsc, oneshot},
+    sync::{Notify, mpsc},
     time::timeout,
 };
 
@@ -19,40 +19,52 @@ const COUNT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct MetricsPage {
     metrics: Metrics,
-    gauges: Rc<Gauges>,
-    /// The queue to the control loop, which owns the cache. Scrapes take turns, so that many cannot crowd the watches out.
-    queue: Mutex<mpsc::Sender<Change>>,
+    count: Rc<Count>,
+    /// The queue to the control loop, which owns the cache.
+    queue: mpsc::Sender<Change>,
+}
+
+/// What the scrapes share with the control loop.
+struct Count {
+    gauges: Gauges,
+    /// Whether a count is on its way. Scrapes share it, so that many cannot crowd the watches out of the queue.
+    is_requested: Cell<bool>,
+    ended: Notify,
 }
 
 impl MetricsPage {
     pub fn new(metrics: Metrics, queue: mpsc::Sender<Change>) -> Self {
-        Self { gauges: Gauges::new(&metrics).into(), metrics, queue: queue.into() }
+        let count = Count { gauges: Gauges::new(&metrics), is_requested: Cell::new(false), ended: Notify::new() };
+        Self { metrics, count: count.into(), queue }
     }
 
     /// The page for a scrape. It has the last counts if the control loop is busy.
     pub async fn render(&self) -> String {
-        if timeout(COUNT_TIMEOUT, self.count()).await.is_err() {
+        let ended = self.count.ended.notified();
+        self.request_count();
+        if timeout(COUNT_TIMEOUT, ended).await.is_err() {
             tracing::debug!("the control loop is busy, so a scrape gets the last counts");
         }
         self.metrics.render()
     }
 
-    async fn count(&self) {
-        let queue = self.queue.lock().await;
-        let gauges = self.gauges.clone();
-        let (report_end, ended) = oneshot::channel();
-        let count: Change = Box::new(move |cache| {
+    /// Has the control loop count when it can. The request outlives a scrape that gives up, and then serves the next one.
+    pub fn request_count(&self) {
+        if self.count.is_requested.replace(true) {
+            return;
+        }
+        let count = self.count.clone();
+        let change: Change = Box::new(move |cache| {
             // The counts of half a list would be wrong.
             if cache.is_synced() {
-                gauges.update(&cache.cluster, service::now());
+                count.gauges.update(&cache.cluster, service::now());
             }
-            // A scrape that has given up leaves its counts for the next one.
-            let _ = report_end.send(());
+            count.is_requested.set(false);
+            count.ended.notify_waiters();
             Impact::None
         });
-        if queue.send(count).await.is_ok() {
-            let _ = ended.await;
-        }
+        let queue = self.queue.clone();
+        tokio::task::spawn_local(async move { queue.send(change).await });
     }
 }
 
@@ -61,9 +73,10 @@ mod tests {
     use k8s_openapi::api::core::v1::Node;
     use planner::ClusterState;
     use serde_json::json;
+    use tokio::task::LocalSet;
 
     use super::*;
-    use crate::cache::Cache;
+    use crate::cache::{Cache, no_change};
 
     const IDLE: &str = r#"brupop_hosts_state{state="Idle"}"#;
 
@@ -75,7 +88,7 @@ mod tests {
 
     impl Controller {
         fn new() -> Self {
-            let (sender, queue) = mpsc::channel(8);
+            let (sender, queue) = mpsc::channel(1);
             let page = MetricsPage::new(Metrics::new().unwrap(), sender);
             Self { page, queue, cache: Cache::new(ClusterState::default(), None) }
         }
@@ -97,26 +110,41 @@ mod tests {
 
     #[tokio::test]
     async fn a_scrape_counts_what_the_cache_has_once_it_is_synced() {
-        let mut controller = Controller::new();
-        controller.cache.require_sync("Nodes");
-        controller.add_node("a");
-        assert!(!controller.scrape().await.contains("brupop_hosts_version"));
+        let test = async {
+            let mut controller = Controller::new();
+            controller.cache.require_sync("Nodes");
+            controller.add_node("a");
+            assert!(!controller.scrape().await.contains("brupop_hosts_version"));
 
-        controller.cache.mark_synced("Nodes");
-        assert!(controller.scrape().await.contains(&format!("{IDLE} 1\n")));
-        controller.add_node("b");
-        assert!(controller.scrape().await.contains(&format!("{IDLE} 2\n")));
+            controller.cache.mark_synced("Nodes");
+            assert!(controller.scrape().await.contains(&format!("{IDLE} 1\n")));
+            controller.add_node("b");
+            assert!(controller.scrape().await.contains(&format!("{IDLE} 2\n")));
+        };
+        LocalSet::new().run_until(test).await;
     }
 
     #[tokio::test]
-    async fn a_scrape_gets_the_last_counts_while_the_control_loop_is_busy() {
-        let mut controller = Controller::new();
-        controller.add_node("a");
-        controller.scrape().await;
-        controller.add_node("b");
-        assert!(controller.page.render().await.contains(&format!("{IDLE} 1\n")));
+    async fn scrapes_of_a_busy_controller_get_the_last_counts_and_leave_one_request_behind() {
+        let test = async {
+            let mut controller = Controller::new();
+            controller.add_node("a");
+            controller.scrape().await;
+            controller.add_node("b");
+            assert!(controller.page.queue.try_send(no_change()).is_ok());
+            let pages = tokio::join!(controller.page.render(), controller.page.render());
+            assert!(pages.0.contains(&format!("{IDLE} 1\n")) && pages.0 == pages.1);
 
-        controller.queue.recv().await.unwrap()(&mut controller.cache);
-        assert!(controller.page.metrics.render().contains(&format!("{IDLE} 2\n")));
+            let Controller { page: MetricsPage { metrics, queue: sender, .. }, mut queue, mut cache } = controller;
+            drop(sender);
+            let mut changes = 0;
+            while let Some(change) = queue.recv().await {
+                change(&mut cache);
+                changes += 1;
+            }
+            assert_eq!(changes, 2);
+            assert!(metrics.render().contains(&format!("{IDLE} 2\n")));
+        };
+        LocalSet::new().run_until(test).await;
     }
 }
