@@ -104,7 +104,9 @@ impl Request {
         let params = PatchParams { dry_run, field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
         match with_timeout(operations.patch(&self.object.name_any(), &params, &Patch::Merge(patch))).await {
             Ok(_) => Ok(()),
-            Err(error) if has_code(&error, 409) => bail!("its automatic request has just changed; run this again"),
+            Err(error) if has_code(&error, 409) || has_code(&error, 404) => {
+                bail!("its automatic request has just changed; run this again")
+            }
             Err(error) => Err(error.into()),
         }
     }
