@@ -4,7 +4,10 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::{linux_host::LinuxHost, suite::Suite};
+use super::{
+    linux_host::LinuxHost,
+    suite::{Suite, retry_until_ok},
+};
 use crate::{CRD_CHART, MANAGED_LABEL, NAMESPACE, OPERATOR_CHART, View, objects};
 
 const DRIVER_LABEL: &str = "brupop.bottlerocket.aws/driver";
@@ -72,11 +75,15 @@ async fn a_mixed_cluster_shares_one_limit(suite: &Suite, bottlerocket: &str, hos
 
     let kernel = hosts[0].run("uname -r").await?.trim().to_owned();
     until_why_says(suite, hosts[0], &format!("Last reboot: from kernel {kernel} to {kernel}, for new-libc")).await?;
-    let is_ours =
-        |row: &&str| row.contains(&format!(",{kernel},{kernel},")) && row.contains("(operator),needed by new-libc");
+    let fields = [&format!(",{kernel},{kernel},"), ",Succeeded,", "(operator),needed by new-libc"];
+    let has_both = async || {
+        let report = suite.brs("report -o csv").await?;
+        let rows = report.lines().filter(|row| fields.iter().all(|field| row.contains(field)));
+        ensure!(rows.count() == 2, "{report}");
+        Ok(())
+    };
     // The audit trail is written up to five seconds after the status.
-    let has_both = async || Ok(suite.brs("report -o csv").await?.lines().filter(is_ours).count() == 2);
-    suite.poll("the report has both reboots, with their kernels and their package", has_both).await
+    retry_until_ok("the report has both reboots", has_both).await
 }
 
 async fn a_lock_and_an_inhibitor_hold_a_reboot_back(suite: &Suite, host: LinuxHost<'_>) -> Result<()> {
@@ -144,7 +151,9 @@ async fn kureds_window_is_kept_unless_somebody_wants_the_reboot_now(suite: &Suit
     suite.until("the reboot waits", |view| view.has_reason(name, "OutsideWindow", "a reboot is due")).await?;
 
     // Maintenance takes the place of the automatic request, which is made again afterwards.
-    suite.brs(&format!("maintenance start {name} --wait")).await?;
+    // The controller renews that request when dpkg ends, and the plugin may then ask to be run again.
+    let start = async || suite.brs(&format!("maintenance start {name} --wait")).await.map(drop);
+    retry_until_ok("the maintenance has begun", start).await?;
     suite.brs(&format!("maintenance end {name} --wait")).await?;
     suite.until("the reboot waits again", |view| view.has_phase(name, "Pending", "outside the window")).await?;
     ensure!(host.reboots().await? == reboots, "{name} has rebooted outside its window");
@@ -189,8 +198,12 @@ async fn a_command_can_take_the_sentinels_place(suite: &Suite, host: LinuxHost<'
 
 /// The agent may have checked before a package had added its name to the list, so the first answer may lack it.
 async fn until_why_says(suite: &Suite, host: LinuxHost<'_>, text: &str) -> Result<()> {
-    let command = format!("why {}", host.name);
-    suite.poll(&format!("`{command}` says: {text}"), async || Ok(suite.brs(&command).await?.contains(text))).await
+    let says_so = async || {
+        let why = suite.brs(&format!("why {}", host.name)).await?;
+        ensure!(why.contains(text), "{why}");
+        Ok(())
+    };
+    retry_until_ok(&format!("`why` says: {text}"), says_so).await
 }
 
 /// Waits until the node is due a reboot, and holds no slot because of this obstacle.
@@ -231,8 +244,12 @@ fn is_in_service(view: &View, node: &str) -> bool {
 }
 
 async fn until_gauge_reads(suite: &Suite, host: LinuxHost<'_>, value: Option<u8>) -> Result<()> {
-    let what = format!("kured_reboot_required is {value:?} for {}", host.name);
-    suite.poll(&what, async || Ok(reboot_required(suite, host).await? == value)).await
+    let has_value = async || {
+        let read = reboot_required(suite, host).await?;
+        ensure!(read == value, "it is {read:?}");
+        Ok(())
+    };
+    retry_until_ok(&format!("kured_reboot_required is {value:?} for {}", host.name), has_value).await
 }
 
 /// The node's value of `kured_reboot_required`, at the leading controller.

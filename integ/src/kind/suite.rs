@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use semver::Version;
 use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::{
     cluster::{KindCluster, SIMULATOR_IMAGE},
@@ -113,8 +113,12 @@ impl Suite {
     }
 
     pub async fn until_logged(&self, pod: &str, line: &str) -> Result<()> {
-        let has_logged = async || Ok(self.logs(pod).await?.lines().any(|logged| logged == line));
-        self.poll(&format!("{pod} logs {line:?}"), has_logged).await
+        let has_logged = async || {
+            let log = self.logs(pod).await?;
+            ensure!(log.lines().any(|logged| logged == line), "its last line is {:?}", log.lines().last());
+            Ok(())
+        };
+        retry_until_ok(&format!("{pod} logs {line:?}"), has_logged).await
     }
 
     /// Fails unless a pod in the role `client` has made many requests, and each was answered.
@@ -175,18 +179,7 @@ impl Suite {
     pub async fn until(&self, what: &str, condition: impl Fn(&View) -> bool) -> Result<()> {
         // What the story has just done must be in the view.
         self.refresh_view().await?;
-        self.poll(what, async || Ok(condition(&self.view()))).await
-    }
-
-    /// Like [`Self::until`], for a condition that the view does not show.
-    pub async fn poll(&self, what: &str, condition: impl AsyncFn() -> Result<bool>) -> Result<()> {
-        let wait = async {
-            while !condition().await? {
-                sleep(POLL_INTERVAL).await;
-            }
-            Ok(())
-        };
-        timeout(WAIT_TIMEOUT, wait).await.with_context(|| format!("gave up waiting until {what}"))?
+        retry_until_ok(what, async || condition(&self.view()).then_some(()).context("it is not so")).await
     }
 
     /// Waits until every worker is idle, and both its shadow and its kubelet report `version`.
@@ -230,6 +223,18 @@ impl Suite {
         };
         let items = objects::elements(&list["items"]);
         Ok(items.iter().map(|item| (objects::name(item).to_owned(), item.clone())).collect())
+    }
+}
+
+/// Repeats a check until it passes. A wait that is given up has the check's last error as its cause.
+pub(super) async fn retry_until_ok(what: &str, check: impl AsyncFn() -> Result<()>) -> Result<()> {
+    let deadline = Instant::now() + WAIT_TIMEOUT;
+    loop {
+        let result = check().await;
+        if result.is_ok() || deadline <= Instant::now() {
+            return result.with_context(|| format!("gave up waiting until {what}"));
+        }
+        sleep(POLL_INTERVAL).await;
     }
 }
 
