@@ -19,6 +19,7 @@ mod hooks;
 mod lease;
 mod machines;
 mod metrics;
+mod metrics_page;
 mod monitoring;
 mod pacer;
 mod placeholders;

@@ -15,7 +15,7 @@ use service::{
 
 use crate::{
     audit::AuditTrail, cache::Cache, clusters, control_loop::ControlLoop, default_policy, events::Reporter, gates,
-    hooks, lease::Election, machines::ManagementCluster, metrics::MetricsPage, placeholders, poller::Poller,
+    hooks, lease::Election, machines::ManagementCluster, metrics_page::MetricsPage, placeholders, poller::Poller,
     pre_delete, prerequisites::Prerequisites, settings::Settings, silences::Silences, steady_errors::SteadyErrors,
     watches::Watches, writer::Writer,
 };

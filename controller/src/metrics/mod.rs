@@ -5,7 +5,6 @@
 mod count_gauge;
 mod linux;
 mod operations;
-mod page;
 
 use std::{borrow::Cow, collections::BTreeMap};
 
@@ -18,9 +17,8 @@ use planner::{ClusterState, cluster::Node, lateness};
 use service::metrics::Metrics;
 
 use self::count_gauge::CountGauge;
-pub(crate) use self::page::MetricsPage;
 
-struct Gauges {
+pub(crate) struct Gauges {
     versions: CountGauge,
     states: CountGauge,
     nodes: CountGauge,
@@ -35,7 +33,7 @@ struct Gauges {
 }
 
 impl Gauges {
-    fn new(metrics: &Metrics) -> Self {
+    pub fn new(metrics: &Metrics) -> Self {
         let gauge = |name, description, label_names| CountGauge::new(metrics, name, description, label_names);
         let states = gauge("brupop_hosts_state", "Nodes by the state of their update", &["state"]);
         states.set(State::ALL.map(|state| (vec![format!("{state:?}")], 0)));
@@ -61,7 +59,7 @@ impl Gauges {
         }
     }
 
-    fn update(&self, cluster: &ClusterState, now: Time) {
+    pub fn update(&self, cluster: &ClusterState, now: Time) {
         let counts = NodeCounts::of(cluster);
         let oldest_wait = counts.oldest_due.map_or(0, |since| (now - since).num_seconds());
         self.oldest_wait.set([(Vec::new(), u64::try_from(oldest_wait).unwrap_or(0))]);

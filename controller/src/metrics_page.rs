@@ -11,8 +11,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::Gauges;
-use crate::cache::Change;
+use crate::{cache::Change, metrics::Gauges};
 
 /// How long a scrape waits for the control loop, which does not read its queue while it waits for a write.
 const COUNT_TIMEOUT: Duration = Duration::from_secs(2);
