@@ -152,8 +152,9 @@ async fn kureds_window_is_kept_unless_somebody_wants_the_reboot_now(suite: &Suit
 
     // Maintenance takes the place of the automatic request, which is made again afterwards.
     // The controller renews that request when dpkg ends, and the plugin may then ask to be run again.
-    let start = async || suite.brs(&format!("maintenance start {name} --wait")).await.map(drop);
-    retry_until_ok("the maintenance has begun", start).await?;
+    while let Err(error) = suite.brs(&format!("maintenance start {name} --wait")).await {
+        ensure!(error.to_string().contains("has just changed; run this again"), error);
+    }
     suite.brs(&format!("maintenance end {name} --wait")).await?;
     suite.until("the reboot waits again", |view| view.has_phase(name, "Pending", "outside the window")).await?;
     ensure!(host.reboots().await? == reboots, "{name} has rebooted outside its window");
