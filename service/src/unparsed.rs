@@ -1,6 +1,6 @@
 //! An object that is still the JSON which the API server has sent. That text goes in, and the object's identity comes out.
 //!
-//! A parsed object takes about ten times the memory of its text, mostly for its `managedFields`. So a watch holds each page
+//! A parsed object takes far more memory than its text, not least for its `managedFields`. So a watch holds each page
 //! of its list in this form, and parses one object at a time.
 
 use std::{borrow::Cow, sync::OnceLock};

@@ -29,16 +29,12 @@ const PAGE_SIZE: u32 = 100;
 const LARGE_PAGE_SIZE: u32 = 400;
 
 /// Watches objects, each without the fields that cannot be read. `what` names the objects in the log.
-pub fn watch<K: Object + Send + 'static>(
-    api: Api<K>,
-    config: Config,
-    what: &str,
-) -> impl Stream<Item = Event<K>> + use<K> {
+pub fn watch<K: Object + 'static>(api: Api<K>, config: Config, what: &str) -> impl Stream<Item = Event<K>> + use<K> {
     watch_checked(api, config, what).filter_map(|event| ready(readable_event(event)))
 }
 
 /// Like [`watch`], for a kind of which a cluster may have a hundred thousand.
-pub fn watch_many<K: Object + Send + 'static>(
+pub fn watch_many<K: Object + 'static>(
     api: Api<K>,
     config: Config,
     what: &str,
@@ -48,7 +44,7 @@ pub fn watch_many<K: Object + Send + 'static>(
 }
 
 /// Watches objects, and tells of each whether all of it could be read. `what` names the objects in the log.
-pub fn watch_checked<K: Object + Send + 'static>(
+pub fn watch_checked<K: Object + 'static>(
     api: Api<K>,
     config: Config,
     what: &str,
@@ -58,7 +54,7 @@ pub fn watch_checked<K: Object + Send + 'static>(
 
 /// Like [`watch_checked`], but a kind whose CRD is missing is listed as having no objects. That lets the operator be
 /// upgraded before its CRDs.
-pub fn watch_optional<K: Object + Send + 'static>(
+pub fn watch_optional<K: Object + 'static>(
     api: Api<K>,
     config: Config,
     what: &str,
@@ -66,7 +62,7 @@ pub fn watch_optional<K: Object + Send + 'static>(
     retrying(api, config.page_size(PAGE_SIZE), what, IfCrdIsMissing::ListNothing)
 }
 
-fn retrying<K: Object + Send + 'static>(
+fn retrying<K: Object + 'static>(
     api: Api<K>,
     config: Config,
     what: &str,
@@ -83,16 +79,12 @@ fn retrying<K: Object + Send + 'static>(
 }
 
 /// Watches the object of one name, without the fields that cannot be read. Yields `None` while there is no object.
-pub fn watch_one<K: Object + Send + 'static>(
-    api: Api<K>,
-    name: &str,
-    what: &str,
-) -> impl Stream<Item = Option<K>> + use<K> {
+pub fn watch_one<K: Object + 'static>(api: Api<K>, name: &str, what: &str) -> impl Stream<Item = Option<K>> + use<K> {
     single_object(watch(api, select_name(name), what))
 }
 
 /// Like [`watch_one`], but tells whether all of the object could be read.
-pub fn watch_one_checked<K: Object + Send + 'static>(
+pub fn watch_one_checked<K: Object + 'static>(
     api: Api<K>,
     name: &str,
     what: &str,
@@ -102,7 +94,7 @@ pub fn watch_one_checked<K: Object + Send + 'static>(
 
 /// Like [`watch_one_checked`], but yields `None` while the kind's CRD is missing. That is not logged, since every node would
 /// repeat what the controller says.
-pub fn watch_one_optional<K: Object + Send + 'static>(
+pub fn watch_one_optional<K: Object + 'static>(
     api: Api<K>,
     name: &str,
     what: &str,
